@@ -1,0 +1,50 @@
+"""The command line: parse, call, print. Only the command that was asked for is loaded."""
+
+import os
+import signal
+import sys
+from importlib import import_module
+from typing import NoReturn
+
+from spoold.errors import Refusal
+from spoold.text import printable
+
+# These take GNU's options, which click cannot parse, and start sooner without it.
+DROP_INS = ("xargs", "parallel")
+
+
+def main() -> NoReturn:
+    try:
+        status = _run(sys.argv[1:])
+        sys.stdout.flush()
+    except Refusal as refusal:
+        status = _complain(str(refusal), refusal.status)
+    except KeyboardInterrupt:
+        _die_of(signal.SIGINT)
+    except BrokenPipeError:
+        _die_of(signal.SIGPIPE)
+    except OSError as error:
+        where = f"{os.fsdecode(error.filename)}: " if isinstance(error.filename, str | bytes) else ""
+        status = _complain(f"{where}{error.strerror or error}", 1)
+    sys.exit(status)
+
+
+def _run(arguments: list[str]) -> int:
+    status: int
+    if arguments and arguments[0] in DROP_INS:
+        status = import_module(f"spoold.fanout.{arguments[0]}").main(arguments[1:])
+    else:
+        status = import_module("spoold.cli.group").run(arguments)
+    return status
+
+
+def _complain(message: str, status: int) -> int:
+    print(f"spoold: {printable(message)}", file=sys.stderr)
+    return status
+
+
+def _die_of(number: int) -> NoReturn:
+    """A calling shell stops its script only if the command died of the signal."""
+    signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)
+    os._exit(128 + number)

@@ -1,0 +1,1 @@
+"""The event loop that wires intake, store, back ends and the socket together."""

@@ -1,0 +1,1 @@
+"""The foreground pool, and its front ends: run, xargs, parallel and shell."""

@@ -1,0 +1,1 @@
+"""From a file in a spool directory to an accepted task: watch, settle, claim."""

@@ -1,0 +1,111 @@
+"""A small event loop whose owner drives it a turn at a time.
+
+The owner acts once on all that a turn brought, which is how the daemon gets one commit for many
+events. asyncio has no such point, and importing it takes longer than a whole `spoold status`.
+"""
+
+import heapq
+import os
+import select
+import signal
+import time
+from collections.abc import Callable, Generator
+from contextlib import suppress
+
+Callback = Callable[[], object]
+
+# Long work, cut into pieces so that it holds up nothing else. A bare `yield` goes on in the next
+# turn. `yield condition` goes on once the condition is true; it is tested after each turn.
+Chore = Generator[Callable[[], object] | None, None, None]
+
+_LONGEST_SLEEP = 86400.0  # epoll counts milliseconds in 32 bits
+
+
+class Timer:
+    def __init__(self, due: float, callback: Callback) -> None:
+        self.due = due
+        self.callback: Callback | None = callback
+
+    def __lt__(self, other: "Timer") -> bool:
+        return self.due < other.due
+
+    def cancel(self) -> None:
+        self.callback = None
+
+
+class Loop:
+    def __init__(self) -> None:
+        self._epoll = select.epoll()
+        self._watched: dict[int, tuple[Callback | None, Callback | None]] = {}
+        self._timers: list[Timer] = []
+        self._chores: dict[Chore, Callable[[], object] | None] = {}
+        self._signals: dict[int, Callback] = {}
+        self._woken, self._waker = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        self.watch(self._woken, self._read_wake_ups)
+
+    def watch(self, fd: int, readable: Callback | None, writable: Callback | None = None) -> None:
+        """Call back while `fd` is ready. A callback must bear being called when it is not."""
+        mask = (select.EPOLLIN if readable else 0) | (select.EPOLLOUT if writable else 0)
+        (self._epoll.modify if fd in self._watched else self._epoll.register)(fd, mask)
+        self._watched[fd] = readable, writable
+
+    def unwatch(self, fd: int) -> None:
+        if self._watched.pop(fd, None):
+            self._epoll.unregister(fd)
+
+    def call_later(self, delay: float, callback: Callback) -> Timer:
+        timer = Timer(time.monotonic() + delay, callback)
+        heapq.heappush(self._timers, timer)
+        return timer
+
+    def on_signal(self, number: int, callback: Callback) -> None:
+        """Call back within a turn, so never in the middle of other code."""
+        self._signals[number] = callback
+        signal.set_wakeup_fd(self._waker, warn_on_full_buffer=False)
+        signal.signal(number, lambda *_: None)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
+
+    def wake(self) -> None:
+        """End the current or the next sleep. The only method that other threads may call."""
+        with suppress(BlockingIOError):
+            os.write(self._waker, b"\0")
+
+    def begin(self, chore: Chore) -> None:
+        """Do the first piece now, and the rest in later turns."""
+        try:
+            self._chores[chore] = next(chore)
+        except StopIteration:
+            self._chores.pop(chore, None)
+
+    def abandon(self, chore: Chore) -> None:
+        self._chores.pop(chore, None)
+        chore.close()
+
+    def turn(self, timeout: float = _LONGEST_SLEEP) -> None:
+        """Sleep until something happens, but no longer than `timeout`, and deal with it."""
+        due = [chore for chore, ready in self._chores.items() if ready is None or ready()]
+        while self._timers and self._timers[0].callback is None:
+            heapq.heappop(self._timers)
+        if self._timers:
+            timeout = min(timeout, self._timers[0].due - time.monotonic())
+        for fd, events in self._epoll.poll(0 if due else max(min(timeout, _LONGEST_SLEEP), 0)):
+            self._dispatch(fd, events)
+        now = time.monotonic()
+        while self._timers and self._timers[0].due <= now:
+            if callback := heapq.heappop(self._timers).callback:
+                callback()
+        for chore in due:
+            if chore in self._chores:
+                self.begin(chore)
+
+    def _dispatch(self, fd: int, events: int) -> None:
+        # Look each callback up at the last moment: an earlier one may have closed the descriptor.
+        if events & ~select.EPOLLOUT and (readable := self._watched.get(fd, (None, None))[0]):
+            readable()
+        if events & ~select.EPOLLIN and (writable := self._watched.get(fd, (None, None))[1]):
+            writable()
+
+    def _read_wake_ups(self) -> None:
+        for number in os.read(self._woken, 4096):
+            if callback := self._signals.get(number):
+                callback()

@@ -1,0 +1,1 @@
+"""Tasks, options, batches and the scheduling decision. No I/O, no clock."""

@@ -1,0 +1,49 @@
+"""Values as people read them."""
+
+from collections.abc import Iterable
+
+
+def printable(text: str) -> str:
+    """One line that a terminal or the journal shows and does not obey."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in unicode(text))
+
+
+def unicode(text: str) -> str:
+    r"""Spell the bytes of a file name that are not UTF-8 as \xNN."""
+    return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 0.9995:
+        return f"{seconds * 1000:.0f}ms"
+    if seconds < 59.95:
+        return f"{seconds:.1f}".removesuffix(".0") + "s"
+    minutes, rest = divmod(round(seconds), 60)
+    parts = [(minutes // 1440, "d"), (minutes // 60 % 24, "h"), (minutes % 60, "m"), (rest, "s")]
+    while not parts[0][0]:
+        del parts[0]
+    return " ".join(f"{number}{unit}" for number, unit in parts[:2] if number)
+
+
+def size(length: float) -> str:
+    units = ["B", "KiB", "MiB", "GiB", "TiB"]
+    while length >= 1024 and len(units) > 1:
+        length /= 1024
+        del units[0]
+    return f"{length:.1f}".removesuffix(".0") + f" {units[0]}"
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """The sentence that follows "unknown ..."."""
+    from difflib import get_close_matches
+
+    names = list(known)
+    if nearest := get_close_matches(word[:100].lower(), names, n=1, cutoff=0.5):
+        return f'Did you mean "{nearest[0]}"?'
+    return f"Choose from: {', '.join(names)}."

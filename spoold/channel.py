@@ -1,0 +1,175 @@
+"""Messages over a Unix stream socket: between a command and the daemon, or it and a runner.
+
+A frame is a version byte, two 32-bit lengths, a JSON object and a payload of raw bytes.
+"""
+
+import json
+import os
+import socket
+import struct
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from spoold.errors import Refusal
+from spoold.loop import Loop
+
+VERSION = 1
+MAX_HEAD = 16 << 20
+MAX_PAYLOAD = 64 << 20
+
+Head = dict[str, Any]
+
+_PREFIX = struct.Struct("!BII")
+_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
+class BadMessage(Refusal):
+    pass
+
+
+def encode(head: Head, payload: bytes = b"") -> bytes:
+    text = _to_json(head).encode()
+    _check_lengths(len(text), len(payload))
+    return _PREFIX.pack(VERSION, len(text), len(payload)) + text + payload
+
+
+def take(buffer: bytearray) -> tuple[Head, bytes] | None:
+    """Remove the first message from `buffer`, if all of it has arrived."""
+    if buffer and buffer[0] != VERSION:
+        raise BadMessage(
+            f"the other side does not speak protocol {VERSION}. "
+            "If spoold was upgraded, restart the daemon."
+        )
+    if len(buffer) < _PREFIX.size:
+        return None
+    _, head_length, payload_length = _PREFIX.unpack_from(buffer)
+    _check_lengths(head_length, payload_length)
+    middle = _PREFIX.size + head_length
+    end = middle + payload_length
+    if len(buffer) < end:
+        return None
+    try:
+        head = json.loads(buffer[_PREFIX.size : middle].decode())
+    except (ValueError, RecursionError):
+        head = None
+    if not isinstance(head, dict):
+        raise BadMessage("the message is garbled.")
+    payload = bytes(memoryview(buffer)[middle:end])
+    del buffer[:end]
+    return head, payload
+
+
+def _check_lengths(head: int, payload: int) -> None:
+    if head > MAX_HEAD or payload > MAX_PAYLOAD:
+        raise BadMessage(
+            f"the message is too large: the limit is {MAX_HEAD >> 20} MiB, "
+            f"and {MAX_PAYLOAD >> 20} MiB of scripts."
+        )
+
+
+@contextmanager
+def _short_address(path: str) -> Iterator[str]:
+    """A socket's address holds 107 bytes, and a path may be longer."""
+    directory, name = os.path.split(path)
+    fd = os.open(directory, os.O_PATH | os.O_DIRECTORY)
+    try:
+        yield f"/proc/self/fd/{fd}/{name}"
+    finally:
+        os.close(fd)
+
+
+def listen(path: str) -> socket.socket:
+    with _short_address(path) as address:
+        listener = socket.create_server(address, family=socket.AF_UNIX, backlog=4096)
+    listener.setblocking(False)
+    return listener
+
+
+def connect(path: str, *, blocking: bool = True) -> socket.socket:
+    connection = socket.socket(socket.AF_UNIX)
+    connection.setblocking(blocking)
+    try:
+        with _short_address(path) as address:
+            connection.connect(address)
+    except OSError:
+        connection.close()
+        raise
+    return connection
+
+
+class Channel:
+    """A connection on a loop. It never blocks, and never calls back from within `send`."""
+
+    def __init__(
+        self,
+        loop: Loop,
+        connection: socket.socket,
+        received: Callable[[Head, bytes], None],
+        closed: Callable[[], None],
+    ) -> None:
+        self.socket = connection
+        self._loop = loop
+        self._received = received
+        self._closed = closed
+        self._incoming = bytearray()
+        self._outgoing = bytearray()
+        self._congested = False
+        connection.setblocking(False)
+        loop.watch(connection.fileno(), self._read)
+
+    @property
+    def is_open(self) -> bool:
+        return self.socket.fileno() >= 0
+
+    @property
+    def buffered(self) -> int:
+        return len(self._incoming) + len(self._outgoing)
+
+    def send(self, head: Head, payload: bytes = b"") -> None:
+        if self.is_open:
+            self._outgoing += encode(head, payload)
+            self._write()
+
+    def close(self) -> None:
+        if self.is_open:
+            self._loop.unwatch(self.socket.fileno())
+            self.socket.close()
+            self._incoming, self._outgoing = bytearray(), bytearray()
+
+    def hang_up(self) -> None:
+        """Close, and tell the owner as if the other side had."""
+        if self.is_open:
+            self.close()
+            self._closed()
+
+    def _write(self) -> None:
+        try:
+            del self._outgoing[: self.socket.send(self._outgoing, socket.MSG_NOSIGNAL)]
+        except BlockingIOError:
+            pass
+        except OSError:
+            self._outgoing.clear()  # the other side is gone, which the next read will tell
+        if self._congested != bool(self._outgoing):
+            self._congested = not self._congested
+            self._loop.watch(
+                self.socket.fileno(), self._read, self._write if self._congested else None
+            )
+
+    def _read(self) -> None:
+        try:
+            data = self.socket.recv(1 << 16)
+        except BlockingIOError:
+            return
+        except OSError:
+            data = b""
+        if not data:
+            self.hang_up()
+            return
+        self._incoming += data
+        try:
+            while self._incoming and (message := take(self._incoming)):
+                self._received(*message)
+        except BadMessage as error:
+            self.send({"error": str(error), "status": error.status})
+            self.hang_up()

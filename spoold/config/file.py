@@ -1,0 +1,181 @@
+"""Reading the config file."""
+
+import os
+import re
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import tomli
+
+from spoold.config import trust
+from spoold.config.keys import DAEMON_KEYS, QUEUE_KEYS, SLURM_KEYS, Key
+from spoold.config.places import Places
+from spoold.errors import BadConfig
+from spoold.model import options, values
+from spoold.model.options import OPTIONS, Option, Settings
+from spoold.text import suggestion
+
+DEFAULT_QUEUE = "default"
+MAX_SIZE = 1 << 20
+MAX_QUEUES = 1000
+
+Table = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Slurm:
+    partition: str | None = None
+    account: str | None = None
+    sbatch: list[str] = field(default_factory=list)
+    directory: str | None = None
+
+
+@dataclass(frozen=True)
+class Queue:
+    name: str
+    spool: str
+    slots: int = field(default_factory=lambda: len(os.sched_getaffinity(0)))
+    settle: float = 0.2
+    keep: float = 30 * 86400
+    user: int | None = None
+    group: int | None = None
+    shell: list[str] = field(default_factory=lambda: [default_shell()])
+    max_output: int = 1 << 30
+    max_load: float | None = None
+    min_free_memory: int | None = None
+    on_failure: str | None = None
+    backend: str = "local"
+    slurm: Slurm = Slurm()
+    options: Settings = field(default_factory=dict)
+
+    @property
+    def uid(self) -> int:
+        """Whom its drops run as."""
+        return os.geteuid() if self.user is None else self.user
+
+
+@dataclass(frozen=True)
+class Config:
+    queues: dict[str, Queue]
+    stop_timeout: float = 60
+
+
+def default_shell() -> str:
+    return shutil.which("bash", path="/bin:/usr/bin:/usr/local/bin") or "/bin/sh"
+
+
+def load(places: Places, slots: int | None = None) -> Config:
+    """`slots` stands in for the file's top-level value."""
+    trust.require_own(places.config)
+    return read(places, slots)
+
+
+def read(places: Places, slots: int | None = None) -> Config:
+    """For a reader who runs nothing, and so need not trust the file."""
+    try:
+        document = _document(places.config)
+        return _config(places, document if slots is None else {**document, "slots": slots})
+    except BadConfig as mistake:
+        raise BadConfig(f"{places.config}: {mistake}") from None
+
+
+def _document(path: str) -> Table:
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            text = file.read(MAX_SIZE + 1)
+        if len(text) > MAX_SIZE:
+            raise BadConfig(f"it is larger than {MAX_SIZE >> 20} MiB.")
+        return tomli.loads(text)
+    except FileNotFoundError:
+        if os.path.islink(path):
+            raise BadConfig("it is a link to a file that does not exist.") from None
+        return {}
+    except OSError as error:
+        raise BadConfig(f"it cannot be read: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise BadConfig("it is not UTF-8 text. Save it as UTF-8.") from None
+    except tomli.TOMLDecodeError as error:
+        key = re.match(r"\s*([\w-]+)\s*=", error.doc.split("\n")[error.lineno - 1])
+        hint = f' Text needs straight quotes, as in {key[1]} = "...".' if key else ""
+        raise BadConfig(f"{error}.{'' if 'overwrite' in error.msg else hint}") from None
+    except (ValueError, RecursionError):
+        raise BadConfig("it holds a number that is too long, or nests too deeply.") from None
+
+
+def _config(places: Places, document: Table) -> Config:
+    top = _section(document, "", {**DAEMON_KEYS, **QUEUE_KEYS, **OPTIONS}, "queues", "slurm")
+    sections = {DEFAULT_QUEUE: top}
+    inherited = {k: v for k, v in top.items() if k not in QUEUE_KEYS or QUEUE_KEYS[k].inherited}
+    for name, table in _table(document.get("queues", {}), "queues").items():
+        if not re.fullmatch(r"\w[\w.-]{0,62}", name):
+            raise BadConfig(f'"{name}" cannot name a queue. Use letters, digits, "-" and "_".')
+        own = _section(table, f"queues.{name}", {**QUEUE_KEYS, **OPTIONS}, "slurm")
+        slurm = {**top["slurm"], **own["slurm"]}
+        base = top if name == DEFAULT_QUEUE else inherited
+        sections[name] = options.merge(base, own, {"slurm": slurm})
+    if len(sections) > MAX_QUEUES:
+        raise BadConfig(f"it has more than {MAX_QUEUES:,} queues.")
+    queues = {name: _queue(places, name, section) for name, section in sections.items()}
+    _require_separate(queues, places)
+    return Config(queues, **{key: top[key] for key in DAEMON_KEYS if key in top})
+
+
+def _table(value: object, title: str) -> Table:
+    if not isinstance(value, dict):
+        example = "queues.NAME" if title == "queues" else title
+        raise BadConfig(f"{title} must be a table. Begin it with [{example}].")
+    return value
+
+
+def _section(table: object, title: str, keys: Mapping[str, Key | Option], *tables: str) -> Table:
+    where = f" in [{title}]" if title else ""
+    section: Table = {}
+    for spelling, value in _table(table, title).items():
+        key = options.canonical(spelling)
+        if key in section:
+            raise BadConfig(f'"{spelling}"{where} is given twice. Keep one.')
+        if key in keys:
+            try:
+                section[key] = keys[key].parse(value)
+            except values.BadValue as error:
+                raise BadConfig(f'"{spelling}"{where}: {error}.') from None
+        elif key in DAEMON_KEYS:
+            raise BadConfig(f'"{spelling}"{where} belongs at the top, above every [table].')
+        elif key not in tables:
+            raise BadConfig(f'unknown key "{spelling}"{where}. {suggestion(key, [*keys, *tables])}')
+    if "slurm" in tables:
+        slurm = _table(table, title).get("slurm", {})
+        section["slurm"] = _section(slurm, f"{title}.slurm".lstrip("."), SLURM_KEYS)
+    return section
+
+
+def _queue(places: Places, name: str, section: Table) -> Queue:
+    spool = places.spool if name == DEFAULT_QUEUE else f"{places.queues}/{name}"
+    keys = {key: value for key, value in section.items() if key in QUEUE_KEYS}
+    keys["spool"] = os.path.normpath(keys.get("spool", spool))
+    if "group" in keys and "user" not in keys:
+        raise BadConfig(
+            f'queue "{name}" has a "group" and no "user". '
+            "The group's members can act as that user, so name it."
+        )
+    defaults = {key: value for key, value in section.items() if key in OPTIONS}
+    return Queue(name, **keys, slurm=Slurm(**section["slurm"]), options=defaults)
+
+
+def _require_separate(queues: dict[str, Queue], places: Places) -> None:
+    """All that lies in a spool is taken, so none may hold another, the state or the config."""
+    owners: dict[str, str] = {}
+    for name, queue in queues.items():
+        if (other := owners.setdefault(os.path.realpath(queue.spool), name)) != name:
+            raise BadConfig(f'queues "{other}" and "{name}" have the same "spool".')
+    for path in [*owners, *map(os.path.realpath, (f"{places.state}/.", places.config))]:
+        parent = path if path not in owners or path == places.state else os.path.dirname(path)
+        while parent not in owners and parent != "/":
+            parent = os.path.dirname(parent)
+        if parent in owners:
+            raise BadConfig(
+                f'the "spool" of queue "{owners[parent]}" holds {path}. '
+                "Give it a directory of its own."
+            )

@@ -1,0 +1,133 @@
+"""Batches: tasks in ordered stages, whether the daemon runs them or `spoold run` does.
+
+A batch's source is a `.tasks` file, or a directory of scripts packed into one string of bytes.
+"""
+
+import io
+import json
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from spoold.errors import Refusal
+from spoold.model import script
+from spoold.model.names import is_file_name, is_task_name
+from spoold.model.options import OPTIONS, Settings
+from spoold.model.task import State
+from spoold.text import count
+
+MAX_TASKS = 2_000_000
+LINE_SHELL = ["bash", "-o", "pipefail"]
+
+_PACKED = b"\0spoold directory 1\n"  # no .tasks file may hold a NUL
+_BARRIER = re.compile(rb"wait\s*;?(\s+#.*)?")
+
+
+class Member(NamedTuple):
+    stage: int  # from 1
+    name: str  # never a line's text, which may hold a secret
+    file: str | None  # a script's base name; None for a line, which LINE_SHELL runs
+    source: bytes
+
+
+def pack(scripts: Iterable[Member]) -> bytes:
+    parts = [_PACKED]
+    for stage, name, file, source in scripts:
+        parts += [json.dumps([stage, name, file, len(source)]).encode(), b"\n", source]
+    return b"".join(parts)
+
+
+def header(source: bytes) -> Settings:
+    return {} if source.startswith(_PACKED) else script.header(script.tidy(source))
+
+
+def members(name: str, source: bytes) -> Iterator[Member]:
+    """In stage order. A mistake is raised when it is reached, so read all before running any."""
+    found = _scripts(source) if source.startswith(_PACKED) else _lines(name, source)
+    number = 0
+    for number, member in enumerate(found, 1):
+        if number > MAX_TASKS:
+            raise Refusal(f"it has more than {MAX_TASKS:,} tasks. Split it.")
+        yield member
+    if not number:
+        raise Refusal("it has no tasks.")
+
+
+def member_header(member: Member) -> Settings:
+    """Check that a member can start, and read the options that it sets for itself."""
+    if member.file is None:
+        return {}
+    try:
+        text = script.tidy(member.source)
+        script.interpreter(member.file, text, LINE_SHELL)
+        settings = script.header(text)
+        for name in settings:
+            if OPTIONS[name].whole_batch:
+                raise Refusal(f"{name} applies to a whole batch. Give it as a flag.")
+    except Refusal as mistake:
+        raise Refusal(f"{member.name}: {mistake}") from None
+    return settings
+
+
+def stage_may_run(stage: int, first_bad_stage: int | None, keep_going: bool) -> bool:
+    """Asked once every earlier stage has wholly ended."""
+    return keep_going or first_bad_stage is None or first_bad_stage >= stage
+
+
+def skipped_because(first_bad_stage: int | None) -> str:
+    return f"stage {first_bad_stage} did not succeed"
+
+
+def verdict(total: int, unsuccessful: int, culprits: list[str]) -> tuple[State, str | None]:
+    if not unsuccessful:
+        return State.SUCCEEDED, None
+    more = ", ..." if unsuccessful > len(culprits) else ""
+    tally = f"{unsuccessful:,} of {count(total, 'task')}"
+    return State.FAILED, f"{tally} did not succeed: {', '.join(culprits)}{more}"
+
+
+def _lines(name: str, source: bytes) -> Iterator[Member]:
+    stage, occupied = 1, False
+    for number, raw in enumerate(io.BytesIO(script.tidy(source)), 1):
+        line = raw.strip()
+        if not line or line.startswith(b"#"):
+            continue
+        if _BARRIER.fullmatch(line):
+            stage, occupied = stage + occupied, False
+            continue
+        if line.endswith((b"\\", b"&")) or 0 in line:
+            _check_line(number, line)
+        occupied = True
+        yield Member(stage, f"{name}:{number}", None, line)
+
+
+def _check_line(number: int, line: bytes) -> None:
+    if 0 in line:
+        raise Refusal(f"line {number} is not text. Write one shell command a line.")
+    body = line.removesuffix(b"&")
+    escaped = (len(body) - len(body.rstrip(b"\\"))) % 2
+    if body == line and escaped:
+        raise Refusal(f"line {number} ends with a backslash. Write each command on one line.")
+    if body != line and not escaped:
+        raise Refusal(
+            f'line {number} ends with "&", which would hide its result. '
+            "Remove it: the lines of a stage already run side by side."
+        )
+
+
+def _scripts(source: bytes) -> Iterator[Member]:
+    packed = io.BytesIO(source)
+    packed.seek(len(_PACKED))
+    last_stage = 1
+    while line := packed.readline():
+        try:
+            stage, name, file, length = json.loads(line)
+            sound = type(stage) is int and last_stage <= stage <= MAX_TASKS
+            sound = sound and is_file_name(file) and is_task_name(name)
+            text = packed.read(length)
+        except (ValueError, TypeError, OverflowError, RecursionError):
+            sound = False
+        if not sound or len(text) != length:
+            raise Refusal("the packed directory is garbled.")
+        last_stage = stage
+        yield Member(stage, name, file, text)

@@ -1,0 +1,48 @@
+"""What a file's name says."""
+
+import re
+from typing import TypeGuard
+
+_LEFTOVER = re.compile(
+    r"(?s)#.*#|.*(~|\.(swp|tmp|part|filepart|crdownload|dpkg-.*|rpmnew|rpmsave|rpmorig))"
+)
+_NOT_FROM_BYTES = re.compile(r"[\0\ud800-\udc7f\udd00-\udfff]")
+
+
+def why_left_alone(name: str) -> str | None:
+    if name.startswith("."):
+        return "it is a dotfile"
+    if name == "lost+found":
+        return "it belongs to the file system"
+    if _LEFTOVER.fullmatch(name):
+        return "it is named like a backup or an unfinished file"
+    return None
+
+
+def is_batch(name: str) -> bool:
+    return name.lower().endswith(".tasks")
+
+
+def is_glob(pattern: str) -> bool:
+    return any(character in pattern for character in "*?[")
+
+
+def natural(name: str) -> list[str | int]:
+    """A sort key that puts 2 before 10."""
+    parts = re.split("([0-9]+)", name)
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)]
+
+
+def is_os_text(text: object) -> TypeGuard[str]:
+    """Whether it can be a path, an argument or a variable."""
+    return isinstance(text, str) and not _NOT_FROM_BYTES.search(text)
+
+
+def is_task_name(name: object) -> TypeGuard[str]:
+    return is_os_text(name) and 0 < len(name) <= 1024
+
+
+def is_file_name(name: object) -> bool:
+    if not is_task_name(name) or name in (".", "..") or "/" in name:
+        return False
+    return len(name.encode(errors="surrogateescape")) <= 255

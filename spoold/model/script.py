@@ -1,0 +1,113 @@
+"""What counts as a script, what its header says, and how it starts."""
+
+import re
+import shlex
+from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
+from collections.abc import Sequence
+
+from spoold.errors import Refusal
+from spoold.model import options
+from spoold.model.options import Settings
+
+MAX_SIZE = 64 << 20
+MAX_HEADER = 64 << 10
+TOO_LARGE = f"it is larger than {MAX_SIZE >> 20} MiB. Keep data in a file of its own."
+
+_ELF = b"\x7fELF"
+_FIRST_COMMAND = re.compile(rb"^[ \t]*[^#\s]", re.MULTILINE)
+_HEADER_LINE = re.compile(rb"^[ \t]*#+[ \t]*spoold[ \t]*:(.*)", re.MULTILINE | re.IGNORECASE)
+_SETTING = re.compile(
+    r"""\s*(?P<name>[^\s=]+)(?:(?:=|\s+=\s*)(?P<value>(?:"[^"]*"|'[^']*'|[^\s"'])*))?(?=\s|$)"""
+)
+
+
+def tidy(source: bytes) -> bytes:
+    """The copy that runs: without a BOM, blank lines above #!, or carriage returns at line ends."""
+    if source.startswith(_ELF):
+        return source
+    if source.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) or source[:4].count(0) >= 2:
+        raise Refusal("it is UTF-16 text, or not text at all. Save it as UTF-8.")
+    text = source.removeprefix(BOM_UTF8)
+    if (stripped := text.lstrip()).startswith(b"#!"):
+        text = stripped
+    if b"\r" not in text:
+        return text
+    if b"\0" not in text:
+        line_end = b"\r\n" if b"\n" in text else b"\r"
+        return text.replace(line_end, b"\n").removesuffix(b"\r")
+    # A self-extracting script. Its archive must pass untouched, and has no clear beginning.
+    if not text.partition(b"\n")[0].endswith(b"\r"):
+        return text
+    archive = text.rfind(b"\n", 0, text.index(0)) + 1
+    return text[:archive].replace(b"\r\n", b"\n") + text[archive:]
+
+
+def interpreter(name: str, text: bytes, shell: Sequence[str]) -> list[str]:
+    """The command that the tidied script's path is appended to. Empty for a program."""
+    if text.startswith(_ELF):
+        return []
+    first_line = text[:4096].partition(b"\n")[0]
+    if b"\0" not in first_line:
+        if first_line.startswith(b"#!"):
+            return _named_by(first_line)
+        extension = name.rpartition(".")[2].lower() if "." in name[1:] else "sh"
+        if extension in ("sh", "bash"):
+            return list(shell)
+        if extension == "py":
+            return ["python3"]
+    raise Refusal("it is not a script. Start it with a #! line.")
+
+
+def _named_by(line: bytes) -> list[str]:
+    """As the kernel reads it: a program, and all the rest as one argument."""
+    command = [part.decode(errors="surrogateescape") for part in line[2:].strip().split(None, 1)]
+    if not command:
+        raise Refusal("its #! line names no interpreter.")
+    # Doing env's search ourselves lets the reason name an interpreter that is missing.
+    if command[0] == "/usr/bin/env" and re.fullmatch(r"\w[\w.+-]*", "".join(command[1:])):
+        return command[1:]
+    return command
+
+
+def header(text: bytes) -> Settings:
+    """The options on `# spoold:` lines among the leading comments of a tidied script."""
+    first_command = _FIRST_COMMAND.search(text)
+    end = first_command.start() if first_command else len(text)
+    pairs: list[tuple[str, object]] = []
+    length = 0
+    try:
+        for line in _HEADER_LINE.finditer(text, 0, end):
+            length += line.end() - line.start()
+            if length > MAX_HEADER:
+                raise Refusal(f"it is longer than {MAX_HEADER >> 10} KiB.")
+            pairs += _pairs(line[1].decode(errors="surrogateescape").strip())
+        return options.parse(pairs) if pairs else {}
+    except Refusal as mistake:
+        raise Refusal(f'its "# spoold:" header has a mistake: {mistake}') from None
+
+
+def _pairs(line: str) -> list[tuple[str, object]]:
+    pairs: list[tuple[str, object]] = []
+    position = 0
+    while position < len(line):
+        setting = _SETTING.match(line, position)
+        if not setting:
+            raise Refusal("a quote is not closed, or a name is missing. Write name=value.")
+        name, value = setting["name"], setting["value"]
+        if name.startswith("#"):
+            break
+        pairs.append((name, _bare(name) if value is None else _unquote(value)))
+        position = setting.end()
+    return pairs
+
+
+def _bare(name: str) -> bool:
+    if options.canonical(name) in options.OPTIONS.keys() - {"unique", "keep_going"}:
+        raise Refusal(f"{name} has no value. Write {name}=VALUE.")
+    return True
+
+
+def _unquote(value: str) -> str:
+    lexer = shlex.shlex(value, posix=True)
+    lexer.whitespace_split, lexer.commenters, lexer.escape = True, "", ""
+    return "".join(lexer)

@@ -1,0 +1,191 @@
+"""Seeing one attempt through: its script's copy, its output, its time limit and its whole tree."""
+
+import os
+import shutil
+import signal
+import time
+from collections.abc import Callable
+from functools import partial
+
+from spoold.loop import Loop, Timer
+from spoold.runner import output, tree
+from spoold.runner.job import Ending, Job, Result
+from spoold.runner.spawn import spawn
+
+_PIPE_CAPACITY = 1 << 20  # the most that a task can raise it to
+_FIRST_LOOK, _SLOWEST_LOOK = 0.01, 2.0
+
+
+class Attempt:
+    """The runner is a subreaper and has one attempt at a time, so all its descendants are ours."""
+
+    def __init__(self, loop: Loop, job: Job, work: str, ended: Callable[[Result], None]) -> None:
+        self.job = job
+        self.left_processes = False
+        self._loop = loop
+        self._work = work
+        self._ended = ended
+        self._writers = [output.Writer(job.output, name, job.max_output) for name in output.STREAMS]
+        self._pipes: dict[int, output.Writer] = {}
+        self._timers: list[Timer] = []
+        self._next_look: Timer | None = None
+        self._look_interval = _FIRST_LOOK
+        self._pid = 0
+        self._status: int | None = None
+        self._ending: Ending = "exit"
+        self._killing = False
+        self._cpu_time = 0.0
+        self._peak_memory = 0
+        self._began = time.monotonic()
+
+    @property
+    def draining(self) -> bool:
+        return bool(self._pipes)
+
+    def start(self, payload: bytes) -> int:
+        job = self.job
+        theirs: list[int] = []
+        try:
+            if job.file:
+                job = job._replace(argv=self._copy_script(job.file, payload, theirs))
+            theirs.append(_input(b"" if job.file else payload))
+            theirs.extend(self._pipe(writer) for writer in self._writers)
+            self._pid = spawn(job, (theirs[-3], theirs[-2], theirs[-1]))
+        finally:
+            for fd in theirs:
+                os.close(fd)
+        if job.timeout:
+            self.end("timeout", after=job.timeout)
+        return self._pid
+
+    def end(self, ending: Ending, after: float = 0, kill: bool = False) -> None:
+        self._timers.append(self._loop.call_later(after, partial(self._cut_off, ending, kill)))
+
+    def look(self) -> None:
+        """Reap what has ended, and finish if all that is left has detached itself."""
+        has_children = self._reap()
+        if self._status is None and not self._killing:
+            return
+        left = tree.descendants(os.getpid()) if has_children else []
+        if self._killing:
+            tree.send(left, signal.SIGKILL)
+        # A fork can slip past a scan of /proc, so only the kernel's word ends a tree that we cut.
+        detached = self._ending == "exit" and left and all(p.session != self._pid for p in left)
+        if self._status is not None and (detached or not has_children):
+            self.left_processes = has_children
+            self._finish(os.waitstatus_to_exitcode(self._status))
+            return
+        # No signal tells when a process detaches, or when another's child ends.
+        if self._next_look:
+            self._next_look.cancel()
+        self._next_look = self._loop.call_later(self._look_interval, self.look)
+        self._look_interval = min(self._look_interval * 1.5, _SLOWEST_LOOK)
+
+    def collect_output(self) -> None:
+        for pipe in list(self._pipes):
+            self._read(pipe, _PIPE_CAPACITY)
+            if pipe in self._pipes:
+                self._read(pipe)  # to see its end
+
+    def clean_up(self) -> None:
+        for pipe in list(self._pipes):
+            self._close(pipe)
+        if self.job.file:
+            try:
+                os.unlink(f"{self._work}/{self.job.file}")
+                os.rmdir(self._work)
+            except OSError:  # the task has moved its script, or written beside it
+                shutil.rmtree(self._work, ignore_errors=True)
+
+    def _copy_script(self, name: str, script: bytes, theirs: list[int]) -> list[str]:
+        """The directory stays ours, so that the task's user cannot swap what we clean up."""
+        path = f"{self._work}/{name}"
+        os.mkdir(self._work, 0o711)
+        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o700), "wb") as file:
+            file.write(script)
+            if self.job.credentials:
+                os.fchown(file.fileno(), *self.job.credentials[:2])
+        if not self.job.argv and os.statvfs(path).f_flag & os.ST_NOEXEC:
+            theirs.append(_input(script))
+            return [f"/proc/self/fd/{theirs[-1]}"]
+        return [*self.job.argv, path]
+
+    def _pipe(self, writer: output.Writer) -> int:
+        ours, theirs = os.pipe()
+        os.set_blocking(ours, False)
+        if self.job.credentials:  # or it could not open /dev/stdout
+            os.fchown(theirs, *self.job.credentials[:2])
+        self._pipes[ours] = writer
+        self._loop.watch(ours, partial(self._read, ours))
+        return theirs
+
+    def _read(self, pipe: int, length: int = 1 << 16) -> None:
+        try:
+            data = os.read(pipe, length)
+        except BlockingIOError:
+            return
+        if data:
+            self._pipes[pipe].write(data)
+        else:
+            self._close(pipe)
+
+    def _close(self, pipe: int) -> None:
+        self._loop.unwatch(pipe)
+        os.close(pipe)
+        self._pipes.pop(pipe).close()
+
+    def _cut_off(self, ending: Ending, kill: bool) -> None:
+        self._look_interval = _FIRST_LOOK
+        if self._ending == "exit" and not kill:
+            processes = tree.descendants(os.getpid())
+            tree.send(processes, signal.SIGTERM)
+            tree.send(processes, signal.SIGCONT)  # a stopped process cannot act on TERM
+            self.end(ending, after=self.job.kill_after, kill=True)
+        if self._ending == "exit":
+            self._ending = ending
+        self._killing |= kill
+        self.look()
+
+    def _reap(self) -> bool:
+        """Whether any child is left."""
+        while True:
+            try:
+                pid, status, usage = os.wait4(-1, os.WNOHANG)
+            except ChildProcessError:
+                return False
+            if not pid:
+                return True
+            self._cpu_time += usage.ru_utime + usage.ru_stime
+            self._peak_memory = max(self._peak_memory, usage.ru_maxrss * 1024)
+            if pid == self._pid and self._status is None:
+                self._status = status
+
+    def _finish(self, code: int) -> None:
+        for timer in filter(None, [*self._timers, self._next_look]):
+            timer.cancel()
+        duration = time.monotonic() - self._began
+        self.collect_output()
+        note = None
+        for writer in self._writers:
+            writer.sync()
+            if writer.problem:
+                note = f"some of its output could not be kept: {writer.problem}"
+        result = Result(
+            self._ending,
+            exit_code=code if code >= 0 else None,
+            signal=-code if code < 0 else None,
+            ended_at=time.time(),
+            duration=duration,
+            cpu_time=self._cpu_time,
+            peak_memory=self._peak_memory,
+            note=note,
+        )
+        self._ended(result)
+
+
+def _input(content: bytes) -> int:
+    if not content:
+        return os.open(os.devnull, os.O_RDONLY)
+    with open(os.memfd_create("spoold"), "wb") as file:
+        file.write(content)
+        return os.open(f"/proc/self/fd/{file.fileno()}", os.O_RDONLY)

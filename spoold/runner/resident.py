@@ -1,0 +1,138 @@
+"""A runner: it holds a seat, takes jobs from the daemon one at a time, and outlives the daemon.
+
+The daemon sends {"run": Job} with the payload, and {"end": [ending, after, kill]}.
+The runner answers each job with {"result": Result, "last": whether it takes no more}.
+"""
+
+import os
+import signal
+import socket
+import time
+from contextlib import suppress
+
+from spoold.channel import Channel, Head
+from spoold.loop import Loop
+from spoold.runner import seat, tree
+from spoold.runner.attempt import Attempt
+from spoold.runner.job import Job, Result
+from spoold.runner.spawn import CannotStart
+
+_LONGEST_PROBLEM = 250  # characters, so that a result always fits its seat
+_GRACE_FOR_DETACHED = 1.0  # for a process that has just detached to open the script again
+
+
+class Runner:
+    def __init__(self, seat_fd: int, listener: socket.socket, work: str) -> None:
+        self._loop = Loop()
+        self._seat = seat_fd
+        self._listener = listener
+        self._work = work
+        self._daemon: Channel | None = None
+        self._attempt: Attempt | None = None
+        self._detached: Attempt | None = None
+        self._leaving = False
+        self._oom_kills = _OomKills()
+
+    def serve(self) -> None:
+        self._loop.on_signal(signal.SIGCHLD, self._child_ended)
+        self._loop.on_signal(signal.SIGTERM, self._terminated)
+        self._loop.watch(self._listener.fileno(), self._accept)
+        while self._attempt or not self._leaving:
+            self._loop.turn()
+        os.close(self._seat)  # first, so that a daemon that sees us hang up finds the lock free
+        self._loop.unwatch(self._listener.fileno())
+        self._listener.close()
+        if self._daemon:
+            self._daemon.close()
+        if self._detached:
+            self._drain(self._detached)
+
+    def _drain(self, attempt: Attempt) -> None:
+        """Processes that a task left behind would die of SIGPIPE if nobody read their output."""
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        while attempt.draining:
+            self._loop.turn()
+        time.sleep(_GRACE_FOR_DETACHED)
+        attempt.clean_up()
+
+    def _accept(self) -> None:
+        # One daemon at a time: all that the last one sent is read before the next is heard.
+        self._loop.unwatch(self._listener.fileno())
+        connection, _ = self._listener.accept()
+        self._daemon = Channel(self._loop, connection, self._obey, self._orphaned)
+
+    def _orphaned(self) -> None:
+        self._daemon = None
+        self._leaving = True
+        if self._attempt:
+            self._loop.watch(self._listener.fileno(), self._accept)
+
+    def _terminated(self) -> None:
+        self._leaving = True
+        if self._attempt:
+            self._attempt.end("stop")
+
+    def _child_ended(self) -> None:
+        if self._attempt:
+            self._attempt.look()
+
+    def _obey(self, order: Head, payload: bytes) -> None:
+        if "run" in order:
+            self._run(Job(*order["run"]), payload)
+        elif "end" in order and self._attempt:
+            self._attempt.end(*order["end"])
+
+    def _run(self, job: Job, payload: bytes) -> None:
+        attempt = self._attempt = Attempt(self._loop, job, self._work, self._report)
+        self._oom_kills.mark()
+        origin = tree.Origin(tree.boot_id(), tree.ticks())
+        try:
+            # Synced before anything runs: a seat without this token proves that nothing did.
+            seat.write(self._seat, seat.Record(job.token, origin))
+            os.fdatasync(self._seat)
+            pid = attempt.start(payload)
+        except CannotStart as error:
+            attempt.collect_output()
+            self._report(Result("error", str(error)[-_LONGEST_PROBLEM:]))
+        except OSError as error:
+            self._report(Result("postponed", error.strerror))
+        else:
+            origin = origin._replace(latest=tree.ticks(), session=pid)
+            with suppress(OSError):  # the token alone finds all but a task that cleared it
+                seat.write(self._seat, seat.Record(job.token, origin))
+
+    def _report(self, result: Result) -> None:
+        attempt, self._attempt = self._attempt, None
+        assert attempt
+        killed = result.signal == signal.SIGKILL or result.exit_code == 128 + signal.SIGKILL
+        if killed and result.ending == "exit" and self._oom_kills.rose():
+            result = result._replace(out_of_memory=True)
+        with suppress(OSError):  # the daemon may still hear of it
+            seat.write(self._seat, seat.Record(attempt.job.token, result=result))
+            os.fdatasync(self._seat)
+        if result.duration and (attempt.left_processes or attempt.draining):
+            self._detached, self._leaving = attempt, True
+        else:
+            attempt.clean_up()
+        if self._daemon:
+            self._daemon.send({"result": result, "last": self._leaving})
+
+
+class _OomKills:
+    """The host's count of processes killed for memory. A task's own cgroup is gone with it."""
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._read_at = -1.0
+
+    def mark(self) -> None:
+        if time.monotonic() - self._read_at > 1:  # it takes as long as starting a task
+            self.rose()
+
+    def rose(self) -> bool:
+        before = self._count
+        with suppress(OSError), open("/proc/vmstat", "rb") as file:
+            self._count = int(file.read().partition(b"\noom_kill ")[2].partition(b"\n")[0] or 0)
+        self._read_at = time.monotonic()
+        return self._count > before

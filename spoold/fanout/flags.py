@@ -1,0 +1,99 @@
+"""Command lines read as GNU tools read them: the options end where the command begins."""
+
+import os
+from collections import deque
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from spoold.errors import WrongUsage
+from spoold.fanout.pool import Lender
+
+# A table of flags maps a flag's spellings, the main one first, to what follows it.
+NOTHING, VALUE, ATTACHED_VALUE = range(3)
+Table = Mapping[str, int]
+
+SHARED: Table = {"--queue": VALUE, "--root": VALUE, "--user": NOTHING, "--help": NOTHING}
+SHARED_HELP = """\
+  --queue Q                 borrow each slot from this queue (default: $SPOOLD_QUEUE)
+  --root DIR                the queue belongs to the daemon under DIR
+  --user                    the queue belongs to your own daemon
+  --help                    show this text
+"""
+
+
+class Flag(NamedTuple):
+    name: str  # the main spelling
+    value: str | None
+
+
+def parse(tool: str, table: Table, arguments: Iterable[str]) -> tuple[list[Flag], list[bytes]]:
+    """The flags in order, and the words after them."""
+    reader = _Reader(tool, {**table, **SHARED}, arguments)
+    flags: list[Flag] = []
+    while reader.words and reader.words[0].startswith("-") and reader.words[0] != "-":
+        word = reader.words.popleft()
+        if word == "--":
+            break
+        flags += [reader.long(word)] if word.startswith("--") else reader.short(word)
+    return flags, [os.fsencode(word) for word in reader.words]
+
+
+def lender(given: Mapping[str, str | None]) -> Lender | None:
+    return Lender.named(given.get("--queue"), given.get("--root"), "--user" in given)
+
+
+def number(flag: str, text: str | None, least: int) -> int:
+    digits = (text or "").strip().removeprefix("+")
+    if not (digits.isascii() and digits.isdigit() and len(digits) < 19) or int(digits) < least:
+        raise WrongUsage(f'{flag} takes a whole number of {least} or more, not "{text}".')
+    return int(digits)
+
+
+class _Reader:
+    def __init__(self, tool: str, table: Table, arguments: Iterable[str]) -> None:
+        self.words = deque(arguments)
+        self._tool = tool
+        self._known = {
+            spelling: (spellings.split()[0], takes)
+            for spellings, takes in table.items()
+            for spelling in spellings.split()
+        }
+
+    def long(self, word: str) -> Flag:
+        spelling, equals, value = word.partition("=")
+        name, takes = self._look_up(self._in_full(spelling))
+        if equals and takes == NOTHING:
+            raise WrongUsage(f"{spelling} takes no value.")
+        if equals:
+            return Flag(name, value)
+        return Flag(name, self._value_of(spelling) if takes == VALUE else None)
+
+    def short(self, word: str) -> list[Flag]:
+        flags: list[Flag] = []
+        for end, letter in enumerate(word[1:], start=2):
+            name, takes = self._look_up(f"-{letter}")
+            if takes != NOTHING:
+                value = word[end:] or (self._value_of(f"-{letter}") if takes == VALUE else None)
+                return [*flags, Flag(name, value)]
+            flags.append(Flag(name, None))
+        return flags
+
+    def _in_full(self, spelling: str) -> str:
+        # GNU parallel has so many flags that a prefix of one of ours is often another of its own.
+        if spelling in self._known or self._tool != "xargs":
+            return spelling
+        longer = [known for known in self._known if known.startswith(spelling)]
+        return longer[0] if len(longer) == 1 else spelling
+
+    def _look_up(self, spelling: str) -> tuple[str, int]:
+        if spelling not in self._known:
+            raise WrongUsage(
+                f"{self._tool} does not support {spelling}. "
+                f'"spoold {self._tool} --help" lists what it does.'
+            )
+        return self._known[spelling]
+
+    def _value_of(self, spelling: str) -> str:
+        if not self.words:
+            raise WrongUsage(f"{spelling} needs a value.")
+        return self.words.popleft()

@@ -1,0 +1,70 @@
+"""Output that never blocks, so that a slow reader cannot keep a slot from being given back."""
+
+import os
+import select
+
+from spoold.fanout.backlog import Backlog
+from spoold.loop import Loop
+from spoold.text import printable
+
+STDOUT, STDERR = 1, 2
+
+
+def is_ready(fd: int, event: int) -> bool:
+    """Other processes share the caller's descriptors, so O_NONBLOCK is not ours to set."""
+    poll = select.poll()
+    poll.register(fd, event)
+    return bool(poll.poll(0))
+
+
+class Outlet:
+    """Writes in the order given, across descriptors too: stdout and stderr may be one pipe."""
+
+    def __init__(self, loop: Loop) -> None:
+        self._loop = loop
+        self._backlog = Backlog()
+        self._fd = STDOUT
+        self._rest = memoryview(b"")
+        self._shows_status = False
+        self._in_mid_line = False
+
+    @property
+    def is_behind(self) -> bool:
+        return bool(self._rest)
+
+    def write(self, fd: int, data: bytes) -> None:
+        if self._shows_status:
+            self.show_status("")
+        self._in_mid_line = not data.endswith(b"\n") and os.isatty(fd)
+        self._send(fd, data)
+
+    def tell(self, message: str) -> None:
+        self.write(STDERR, f"spoold: {printable(message)}\n".encode())
+
+    def show_status(self, line: str) -> None:
+        """Put a line on the terminal, until the next write or the next such line erases it."""
+        if (line and not (self._in_mid_line or self.is_behind)) or (
+            self._shows_status and not line
+        ):
+            self._shows_status = bool(line)
+            self._send(STDERR, f"\r\x1b[K{line}".encode())
+
+    def _send(self, fd: int, data: bytes) -> None:
+        if not self._rest:
+            self._fd, self._rest = fd, memoryview(data)
+            self._pump()
+        elif data:
+            self._backlog.append(bytes([fd]) + data)
+
+    def _pump(self) -> None:
+        self._loop.unwatch(self._fd)
+        while self._rest:
+            if not is_ready(self._fd, select.POLLOUT):
+                self._loop.watch(self._fd, None, self._pump)
+                return
+            # A pipe that is ready promises room for this much and no more.
+            rest, self._rest = self._rest, memoryview(b"")  # a failed write is not tried again
+            self._rest = rest[os.write(self._fd, rest[: select.PIPE_BUF]) :]
+            if not self._rest and self._backlog:
+                piece = memoryview(self._backlog.pop())
+                self._fd, self._rest = piece[0], piece[1:]

@@ -1,0 +1,68 @@
+"""--halt, and the exit status, which depends on it."""
+
+import math
+import re
+
+from spoold.errors import WrongUsage
+from spoold.fanout.pool import Outcome
+
+_MOST_FAILURES = 101
+_OLD_SPELLINGS = {
+    "0": "never",
+    "1": "soon,fail=1",
+    "2": "now,fail=1",
+    "-1": "soon,success=1",
+    "-2": "now,success=1",
+}
+
+
+class Halt:
+    """Keeps the score, and says when the rule is met."""
+
+    def __init__(self, text: str) -> None:
+        spelt = re.sub(r"^\d+%$", r"soon,fail=\g<0>", _OLD_SPELLINGS.get(text, text))
+        rule = re.fullmatch(r"never|(now|soon),(fail|success|done)[=,](\d{1,18})(%?)", spelt)
+        if not rule:
+            raise WrongUsage(
+                f'--halt takes never, or a rule such as now,fail=1 or soon,done=20%, not "{text}".'
+            )
+        self.is_now = rule[1] == "now"
+        self.is_share = bool(rule[4])
+        self.failed = self.done = 0
+        self._event = rule[2]
+        self._limit = int(rule[3] or 0)
+        self._verdict: int | None = None
+
+    @property
+    def is_met(self) -> bool:
+        return self._verdict is not None
+
+    @property
+    def status(self) -> int:
+        if self._verdict is not None:
+            return self._verdict
+        return self._tally(self.done)
+
+    def count(self, outcome: Outcome, total: int) -> str | None:
+        """If the rule counts this job: the word for what it did."""
+        self.done += 1
+        self.failed += outcome.failed
+        if self._event == "done":
+            word, score = "finished", self.done
+        elif self._event == "fail" and outcome.failed:
+            word, score = "failed", self.failed
+        elif self._event == "success" and not outcome.failed:
+            word, score = "succeeded", self.done - self.failed
+        else:
+            return None
+        limit = total * self._limit / 100 if self.is_share else self._limit
+        if score >= limit and not self.is_met:
+            own = 255 if outcome.timed_out else outcome.exit_code or 0
+            own = own or (128 + outcome.signal if outcome.signal else 0)
+            self._verdict = 0 if word == "succeeded" else own if limit == 1 else self._tally(total)
+        return word
+
+    def _tally(self, total: int) -> int:
+        if self.is_share:
+            return math.ceil(self.failed / max(total, 1) * 100)
+        return min(self.failed, _MOST_FAILURES)

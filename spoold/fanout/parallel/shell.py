@@ -1,0 +1,66 @@
+"""The shell that runs each job, and the jobs that can do without it."""
+
+import os
+import re
+from collections.abc import Mapping
+
+from spoold.errors import Refusal
+from spoold.fanout.parallel.quoting import quote
+
+# Those that read quotes as POSIX says. Under any other an argument could become code.
+_SHELLS = {b"sh", b"bash", b"dash", b"ash", b"ksh", b"ksh93", b"mksh", b"zsh", b"yash", b"posh"}
+_WORD = rb"(?:[-\w./+:,@=]|'[^']*')++"
+_PLAIN_COMMAND = re.compile(rb"([-\w./+]++)(?: ++%b)*+ *" % _WORD)
+
+
+class Shell:
+    def __init__(self, environment: Mapping[bytes, bytes], program: bytes) -> None:
+        """`program` is the first word of every job, or empty if that varies."""
+        self.path = _choose(environment)
+        self._programs: set[bytes] = set()
+        # Another shell, or BASH_ENV, may read a start-up file that changes what a word means.
+        is_known = os.path.basename(self.path) in (b"sh", b"bash", b"dash")
+        self._may_skip = is_known and not environment.keys() & {b"BASH_ENV", b"SHELLOPTS"}
+        if self._may_skip and program and self._finds_on_disk(program, environment):
+            self._programs.add(program)
+
+    def command(self, code: bytes) -> list[bytes]:
+        return [self.path, b"-c", code]
+
+    def shortcut(self, code: bytes) -> list[bytes] | None:
+        """What the shell would do no more than exec. Leaving it out halves a short job's cost."""
+        plain = self._may_skip and _PLAIN_COMMAND.fullmatch(code)
+        if not plain or not (b"/" in plain[1] or plain[1] in self._programs):
+            return None
+        return [word.replace(b"'", b"") for word in re.findall(_WORD, code)]
+
+    def _finds_on_disk(self, program: bytes, environment: Mapping[bytes, bytes]) -> bool:
+        """Only the shell knows its builtins, keywords and functions."""
+        if b"/" in program or not _PLAIN_COMMAND.fullmatch(program):
+            return False
+        question = b"case $(command -v -- %b) in /*) exit 0;; esac; exit 1" % quote(program)
+        pid = os.posix_spawnp(self.path, self.command(question), environment)
+        return os.waitpid(pid, 0)[1] == 0
+
+
+def _choose(environment: Mapping[bytes, bytes]) -> bytes:
+    if chosen := environment.get(b"PARALLEL_SHELL"):
+        if os.path.basename(chosen) not in _SHELLS:
+            raise Refusal(f'PARALLEL_SHELL is "{os.fsdecode(chosen)}". Set it to a POSIX shell.')
+        return chosen
+    shells = (_calling_shell(), environment.get(b"SHELL", b""))
+    shell = next((path for path in shells if os.path.basename(path) in _SHELLS), b"/bin/sh")
+    # Bash execs the last command of `bash -c`, so the shell that exported them may be gone.
+    has_functions = any(name.startswith(b"BASH_FUNC_") for name in environment)
+    return b"bash" if has_functions and not shell.endswith(b"bash") else shell
+
+
+def _calling_shell() -> bytes:
+    pid = os.getppid()
+    try:
+        while os.path.basename(program := os.readlink(b"/proc/%d/exe" % pid)) not in _SHELLS:
+            with open(f"/proc/{pid}/stat", "rb") as file:
+                pid = int(file.read().rpartition(b")")[2].split()[1])
+    except OSError:  # past init, or at another user's process
+        return b""
+    return program

@@ -1,0 +1,102 @@
+"""`spoold run`: batches and scripts in the foreground."""
+
+import heapq
+import os
+import time
+from collections.abc import Iterator
+from functools import partial
+
+from spoold.fanout.capture import most_captures
+from spoold.fanout.family import Family
+from spoold.fanout.outlet import STDERR
+from spoold.fanout.pool import UNLIMITED, Lender, Pool
+from spoold.fanout.progress import Progress
+from spoold.fanout.run.plan import Plan, Step
+from spoold.fanout.run.tally import Tally
+from spoold.fanout.run.task import Task
+from spoold.model import batch
+from spoold.model.task import State
+
+
+def run(plans: list[Plan], jobs: int | None, lender: Lender | None, is_quiet: bool) -> bool:
+    """Whether every task succeeded. The plans run side by side, each through its own stages."""
+    tally = Tally(sum(plan.length for plan in plans))
+    with Pool(UNLIMITED if jobs == 0 else jobs, lender) as pool:
+        family = Family(pool, max(plan.options.kill_after for plan in plans))
+        is_watched = os.isatty(STDERR) and not is_quiet
+        progress = Progress(pool, tally.total, tally.progress) if is_watched else None
+        try:
+            _Run(family, tally, is_quiet).start_all(plans)
+        finally:
+            if pool.is_aborted:
+                pool.settle()
+            elif pool.is_stopped:
+                pool.drain()
+            if progress:
+                progress.close(keep=False)
+            if not (is_quiet and tally.all_succeeded):
+                pool.outlet.write(STDERR, tally.summary().encode())
+    return tally.all_succeeded
+
+
+class _Course:
+    """How far one plan has come."""
+
+    def __init__(self, order: int, plan: Plan) -> None:
+        self.order = order
+        self.plan = plan
+        self.stages = plan.stages()
+        self.stage = 0
+        self.steps: Iterator[Step] = iter(())
+        self.unfinished = 0  # tasks of this stage that have been offered, and have not ended
+        self.first_bad_stage: int | None = None
+
+
+class _Run:
+    def __init__(self, family: Family, tally: Tally, is_quiet: bool) -> None:
+        self._family = family
+        self._pool = family.pool
+        self._tally = tally
+        self._is_quiet = is_quiet
+        self._courses_left = 0
+        self._offers: list[tuple[int, int, Step, _Course]] = []  # each course's next task
+
+    def start_all(self, plans: list[Plan]) -> None:
+        now = time.time()
+        self._courses_left = len(plans)
+        for order, plan in enumerate(plans):
+            begin = partial(self._next_stage, _Course(order, plan))
+            self._pool.loop.call_later(plan.options.not_before(now) - now, begin)
+        self._pool.jobs = min(self._pool.jobs, most_captures())
+        while True:
+            self._pool.wait_for(lambda: self._offers or not self._courses_left)
+            if not self._offers:
+                return
+            *_, step, course = heapq.heappop(self._offers)
+            self._offer(course)
+            path, over = course.plan.path_of(step.member), partial(self._task_over, course)
+            self._pool.start(Task(self._family, step, path, self._is_quiet, over))
+
+    def _offer(self, course: _Course) -> None:
+        if step := next(course.steps, None):
+            course.unfinished += 1
+            heapq.heappush(self._offers, (-step.options.priority, course.order, step, course))
+
+    def _task_over(self, course: _Course, state: State, label: str, reason: str | None) -> None:
+        self._tally.add(state, label, reason)
+        if state != State.SUCCEEDED:
+            course.first_bad_stage = course.first_bad_stage or course.stage
+        course.unfinished -= 1
+        if not course.unfinished and not self._pool.is_stopped:
+            self._next_stage(course)
+
+    def _next_stage(self, course: _Course) -> None:
+        for stage, steps in course.stages:
+            if batch.stage_may_run(stage, course.first_bad_stage, course.plan.options.keep_going):
+                course.stage, course.steps = stage, steps
+                self._offer(course)
+                return
+            reason = batch.skipped_because(course.first_bad_stage)
+            what = f"stage {stage} of {course.plan.path}"
+            self._tally.add(State.SKIPPED, what, reason, tasks=sum(1 for _ in steps))
+        self._courses_left -= 1

@@ -1,0 +1,77 @@
+"""What `spoold run` was given, checked as a whole before any of it runs."""
+
+import os
+from collections.abc import Iterator
+from itertools import groupby
+from typing import NamedTuple
+
+from spoold.errors import Refusal
+from spoold.model import batch, options, script
+from spoold.model.batch import Member
+from spoold.model.options import Options, Settings
+
+NEEDS_DAEMON = ("after", "unique", "memory", "cpu")
+
+
+class Step(NamedTuple):
+    member: Member
+    options: Options
+
+
+class Plan:
+    """A batch, or a lone script as a batch of one."""
+
+    def __init__(self, path: str, name: str, source: bytes, is_batch: bool, flags: Settings):
+        self.path = path
+        self._name = name
+        self._source = source
+        self._is_batch = is_batch
+        self._flags = flags
+        try:
+            self._header = batch.header(source) if is_batch else self._script_header()
+            self.options = self._options({})
+            self.length = sum(1 for _ in self._steps())
+        except Refusal as mistake:
+            raise Refusal(f"{path}: {mistake}") from None
+
+    def stages(self) -> Iterator[tuple[int, Iterator[Step]]]:
+        """The lines of a .tasks file share one priority, so a million need not be held to sort."""
+        for stage, steps in groupby(self._steps(), lambda step: step.member.stage):
+            yield stage, _by_priority(steps)
+
+    def path_of(self, member: Member) -> str:
+        return os.path.join(self.path, member.name) if self._is_batch else self.path
+
+    def _steps(self) -> Iterator[Step]:
+        if not self._is_batch:
+            yield Step(Member(1, self._name, self._name, self._source), self.options)
+            return
+        for member in batch.members(self._name, self._source):
+            own = batch.member_header(member)
+            yield Step(member, self._options(own) if own else self.options)
+
+    def _script_header(self) -> Settings:
+        text = script.tidy(self._source)
+        script.interpreter(self._name, text, batch.LINE_SHELL)
+        return script.header(text)
+
+    def _options(self, own: Settings) -> Options:
+        settings = options.merge(self._header, own, self._flags)
+        refuse_daemon_options(settings)
+        return Options(**settings)
+
+
+def refuse_daemon_options(settings: Settings) -> None:
+    for name in NEEDS_DAEMON:
+        if settings.get(name):
+            raise Refusal(f'the option "{name}" needs the daemon. Use "spoold submit".')
+
+
+def _by_priority(steps: Iterator[Step]) -> Iterator[Step]:
+    scripts = []
+    for step in steps:
+        if step.member.file is None:
+            yield step
+        else:
+            scripts.append(step)
+    yield from sorted(scripts, key=lambda step: -step.options.priority)

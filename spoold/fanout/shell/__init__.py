@@ -1,0 +1,57 @@
+"""`spoold shell`: bash functions that run commands in a pool's slots."""
+
+import os
+import shlex
+import sys
+
+from spoold.errors import Refusal
+from spoold.fanout.pool import UNLIMITED, Lender, Pool
+from spoold.fanout.shell.broker import Broker
+
+_FUNCTIONS = os.path.join(os.path.dirname(__file__), "functions.bash")
+
+
+def start(jobs: int | None, lender: Lender | None) -> int:
+    """Leave a broker behind, which prints the code that leads bash to it."""
+    ready, tell_ready = os.pipe()
+    if pid := os.fork():
+        os.close(tell_ready)
+        return 0 if os.read(ready, 1) else os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    # The script's own descriptors, a flock among them, must not outlive it here.
+    os.closerange(3, tell_ready)
+    os.closerange(tell_ready + 1, os.sysconf("SC_OPEN_MAX"))
+    try:
+        pool = Pool(UNLIMITED if jobs == 0 else jobs, lender)
+    except Refusal as refusal:
+        print(refusing_code(refusal.status))
+        raise
+    _serve(pool, _command(jobs, lender), tell_ready)
+    return 0
+
+
+def refusing_code(status: int) -> str:
+    """`eval` of nothing succeeds, so a failure has to be printed as code."""
+    return f"spoold_go() {{ return {status}; }}; spoold_wait() {{ return {status}; }}; spoold_wait"
+
+
+def _serve(pool: Pool, command: list[str], tell_ready: int) -> None:
+    with pool:
+        broker = Broker(pool)
+        with open(_FUNCTIONS, "rb") as functions:
+            call = shlex.join(["_spoold_begin", str(os.getpid()), str(broker.door), *command])
+            sys.stdout.buffer.write(functions.read() + os.fsencode(f"{call}\n"))
+            sys.stdout.flush()
+        null = os.open(os.devnull, os.O_RDWR)
+        for fd in range(3):
+            os.dup2(null, fd)
+        os.chdir("/")
+        os.write(tell_ready, b"\0")
+        pool.wait(broker.is_done)
+
+
+def _command(jobs: int | None, lender: Lender | None) -> list[str]:
+    command = [sys.executable, "-P", "-m", "spoold", "shell"]
+    if jobs is not None:
+        command += ["-j", str(jobs)]
+    # A borrowed slot's variables lead a nested fan-out to the same queue.
+    return command if lender else [*command, "--queue="]

@@ -1,0 +1,193 @@
+"""The process behind spoold_go. Bash forks the commands, and this says when it may.
+
+Bash writes lines to one pipe:
+
+    hello PID FD            reply to this process through its descriptor FD
+    text PID PIECE          the start of a long command
+    go PID NUMBER COMMAND   reply, with a key, when it may start
+    run KEY PID [PID]       it has started: the subshell that reports on it, and the command
+    end KEY STATUS          it has ended
+    wait PID NUMBER         reply when every command has ended
+"""
+
+import os
+import shlex
+import signal
+from contextlib import suppress
+from functools import partial
+from itertools import count
+
+from spoold.fanout.ending import Ending
+from spoold.fanout.pool import Job, Outcome, Pool
+from spoold.fanout.shell.caller import Caller, complaint
+from spoold.fanout.shell.departure import Departure
+from spoold.runner import tree
+from spoold.runner.tree import Process
+
+_GRACE = 10.0
+_NEVER_EVALUATED_AFTER = 60.0
+_PIPE_CAPACITY = 64 * 1024
+
+
+class _Command(Job):
+    def __init__(self, key: bytes, caller: Caller, request: bytes, text: str) -> None:
+        self.key = key
+        self.caller = caller
+        self.request = request
+        self.text = text
+        self.reporter: Departure | None = None
+        self.pids: set[int] = set()
+
+    def describe(self) -> tuple[str, str]:
+        return os.path.basename(self.text.partition(" ")[0]) or "spoold_go", self.text
+
+    def start(self, variables: dict[str, str]) -> None:
+        settings = [f"{name}={value}" for name, value in variables.items()]
+        code = shlex.join(["export", *settings]) if settings else ""
+        self.caller.reply(0, f"{self.key.decode()} {code}")
+
+
+class Broker:
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
+        self.door, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._writer: int | None = writer  # keeps the pipe from ending before bash has opened it
+        self._unread = b""
+        self._keys = count(1)
+        self._script = 0  # the pid of the shell that evaluated our code
+        self._callers: dict[int, Caller] = {}
+        self._commands: dict[bytes, _Command] = {}
+        self._unstarted: dict[Caller, _Command] = {}
+        self._at_barrier: set[Caller] = set()
+        self._failures: list[str] = []
+        pool.loop.watch(self.door, self._read)
+        pool.loop.call_later(_NEVER_EVALUATED_AFTER, self._let_go)
+        pool.end_all = self._end_all
+
+    def is_done(self) -> bool:
+        """Called after each turn, which is when to answer those whose wait is over."""
+        refusal = self._pool.refusal
+        if refusal:
+            for caller, command in list(self._unstarted.items()):
+                if command not in self._pool.running:
+                    self._forget_request(caller)
+                    caller.reply(refusal.status, complaint(str(refusal)))
+        if self._at_barrier and self._pool.is_idle:
+            report = "".join(self._failures) + (complaint(str(refusal)) if refusal else "")
+            self._failures.clear()
+            while self._at_barrier:
+                self._at_barrier.pop().reply(refusal.status if refusal else bool(report), report)
+        return self._writer is None and not self._callers and self._pool.is_idle
+
+    def _read(self) -> None:
+        try:
+            data = os.read(self.door, _PIPE_CAPACITY)
+        except BlockingIOError:
+            return
+        if not data:  # the script has ended, or has moved on to another broker
+            self._pool.loop.unwatch(self.door)
+            # A dying process closes its pipes first, and we need to see how it died.
+            self._pool.loop.call_later(1, self._dismiss_callers)
+        *lines, self._unread = (self._unread + data).split(b"\n")
+        for line in lines:
+            with suppress(ValueError, KeyError):  # a stray write, or word from one who has gone
+                self._obey(*line.split(b" ", 2))
+
+    def _obey(self, verb: bytes, subject: bytes = b"", rest: bytes = b"") -> None:
+        if verb == b"hello":
+            self._greet(int(subject), int(rest))
+        elif verb == b"text":
+            self._callers[int(subject)].text += rest
+        elif verb in (b"go", b"wait"):
+            caller = self._callers[int(subject)]
+            number, _, text = rest.partition(b" ")
+            self._forget_request(caller)
+            caller.expect(number)
+            if verb == b"go":
+                self._go(caller, number, text)
+            else:
+                self._at_barrier.add(caller)
+        elif verb == b"run":
+            self._follow(self._commands[subject], [int(pid) for pid in rest.split()])
+        elif verb == b"end":
+            self._finish(self._commands[subject], Outcome(int(rest)))
+
+    def _greet(self, pid: int, fd: int) -> None:
+        self._script = self._script or pid
+        self._let_go()
+        with suppress(FileNotFoundError):
+            self._callers[pid] = Caller(self._pool.loop, pid, fd, partial(self._caller_gone, pid))
+
+    def _let_go(self) -> None:
+        if self._writer is not None:
+            os.close(self._writer)
+            self._writer = None
+
+    def _go(self, caller: Caller, request: bytes, last_piece: bytes) -> None:
+        text, caller.text = os.fsdecode(caller.text + last_piece).removesuffix(" "), b""
+        command = _Command(b"%d" % next(self._keys), caller, request, text)
+        self._commands[command.key] = self._unstarted[caller] = command
+        self._pool.add(command)
+
+    def _follow(self, command: _Command, pids: list[int]) -> None:
+        command.pids.update(pids)
+        if not command.reporter:
+            self._unstarted.pop(command.caller, None)
+            gone = partial(self._reporter_gone, command)
+            command.reporter = Departure(self._pool.loop, pids[0], gone)
+
+    def _finish(self, command: _Command, outcome: Outcome) -> None:
+        del self._commands[command.key]
+        if command.reporter:
+            command.reporter.close()
+        self._pool.release(command, outcome)
+        if outcome.failed:
+            how = "killed" if outcome.signal else f"exit status {outcome.exit_code}"
+            self._failures.append(complaint(f"{command.text}: {how}"))
+
+    def _reporter_gone(self, command: _Command) -> None:
+        self._read()  # its last words may still be in the pipe
+        if command.key not in self._commands or not command.reporter:
+            return
+        outcome = Outcome(signal=command.reporter.killer() or signal.SIGKILL)
+        command.reporter.close()
+        # `kill $!` means the command, which must not go on without its slot.
+        finish = partial(self._finish, command, outcome)
+        Ending(self._pool.loop, self._processes, lambda p: p.pid in command.pids, _GRACE, finish)
+
+    def _caller_gone(self, pid: int) -> None:
+        self._read()
+        if caller := self._callers.pop(pid, None):
+            # With no trap to tell us, this is how we know a killed script from a finished one.
+            killer = caller.departure.killer()
+            if pid == self._script and (killer or caller.is_blocked):
+                self._pool.interrupt(signal.SIGTERM)
+            self._forget_request(caller)
+            caller.close()
+
+    def _dismiss_callers(self) -> None:
+        while self._callers:
+            _, caller = self._callers.popitem()
+            self._forget_request(caller)
+            caller.close()
+
+    def _forget_request(self, caller: Caller) -> None:
+        self._at_barrier.discard(caller)
+        if command := self._unstarted.pop(caller, None):
+            del self._commands[command.key]
+            if command in self._pool.running:
+                self._pool.release(command, None)
+                caller.expect(command.request)  # it will pass over the reply that it has had
+            else:
+                self._pool.withdraw(command)
+
+    def _end_all(self) -> Ending:
+        def is_root(process: Process) -> bool:
+            return any(process.pid in command.pids for command in self._commands.values())
+
+        self._read()
+        return Ending(self._pool.loop, self._processes, is_root, _GRACE)
+
+    def _processes(self) -> list[Process]:
+        """Our parent has exited, so the process that adopted us adopts the script's orphans too."""
+        return tree.descendants(os.getppid()) + tree.descendants(self._script)

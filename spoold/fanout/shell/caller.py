@@ -1,0 +1,44 @@
+"""A bash process that calls spoold_go or spoold_wait, and the replies that it is owed."""
+
+import os
+
+from spoold.fanout.outlet import Outlet
+from spoold.fanout.shell.departure import Departure
+from spoold.loop import Callback, Loop
+from spoold.text import printable
+
+
+class Caller:
+    def __init__(self, loop: Loop, pid: int, fd: int, gone: Callback) -> None:
+        self.text = b""  # the pieces of a long command so far
+        self._loop = loop
+        self._pipe = os.open(f"/proc/{pid}/fd/{fd}", os.O_RDWR)  # so no write is a broken pipe
+        self._outlet = Outlet(loop)
+        self._requests: list[bytes] = []  # more than one if a trap has made a request of its own
+        self._outlet.write(self._pipe, b"\n")
+        self.departure = Departure(loop, pid, gone)
+
+    @property
+    def is_blocked(self) -> bool:
+        return bool(self._requests)
+
+    def expect(self, request: bytes) -> None:
+        self._requests.append(request)
+
+    def reply(self, status: int, answer: str) -> None:
+        self._send(status, answer)
+        while self._requests:
+            self._send(1, complaint("spoold_go or spoold_wait was cut short by a trap."))
+
+    def close(self) -> None:
+        self.departure.close()
+        self._loop.unwatch(self._pipe)
+        os.close(self._pipe)
+
+    def _send(self, status: int, answer: str) -> None:
+        reply = b"%b %d %b\0" % (self._requests.pop(), status, os.fsencode(answer))
+        self._outlet.write(self._pipe, reply)
+
+
+def complaint(message: str) -> str:
+    return f"spoold: {printable(message)}\n"

@@ -1,0 +1,116 @@
+"""`spoold xargs`: a drop-in for GNU xargs."""
+
+import os
+import sys
+
+from spoold.errors import Refusal, WrongUsage
+from spoold.fanout import flags
+from spoold.fanout.child import Child
+from spoold.fanout.family import Family, Launch
+from spoold.fanout.inlet import open_input
+from spoold.fanout.outlet import STDERR
+from spoold.fanout.pool import Outcome, Pool
+from spoold.fanout.xargs.lines import command_lines
+from spoold.fanout.xargs.options import FLAGS, Options
+from spoold.fanout.xargs.trace import traced
+
+HELP = f"""\
+Usage: spoold xargs [OPTION]... [COMMAND [ARGUMENT]...]
+
+Run COMMAND (default: echo) with more arguments read from stdin, as GNU xargs does.
+
+Options:
+  -0, --null                items end with a NUL, and quotes are plain text
+  -a, --arg-file FILE       read FILE, and leave stdin to the commands
+  -d, --delimiter BYTE      items end with BYTE, and quotes are plain text
+  -E END, -e[END], --eof[=END]
+                            stop reading at the item END
+  -I TEXT, -i[TEXT], --replace[=TEXT]
+                            one command a line, with the line in place of TEXT (default: {{}})
+  -L N, -l[N], --max-lines[=N]
+                            at most N lines a command
+  -n, --max-args N          at most N items a command
+  -P, --max-procs N         at most N commands at once (default: 1; 0: no limit)
+  -r, --no-run-if-empty     run nothing if there are no items
+  -s, --max-chars N         at most N bytes a command line (default: 131072)
+  -t, --verbose             show each command on stderr as it starts
+  -x, --exit                fail if the items that -n asks for do not fit in -s
+  --process-slot-var NAME   set NAME to each command's slot, counted from 0
+{flags.SHARED_HELP}
+Exit status:
+  0    every command succeeded
+  123  a command failed
+  124  a command exited with 255
+  125  a command was killed by a signal
+  126  the command could not be run
+  127  the command was not found
+  1    any other error, apart from 69 (no daemon) and 77 (not allowed)
+
+Example:
+  find . -name '*.log' -print0 | spoold xargs -0 -n1 -P8 gzip
+"""
+
+_SOME_FAILED, _GAVE_UP, _KILLED = 123, 124, 125
+
+
+def main(argv: list[str]) -> int:
+    warnings: list[str] = []
+    try:
+        given, command = flags.parse("xargs", FLAGS, argv)
+        if "--help" in dict(given):
+            sys.stdout.write(HELP)
+            return 0
+        options = Options(given, warnings.append)
+    except WrongUsage as error:
+        raise Refusal(str(error)) from None  # GNU's status for it is 1
+    source = open_input(options.file)
+    with Pool(options.jobs, flags.lender(dict(given))) as pool:
+        run = _Run(Family(pool), options)
+        for warning in warnings:
+            pool.outlet.tell(warning)
+        chunks = pool.chunks(source)
+        for line in command_lines(command or [b"echo"], options, chunks, pool.outlet.tell):
+            pool.start(_Command(run, line))
+    return run.status
+
+
+class _Run:
+    def __init__(self, family: Family, options: Options) -> None:
+        self.family = family
+        self.options = options
+        self.status = 0
+
+    def give_up(self, status: int, message: str) -> None:
+        self.status = self.status if self.status > _SOME_FAILED else status
+        self.family.pool.outlet.tell(message)
+        self.family.pool.stop()
+
+
+class _Command(Child):
+    def __init__(self, run: _Run, line: list[bytes]) -> None:
+        super().__init__(run.family)
+        self._run = run
+        self._line = line
+
+    def describe(self) -> tuple[str, str]:
+        return os.path.basename(os.fsdecode(self._line[0])), os.fsdecode(traced(self._line)[:-1])
+
+    def launch(self) -> Launch:
+        options = self._run.options
+        if options.traces:
+            self.pool.outlet.write(STDERR, traced(self._line))
+        variables = {options.slot_variable: str(self.slot - 1)} if options.slot_variable else {}
+        return Launch(self._line, variables, keeps_stdin=options.file != b"-")
+
+    def ended(self, outcome: Outcome) -> None:
+        if not outcome.failed or self.pool.is_aborted:
+            return
+        program = os.fsdecode(self._line[0])
+        if self.error:
+            self._run.give_up(outcome.exit_code or 1, f"{program}: {self.error.strerror}")
+        elif outcome.signal:
+            self._run.give_up(_KILLED, f"{program}: terminated by signal {outcome.signal}")
+        elif outcome.exit_code == 255:
+            self._run.give_up(_GAVE_UP, f"{program}: exited with status 255; aborting")
+        else:
+            self._run.status = self._run.status or _SOME_FAILED

@@ -1,0 +1,64 @@
+"""What a comparison with GNU xargs cannot show."""
+
+import random
+
+import pytest
+
+from spoold.errors import Refusal
+from spoold.fanout import xargs
+from spoold.fanout.xargs.options import FLAGS
+from spoold.fanout.xargs.words import Words
+
+
+def test_help_names_every_flag(terminal):
+    assert terminal.output("spoold xargs --help") == xargs.HELP
+    assert [flag for flags in FLAGS for flag in flags.split() if flag not in xargs.HELP] == []
+
+
+@pytest.mark.parametrize("flag", ["-p", "-o", "--show-limits", "--max"])
+def test_an_unsupported_flag_is_named_and_nothing_runs(terminal, flag):
+    result = terminal.run(f"spoold xargs {flag} touch", "ran")
+    assert result.returncode == 1
+    assert f"does not support {flag}." in result.stderr
+    assert not (terminal / "ran").exists()
+
+
+def test_giving_up_outranks_an_earlier_failure(terminal):
+    assert terminal.run("spoold xargs -n1 sh -c 'exit $0'", "1 255").returncode == 124
+
+
+def test_giving_up_lets_running_commands_end_and_waits_for_no_more_input(terminal):
+    process = terminal.start("exec spoold xargs -P2 -I{} sh -c {}")
+    process.stdin.write(b"await go; echo finished\nexit 255\n")
+    process.stdin.flush()
+    assert b"aborting" in process.stderr.readline()
+    terminal.write("go", "")
+    assert (process.wait(), process.stdout.read()) == (124, b"finished\n")
+
+
+def test_commands_side_by_side_have_slots_of_their_own(terminal):
+    command = "spoold xargs -n1 -P3 --process-slot-var S sh -c 'meet 3 $0; echo $S'"
+    assert set(terminal.output(command, "a b c d e f").split()) == {"0", "1", "2"}
+
+
+def test_the_largest_size_still_makes_commands_that_the_kernel_takes(terminal):
+    counts = terminal.output("spoold xargs -s 999999999 sh -c 'echo $#' -", "a\n" * 400_000)
+    assert sum(map(int, counts.split())) == 400_000
+
+
+def split(chunks, whole_lines):
+    found = []
+    try:
+        found.extend(Words(whole_lines, b"_", limit=8).split(chunks))
+    except Refusal as refusal:
+        found.append(str(refusal))
+    return found
+
+
+def test_where_a_read_ends_makes_no_difference():
+    generator = random.Random(1)
+    for _ in range(3000):
+        data = bytes(generator.choices(b"aaa_  \n\t\\'\"", k=generator.randrange(16)))
+        whole_lines = generator.random() < 0.3
+        singly = [bytes([byte]) for byte in data]
+        assert split(singly, whole_lines) == split([data], whole_lines), data

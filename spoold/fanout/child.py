@@ -62,11 +62,24 @@ class Child(Job):
             self.error = error
         for fd in outputs.values():
             os.close(fd)
-        if self.error:
+        if isinstance(self.error, BlockingIOError) and self.family.size:
+            # The process limit. One of our own children will make room.
+            self.pool.jobs = min(self.pool.jobs, self.family.size)
+            self.pool.loop.call_later(_SLOWEST_LOOK, partial(self._spawn_again, launch))
+        elif self.error:
             is_missing = isinstance(self.error, FileNotFoundError)
             self._finish(Outcome(_NOT_FOUND if is_missing else _CANNOT_RUN))
         elif self.timeout:
             self._timer = self.pool.loop.call_later(self.timeout, self._time_out)
+
+    def _spawn_again(self, launch: Launch) -> None:
+        if self.pool.is_aborted:
+            self._finish(Outcome(_CANNOT_RUN))
+            return
+        if self.capture:
+            self.capture.close()
+        self.error = None
+        self._spawn(launch)
 
     def _exited(self, status: int) -> None:
         self._status = status

@@ -41,6 +41,10 @@ class Family:
         pool.loop.on_signal(signal.SIGCHLD, self._reap)
         pool.end_all = self._end_all
 
+    @property
+    def size(self) -> int:
+        return len(self._children)
+
     def spawn(
         self, launch: Launch, outputs: Mapping[int, int], exited: Callable[[int], None]
     ) -> int:

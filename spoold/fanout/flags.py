@@ -5,7 +5,8 @@ from collections import deque
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from spoold.errors import WrongUsage
+from spoold.config import places
+from spoold.errors import Refusal, WrongUsage
 from spoold.fanout.pool import Lender
 
 # A table of flags maps a flag's spellings, the main one first, to what follows it.
@@ -39,7 +40,9 @@ def parse(tool: str, table: Table, arguments: Iterable[str]) -> tuple[list[Flag]
 
 
 def lender(given: Mapping[str, str | None]) -> Lender | None:
-    return Lender.named(given.get("--queue"), given.get("--root"), "--user" in given)
+    if "--root" in given and "--user" in given:
+        raise Refusal("give --root or --user, not both.")
+    return Lender.named(given.get("--queue"), places.find(given.get("--root"), "--user" in given))
 
 
 def number(flag: str, text: str | None, least: int) -> int:

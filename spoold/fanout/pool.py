@@ -15,6 +15,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, Self
 
+from spoold.config.places import Places
 from spoold.errors import Refusal
 from spoold.fanout.ending import Ending
 from spoold.fanout.inlet import Inlet
@@ -33,13 +34,12 @@ class Lender(NamedTuple):
     """The queue to borrow from, and where its daemon lives."""
 
     queue: str
-    root: str | None
-    user: bool
+    places: Places
 
     @classmethod
-    def named(cls, queue: str | None, root: str | None, user: bool) -> Self | None:
+    def named(cls, queue: str | None, places: Places) -> Self | None:
         queue = os.environ.get("SPOOLD_QUEUE") if queue is None else queue
-        return cls(queue, root, user) if queue else None
+        return cls(queue, places) if queue else None
 
 
 class Outcome(NamedTuple):
@@ -263,11 +263,9 @@ class Pool:
         heapq.heappush(self._free_slots, job.slot)
 
     def _borrow_from(self, lender: Lender) -> "Borrower":
-        from spoold.config import places
         from spoold.protocol.borrower import Borrower
 
-        where = places.find(lender.root, lender.user)
-        return Borrower(self.loop, where, lender.queue, self._granted, self._lost)
+        return Borrower(self.loop, lender.places, lender.queue, self._granted, self._lost)
 
     def _lost(self, refusal: Refusal) -> None:
         self.refusal = refusal

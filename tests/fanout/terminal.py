@@ -68,7 +68,7 @@ class Terminal:
         return path
 
     def start(self, command, **options):
-        """A string is bash code. Each command leads a session, as a terminal's job leads a group."""
+        """A string is bash code. Each command leads a session, so Ctrl-C can go to its group."""
         options = {"stdin": -1, "stdout": -1, "stderr": -1, **options}
         words = ["bash", "-c", command] if isinstance(command, str) else command
         process = subprocess.Popen(

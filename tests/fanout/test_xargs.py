@@ -1,5 +1,6 @@
 """What a comparison with GNU xargs cannot show."""
 
+import os
 import random
 
 import pytest
@@ -44,6 +45,14 @@ def test_commands_side_by_side_have_slots_of_their_own(terminal):
 def test_the_largest_size_still_makes_commands_that_the_kernel_takes(terminal):
     counts = terminal.output("spoold xargs -s 999999999 sh -c 'echo $#' -", "a\n" * 400_000)
     assert sum(map(int, counts.split())) == 400_000
+
+
+@pytest.mark.root
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to take a user id with no processes")
+def test_at_the_process_limit_it_waits_for_a_command_to_end(terminal):
+    limited = "setpriv --ruid 64321 --bounding-set -sys_resource,-sys_admin prlimit --nproc=3"
+    trace = terminal.run(f"{limited} spoold xargs -t -n1 -P0 sleep", "0.1 " * 6)
+    assert (trace.returncode, trace.stderr) == (0, "sleep 0.1\n" * 6)
 
 
 def split(chunks, whole_lines):

@@ -40,6 +40,7 @@ Options:
   -N N                      the same, and repeat the text that touches {{}} for each
   -q, --quote               quote COMMAND's words, so that the shell does not read them
   -r, --no-run-if-empty     skip blank arguments
+  --group                   print each job's output when it ends (the default)
   -u, --ungroup             let output through as it is written
   --line-buffer             let output through a line at a time
   --tag                     begin each line of output with the job's arguments

@@ -40,7 +40,9 @@ class Plan:
             yield stage, _by_priority(steps)
 
     def path_of(self, member: Member) -> str:
-        return os.path.join(self.path, member.name) if self._is_batch else self.path
+        """A directory's scripts are named after it: `nightly/1-dump/db.sh`."""
+        _, slash, below = member.name.partition("/")
+        return os.path.join(self.path, below) if slash else self.path
 
     def _steps(self) -> Iterator[Step]:
         if not self._is_batch:
@@ -57,14 +59,9 @@ class Plan:
 
     def _options(self, own: Settings) -> Options:
         settings = options.merge(self._header, own, self._flags)
-        refuse_daemon_options(settings)
-        return Options(**settings)
-
-
-def refuse_daemon_options(settings: Settings) -> None:
-    for name in NEEDS_DAEMON:
-        if settings.get(name):
+        if name := next(filter(settings.get, NEEDS_DAEMON), None):
             raise Refusal(f'the option "{name}" needs the daemon. Use "spoold submit".')
+        return Options(**settings)
 
 
 def _by_priority(steps: Iterator[Step]) -> Iterator[Step]:

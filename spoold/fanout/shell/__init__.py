@@ -4,7 +4,6 @@ import os
 import shlex
 import sys
 
-from spoold.errors import Refusal
 from spoold.fanout.pool import UNLIMITED, Lender, Pool
 from spoold.fanout.shell.broker import Broker
 
@@ -20,12 +19,7 @@ def start(jobs: int | None, lender: Lender | None) -> int:
     # The script's own descriptors, a flock among them, must not outlive it here.
     os.closerange(3, tell_ready)
     os.closerange(tell_ready + 1, os.sysconf("SC_OPEN_MAX"))
-    try:
-        pool = Pool(UNLIMITED if jobs == 0 else jobs, lender)
-    except Refusal as refusal:
-        print(refusing_code(refusal.status))
-        raise
-    _serve(pool, _command(jobs, lender), tell_ready)
+    _serve(Pool(UNLIMITED if jobs == 0 else jobs, lender), _command(jobs, lender), tell_ready)
     return 0
 
 

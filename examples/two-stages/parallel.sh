@@ -1,0 +1,7 @@
+#!/bin/bash
+set -eu
+
+task=$(dirname "$0")/task.sh
+seq -f 1.%g "${FIRST:-20}" | spoold parallel -q -j "${SLOTS:-4}" "$task"
+seq -f 2.%g "${SECOND:-5}" | spoold parallel -q -j "${SLOTS:-4}" "$task"
+echo "total: ${SECONDS}s"

@@ -109,6 +109,7 @@ class Channel:
         closed: Callable[[], None],
     ) -> None:
         self.socket = connection
+        self.swollen: Callable[[], None] | None = None  # called while a large message arrives
         self._loop = loop
         self._received = received
         self._closed = closed
@@ -125,6 +126,10 @@ class Channel:
     @property
     def buffered(self) -> int:
         return len(self._incoming) + len(self._outgoing)
+
+    @property
+    def congested(self) -> bool:
+        return self._congested
 
     def send(self, head: Head, payload: bytes = b"") -> None:
         if self.is_open:
@@ -167,6 +172,8 @@ class Channel:
             self.hang_up()
             return
         self._incoming += data
+        if self.swollen and len(self._incoming) > 1 << 16:
+            self.swollen()
         try:
             while self._incoming and (message := take(self._incoming)):
                 self._received(*message)

@@ -62,8 +62,12 @@ class Troubles:
 
     def __init__(self) -> None:
         self._current: dict[str, str] = {}
+        self._expiry: dict[str, float] = {}
 
-    def report(self, subject: str, message: str) -> None:
+    def report(self, subject: str, message: str, lasting: float | None = None) -> None:
+        """With `lasting`, it is over when it has not been reported for that many seconds."""
+        if lasting:
+            self._expiry[subject] = time.monotonic() + lasting
         if self._current.get(subject) != message:
             self._current[subject] = message
             error(f"{subject}: {message}")
@@ -73,4 +77,7 @@ class Troubles:
             info(f"{subject}: in order again")
 
     def current(self) -> list[str]:
+        for subject in [s for s, end in self._expiry.items() if end < time.monotonic()]:
+            del self._expiry[subject]
+            self.clear(subject)
         return [f"{subject}: {message}" for subject, message in self._current.items()]

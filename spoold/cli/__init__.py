@@ -24,18 +24,19 @@ def main() -> NoReturn:
     except BrokenPipeError:
         _die_of(signal.SIGPIPE)
     except OSError as error:
-        where = f"{os.fsdecode(error.filename)}: " if isinstance(error.filename, str | bytes) else ""
+        where = (
+            f"{os.fsdecode(error.filename)}: " if isinstance(error.filename, str | bytes) else ""
+        )
         status = _complain(f"{where}{error.strerror or error}", 1)
     sys.exit(status)
 
 
 def _run(arguments: list[str]) -> int:
-    status: int
     if arguments and arguments[0] in DROP_INS:
-        status = import_module(f"spoold.fanout.{arguments[0]}").main(arguments[1:])
-    else:
-        status = import_module("spoold.cli.group").run(arguments)
-    return status
+        return int(import_module(f"spoold.fanout.{arguments[0]}").main(arguments[1:]))
+    from spoold.cli import group
+
+    return group.run(arguments)
 
 
 def _complain(message: str, status: int) -> int:

@@ -16,6 +16,11 @@ class Identity(NamedTuple):
     def is_in(self, gid: int | None) -> bool:
         return gid == self.gid or gid in self.groups
 
+    def may(self, status: os.stat_result, access: int) -> bool:
+        """By the mode alone. `access` is os.R_OK or os.X_OK."""
+        shift = 6 if status.st_uid == self.uid else 3 if self.is_in(status.st_gid) else 0
+        return self.uid == 0 or bool(status.st_mode >> shift & access)
+
     def same_rights(self, other: "Identity") -> bool:
         mine, theirs = {self.gid, *self.groups}, {other.gid, *other.groups}
         return (self.uid, self.gid, mine) == (other.uid, other.gid, theirs)

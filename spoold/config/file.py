@@ -81,6 +81,10 @@ def read(places: Places, slots: int | None = None) -> Config:
         raise BadConfig(f"{places.config}: {mistake}") from None
 
 
+def default(places: Places) -> Config:
+    return _config(places, {})
+
+
 def _document(path: str) -> Table:
     try:
         with open(path, encoding="utf-8-sig") as file:

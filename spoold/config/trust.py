@@ -3,6 +3,7 @@
 import os
 import stat
 from collections.abc import Iterator
+from contextlib import suppress
 
 from spoold.config import accounts
 from spoold.errors import BadConfig
@@ -22,6 +23,19 @@ def require_safe_way(path: str, *others: int) -> None:
     trusted = {0, os.geteuid(), *others}
     for step, status in _way_to(path):
         _require(path, step, status, trusted, passing=True)
+
+
+def make_directory(path: str, mode: int) -> None:
+    """With exactly this mode, and with any missing parents open for others to pass."""
+    if not os.path.lexists(path):
+        make_directory(os.path.dirname(path), 0o755)
+        with suppress(FileExistsError):  # two daemons may share a parent
+            os.mkdir(path, mode)
+            os.chmod(path, mode)
+
+
+def nearest_existing(path: str) -> str:
+    return path if os.path.exists(path) else nearest_existing(os.path.dirname(path))
 
 
 def _require(goal: str, path: str, status: os.stat_result, users: set[int], passing: bool) -> None:

@@ -78,10 +78,14 @@ def skipped_because(first_bad_stage: int | None) -> str:
     return f"stage {first_bad_stage} did not succeed"
 
 
+def culprit(name: str, state: str, reason: str | None) -> str:
+    return f"{name} ({state if state == State.SKIPPED else reason})"
+
+
 def verdict(total: int, unsuccessful: int, culprits: list[str]) -> tuple[State, str | None]:
     if not unsuccessful:
         return State.SUCCEEDED, None
-    more = ", ..." if unsuccessful > len(culprits) else ""
+    more = f", and {unsuccessful - len(culprits):,} more" if unsuccessful > len(culprits) else ""
     tally = f"{unsuccessful:,} of {count(total, 'task')}"
     return State.FAILED, f"{tally} did not succeed: {', '.join(culprits)}{more}"
 

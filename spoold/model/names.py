@@ -1,6 +1,8 @@
 """What a file's name says."""
 
 import re
+from collections.abc import Collection
+from fnmatch import fnmatchcase
 from typing import TypeGuard
 
 _LEFTOVER = re.compile(
@@ -25,6 +27,17 @@ def is_batch(name: str) -> bool:
 
 def is_glob(pattern: str) -> bool:
     return any(character in pattern for character in "*?[")
+
+
+def is_id(pattern: str) -> bool:
+    return pattern.isascii() and pattern.isdigit() and len(pattern) < 19
+
+
+def among(pattern: str, names: Collection[str]) -> list[str]:
+    """The name itself if it is there, so that `a[1].sh` can be asked for; else its matches."""
+    if pattern in names:
+        return [pattern]
+    return [name for name in names if fnmatchcase(name, pattern)] if is_glob(pattern) else []
 
 
 def natural(name: str) -> list[str | int]:

@@ -136,6 +136,9 @@ class Options:
     def not_before(self, now: float) -> float:
         return max(now + self.delay, values.next_moment(self.at, now) if self.at else now)
 
+    def unique_key(self, name: str) -> str | None:
+        return name if self.unique is True else self.unique or None
+
     def pause_before_retry(self, retries_used: int) -> float | None:
         """None when the retries are used up."""
         if retries_used >= self.retries:

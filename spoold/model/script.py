@@ -14,6 +14,8 @@ MAX_HEADER = 64 << 10
 TOO_LARGE = f"it is larger than {MAX_SIZE >> 20} MiB. Keep data in a file of its own."
 
 _ELF = b"\x7fELF"
+_EXTENSIONS = ("", "sh", "bash", "py")
+_DOCUMENT = re.compile("README|LICEN[CS]E|COPYING|NOTES|TODO|CHANGELOG|Makefile")
 _FIRST_COMMAND = re.compile(rb"^[ \t]*[^#\s]", re.MULTILINE)
 _HEADER_LINE = re.compile(rb"^[ \t]*#+[ \t]*spoold[ \t]*:(.*)", re.MULTILINE | re.IGNORECASE)
 _SETTING = re.compile(
@@ -50,12 +52,24 @@ def interpreter(name: str, text: bytes, shell: Sequence[str]) -> list[str]:
     if b"\0" not in first_line:
         if first_line.startswith(b"#!"):
             return _named_by(first_line)
-        extension = name.rpartition(".")[2].lower() if "." in name[1:] else "sh"
-        if extension in ("sh", "bash"):
-            return list(shell)
-        if extension == "py":
-            return ["python3"]
+        if (extension := _extension(name)) in _EXTENSIONS:
+            return ["python3"] if extension == "py" else list(shell)
     raise Refusal("it is not a script. Start it with a #! line.")
+
+
+def is_meant_as_one(name: str, beginning: bytes) -> bool:
+    """Even if it cannot run as it is: a broken script must be an error, where data is left out."""
+    if beginning.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
+        beginning = beginning.decode("utf-16", "ignore").encode()
+    if beginning.removeprefix(BOM_UTF8).lstrip().startswith((b"#!", _ELF)):
+        return True
+    if _extension(name):
+        return _extension(name) in _EXTENSIONS
+    return 0 not in beginning and not _DOCUMENT.fullmatch(name)
+
+
+def _extension(name: str) -> str:
+    return name.rpartition(".")[2].lower() if "." in name[1:] else ""
 
 
 def _named_by(line: bytes) -> list[str]:

@@ -2,7 +2,7 @@
 
 import signal
 from enum import StrEnum
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from spoold import text
 from spoold.runner.job import Result
@@ -78,8 +78,53 @@ class Task(NamedTuple):
     signal: int | None = None
 
     @property
+    def is_ready(self) -> bool:
+        return self.state == State.QUEUED and not self.hold
+
+    @property
     def label(self) -> str:
         return f"{'batch' if self.kind == 'batch' else 'task'} {self.id} ({self.name})"
+
+
+class Context(NamedTuple):
+    """What a submitted task keeps of its submitter."""
+
+    gid: int
+    groups: list[int]
+    cwd: str
+    env: dict[str, str]
+    umask: int
+
+
+class Spec(NamedTuple):
+    """How a task starts. It may hold secrets."""
+
+    options: dict[str, Any]
+    file: str | None = None  # a script's or a batch's base name
+    argv: list[str] | None = None
+    context: Context | None = None  # None: it runs as a drop does
+    flags: dict[str, Any] | None = None  # those of a batch, which outrank its scripts' headers
+
+
+class Attempt(NamedTuple):
+    task: int
+    number: int
+    token: str
+    backend: str
+    seat: str  # where its back end finds it again
+    slot: int
+    weight: int
+    started_at: float
+    cancelled: bool = False
+    state: str = State.RUNNING
+    reason: str | None = None
+    ended_at: float | None = None
+    duration: float | None = None
+    exit_code: int | None = None
+    signal: int | None = None
+    cpu_time: float | None = None
+    peak_memory: int | None = None
+    note: str | None = None
 
 
 def verdict(result: Result, timeout: float = 0) -> tuple[State, str | None]:

@@ -1,0 +1,110 @@
+"""The flags and arguments that several commands take."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import click
+
+from spoold.config import places
+from spoold.config.places import Places
+from spoold.errors import Refusal, WrongUsage
+from spoold.model import values
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_PLACE = "spoold.place"
+
+
+def _remember(ctx: click.Context, flag: click.Parameter, value: object) -> None:
+    if value:
+        ctx.meta.setdefault(_PLACE, {})[flag.name] = value
+
+
+def place_flags(function: F) -> F:
+    """They may stand before the subcommand or after it. `where()` has the result."""
+    quiet: dict[str, Any] = {"expose_value": False, "callback": _remember, "is_eager": True}
+    root = click.option(
+        "--root",
+        metavar="DIR",
+        type=click.Path(file_okay=False, readable=False),
+        help="Use the daemon that keeps all its files under DIR. Also: SPOOLD_ROOT.",
+        **quiet,
+    )
+    user = click.option("--user", is_flag=True, help="Use your own daemon.", **quiet)
+    return root(user(function))
+
+
+def where(ctx: click.Context | None = None) -> Places:
+    chosen = (ctx or click.get_current_context()).meta.get(_PLACE, {})
+    if len(chosen) > 1:
+        raise WrongUsage("give --root or --user, not both.")
+    return places.find(**chosen)
+
+
+class Value(click.ParamType[Any]):
+    """A flag's value, read as the config would read it."""
+
+    def __init__(self, name: str, parse: Callable[[object], object]) -> None:
+        self.name = name
+        self._parse = parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._parse(value)
+        except Refusal as error:
+            self.fail(f"{error}.", param, ctx)
+
+
+def _past(value: object) -> float:
+    try:
+        return time.time() - values.duration(value)
+    except values.BadValue:
+        pass
+    try:
+        return values.last_moment(str(value), time.time())
+    except values.BadValue:
+        should_be = 'a duration such as 2h, or a time such as 03:00 or "2030-01-31 03:00"'
+        raise values.BadValue(value, should_be) from None
+
+
+DURATION = Value("duration", values.duration)
+PAST = Value("time", _past)
+
+
+def complete_queue(ctx: click.Context, _: click.Parameter, typed: str) -> list[Any]:
+    from spoold.cli import completion
+
+    return completion.queues(ctx, typed)
+
+
+def complete_task(ctx: click.Context, _: click.Parameter, typed: str) -> list[Any]:
+    from spoold.cli import completion
+
+    return completion.tasks(ctx, typed)
+
+
+def queue_flag(meaning: str) -> Callable[[F], F]:
+    return click.option("--queue", metavar="QUEUE", help=meaning, shell_complete=complete_queue)
+
+
+def states_flag(meaning: str, choices: Sequence[str]) -> Callable[[F], F]:
+    choice = click.Choice([str(each) for each in choices])
+    return click.option(
+        "--state", "states", metavar="STATE", type=choice, multiple=True, help=meaning
+    )
+
+
+def json_flag(function: F) -> F:
+    return click.option("--json", "as_json", is_flag=True, help="Print JSON.")(function)
+
+
+def task_argument(*, required: bool = True) -> Callable[[F], F]:
+    metavar = "TASK" if required else "[TASK]"
+    return click.argument("task", metavar=metavar, required=required, shell_complete=complete_task)
+
+
+def tasks_argument(function: F) -> F:
+    return click.argument("tasks", metavar="[TASK]...", nargs=-1, shell_complete=complete_task)(
+        function
+    )

@@ -1,0 +1,66 @@
+"""The `spoold` command, which imports a subcommand only when it is asked for."""
+
+from importlib import import_module
+
+import click
+
+from spoold import __version__
+from spoold.cli.flags import place_flags
+
+SECTIONS = {
+    "Tasks": ("submit", "wait", "log", "cancel", "retry"),
+    "Seeing what happens": ("status", "list", "show", "top", "timeline", "metrics"),
+    "Fan-out in the foreground": ("run", "shell", "xargs", "parallel"),
+    "Queues": ("pause", "resume", "slots", "prune"),
+    "The daemon": ("serve", "check", "reload", "install", "uninstall"),
+}
+
+# A command is `command` in the module of its name, or has its own name in one of these.
+_SHARED_MODULES = {
+    "control": ("cancel", "retry", "pause", "resume", "slots", "prune", "reload"),
+    "drop_ins": ("xargs", "parallel"),
+    "installation": ("install", "uninstall"),
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [name for names in SECTIONS.values() for name in names]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        shared = next((m for m, names in _SHARED_MODULES.items() if cmd_name in names), None)
+        module = import_module(f"spoold.cli.{shared or cmd_name}")
+        command: click.Command = getattr(module, cmd_name if shared else "command")
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, names in SECTIONS.items():
+            commands = filter(None, (self.get_command(ctx, name) for name in names))
+            with formatter.section(title):
+                formatter.write_dl([(f"{c.name:9}", c.get_short_help_str(66)) for c in commands])
+
+
+@click.group("spoold", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, message="spoold %(version)s")
+@place_flags
+def spoold() -> None:
+    """Run the scripts that are copied into a directory, so many at a time.
+
+    \b
+    Example:
+      sudo cp backup.sh /var/spool/spoold/
+      sudo spoold log -f backup.sh
+    """
+
+
+def run(arguments: list[str]) -> int:
+    """A command returns its exit status, or nothing for 0."""
+    try:
+        return spoold.main(arguments, prog_name="spoold", standalone_mode=False) or 0
+    except click.ClickException as error:
+        error.show()
+        return error.exit_code
+    except click.Abort:
+        raise KeyboardInterrupt from None

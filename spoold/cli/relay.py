@@ -1,0 +1,73 @@
+"""Copying tasks' output to our own."""
+
+import sys
+from collections.abc import Iterable, Iterator
+
+from spoold.cli.session import Session
+from spoold.errors import Refusal
+from spoold.model.task import Task
+from spoold.protocol import messages
+from spoold.runner.output import STREAMS
+from spoold.text import count, printable
+
+
+class Relay:
+    """One task after another. A batch stands for its tasks."""
+
+    def __init__(
+        self, session: Session, ids: Iterable[int], *, follow: bool, attempt: int | None = None
+    ) -> None:
+        """With `follow`, it goes on from `attempt`, or the latest, through all later ones."""
+        self._session = session
+        self._follow = follow
+        self._attempt = attempt
+        self._title: str | None = None
+        self._steps = self._relay_all(list(ids))
+
+    def catch_up(self, *_: object) -> None:
+        """Copy all that there is now."""
+        next(self._steps, None)
+
+    def _look(self, task_id: int) -> tuple[Task, int]:
+        answer = self._session.read(messages.Look(task_id))
+        return Task._make(answer["task"]), answer["members"]
+
+    def _relay_all(self, ids: list[int]) -> Iterator[None]:
+        for task_id in ids:
+            task, members = self._look(task_id)
+            if not members and not self._follow and (self._attempt or 0) > task.attempts:
+                raise Refusal(f"{task.label} has had {count(task.attempts, 'attempt')}.")
+            for each in range(task_id + 1, task_id + 1 + members) or [task_id]:
+                yield from self._relay(each, titled=bool(members) or len(ids) > 1)
+
+    def _relay(self, task_id: int, titled: bool) -> Iterator[None]:
+        task, _ = self._look(task_id)
+        attempt = self._attempt or max(task.attempts, 1)
+        offsets = dict.fromkeys(STREAMS, 0)
+        self._title = task.label if titled and sys.stderr.isatty() else None
+        while True:
+            # `task` is older than what is read here, so if it had ended, this is all.
+            while self._copy(task_id, attempt, offsets):
+                pass
+            if not self._follow or (task.ended_at and task.attempts <= attempt):
+                return
+            if task.attempts > attempt:
+                attempt, offsets = attempt + 1, dict.fromkeys(STREAMS, 0)
+                continue
+            seen, (task, _) = task, self._look(task_id)
+            if task == seen:
+                yield
+
+    def _copy(self, task_id: int, attempt: int, offsets: dict[str, int]) -> bool:
+        """A piece of each stream. False if there was none."""
+        before = dict(offsets)
+        for stream, ours in zip(STREAMS, (sys.stdout, sys.stderr), strict=True):
+            request = messages.Output(task_id, attempt, stream, offsets[stream])
+            answer, data = self._session.fetch(request)
+            offsets[stream] = answer["offset"]
+            if data and self._title:
+                print(printable(f"==> {self._title}"), file=sys.stderr, flush=True)
+                self._title = None
+            ours.buffer.write(data)
+            ours.buffer.flush()
+        return offsets != before

@@ -1,0 +1,80 @@
+"""A command's line to the daemon or, for one that only reads, to the state that it left."""
+
+import time
+from collections.abc import Collection, Iterator
+from typing import TYPE_CHECKING
+
+from spoold.channel import Head
+from spoold.config.places import Places
+from spoold.errors import NoDaemon, Refusal, TimedOut
+from spoold.model.task import Task
+from spoold.protocol import messages
+from spoold.protocol.client import Client
+from spoold.protocol.messages import Request
+
+if TYPE_CHECKING:
+    from spoold.daemon.offline import Offline
+
+_TAKING = 10.0  # how long a command that does not otherwise wait gives a drop to settle
+
+
+class Session:
+    def __init__(self, places: Places, *, needs_daemon: bool = False) -> None:
+        self.client = Client(places)
+        self._offline: Offline | None = None
+        if needs_daemon:
+            self.client.connect()
+            return
+        try:
+            self.client.connect(patience=0)
+        except NoDaemon:
+            from spoold.daemon import offline
+
+            self._offline = offline.Offline(places)
+
+    @property
+    def is_live(self) -> bool:
+        return not self._offline
+
+    def read(self, request: Request) -> Head:
+        return self.fetch(request)[0]
+
+    def fetch(self, request: Request) -> tuple[Head, bytes]:
+        return self._offline.answer(request) if self._offline else self.client.insist(request)
+
+    def find(self, patterns: Collection[str], *, patient: bool = False) -> list[int]:
+        """The ids that these TASKs mean, once any drop among them has been taken."""
+        found = self.read(messages.Find(list(patterns)))
+        self.client.deadline = None if patient else time.monotonic() + _TAKING
+        try:
+            return self.with_drops(found, required=True)
+        except TimedOut:
+            raise Refusal(
+                f'"{found["drops"][0][1]}" is dropped, and has not settled yet.'
+            ) from None
+        finally:
+            self.client.deadline = None
+
+    def with_drops(self, found: Head, *, required: bool) -> list[int]:
+        ids = set(found["ids"])
+        if found["drops"]:
+            taken = self.read(messages.Taken(found["drops"], found["mark"]))
+            if required and taken["vanished"]:
+                raise Refusal(f'"{taken["vanished"][0]}" left the spool, and is no task of yours.')
+            ids.update(taken["ids"])
+        return sorted(ids)
+
+    def last_id(self) -> int:
+        return int(
+            self.read(messages.Page(after=1 << 60, last=None, states=[], queue=None))["last"]
+        )
+
+    def tasks(
+        self, states: Collection[str] = (), queue: str | None = None, after: int = 0
+    ) -> Iterator[Task]:
+        """Tasks and batches, oldest first."""
+        last = None
+        while last is None or after < last:
+            page = self.read(messages.Page(after, last, list(states), queue))
+            yield from map(Task._make, page["tasks"])
+            after, last = page["reached"], page["last"]

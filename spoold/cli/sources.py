@@ -1,0 +1,92 @@
+"""Reading the scripts, `.tasks` files and directories that `submit` and `run` are given."""
+
+import os
+import stat
+import sys
+from collections.abc import Iterator
+from typing import BinaryIO, NamedTuple
+
+from spoold.errors import Refusal
+from spoold.model import batch, names, script
+from spoold.model.batch import Member
+from spoold.text import printable
+
+
+class Source(NamedTuple):
+    name: str
+    content: bytes
+    is_batch: bool  # then `batch.members` reads the content
+
+
+def read(path: str, name: str | None = None) -> Source:
+    """`-` is standard input, which is a batch if `name` says so."""
+    if path == "-":
+        name = name or "stdin"
+        return Source(name, _content(sys.stdin.buffer, name), names.is_batch(name))
+    own_name = os.path.basename(os.path.abspath(path)) or "root"
+    if os.path.isdir(path):
+        return Source(own_name, _pack(path, own_name), is_batch=True)
+    with open(path, "rb") as file:
+        return Source(own_name, _content(file, path), names.is_batch(own_name))
+
+
+def _content(file: BinaryIO, name: str) -> bytes:
+    content = file.read(script.MAX_SIZE + 1)
+    if len(content) > script.MAX_SIZE:
+        raise Refusal(f"{name} was refused: {script.TOO_LARGE}")
+    if not content:
+        raise Refusal(f"{name} was refused: it is empty.")
+    return content
+
+
+def _pack(top: str, name: str) -> bytes:
+    stages = [top] + [path for path in _entries(top) if _is_stage(path)]
+    members: list[Member] = []
+    length = 0
+    for directory in stages:
+        stage = members[-1].stage + 1 if members else 1
+        for path, content in _scripts(directory, stages):
+            label = f"{name}/{os.path.relpath(path, top)}"
+            members.append(Member(stage, label, os.path.basename(path), content))
+            if (length := length + len(content)) > script.MAX_SIZE:
+                raise Refusal(f"{top} was refused: {script.TOO_LARGE}")
+    return batch.pack(members)
+
+
+def _entries(directory: str) -> list[str]:
+    return [
+        os.path.join(directory, each) for each in sorted(os.listdir(directory), key=names.natural)
+    ]
+
+
+def _is_stage(path: str) -> bool:
+    name = os.path.basename(path)
+    return name[0] in "0123456789" and os.path.isdir(path) and not names.why_left_alone(name)
+
+
+def _scripts(directory: str, stages: list[str]) -> Iterator[tuple[str, bytes]]:
+    """A script that cannot be read is an error: leaving it out would pass for success."""
+    for path in _entries(directory):
+        if path not in stages:
+            found = _script(path)
+            if isinstance(found, bytes):
+                yield path, found
+            else:
+                print(printable(f"spoold: {path} is left out: {found}"), file=sys.stderr)
+
+
+def _script(path: str) -> bytes | str:
+    """Its content, or why it is none."""
+    name = os.path.basename(path)
+    if why := names.why_left_alone(name):
+        return why
+    status = os.stat(path)
+    if stat.S_ISDIR(status.st_mode):
+        return "only a directory at the top whose name starts with a digit is a stage"
+    if not stat.S_ISREG(status.st_mode) or not status.st_size:
+        return "it is empty, or not a regular file"
+    with open(path, "rb") as file:
+        if names.is_batch(name) or not script.is_meant_as_one(name, file.read(4096)):
+            return "it is not a script"
+        file.seek(0)
+        return _content(file, path)

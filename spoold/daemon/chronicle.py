@@ -1,0 +1,23 @@
+"""The journal's line for each event. It never holds a script, an argument or any output."""
+
+from spoold import journal, text
+from spoold.model.task import FAILURES
+from spoold.store.tasks import Event
+
+
+def record(event: Event) -> None:
+    what, task, duration, detail = event
+    subject = f"{task.label} in queue {task.queue}"
+    took = "" if duration is None else f" after {text.duration(duration)}"
+    match what:
+        case "accepted":
+            remarks = "".join(f"; {remark}" for remark in (detail, task.note) if remark)
+            journal.info(f"{subject} accepted{remarks}")
+        case "started":
+            again = f"; attempt {task.attempts}" if task.attempts > 1 else ""
+            journal.info(f"{subject} started{again}")
+        case "deferred":
+            journal.warning(f"{subject} ended attempt {task.attempts}{took}: {detail}")
+        case "ended":
+            log = journal.warning if task.state in FAILURES else journal.info
+            log(f"{subject} ended{took}: {task.state}{f': {task.reason}' if task.reason else ''}")

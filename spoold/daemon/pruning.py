@@ -1,0 +1,55 @@
+"""Removing the history and output that have expired."""
+
+import os
+import shutil
+import time
+from collections.abc import Container, Generator
+from contextlib import suppress
+
+from spoold.config.file import DEFAULT_QUEUE
+from spoold.config.places import Places
+from spoold.daemon.queues import Queues
+from spoold.store import expiry
+from spoold.store.database import Database
+from spoold.store.history import History
+
+_LONGEST_REST, _SHORTEST_REST = 600.0, 1.0
+
+
+class Pruning:
+    def __init__(self, db: Database, places: Places, queues: Queues, watched: Container[int]):
+        self._db = db
+        self._places = places
+        self._queues = queues
+        self._watched = watched
+
+    @property
+    def interval(self) -> float:
+        shortest = min(queue.keep for queue in self._queues.config.queues.values())
+        return min(max(shortest / 10, _SHORTEST_REST), _LONGEST_REST)
+
+    def prune(self, older_than: float | None, only: str | None) -> Generator[None, None, int]:
+        removed = 0
+        for name in [only] if only else History(self._db, 0).tallies():
+            configured = self._queues.config.queues
+            keep = configured.get(name, configured[DEFAULT_QUEUE]).keep
+            before = time.time() - (keep if older_than is None else older_than)
+            while piece := expiry.expired(self._db, name, before, self._watched):
+                self._remove_output(piece)  # first: on a full disk it makes room for the commit
+                with self._db.transaction():
+                    expiry.remove(self._db, piece)
+                removed += len(piece)
+                yield
+        return removed
+
+    def _remove_output(self, piece: list[int]) -> None:
+        directories = [self._places.output_of(task) for task in piece]
+        for directory in filter(os.path.exists, directories):
+            shutil.rmtree(directory, ignore_errors=True)
+        # A runner may be about to create its own directory in the parent of a task that runs.
+        busy = {
+            os.path.dirname(self._places.output_of(t.id)) for t, _ in History(self._db, 0).running()
+        }
+        for parent in {*map(os.path.dirname, directories)} - busy:
+            with suppress(OSError):
+                os.rmdir(parent)

@@ -1,0 +1,119 @@
+"""The socket: its connections, their limits, and one request at a time on each."""
+
+import os
+import socket
+import traceback
+from collections.abc import Callable, Generator
+from contextlib import suppress
+
+from spoold import channel, journal
+from spoold.channel import BadMessage, Channel, Head
+from spoold.daemon.access import caller_of
+from spoold.errors import BadState, Refusal
+from spoold.loop import Chore, Loop
+from spoold.protocol import messages
+from spoold.protocol.messages import Request
+
+MAX_CONNECTIONS = 1024  # for each user, as is the next
+MAX_BUFFERED = 256 << 20
+
+# A chore that returns the answer, with or without a payload. None: there is nothing to send.
+Answering = Generator[Callable[[], object] | None, None, Head | tuple[Head, bytes] | None]
+
+
+class Connection:
+    def __init__(self, server: "Server", accepted: socket.socket) -> None:
+        self.caller = caller_of(accepted)
+        self.channel = Channel(server.loop, accepted, self._receive, self._closed)
+        self.channel.swollen = self._watch_memory
+        self.on_close: Callable[[], None] | None = None
+        self._server = server
+        self._chore: Chore | None = None
+
+    def refuse(self, refusal: Refusal) -> None:
+        self.channel.send({"error": str(refusal)[:4096], "status": refusal.status})
+
+    def _receive(self, head: Head, payload: bytes) -> None:
+        if self._chore:
+            raise BadMessage("a request came before the last one was answered.")
+        self._chore = self._answer(messages.decode(head), payload)
+        self._server.loop.begin(self._chore)
+
+    def _answer(self, request: Request, payload: bytes) -> Chore:
+        try:
+            if answer := (yield from self._server.handle(self, request, payload)):
+                self.channel.send(*answer if isinstance(answer, tuple) else (answer,))
+        except BadState:
+            raise
+        except Refusal as refusal:
+            self.refuse(refusal)
+        except OSError as error:
+            self.refuse(Refusal(f"the daemon cannot do that now: {error.strerror}."))
+        except Exception as error:  # no user's request may bring down everyone's daemon
+            where = traceback.extract_tb(error.__traceback__)[-1]
+            fault = f"{type(error).__name__} at {where.filename}:{where.lineno}"
+            journal.error(f"a bug in answering {type(request).__name__}: {fault}")
+            self.refuse(Refusal(f"the daemon has a bug: {fault}. Please report it."))
+        self._chore = None
+        if self.channel.congested:
+            self._watch_memory()
+
+    def _watch_memory(self) -> None:
+        theirs = self._server.connections.get(self.caller.uid, ())
+        if sum(each.channel.buffered for each in theirs) > MAX_BUFFERED:
+            self.refuse(Refusal(f"you have more than {MAX_BUFFERED >> 20} MiB on its way at once."))
+            self.channel.hang_up()
+
+    def _closed(self) -> None:
+        self._server.connections[self.caller.uid].discard(self)
+        if self._chore:
+            self._server.loop.abandon(self._chore)
+        if self.on_close:
+            self.on_close()
+
+
+class Server:
+    def __init__(
+        self,
+        loop: Loop,
+        path: str,
+        handle: Callable[[Connection, Request, bytes], Answering],
+        open_files: int,
+    ) -> None:
+        self.loop = loop
+        self.handle = handle
+        self.connections: dict[int, set[Connection]] = {}  # by user
+        self._path = path
+        self._most = min(MAX_CONNECTIONS, open_files // 4)
+        # Renamed into place, so that a client never finds it missing, or closed to them.
+        draft = f"{path}.new"
+        with suppress(FileNotFoundError):
+            os.unlink(draft)
+        self._listener = channel.listen(draft)
+        os.chmod(draft, 0o666)  # each request is judged by its caller
+        os.rename(draft, path)
+        self._listen()
+
+    def remove(self) -> None:
+        """Its absence tells commands that no daemon is about to come back."""
+        with suppress(OSError):
+            os.unlink(self._path)
+
+    def _listen(self) -> None:
+        self.loop.watch(self._listener.fileno(), self._accept)
+
+    def _accept(self) -> None:
+        try:
+            accepted, _ = self._listener.accept()
+        except BlockingIOError:
+            return
+        except OSError:  # out of descriptors
+            self.loop.unwatch(self._listener.fileno())
+            self.loop.call_later(0.1, self._listen)
+            return
+        connection = Connection(self, accepted)
+        theirs = self.connections.setdefault(connection.caller.uid, set())
+        theirs.add(connection)
+        if len(theirs) > self._most:
+            connection.refuse(Refusal(f"you have more than {self._most:,} connections open."))
+            connection.channel.hang_up()

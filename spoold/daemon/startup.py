@@ -1,0 +1,93 @@
+"""What must be in place before the daemon can serve: its directories, its lock and its state."""
+
+import errno
+import os
+import resource
+import signal
+from contextlib import suppress
+
+from filelock import FileLock, Timeout
+
+from spoold import journal
+from spoold.config import accounts, trust
+from spoold.config.places import Places
+from spoold.daemon.systemd import Systemd
+from spoold.errors import BadConfig, NotAllowed, Refusal
+from spoold.loop import Loop
+from spoold.store import migrations
+from spoold.store.database import Database, Unavailable
+
+_DISK_TROUBLE = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO)
+_ENOUGH_FILES = 65536
+
+
+def settle_process() -> int:
+    """Returns the limit of open files that we were given, which is the one for tasks."""
+    os.umask(0o077)
+    signal.signal(signal.SIGIO, signal.SIG_IGN)  # sent when a writer breaks a lease
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _ENOUGH_FILES)), hard))
+    return soft
+
+
+def inspect(places: Places) -> None:
+    """Raise what `open_state` would about the directories, and change nothing."""
+    for path in [*places.modes, os.path.dirname(places.socket)]:
+        trust.require_own(path)
+        if os.path.lexists(path) and not os.path.isdir(path):
+            raise BadConfig(f"{path} is not a directory.")
+        if os.geteuid() and not os.access(trust.nearest_existing(path), os.W_OK | os.X_OK):
+            user = accounts.user_name(os.geteuid())
+            raise NotAllowed(f"{user} may not write {path}. Use sudo, --user or --root DIR.")
+
+
+def open_state(places: Places, loop: Loop, systemd: Systemd) -> tuple[FileLock, Database]:
+    """Waits out a full disk. Exiting would only have systemd start us again and again."""
+    inspect(places)
+    lock = FileLock(places.daemon_lock, mode=0o600, fallback_to_soft=False)
+    troubles = journal.Troubles()
+    while True:
+        try:
+            _make_directories(places)
+            if not lock.is_locked:
+                _take(lock, places)
+            db = migrations.open_to_write(places)
+        except (OSError, Unavailable) as error:
+            if isinstance(error, OSError) and error.errno not in _DISK_TROUBLE:
+                raise
+            problem = f"{error.strerror}." if isinstance(error, OSError) else str(error)
+            troubles.report(places.state, f"{problem} spoold starts once it can write there.")
+            journal.flush()
+            systemd.status(f"waiting: {problem}")
+            systemd.not_done_yet()
+            loop.turn(1)
+        else:
+            troubles.clear(places.state)
+            return lock, db
+
+
+def _make_directories(places: Places) -> None:
+    trust.make_directory(os.path.dirname(places.socket), 0o755)
+    for path, mode in places.modes.items():
+        trust.make_directory(path, mode)
+        if os.stat(path).st_mode & 0o777 != mode:
+            os.chmod(path, mode)
+
+
+def _take(lock: FileLock, places: Places) -> None:
+    try:
+        lock.acquire(timeout=0.5)  # one that was just killed needs a moment to be gone
+    except Timeout:
+        raise Refusal(
+            f"another spoold (process {_first(places)}) already serves {places.state}. "
+            "Stop it, or give this one a --root of its own."
+        ) from None
+    with suppress(OSError), open(places.daemon_pid, "w", encoding="ascii") as file:
+        print(os.getpid(), file=file)
+
+
+def _first(places: Places) -> str:
+    with suppress(OSError, ValueError), open(places.daemon_pid, encoding="ascii") as file:
+        return str(int(file.read()))
+    return "unknown"

@@ -1,0 +1,50 @@
+"""Telling systemd how the daemon is. Without systemd all of this does nothing."""
+
+import os
+import time
+
+from sdnotify import SystemdNotifier
+
+from spoold.loop import Loop
+
+_EXTENSION = 30  # seconds that each `not_done_yet` asks for
+
+
+class Systemd:
+    def __init__(self, loop: Loop) -> None:
+        self._loop = loop
+        self._notifier = SystemdNotifier()
+        self.is_listening = self._notifier.socket is not None
+        if self.is_listening:
+            self._notifier.socket.settimeout(1)  # it would block for ever on a full socket
+        self._status = ""
+        watched = os.environ.get("WATCHDOG_PID", str(os.getpid())) == str(os.getpid())
+        if watched and (microseconds := os.environ.get("WATCHDOG_USEC", "")).isdecimal():
+            self._ping(int(microseconds) / 1e6 / 3)
+
+    def ready(self) -> None:
+        self._send("READY=1")
+
+    def reloading(self) -> None:
+        self._send(f"RELOADING=1\nMONOTONIC_USEC={time.monotonic_ns() // 1000}")
+
+    def stopping(self) -> None:
+        self._send("STOPPING=1")
+
+    def not_done_yet(self) -> None:
+        self._send(f"EXTEND_TIMEOUT_USEC={_EXTENSION * 10**6}")
+
+    def status(self, line: str) -> None:
+        if line != self._status:
+            self._status = line
+            # sdnotify silently drops a whole message that is not Latin-1.
+            self._send(f"STATUS={line.encode('unicode_escape').decode()}")
+
+    def _ping(self, interval: float) -> None:
+        """From the loop, so that a loop that hangs gets the daemon restarted."""
+        self._send("WATCHDOG=1")
+        self._loop.call_later(interval, lambda: self._ping(interval))
+
+    def _send(self, message: str) -> None:
+        if self.is_listening:
+            self._notifier.notify(message)

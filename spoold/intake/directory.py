@@ -1,0 +1,106 @@
+"""A spool directory: who must own it, and what in it counts as a drop."""
+
+import os
+import stat
+
+from spoold.config import accounts, trust
+from spoold.config.file import Queue
+from spoold.errors import BadConfig
+from spoold.model.names import why_left_alone
+
+CLAIM_PREFIX = ".spoold-"
+REJECTED = ".rejected"
+EMPTY = "it is empty"
+
+
+def inspect(queue: Queue) -> None:
+    """Raise what `prepare` would, and change nothing."""
+    if queue.uid != os.geteuid() != 0:
+        user = accounts.user_name(queue.uid)
+        raise BadConfig(f'queue "{queue.name}" runs tasks as {user}, so the daemon must be root.')
+    trust.require_safe_way(queue.spool, queue.uid)
+    try:
+        _require_fit(queue, os.stat(queue.spool))
+    except FileNotFoundError:
+        _require_ours_to_give(queue)
+    except OSError as error:
+        raise BadConfig(f"{queue.spool}: {error.strerror}.") from None
+
+
+def prepare(queue: Queue) -> int:
+    """Open it, and make it first if need be. Whoever can write it can act as the queue's user."""
+    inspect(queue)
+    try:
+        if not os.path.lexists(queue.spool):
+            _require_ours_to_give(queue)
+            trust.make_directory(queue.spool, 0o700)
+        fd = os.open(queue.spool, os.O_RDONLY | os.O_DIRECTORY)
+    except OSError as error:
+        raise BadConfig(f"{queue.spool}: {error.strerror}.") from None
+    try:
+        status = os.fstat(fd)
+        _require_fit(queue, status)  # again: it is the descriptor that we go on to trust
+        gid = status.st_gid if queue.group is None else queue.group
+        if (status.st_uid, status.st_gid) != (queue.uid, gid):
+            os.fchown(fd, queue.uid, gid)
+        if status.st_mode & 0o777 != (mode := 0o700 if queue.group is None else 0o770):
+            os.fchmod(fd, mode)
+    except OSError as error:
+        os.close(fd)
+        raise BadConfig(f"{queue.spool} cannot be given its owner: {error.strerror}.") from None
+    except BadConfig:
+        os.close(fd)
+        raise
+    return fd
+
+
+def _require_fit(queue: Queue, status: os.stat_result) -> None:
+    path, user = queue.spool, accounts.user_name(queue.uid)
+    if not stat.S_ISDIR(status.st_mode):
+        raise BadConfig(f"{path} is not a directory.")
+    if status.st_uid == os.geteuid() != queue.uid:
+        _require_ours_to_give(queue)
+    elif status.st_uid != queue.uid:
+        owner = accounts.user_name(status.st_uid)
+        raise BadConfig(f"{path} is not safe: it belongs to {owner}. Run: chown {user} {path}")
+    fair_group = status.st_gid == queue.group or accounts.is_private(status.st_gid, {queue.uid})
+    if status.st_mode & stat.S_IWOTH or (status.st_mode & stat.S_IWGRP and not fair_group):
+        raise BadConfig(f"{path} is not safe: other users can write it. Run: chmod 700 {path}")
+
+
+def _require_ours_to_give(queue: Queue) -> None:
+    """A user who controls the way to the spool could lead us to give away any directory."""
+    try:
+        trust.require_safe_way(queue.spool)
+    except BadConfig:
+        user = accounts.user_name(queue.uid)
+        raise BadConfig(
+            f"{queue.spool} lies under a directory of {user}, who must therefore make and own it."
+        ) from None
+
+
+def look(directory: int, name: str) -> os.stat_result | str | None:
+    """A drop's status, or why the file is left alone. None if it is gone, or is our own."""
+    if name.startswith(CLAIM_PREFIX) or name == REJECTED:
+        return None
+    if why := why_left_alone(name):
+        return why
+    try:
+        status = os.lstat(name, dir_fd=directory)
+    except OSError:
+        return None
+    return EMPTY if stat.S_ISREG(status.st_mode) and not status.st_size else status
+
+
+def survey(queue: Queue) -> tuple[list[str], dict[str, str]]:
+    """The drops and the files that are left alone, for when no daemon keeps track of them."""
+    try:
+        fd = os.open(queue.spool, os.O_RDONLY | os.O_DIRECTORY)
+    except OSError:
+        return [], {}
+    try:
+        found = {name: look(fd, name) for name in os.listdir(fd)}
+    finally:
+        os.close(fd)
+    drops = [name for name, seen in found.items() if isinstance(seen, os.stat_result)]
+    return drops, {name: seen for name, seen in found.items() if isinstance(seen, str)}

@@ -1,0 +1,207 @@
+"""One queue's directory. Events are hints; the directory is the truth, and is scanned again."""
+
+import os
+import time
+from collections.abc import Generator, Iterable
+from contextlib import suppress
+
+from spoold.config.file import Queue
+from spoold.intake import claim, directory, taking
+from spoold.intake.claim import Folder
+from spoold.intake.settling import Settling, Sighting
+from spoold.intake.taking import Office, Site
+from spoold.intake.watch import NO_WATCH, Watch
+from spoold.journal import Troubles
+from spoold.loop import Chore, Loop, Timer
+from spoold.store import claims
+from spoold.store.database import Unavailable
+
+_RESCAN = 3.0
+_SCAN_SHARE = 0.02  # of the time, at most, however many files are left alone
+_SCAN_PIECE = 500
+_GROUP, _GROUP_BYTES = 64, 1 << 20
+_AFTER_TROUBLE = 1.0
+
+
+class Spool:
+    """Lasts as long as its path leads to the same, safe directory."""
+
+    def __init__(self, loop: Loop, queue: Queue, fd: int, office: Office, troubles: Troubles):
+        self.settling = Settling(loop)
+        self.is_open = True
+        self._loop = loop
+        self._office = office
+        self._db = office.ledger.db
+        self._troubles = troubles
+        self._subject = f'the spool of queue "{queue.name}"'
+        prefix = f"{directory.CLAIM_PREFIX}{claims.state_id(self._db)}-"
+        self._site = Site(queue, fd, claim.leases_work(fd), prefix, self.settling, {})
+        self._watch: Watch | None = None
+        self._rescan_due = True
+        self._rescan_timer: Timer | None = None
+        self._start_watch()
+        self._chores = [self._keep_scanning(), self._keep_listening(), self._keep_taking()]
+        for chore in self._chores:
+            loop.begin(chore)
+
+    @property
+    def queue(self) -> Queue:
+        return self._site.queue
+
+    def is_at(self, fd: int) -> bool:
+        return os.path.sameopenfile(fd, self._site.fd)
+
+    def reconfigure(self, queue: Queue) -> None:
+        self._site = self._site._replace(queue=queue)
+
+    def stop_taking(self) -> None:
+        self._loop.abandon(self._chores[-1])
+
+    def close(self) -> None:
+        self.is_open = False
+        for chore in self._chores:
+            self._loop.abandon(chore)
+        if self._watch:
+            self._watch.stop()
+        self.settling.clear()
+        for folder in self._site.folders.values():
+            folder.close()
+        os.close(self._site.fd)
+        self._troubles.clear(self._subject)
+        self._troubles.clear(f"watching {self.queue.spool}")
+
+    def notice(self, names: Iterable[str]) -> None:
+        """Look for these now, without waiting for a hint."""
+        unseen = [name for name in names if not self.settling.find("", name)]
+        self.settling.wait([*filter(None, map(self._see, unseen))], self.queue.settle)
+
+    def scan(self) -> Generator[None, None, dict[str, str]]:
+        """Notice every drop. Returns the files that are left alone, and why."""
+        left_alone: dict[str, str] = {}
+        found: list[Sighting] = []
+        fd = os.open(".", os.O_RDONLY, dir_fd=self._site.fd)  # scans may overlap
+        try:
+            with os.scandir(fd) as entries:
+                for number, entry in enumerate(entries, 1):
+                    self._scan_entry(entry.name, found, left_alone)
+                    if not number % _SCAN_PIECE:
+                        yield
+                        if not self.is_open:
+                            break
+        finally:
+            os.close(fd)
+            # All together, or the order in which they are taken would be the directory's.
+            if self.is_open:
+                self.settling.wait([each for each in found if not each.turn], self.queue.settle)
+        return left_alone
+
+    def _scan_entry(self, name: str, found: list[Sighting], left_alone: dict[str, str]) -> None:
+        if name.startswith(self._site.prefix) and name not in self._site.folders:
+            with suppress(OSError):  # then it is not ours
+                self._site.folders[name] = Folder(self._site.fd, name)
+                self._tidy(self._site.folders[name])
+        elif not self.settling.find("", name):
+            seen = directory.look(self._site.fd, name)
+            if isinstance(seen, str):
+                left_alone[name] = seen
+            elif seen:
+                found.append(self.settling.see("", name, seen))
+
+    def _see(self, name: str, folder: Folder | None = None) -> Sighting | None:
+        seen = directory.look(folder.fd if folder else self._site.fd, name)
+        if not isinstance(seen, os.stat_result):
+            return None
+        return self.settling.see(folder.name if folder else "", name, seen)
+
+    def _start_watch(self) -> None:
+        subject = f"watching {self.queue.spool}"
+        try:
+            watch = Watch(self._loop, self.queue.spool)
+            watch.start()
+        except OSError as error:
+            self._troubles.report(subject, f"{error.strerror}. {NO_WATCH}")
+        else:
+            self._watch = watch
+            self._troubles.clear(subject)
+
+    def _keep_scanning(self) -> Chore:
+        while True:
+            self._rescan_due, began = False, time.process_time()
+            if self._watch:
+                self._watch.overflowed = False
+            else:
+                self._start_watch()
+            try:
+                yield from self.scan()
+                self._tidy_all()
+            except (OSError, Unavailable) as error:
+                self._report(error)
+            if self._rescan_timer:
+                self._rescan_timer.cancel()
+            pause = max(_RESCAN, (time.process_time() - began) / _SCAN_SHARE)
+            self._rescan_timer = self._loop.call_later(min(pause, 10), self._ask_for_rescan)
+            yield lambda: self._rescan_due or (self._watch and self._watch.overflowed)
+
+    def _ask_for_rescan(self) -> None:
+        self._rescan_due = True
+
+    def _keep_listening(self) -> Chore:
+        while True:
+            yield lambda: self._watch and self._watch.hints
+            assert self._watch
+            writes: dict[str, int] = {}
+            while self._watch.hints and len(writes) < _SCAN_PIECE:
+                name, written = self._watch.hints.popleft()
+                writes[name] = writes.get(name, 0) + written
+            seen = [*filter(None, map(self._see, writes))]
+            for sighting in seen:
+                sighting.writes += writes[sighting.name]
+            self.settling.wait(seen, self.queue.settle)
+
+    def _keep_taking(self) -> Chore:
+        while True:
+            yield self.settling.next_ripe
+            group = self.settling.take_ripe(_GROUP, _GROUP_BYTES)
+            if not group:
+                continue
+            try:
+                yield from taking.take(group, self._site, self._office)
+                if not self.settling.next_ripe() or len(self._site.folders) > 8:
+                    yield None  # let the tasks start first
+                    self._tidy_all()
+            except (OSError, Unavailable) as error:
+                self._report(error)
+                self.settling.wait(group, _AFTER_TROUBLE)
+                rest = time.monotonic() + _AFTER_TROUBLE
+                self._loop.call_later(_AFTER_TROUBLE, self._loop.wake)
+                yield lambda: time.monotonic() >= rest  # noqa: B023
+
+    def _tidy_all(self) -> None:
+        for folder in list(self._site.folders.values()):
+            self._tidy(folder)
+        if not self.settling.by_name:
+            self._troubles.clear(self._subject)
+
+    def _tidy(self, folder: Folder) -> None:
+        """Finish what a crash or a failure left undone in a claim folder, and remove it."""
+        if folder.busy:
+            return
+        names = os.listdir(folder.fd)
+        accepted = claims.of(self._db, folder.name) if names else {}
+        waiting = [name for name in names if name not in accepted]
+        unseen = [name for name in waiting if not self.settling.find(folder.name, name)]
+        seen = [self._see(name, folder) for name in unseen]
+        self.settling.wait([*filter(None, seen)], self.queue.settle)
+        for name in accepted.keys() & names:
+            folder.dispose(name, rejected=accepted[name])
+        if not waiting:
+            folder.remove()
+            self._site.folders.pop(folder.name).close()
+            with self._db.transaction():
+                claims.forget(self._db, folder.name)
+
+    def _report(self, error: OSError | Unavailable) -> None:
+        what = f"{error.strerror}." if isinstance(error, OSError) else str(error)
+        if isinstance(error, PermissionError):
+            what = f"{error.filename}: {what}"
+        self._troubles.report(self._subject, f"{what} Dropped files are kept, and tried again.")

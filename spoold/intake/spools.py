@@ -1,0 +1,82 @@
+"""The spools of all queues."""
+
+import os
+from collections.abc import Collection
+from contextlib import ExitStack
+
+from spoold.config.file import Queue
+from spoold.errors import BadConfig
+from spoold.intake import directory
+from spoold.intake.proposals import Check
+from spoold.intake.settling import Sighting
+from spoold.intake.spool import Spool
+from spoold.intake.taking import Office
+from spoold.journal import Troubles
+from spoold.loop import Loop
+from spoold.model import names
+from spoold.store.ledger import Ledger
+
+
+class Spools:
+    def __init__(self, loop: Loop, ledger: Ledger, check: Check, troubles: Troubles) -> None:
+        self.open: dict[str, Spool] = {}
+        self._loop = loop
+        self._office = Office(ledger, check, self.pending)
+        self._troubles = troubles
+        self._queues: dict[str, Queue] = {}
+
+    def configure(self, queues: dict[str, Queue]) -> None:
+        """If any directory is refused, the old ones stay in use."""
+        for queue in queues.values():
+            directory.inspect(queue)
+        with ExitStack() as stack:
+            opened = {}
+            for name, queue in queues.items():
+                opened[name] = directory.prepare(queue)
+                stack.callback(os.close, opened[name])
+            for name in self._queues.keys() - queues.keys():
+                self._close(name)
+                self._troubles.clear(f'queue "{name}"')
+            self._queues = queues
+            for name, fd in opened.items():
+                self._use(queues[name], fd)
+
+    def patrol(self) -> None:
+        """A directory may be deleted, replaced, mounted over or opened to others at any time."""
+        for name, queue in self._queues.items():
+            try:
+                fd = directory.prepare(queue)
+            except BadConfig as fault:
+                self._close(name)
+                self._troubles.report(f'queue "{name}"', f"no drop is taken: {fault}")
+            else:
+                self._use(queue, fd)
+                os.close(fd)
+
+    def stop_taking(self) -> None:
+        for spool in self.open.values():
+            spool.stop_taking()
+
+    def pending(self, patterns: Collection[str], viewer: int) -> list[Sighting]:
+        found = []
+        for spool in self.open.values() if patterns else ():
+            if viewer in (0, spool.queue.uid):
+                spool.notice(filter(names.is_file_name, patterns))
+                seen = spool.settling.by_name
+                found += [s for p in patterns for name in names.among(p, seen) for s in seen[name]]
+        return found
+
+    def _use(self, queue: Queue, fd: int) -> None:
+        spool = self.open.get(queue.name)
+        if spool and spool.is_at(fd) and spool.queue.uid == queue.uid:
+            spool.reconfigure(queue)
+        else:
+            self._close(queue.name)
+            self.open[queue.name] = Spool(
+                self._loop, queue, os.dup(fd), self._office, self._troubles
+            )
+        self._troubles.clear(f'queue "{queue.name}"')
+
+    def _close(self, name: str) -> None:
+        if spool := self.open.pop(name, None):
+            spool.close()

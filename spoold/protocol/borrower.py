@@ -1,0 +1,132 @@
+"""Borrowing a queue's slots for commands that the caller starts itself.
+
+The daemon lends against a seat: a lock that it hands over, and that the kernel frees when the
+borrower dies. So the slots stay counted while the daemon is away, and never leak.
+"""
+
+import os
+import time
+from collections.abc import Callable
+
+from spoold.channel import Channel, Head
+from spoold.config.places import Places
+from spoold.errors import NoDaemon, Refusal
+from spoold.loop import Loop
+from spoold.protocol import messages
+from spoold.protocol.client import PATIENCE, RETRY_INTERVAL, Client, no_daemon, raise_if_refused
+from spoold.protocol.messages import Borrow, Trade
+from spoold.runner.job import TOKEN_VARIABLE
+
+_LONGEST_NAME, _LONGEST_COMMAND = 255, 1000  # characters that the history keeps
+
+
+class Borrower:
+    def __init__(
+        self,
+        loop: Loop,
+        places: Places,
+        queue: str,
+        granted: Callable[[int, dict[str, str]], None],
+        lost: Callable[[Refusal], None],
+    ) -> None:
+        """`granted` gets a key and further variables. `lost` is called at most once."""
+        self.slots = 0
+        self._loop = loop
+        self._places = places
+        self._queue = queue
+        self._granted = granted
+        self._lost = lost
+        self._seat: str | None = None
+        self._channel: Channel | None = None
+        self._given_up = False
+        self._asks: dict[int, tuple[int, str, str, int, int]] = {}  # not granted yet
+        self._returns: dict[int, tuple[int, str, int | None, int | None]] = {}  # not recorded yet
+        self._unsent = Trade([], [])
+        self._connect(patience=None)
+
+    def ask(self, key: int, name: str, command: str, *, weight: int = 1, priority: int = 0) -> None:
+        """`name` reaches the journal; `command` stays private."""
+        shown = command[:_LONGEST_COMMAND].replace("\0", " ")
+        ask = key, name[:_LONGEST_NAME].replace("\0", " ") or "command", shown, weight, priority
+        self._asks[key] = ask
+        self._unsent.asks.append(ask)
+
+    def withdraw(self, key: int) -> None:
+        """It was asked for or granted, and will not be started."""
+        self._asks.pop(key, None)
+        self._return(key, "postponed", None, None)
+
+    def give_back(
+        self,
+        key: int,
+        *,
+        exit_code: int | None = None,
+        signal: int | None = None,
+        timed_out: bool = False,
+    ) -> None:
+        self._return(key, "timeout" if timed_out else "exit", exit_code, signal)
+
+    def flush(self) -> None:
+        """Send what the other methods have gathered. Call it before each turn of the loop."""
+        if self._channel and any(self._unsent):
+            self._channel.send(messages.encode(self._unsent))
+            self._unsent = Trade([], [])
+
+    def close(self) -> None:
+        """Wait until the daemon has every result, or has stayed away."""
+        for key in list(self._asks):
+            self.withdraw(key)
+        give_up = time.monotonic() + PATIENCE
+        while self._returns and (self._channel or not self._given_up):
+            self.flush()
+            if (left := give_up - time.monotonic()) <= 0:
+                break
+            self._loop.turn(left)
+        if self._channel:
+            self._channel.close()
+
+    def _return(self, key: int, ending: str, exit_code: int | None, signal: int | None) -> None:
+        self._returns[key] = key, ending, exit_code, signal
+        self._unsent.returns.append(self._returns[key])
+
+    def _connect(self, patience: float | None) -> None:
+        client = Client(self._places)
+        client.connect(patience)
+        answer = client.ask(Borrow(self._queue, self._seat, os.environ.get(TOKEN_VARIABLE)))
+        # Any descriptor in `client.descriptors` is the seat. It stays open as long as we live.
+        self._seat, self.slots = answer["seat"], answer["slots"]
+        self._channel = Channel(self._loop, client.detach(), self._hear, self._disconnected)
+        self._unsent = Trade(list(self._asks.values()), list(self._returns.values()))
+        self.flush()
+
+    def _disconnected(self) -> None:
+        self._channel = None
+        self._reconnect(time.monotonic() + PATIENCE)
+
+    def _reconnect(self, give_up: float) -> None:
+        try:
+            self._connect(patience=0)
+        except NoDaemon:
+            if time.monotonic() > give_up:
+                self._give_up(no_daemon(self._places))
+            self._loop.call_later(RETRY_INTERVAL, lambda: self._reconnect(give_up))
+        except Refusal as refusal:
+            self._give_up(refusal)
+
+    def _give_up(self, refusal: Refusal) -> None:
+        if not self._given_up:
+            self._given_up = True
+            self._lost(refusal)
+
+    def _hear(self, news: Head, _: bytes) -> None:
+        try:
+            raise_if_refused(news)
+        except Refusal as refusal:
+            self._give_up(refusal)
+            return
+        for key in news["recorded"]:
+            self._returns.pop(key, None)
+        for key, token in news["granted"]:
+            if self._asks.pop(key, None):
+                variables = {"SPOOLD_QUEUE": self._queue, TOKEN_VARIABLE: token}
+                self._granted(key, {**self._places.environment, **variables})

@@ -1,0 +1,122 @@
+"""One connection to the state: its transactions, and its errors in a user's words."""
+
+import os
+import sqlite3
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+from urllib.parse import quote
+
+from spoold import text
+from spoold.errors import BadState, Refusal
+
+Row = tuple[Any, ...]
+Action = Callable[[], object]
+
+
+class Unavailable(Refusal):
+    """The disk is full or failing. Nothing was changed, and a later try may work."""
+
+
+def damaged(path: str, symptom: str) -> BadState:
+    state = os.path.dirname(path)
+    return BadState(
+        f"{path} is damaged: {symptom}. It was left as it is. Restore {state} from a backup, "
+        f"or move {state} aside to start with an empty queue."
+    )
+
+
+class Database:
+    def __init__(self, path: str, *, writable: bool) -> None:
+        self.path = path
+        self._on_commit: list[Action] = []
+        self._on_rollback: list[Action] = []
+        address = f"file:{quote(os.fsencode(path))}?mode={'rw' if writable else 'ro'}"
+        try:
+            self._connection = sqlite3.connect(address, uri=True, isolation_level=None, timeout=1)
+        except sqlite3.Error as error:
+            raise self._explain(error) from None
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def rows(self, sql: str, *parameters: object) -> list[Row]:
+        try:
+            return self._connection.execute(sql, parameters).fetchall()
+        except UnicodeEncodeError:
+            return self.rows(sql, *map(_storable, parameters))
+        except sqlite3.Error as error:
+            raise self._explain(error) from None
+
+    def run(self, sql: str, *parameters: object) -> None:
+        self.rows(sql, *parameters)
+
+    def one(self, sql: str, *parameters: object) -> Row | None:
+        rows = self.rows(sql, *parameters)
+        return rows[0] if rows else None
+
+    def value(self, sql: str, *parameters: object) -> Any:
+        rows = self.rows(sql, *parameters)
+        return rows[0][0] if rows else None
+
+    def column(self, sql: str, *parameters: object) -> list[Any]:
+        return [row[0] for row in self.rows(sql, *parameters)]
+
+    def insert(self, table: str, row: Sequence[object]) -> int:
+        sql = f"INSERT INTO {table} VALUES (?{', ?' * (len(row) - 1)})"
+        try:
+            return self._connection.execute(sql, row).lastrowid or 0
+        except UnicodeEncodeError:
+            return self.insert(table, [*map(_storable, row)])
+        except sqlite3.Error as error:
+            raise self._explain(error) from None
+
+    def script(self, sql: str) -> None:
+        """Several statements, as one transaction."""
+        try:
+            self._connection.executescript(f"BEGIN IMMEDIATE; {sql}; COMMIT;")
+        except sqlite3.Error as error:
+            self._roll_back()
+            raise self._explain(error) from None
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """When this ends without an error, the changes are on disk."""
+        self.run("BEGIN IMMEDIATE")
+        try:
+            yield
+            self.run("COMMIT")
+        except BaseException:
+            self._roll_back()
+            raise
+        actions, self._on_commit, self._on_rollback = self._on_commit, [], []
+        for action in actions:
+            action()
+
+    def on_commit(self, action: Action) -> None:
+        """For whatever must not happen, or be said, before the change is durable."""
+        self._on_commit.append(action)
+
+    def on_rollback(self, action: Action) -> None:
+        """For undoing a change that was made in memory alongside."""
+        self._on_rollback.append(action)
+
+    def _roll_back(self) -> None:
+        with suppress(sqlite3.Error):  # SQLite has often done it already
+            self._connection.rollback()
+        actions, self._on_commit, self._on_rollback = self._on_rollback, [], []
+        for action in reversed(actions):
+            action()
+
+    def _explain(self, error: sqlite3.Error) -> Exception:
+        code = (getattr(error, "sqlite_errorcode", None) or 0) & 0xFF
+        if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR):
+            return damaged(self.path, str(error))
+        if isinstance(error, sqlite3.OperationalError):
+            advice = "Make room on its disk, or mend it." if code != sqlite3.SQLITE_BUSY else ""
+            return Unavailable(f"{self.path} cannot be used: {error}. {advice}".rstrip())
+        return error
+
+
+def _storable(value: object) -> object:
+    return text.unicode(value) if isinstance(value, str) else value

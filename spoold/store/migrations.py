@@ -1,0 +1,113 @@
+"""The state's format: making it, checking it, and bringing an older one up to date."""
+
+import os
+from collections.abc import Sequence
+from contextlib import closing, suppress
+
+from spoold.config.places import Places
+from spoold.errors import BadState, NotAllowed, Refusal
+from spoold.model.task import CHANGES
+from spoold.store.database import Database, damaged
+
+# STEPS[0] is the SQL that turns format 1 into format 2, and so on. Only ever append.
+STEPS: list[str] = []
+VERSION = len(STEPS) + 1
+
+_APPLICATION_ID = int.from_bytes(b"spld")
+
+
+def open_to_write(places: Places, steps: Sequence[str] = STEPS) -> Database:
+    """For the daemon, which holds the state's lock."""
+    if not os.path.lexists(places.database):
+        _create(places)
+    # Look through a connection that cannot write: merely closing any other changes the files.
+    with closing(Database(places.database, writable=False)) as reader:
+        version = _version(reader, newest=len(steps) + 1)
+    db = Database(places.database, writable=True)
+    try:
+        db.run("PRAGMA synchronous = FULL")
+        db.run("PRAGMA journal_mode = WAL")
+        db.run("PRAGMA temp_store = MEMORY")
+        db.run("PRAGMA secure_delete = FAST")
+        db.run(f"PRAGMA journal_size_limit = {16 << 20}")
+        for number, step in enumerate(steps[version - 1 :], version + 1):
+            db.script(f"{step}; PRAGMA user_version = {number}")
+        db.run(_guard())
+    except Refusal:
+        db.close()
+        raise
+    return db
+
+
+def open_to_read(places: Places) -> Database | None:
+    """None if no daemon has made a state yet."""
+    try:
+        os.stat(places.database)
+    except FileNotFoundError:
+        return None
+    except PermissionError:
+        pass
+    if not os.access(places.database, os.R_OK):
+        raise NotAllowed(f"the daemon is not running, and {places.state} is private. Use sudo.")
+    db = Database(places.database, writable=False)
+    if _version(db, VERSION) < VERSION:
+        raise Refusal(f"{db.path} is in an older format. Start the daemon, which updates it.")
+    return db
+
+
+def verify(places: Places) -> None:
+    """Reads every page, which the daemon cannot afford at each start."""
+    with closing(Database(places.database, writable=False)) as db:
+        _version(db, VERSION)
+        if (verdict := db.value("PRAGMA quick_check(1)")) != "ok":
+            raise damaged(db.path, " ".join(verdict.split()))
+
+
+def _version(db: Database, newest: int) -> int:
+    # SQLite would take an empty file for a new database, and delete its log.
+    if not os.path.getsize(db.path) or db.value("PRAGMA application_id") != _APPLICATION_ID:
+        raise damaged(db.path, "it is empty, or not spoold's")
+    version: int = db.value("PRAGMA user_version")
+    if version > newest:
+        raise BadState(
+            f"{db.path} is in format {version}, and this spoold knows only up to {newest}. "
+            "It was left as it is. Install the newer spoold again."
+        )
+    if version < 1 or not db.value("SELECT id FROM identity"):
+        raise damaged(db.path, "it has no format version or no id")
+    return version
+
+
+def _create(places: Places) -> None:
+    """Built aside and renamed, so that a crash leaves a whole database or none."""
+    if os.listdir(places.output) or os.path.exists(f"{places.database}-wal"):
+        raise damaged(places.database, "it is missing, and the rest of the state is there")
+    draft = f"{places.database}.new"
+    for leftover in (draft, f"{draft}-journal"):
+        with suppress(FileNotFoundError):
+            os.unlink(leftover)
+    os.close(os.open(draft, os.O_CREAT | os.O_EXCL, 0o600))
+    with open(f"{os.path.dirname(__file__)}/schema.sql", encoding="utf-8") as file:
+        schema = file.read()
+    with closing(Database(draft, writable=True)) as db:
+        stamp = f"PRAGMA application_id = {_APPLICATION_ID}; PRAGMA user_version = {VERSION}"
+        db.script(f"{schema} {stamp}")
+        db.run("PRAGMA journal_mode = WAL")
+    os.rename(draft, places.database)
+    for directory in (places.state, os.path.dirname(places.state)):
+        with suppress(PermissionError):
+            fd = os.open(directory, os.O_RDONLY)
+            os.fsync(fd)
+            os.close(fd)
+
+
+def _guard() -> str:
+    """The model's table of changes as a trigger, so that no statement can get round it."""
+    legal = " OR ".join(
+        f"(old.state = '{old}' AND new.state = '{new}')"
+        for old, targets in CHANGES.items()
+        for new in sorted(targets)
+    )
+    return f"""
+        CREATE TEMP TRIGGER guard BEFORE UPDATE OF state ON tasks WHEN NOT ({legal})
+        BEGIN SELECT RAISE(ABORT, 'illegal change of state'); END"""

@@ -1,0 +1,23 @@
+"""What `pause` and `slots` have set."""
+
+from typing import NamedTuple
+
+from spoold.store.database import Database
+
+
+class Override(NamedTuple):
+    paused: bool = False
+    slots: int | None = None
+    configured: int | None = None  # the config's value when `slots` was set
+
+    def slots_given(self, configured: int) -> int:
+        return self.slots if self.slots and self.configured == configured else configured
+
+
+def load(db: Database) -> dict[str, Override]:
+    rows = db.rows("SELECT * FROM overrides")
+    return {queue: Override(bool(paused), *slots) for queue, paused, *slots in rows}
+
+
+def save(db: Database, queue: str, override: Override) -> None:
+    db.run("INSERT OR REPLACE INTO overrides VALUES (?, ?, ?, ?)", queue, *override)

@@ -1,0 +1,53 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
+
+.PHONY: demo test quick lint bench soak docs lock clean
+
+demo: $(VENV)/.spoold
+	@PATH="$(CURDIR)/$(BIN):$$PATH" examples/demo.sh
+
+test: $(VENV)/.dev
+	$(BIN)/pytest --numprocesses 3 --dist worksteal
+
+quick: $(VENV)/.dev
+	$(BIN)/pytest --numprocesses 3 --dist worksteal -m "not rig"
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	git grep -lzE '^#!.*\b(ba)?sh$$|^# shellcheck ' -- ':!*.py' ':!*.md' | xargs -0 shellcheck
+
+bench: $(VENV)/.dev
+	$(BIN)/python -m benchmarks $(ONLY)
+
+soak: $(VENV)/.dev
+	$(BIN)/python -m tests.soak
+
+# The reference pages that are made from the tables in the source.
+docs: $(VENV)/.dev
+	$(BIN)/python packaging/manual
+
+lock:
+	rm -rf build/lock && $(PYTHON) -m venv build/lock
+	build/lock/bin/pip install --quiet --editable '.[dev]'
+	sed -i '2,$$d' requirements.lock
+	build/lock/bin/pip freeze --exclude-editable >> requirements.lock
+
+clean:
+	rm -rf $(VENV) build dist
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "spoold needs Python 3.11")'
+	$(PYTHON) -m venv $(VENV) || { rm -rf $(VENV); exit 1; }
+
+$(VENV)/.spoold: pyproject.toml requirements.lock | $(BIN)/python
+	$(PIP) install --constraint requirements.lock --editable .
+	@touch $@
+
+$(VENV)/.dev: pyproject.toml requirements.lock | $(BIN)/python
+	$(PIP) install --constraint requirements.lock --editable '.[dev]'
+	@touch $@ $(VENV)/.spoold

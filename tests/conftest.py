@@ -1,0 +1,90 @@
+import os
+import shutil
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.rigs import box as boxes
+from tests.rigs import bundle as bundles
+from tests.rigs import needs
+from tests.rigs.daemon import Daemon
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def pytest_configure():
+    os.umask(0o022)  # the daemon refuses a config that a group can write
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("root"):
+        needs.root()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", f"CI may skip nothing: {report.longrepr}"
+    return report
+
+
+def _open_directory():
+    """pytest's own are closed to other users."""
+    directory = Path(tempfile.mkdtemp(prefix="spoold-")).resolve()
+    directory.chmod(0o755)
+    return directory
+
+
+@pytest.fixture
+def make_daemon():
+    """Makes daemons, not yet started, each on a fresh root unless it is given one."""
+    directory, made = _open_directory(), []
+
+    def make(root=None):
+        made.append(Daemon(root or directory / f"root{len(made)}"))
+        return made[-1]
+
+    yield make
+    for each in made:
+        each.clean_up()
+    runner_logs = [log.read_text() for log in directory.glob("*/state/runners.log")]
+    journals = [each.journal() for each in made]
+    shutil.rmtree(directory)
+    assert not any(runner_logs), runner_logs
+    for journal in journals:
+        assert "Traceback" not in journal and "a bug in" not in journal, journal[-3000:]
+
+
+@pytest.fixture
+def daemon(make_daemon):
+    """Not yet started: `daemon.start(config)`."""
+    return make_daemon()
+
+
+@pytest.fixture(scope="session")
+def bundle():
+    """The path of a `spoold` command that any user can run."""
+    needs.tools(bundles.PYTHON)
+    directory = _open_directory()
+    yield bundles.build(directory)
+    shutil.rmtree(directory)
+
+
+@pytest.fixture
+def make_box():
+    """Boots systemd boxes, each showing the directories that it is given."""
+    needs.root()
+    needs.tools(*boxes.TOOLS)
+    with ExitStack() as stack:
+        yield lambda *shown: stack.enter_context(boxes.Box(*shown))

@@ -1,0 +1,125 @@
+"""A throw-away Debian 12 whose PID 1 is a real systemd. It has no network but loopback."""
+
+import os
+import signal
+import subprocess
+import tempfile
+import zlib
+from contextlib import suppress
+from pathlib import Path
+
+from filelock import FileLock
+
+from tests.rigs import processes
+from tests.rigs.waiting import PATIENCE, until
+
+TOOLS = ("mmdebstrap", "systemd-nspawn", "nsenter")
+
+_PACKAGES = (
+    "systemd,systemd-sysv,dbus,dbus-user-session,libpam-systemd,python3,python3-venv,procps,cron"
+)
+_HOME = Path("/var/tmp/spoold-box")
+_ENVIRONMENT = ["HOME=/root", "LANG=C.UTF-8", "PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"]
+
+
+def _image():
+    """Built once for the machine, from the machine's own package sources."""
+    _HOME.mkdir(mode=0o700, exist_ok=True)
+    image = _HOME / f"image-{zlib.crc32(_PACKAGES.encode()):08x}"
+    with FileLock(_HOME / "lock"):
+        if not image.exists():
+            lists = [
+                Path("/etc/apt/sources.list"),
+                *sorted(Path("/etc/apt/sources.list.d").glob("*")),
+            ]
+            sources = next(path for path in lists if path.exists() and path.stat().st_size)
+            draft = Path(tempfile.mkdtemp(dir=_HOME))
+            build = ["mmdebstrap", "--quiet", "--variant=minbase", f"--include={_PACKAGES}"]
+            subprocess.run([*build, "bookworm", draft, sources], check=True)
+            draft.chmod(0o755)
+            draft.rename(image)
+    return image
+
+
+class Box:
+    def __init__(self, *shown):
+        """Each directory in `shown` appears inside, read-only, at the same path."""
+        image = _image()
+        self.root = Path(tempfile.mkdtemp(prefix="run-", dir=_HOME))
+        subprocess.run(["cp", "-a", f"{image}/.", self.root], check=True)
+        self._shown = shown
+        self._nspawn = self._init = None
+        # Without a systemd on the host, nspawn takes over the cgroup that it starts in.
+        trees = map(Path, ("/sys/fs/cgroup/systemd", "/sys/fs/cgroup/unified", "/sys/fs/cgroup"))
+        self._leaves = [
+            t / f"spoold-{self.root.name}" for t in trees if (t / "cgroup.procs").exists()
+        ]
+
+    def __enter__(self):
+        try:
+            self._boot()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self._halt()
+        subprocess.run(["rm", "-rf", "--one-file-system", self.root], check=True)
+
+    def path(self, inside):
+        """Not for /run or /tmp, which are the box's own mounts."""
+        return self.root / str(inside).lstrip("/")
+
+    def run(self, script, status=0, **options):
+        """Bash, as root. It must exit with `status` unless that is None. Returns all its output."""
+        enter = ["nsenter", "-t", str(self._init), "-a", "env", "-i", *_ENVIRONMENT]
+        done = subprocess.run(
+            [*enter, "bash", "-eo", "pipefail", "-c", script],
+            **{"input": "", "timeout": 2 * PATIENCE, **options},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        assert status in (None, done.returncode), (script, done.returncode, done.stdout)
+        return done.stdout
+
+    def until(self, script):
+        until(lambda: self.run(f"if {script}; then echo yes; fi", status=None).endswith("yes\n"))
+
+    def reboot(self):
+        """An orderly shutdown, and a boot from the same disk."""
+        self.run("systemctl poweroff", status=None)
+        self._nspawn.wait(2 * PATIENCE)
+        self._halt()
+        self._boot()
+
+    def _boot(self):
+        for leaf in self._leaves:
+            leaf.mkdir()
+        move = "".join(f"echo $$ > {leaf}/cgroup.procs; " for leaf in self._leaves)
+        command = ["systemd-nspawn", "--quiet", "--boot", f"--directory={self.root}"]
+        command += [f"--machine=box-{os.getpid()}-{id(self)}", "--register=no", "--keep-unit"]
+        command += ["--private-network", "--link-journal=no", "--console=passive"]
+        command += [f"--bind-ro={directory}" for directory in self._shown]
+        self._nspawn = subprocess.Popen(
+            ["sh", "-c", f'{move}exec "$@"', "sh", *command], stdin=subprocess.DEVNULL
+        )
+        self._init = until(self._find_init)
+        self.until("[[ $(systemctl is-system-running 2>&1) =~ ^(running|degraded)$ ]]")
+
+    def _find_init(self):
+        assert self._nspawn.poll() is None, "systemd-nspawn has exited"
+        parent = [str(self._nspawn.pid)]
+        children = (pid for pid in processes.every_pid() if processes.stat(pid)[1:2] == parent)
+        return next((pid for pid in children if processes.name(pid) == "systemd"), None)
+
+    def _halt(self):
+        if self._nspawn and self._nspawn.poll() is None:
+            with suppress(ProcessLookupError):  # the box's PID 1 takes all the rest with it
+                os.kill(self._init or self._nspawn.pid, signal.SIGKILL)
+            self._nspawn.wait(PATIENCE)
+        self._init = None
+        for leaf in filter(Path.exists, self._leaves):
+            for directory, _, _ in os.walk(leaf, topdown=False):
+                os.rmdir(directory)

@@ -1,0 +1,33 @@
+"""A copy of spoold that any user can run, on this host or in the systemd box.
+
+The checkout and its interpreter may lie in a home directory that nobody else can enter.
+"""
+
+import importlib.util
+import shutil
+import subprocess
+from pathlib import Path
+
+PYTHON = "/usr/bin/python3"
+_PACKAGES = "spoold click filelock markdown_it mdurl prometheus_client pygments rich sdnotify tomli watchdog"
+
+
+def build(directory):
+    """Returns the command."""
+    library = directory / "lib"
+    for name in _PACKAGES.split():
+        source = Path(importlib.util.find_spec(name).origin).parent
+        shutil.copytree(
+            source, library / name, ignore=shutil.ignore_patterns("__pycache__", "*.so")
+        )
+    command = directory / "bin" / "spoold"
+    command.parent.mkdir()
+    command.write_text(
+        f"#!{PYTHON} -I\nimport sys\nsys.path.insert(0, {str(library)!r})\n"
+        "from spoold.cli import main\nmain()\n"
+    )
+    command.chmod(0o755)
+    used = [library / name for name in ("spoold", "click", "filelock", "tomli", "watchdog")]
+    subprocess.run([PYTHON, "-m", "compileall", "-q", *used], check=True)
+    subprocess.run(["chmod", "-R", "a+rX,go-w", directory], check=True)
+    return command

@@ -1,0 +1,1 @@
+"""Setting spoold up as a service where no package has done so."""

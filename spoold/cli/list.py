@@ -16,10 +16,10 @@ _NEWEST = 100
 _PIECE = 1000
 _COLUMNS = [
     Column("ID", right=True),
-    Column("NAME", share=3),
-    Column("QUEUE", share=1),
+    Column("NAME", share=3, names=True),
+    Column("QUEUE", share=1, names=True, spare=1),
     Column("STATE"),
-    Column("ACCEPTED"),
+    Column("ACCEPTED", spare=2),
     Column("TOOK", right=True),
     Column("REASON", share=3),
 ]

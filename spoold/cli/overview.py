@@ -1,5 +1,6 @@
 """The blocks that `status` and `top` are made of."""
 
+import math
 from collections.abc import Iterator
 
 from spoold import text
@@ -7,6 +8,32 @@ from spoold.cli import sheet
 from spoold.cli.sheet import Block, Cell, Column, Grid
 from spoold.model.task import FAILURES
 from spoold.protocol.documents import Document
+
+_QUEUES = [
+    Column("QUEUE", share=1, names=True),
+    Column("SLOTS", right=True),
+    Column("RUNNING", right=True, spare=3),
+    Column("QUEUED", right=True),
+    Column("DROPPED", right=True, spare=2),
+    Column("SUCCEEDED", right=True, spare=1),
+    Column("FAILED", right=True),
+    Column("PER MIN", right=True),
+    Column("LEFT", right=True),
+]
+_RUNNING = [
+    Column("ID", right=True),
+    Column("RUNNING", share=3, names=True),
+    Column("QUEUE", share=1, names=True),
+    Column("SLOT", right=True, spare=1),
+    Column("FOR", right=True),
+]
+_FAILURES = [
+    Column("ID", right=True),
+    Column("LAST FAILURES", share=1, names=True),
+    Column("STATE"),
+    Column("AGO", right=True),
+    Column("REASON", share=1),
+]
 
 
 def health(status: Document) -> Iterator[Block]:
@@ -20,9 +47,8 @@ def health(status: Document) -> Iterator[Block]:
 
 
 def queues(status: Document) -> Iterator[Block]:
-    titles = ["SLOTS", "RUNNING", "QUEUED", "DROPPED", "SUCCEEDED", "FAILED"]
-    columns = [Column("QUEUE", share=1), *(Column(title, right=True) for title in titles)]
-    yield Grid(columns, [_queue_row(queue) for queue in status["queues"]])
+    rows = [_queue_row(queue) for queue in status["queues"]]
+    yield Grid(_QUEUES[: len(rows[0])], rows)
     for queue in status["queues"]:
         if queue["obstacle"] and status["daemon"]["state"] != "stopping":
             yield Cell(f"{queue['name']}: nothing starts, because {queue['obstacle']}", "yellow")
@@ -39,7 +65,15 @@ def _queue_row(queue: Document) -> list[Cell | str]:
         _number(queue["dropped"], "queued"),
         _number(counts["succeeded"], "succeeded"),
         _number(failed, "failed"),
+        *(_pace(queue["per_minute"], queue["seconds_left"]) if "per_minute" in queue else ()),
     ]
+
+
+def _pace(rate: float | None, left: float | None) -> tuple[str, str]:
+    return (
+        "-" if rate is None else f"{rate:,.{0 if rate >= 10 else 1 if rate >= 0.1 else 2}f}",
+        "-" if left is None else f"~{text.duration(math.ceil(left))}",
+    )
 
 
 def _number(number: int, state: str) -> Cell:
@@ -50,9 +84,8 @@ def running(status: Document, most: int) -> Iterator[Block]:
     if not (tasks := status["running"]):
         return
     yield ""
-    columns = [Column("ID", right=True), Column("RUNNING", share=3), Column("QUEUE", share=1)]
     yield Grid(
-        [*columns, Column("SLOT", right=True), Column("FOR", right=True)],
+        _RUNNING,
         [
             [
                 str(t["id"]),
@@ -72,9 +105,8 @@ def failures(status: Document, most: int) -> Iterator[Block]:
     if not (tasks := status["failures"][:most]):
         return
     yield ""
-    columns = [Column("ID", right=True), Column("LAST FAILURES", share=2), Column("STATE")]
     yield Grid(
-        [*columns, Column("AGO", right=True), Column("REASON", share=3)],
+        _FAILURES,
         [
             [
                 str(t["id"]),
@@ -94,6 +126,6 @@ def left_alone(status: Document) -> Iterator[Block]:
             yield ""
             yield f"Left alone in {queue['spool']}:"
             rows = [[Cell(f"  {file['name']}"), Cell(file["reason"], "dim")] for file in files]
-            yield Grid([Column("", share=1), Column("", share=2)], rows)
+            yield Grid([Column("", share=1, names=True), Column("", share=2)], rows)
             if more := queue["left_alone_count"] - len(files):
                 yield Cell(f"  and {text.count(more, 'more file')}", "dim")

@@ -3,6 +3,7 @@
 All text passes through `printable`, and none is ever read as markup.
 """
 
+import io
 import json
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,6 +11,9 @@ from datetime import datetime
 from typing import NamedTuple
 
 from spoold import text
+from spoold.cli.widths import width
+
+_WIDEST_PADDING = 40  # in a pipe nothing is cut, and one long name must not widen every row
 
 STATE_STYLES = {
     "queued": "blue",
@@ -33,6 +37,8 @@ class Column(NamedTuple):
     title: str
     right: bool = False
     share: int = 0  # of the room that is left on a terminal; 0: it is never cut
+    names: bool = False  # they are cut in the middle
+    spare: int = 0  # a narrow terminal does without it, the highest first
 
 
 class Grid(NamedTuple):
@@ -41,7 +47,8 @@ class Grid(NamedTuple):
     wraps: bool = False  # else a cell that is too long is cut
 
 
-Block = Grid | Cell | str
+Line = list[Cell]
+Block = Grid | Line | Cell | str
 
 
 def state(name: str) -> Cell:
@@ -51,6 +58,10 @@ def state(name: str) -> Cell:
 def cell(content: Cell | str) -> Cell:
     shown, style = (content, "") if isinstance(content, str) else content
     return Cell(text.printable(shown), style)
+
+
+def pieces(line: Line | Cell | str) -> Line:
+    return [*map(cell, line)] if isinstance(line, list) else [cell(line)]
 
 
 def moment(timestamp: str | None) -> str:
@@ -69,6 +80,8 @@ def span(start: str | None, end: str | None = None) -> str:
 
 
 def show(blocks: Iterable[Block]) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # the locale may lack a name's characters
     if sys.stdout.isatty():
         from spoold.cli import terminal
 
@@ -83,12 +96,16 @@ def show_json(document: object) -> None:
 
 def _plain(block: Block) -> Iterator[str]:
     if not isinstance(block, Grid):
-        yield cell(block).text
+        yield "".join(piece.text for piece in pieces(block)).rstrip()
         return
     rows = [[cell(each).text for each in row] for row in block.rows]
     if any(column.title for column in block.columns):
         rows.insert(0, [column.title for column in block.columns])
-    widths = [min(max(map(len, column)), 40) for column in zip(*rows, strict=True)]
+    widths = [min(max(map(width, column)), _WIDEST_PADDING) for column in zip(*rows, strict=True)]
     for row in rows:
-        fitted = zip(row, block.columns, widths, strict=True)
-        yield "  ".join(t.rjust(w) if c.right else t.ljust(w) for t, c, w in fitted).rstrip()
+        yield "  ".join(map(_pad, row, block.columns, widths)).rstrip()
+
+
+def _pad(content: str, column: Column, room: int) -> str:
+    padding = " " * (room - width(content))
+    return padding + content if column.right else content + padding

@@ -10,6 +10,7 @@ from spoold import __version__, text
 from spoold.channel import Head
 from spoold.config import accounts
 from spoold.config.places import Places
+from spoold.daemon import figures
 from spoold.daemon.queues import Queues
 from spoold.errors import WrongUsage
 from spoold.model.schedule import weight_in
@@ -20,13 +21,10 @@ from spoold.runner import output
 from spoold.store import batches, tasks
 from spoold.store.history import History
 
-MAX_BARS = 20_000
-
 _PIECE = 256 << 10
 _LISTED = 100
 _RECENT_FAILURES = 10
 _STDERR_LINES = 10
-_ACTIVITY_WINDOW, _ACTIVITY_SAMPLE = 3600.0, 500
 
 
 class Survey(NamedTuple):
@@ -78,7 +76,7 @@ class Reports:
             for name in dict.fromkeys([*self._queues.config.queues, *removed])
         ]
         if request.activity:
-            self._add_activity(queues)
+            queues = figures.activity(self._history, queues)
         running = sorted(self._history.running(), key=lambda pair: pair[1].started_at)
         return {
             "daemon": self._daemon(),
@@ -90,8 +88,7 @@ class Reports:
         }
 
     def _page(self, request: messages.Page) -> Head:
-        if request.queue and request.queue not in self._history.tallies():
-            self._queues.named(request.queue)
+        self._require_known(request.queue)
         last = self._history.last_id() if request.last is None else request.last
         found, reached = self._history.page(request.after, last, request.states, request.queue)
         return {"tasks": found, "reached": reached, "last": last}
@@ -128,43 +125,18 @@ class Reports:
         return {"offset": offset}, data
 
     def _timeline(self, request: messages.Timeline) -> Head:
-        title = None
-        if request.id is None:
-            found = self._history.attempts_since(request.since, MAX_BARS)
-        else:
-            task = self._history.task(request.id)
-            size = batches.size(self._history.db, task)
-            title = task.label
-            found = self._history.attempts_between(task.id, task.id + size, MAX_BARS)
-        bars = [
-            {"id": task.id, "name": task.name, "queue": task.queue, "batch": task.batch}
-            | {"stage": task.stage, "slot": each.slot, "weight": each.weight, "state": each.state}
-            | {"start": each.started_at, "end": each.ended_at}
-            for task, each in found
-            if request.queue in (None, task.queue)
-        ]
-        slots = {name: self._queues.slots(q) for name, q in self._queues.config.queues.items()}
-        cut = len(found) >= MAX_BARS
-        return {"title": title, "bars": bars, "slots": slots, "cut": cut, "now": time.time()}
+        self._require_known(request.queue)
+        return figures.timeline(self._history, self._queues, request)._asdict()
 
     def _metrics(self) -> Head:
-        now, ever = self._history.tallies(), self._history.tallies("ever")
-        taken, configured = self._history.slots_taken(), self._queues.config.queues
-        queues = [
-            {
-                "name": name,
-                "slots": self._queues.slots(configured[name]) if name in configured else 0,
-                "taken": taken[name],
-                "paused": self._queues.is_paused(name),
-                "now": _by_state(now.get(name, Counter())),
-                "ever": _by_state(ever.get(name, Counter())),
-                "durations": self._history.durations(name),
-                "oldest_queued": self._history.age_of_oldest_queued(name),
-            }
-            for name in dict.fromkeys([*configured, *now])
-        ]
         troubles = len(self._live.troubles) if self._live else 0
+        queues = figures.metrics(self._history, self._queues)
         return {"up": bool(self._live), "troubles": troubles, "queues": queues}
+
+    def _require_known(self, queue: str | None) -> None:
+        """One that has left the config still has its history."""
+        if queue and queue not in self._history.tallies():
+            self._queues.named(queue)
 
     def _daemon(self) -> Document:
         if not self._live:
@@ -191,24 +163,6 @@ class Reports:
             ],
             "left_alone_count": len(left_alone),
         }
-
-    def _add_activity(self, queues: list[Document]) -> None:
-        """From the last attempts to end: how many end a minute, and how long the rest will take."""
-        now = time.time()
-        sample = self._history.attempts_since(now - _ACTIVITY_WINDOW, _ACTIVITY_SAMPLE)
-        for queue in queues:
-            ours = [attempt for task, attempt in sample if task.queue == queue["name"]]
-            ended = [attempt for attempt in ours if attempt.ended_at]
-            queue["per_minute"] = queue["seconds_left"] = None
-            if not ended:
-                continue
-            span = max(now - min(attempt.started_at for attempt in ended), 1.0)
-            typical = sum(attempt.duration or 0 for attempt in ended) / len(ended)
-            rests = [max(typical - (now - a.started_at), 0) for a in ours if not a.ended_at]
-            work = typical * queue["counts"][State.QUEUED] + sum(rests)
-            queue["per_minute"] = 60 * len(ended) / span
-            if work and not queue["obstacle"]:
-                queue["seconds_left"] = max(work / queue["slots"], *rests, 0)
 
     def _output(self, task: Task, attempt: int) -> str:
         return f"{self._places.output_of(task.id)}/{attempt}"

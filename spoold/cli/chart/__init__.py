@@ -1,0 +1,1 @@
+"""The chart of `timeline`: its layout, and the two ways to draw it."""

@@ -1,0 +1,136 @@
+"""Where each attempt lies on the chart, in seconds and in lanes. A lane is one slot."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from spoold.protocol.bars import Bar, Record
+
+_SHORTEST = 0.001
+_SHORTEST_BREAK, _LONGEST_SPELL = 60.0, 86400.0
+_UNUSED_LANES = 8  # more than these are only counted
+
+
+class Piece(NamedTuple):
+    """A bar in lanes that lie side by side. A heavy one may come in several pieces."""
+
+    bar: Bar
+    lanes: range
+
+
+class Stage(NamedTuple):
+    start: float
+    number: int
+    batch: int
+
+
+class Panel(NamedTuple):
+    queue: str
+    slots: int
+    lanes: int  # to be drawn
+    pieces: list[Piece]
+    stages: list[Stage]
+    busy: float  # the share of the slots' time that the bars fill
+
+
+class Chart(NamedTuple):
+    title: str | None
+    start: float
+    length: float
+    bars: list[Bar]
+    panels: list[Panel]
+    cut: bool
+    has_earlier: bool = False
+
+    def across(self, moment: float) -> float:
+        """From 0 at the left edge to 1 at the right."""
+        return min(max((moment - self.start) / self.length, 0), 1)
+
+
+def of_latest_spell(record: Record) -> Chart:
+    """Back to the first break that is longer than the work after it, and than a minute."""
+    bars = sorted(record.bars, key=lambda bar: -bar.end)
+    if not bars:
+        return arrange(record, 0)
+    start = end = bars[0].end
+    for bar in bars:
+        if start - bar.end > max(end - start, _SHORTEST_BREAK):
+            break
+        start = min(start, bar.start)
+    chart = arrange(record, max(start, end - _LONGEST_SPELL))
+    has_earlier = chart.start > min(bar.start for bar in bars)
+    return chart._replace(has_earlier=has_earlier, cut=chart.cut and not has_earlier)
+
+
+def arrange(record: Record, since: float) -> Chart:
+    bars = [bar for bar in record.bars if bar.end >= since]
+    bars.sort(key=lambda bar: (bar.start, bar.end))
+    if not bars:
+        return Chart(record.title, since, _SHORTEST, [], [], record.cut)
+    start = max(bars[0].start, since)
+    length = max(max(bar.end for bar in bars) - start, _SHORTEST)
+    by_queue = defaultdict(list)
+    for bar in bars:
+        by_queue[bar.queue].append(bar)
+    panels = [
+        _panel(by_queue[queue], record.slots.get(queue, 0), start, length)
+        for queue in dict.fromkeys([*record.slots, *by_queue])
+        if queue in by_queue
+    ]
+    return Chart(record.title, start, length, bars, panels, record.cut)
+
+
+def _panel(bars: list[Bar], slots: int, start: float, length: float) -> Panel:
+    pieces = list(_place(bars))
+    used = max(piece.lanes.stop for piece in pieces)
+    slots = slots or used  # the queue has left the config
+    lanes = slots if used < slots <= used + _UNUSED_LANES else used
+    work = sum((bar.end - max(bar.start, start)) * len(where) for bar, where in pieces)
+    busy = work / length / max(slots, used)
+    return Panel(bars[0].queue, slots, lanes, pieces, _stages(bars, start), busy)
+
+
+def _place(bars: list[Bar]) -> Iterator[Piece]:
+    """An attempt has one slot's number whatever its weight, so the other lanes are found here.
+
+    A set of lanes is the bits of an integer, which makes a heavy bar as cheap as a light one.
+    """
+    taken = 0
+    endings: list[tuple[float, int]] = []
+    for bar in bars:
+        while endings and endings[0][0] <= bar.start:
+            taken &= ~heapq.heappop(endings)[1]
+        own = (1 << bar.slot >> 1) & ~taken  # none for slot 0, or if a heavy bar lies there
+        lanes = own | _lowest_free(taken | own, max(bar.weight, 1) - bool(own))
+        taken |= lanes
+        heapq.heappush(endings, (bar.end, lanes))
+        yield from (Piece(bar, run) for run in _runs(lanes))
+
+
+def _lowest_free(taken: int, count: int) -> int:
+    found = 0
+    for run in _runs(~taken & ((1 << taken.bit_length() + count) - 1)):
+        if not (part := run[: count - found.bit_count()]):
+            break
+        found |= (1 << part.stop) - (1 << part.start)
+    return found
+
+
+def _runs(lanes: int) -> Iterator[range]:
+    while lanes:
+        lowest = lanes & -lanes
+        carried = lanes + lowest  # clears the lowest run, and sets the bit above it
+        yield range(lowest.bit_length() - 1, (carried & -carried).bit_length() - 1)
+        lanes &= carried
+
+
+def _stages(bars: list[Bar], start: float) -> list[Stage]:
+    """Where each stage begins, for batches that have come past their first."""
+    staged = {bar.batch for bar in bars if bar.stage and bar.stage > 1}
+    found: dict[tuple[int, int], Stage] = {}
+    for bar in bars:
+        if bar.batch in staged and bar.batch and bar.stage:
+            stage = Stage(max(bar.start, start), bar.stage, bar.batch)
+            found.setdefault((bar.batch, bar.stage), stage)
+    return list(found.values())

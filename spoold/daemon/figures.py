@@ -1,0 +1,104 @@
+"""What `top`, `timeline` and `metrics` are drawn from."""
+
+import math
+import time
+from collections import Counter
+from itertools import accumulate
+from statistics import fmean
+
+from spoold.daemon.queues import Queues
+from spoold.model.task import Attempt, State, Task
+from spoold.protocol import messages
+from spoold.protocol.bars import MAX_BARS, MAX_NAME, Bar, Record
+from spoold.protocol.documents import Document
+from spoold.store import batches
+from spoold.store.history import History
+from spoold.store.ledger import DURATION_BOUNDS
+
+_MINUTE, _HOUR = 60.0, 3600.0
+_SAMPLE = 500
+_TELLING = 10  # so many attempts in the last minute say more than the hour before
+_ENDINGS = [state for state in State if state not in (State.QUEUED, State.RUNNING)]
+
+
+def activity(history: History, queues: list[Document]) -> list[Document]:
+    """The queues of a status, each with its pace."""
+    now = time.time()
+    sample = history.attempts_since(now - _HOUR, _SAMPLE)
+    return [
+        queue | pace(queue, [each for task, each in sample if task.queue == queue["name"]], now)
+        for queue in queues
+    ]
+
+
+def pace(queue: Document, attempts: list[Attempt], now: float) -> Document:
+    """How many attempts end a minute, and how long the rest will take if they are like those."""
+    ended = [each for each in attempts if each.ended_at]
+    latest = [each for each in ended if now - (each.ended_at or 0) <= _MINUTE]
+    ended, window = (latest, _MINUTE) if len(latest) >= _TELLING else (ended, _HOUR)
+    if not ended:
+        return {"per_minute": None, "seconds_left": None}
+    period = min(max(now - min(each.started_at for each in ended), 1.0), window)
+    typical = fmean(each.duration or 0 for each in ended)
+    running = [each for each in attempts if not each.ended_at]
+    rests = [(max(typical - (now - each.started_at), 0), each.weight) for each in running]
+    work = sum(rest * weight for rest, weight in rests)
+    if waiting := queue["counts"][State.QUEUED] + queue["dropped"]:
+        work += waiting * fmean((each.duration or 0) * each.weight for each in ended)
+    left = None
+    if work and not (waiting and queue["obstacle"]) and queue["slots"]:
+        left = max(work / queue["slots"], typical if waiting else 0, *(rest for rest, _ in rests))
+    return {"per_minute": _MINUTE * len(ended) / period, "seconds_left": left}
+
+
+def timeline(history: History, queues: Queues, request: messages.Timeline) -> Record:
+    if request.id is None:
+        title, found = None, history.attempts_since(request.since, MAX_BARS + 1)
+    else:
+        task = history.task(request.id)
+        last = task.id + batches.size(history.db, task)
+        title, found = task.label, history.attempts_between(task.id, last, MAX_BARS + 1)
+    now = time.time()
+    bars = [_bar(task, each, now) for task, each in found if request.queue in (None, task.queue)]
+    bars.sort(key=lambda bar: bar.end)
+    slots = {name: queues.slots(queue) for name, queue in queues.config.queues.items()}
+    return Record(title, bars[-MAX_BARS:], slots, cut=len(found) > MAX_BARS)
+
+
+def _bar(task: Task, attempt: Attempt, now: float) -> Bar:
+    name, half = task.name, MAX_NAME // 2
+    if len(name) > MAX_NAME:
+        name = f"{name[: half - 1]}…{name[-half:]}"
+    start = attempt.started_at
+    end = max(attempt.ended_at or now, start)  # the clock may have been set back
+    whose = task.id, name, task.queue, task.batch, task.stage
+    return Bar(*whose, attempt.number, attempt.slot, attempt.weight, attempt.state, start, end)
+
+
+def metrics(history: History, queues: Queues) -> list[Document]:
+    now, ever = history.tallies(), history.tallies("ever")
+    taken, configured = history.slots_taken(), queues.config.queues
+    return [
+        {
+            "name": name,
+            "slots": queues.slots(configured[name]) if name in configured else 0,
+            "taken": taken[name],
+            "paused": queues.is_paused(name),
+            "queued": now.get(name, Counter())[State.QUEUED],
+            "running": now.get(name, Counter())[State.RUNNING],
+            "ended": {state: ever.get(name, Counter())[state] for state in _ENDINGS},
+            "oldest_queued": history.age_of_oldest_queued(name),
+            **_histogram(history.durations(name)),
+        }
+        for name in dict.fromkeys([*configured, *now])
+    ]
+
+
+def _histogram(durations: list[tuple[float, int, float]]) -> Document:
+    counts = {bound: attempts for bound, attempts, _ in durations}
+    totals = accumulate(counts.get(bound, 0) for bound in DURATION_BOUNDS)
+    bounds = ["+Inf" if math.isinf(bound) else str(float(bound)) for bound in DURATION_BOUNDS]
+    return {
+        "buckets": list(zip(bounds, totals, strict=True)),
+        "seconds": sum(seconds for _, _, seconds in durations),
+    }

@@ -34,4 +34,5 @@ class TimedOut(Refusal):
 
 
 def by_status(status: int) -> type[Refusal]:
-    return next((kind for kind in Refusal.__subclasses__() if kind.status == status), Refusal)
+    kinds = (WrongUsage, BadState, NoDaemon, NotAllowed, BadConfig, TimedOut)
+    return next((kind for kind in kinds if kind.status == status), Refusal)

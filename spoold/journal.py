@@ -76,8 +76,10 @@ class Troubles:
         if self._current.pop(subject, None):
             info(f"{subject}: in order again")
 
-    def current(self) -> list[str]:
+    def expire(self) -> None:
         for subject in [s for s, end in self._expiry.items() if end < time.monotonic()]:
             del self._expiry[subject]
             self.clear(subject)
+
+    def current(self) -> list[str]:
         return [f"{subject}: {message}" for subject, message in self._current.items()]

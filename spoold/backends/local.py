@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -77,7 +78,8 @@ class LocalBackend:
                 self._seats.remove(name)
                 self._remove_work(name)
         self._retire_idle()
-        self._nursery.start()
+        with suppress(OSError):  # the first task tries again, and reports it
+            self._nursery.start()
 
     def cancel(self, token: str) -> None:
         self._order_end(token, "cancel", 0, False)

@@ -22,7 +22,6 @@ from spoold.protocol import messages
 from spoold.protocol.client import Client
 from spoold.text import count, printable
 
-_PIECE = 1000
 _queue_argument = click.argument("queue", required=False, shell_complete=complete_queue)
 
 
@@ -77,8 +76,8 @@ def _change(
     if request is messages.Cancel:
         ids.reverse()  # or what is to run after a cancelled task would be skipped first
     status = 0
-    for first in range(0, len(ids), _PIECE):
-        answer = session.client.ask(request(ids[first : first + _PIECE]))
+    for first in range(0, len(ids), messages.MAX_CHANGED):
+        answer = session.client.ask(request(ids[first : first + messages.MAX_CHANGED]))
         for label in answer["changed"]:
             print(printable(f"{label} {done}"))
         for message, code in answer["refused"]:

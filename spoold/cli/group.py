@@ -6,6 +6,7 @@ import click
 
 from spoold import __version__
 from spoold.cli.flags import place_flags
+from spoold.text import printable, suggestion
 
 SECTIONS = {
     "Tasks": ("submit", "wait", "log", "cancel", "retry"),
@@ -34,6 +35,13 @@ class _Commands(click.Group):
         module = import_module(f"spoold.cli.{shared or cmd_name}")
         command: click.Command = getattr(module, cmd_name if shared else "command")
         return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in (names := self.list_commands(ctx)) and not ctx.resilient_parsing:
+            ctx.fail(f'there is no command "{printable(args[0])}". {suggestion(args[0], names)}')
+        return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, names in SECTIONS.items():

@@ -7,6 +7,7 @@ import click
 from spoold.cli import sources, task_flags
 from spoold.cli.flags import place_flags, queue_flag, where
 from spoold.cli.session import Session
+from spoold.config import environment
 from spoold.errors import Refusal, WrongUsage
 from spoold.model.names import is_file_name
 from spoold.protocol.messages import Submit
@@ -65,7 +66,7 @@ def _from_here(queue: str | None, flags: list[tuple[str, str]]) -> Submit:
     except FileNotFoundError:
         raise Refusal("the current directory no longer exists. Change to another.") from None
     os.umask(umask := os.umask(0o077))
-    env = {name: value for name, value in os.environ.items() if name}
+    env = {os.fsdecode(k): os.fsdecode(v) for k, v in environment.original().items()}
     return Submit(queue, "", None, [], False, flags, cwd, env, umask)
 
 

@@ -19,5 +19,6 @@ def record(event: Event) -> None:
         case "deferred":
             journal.warning(f"{subject} ended attempt {task.attempts}{took}: {detail}")
         case "ended":
-            log = journal.warning if task.state in FAILURES else journal.info
-            log(f"{subject} ended{took}: {task.state}{f': {task.reason}' if task.reason else ''}")
+            log = journal.warning if task.state in FAILURES or detail else journal.info
+            reason = f": {task.reason}" if task.reason else ""
+            log(f"{subject} ended{took}: {task.state}{reason}{f'; {detail}' if detail else ''}")

@@ -20,7 +20,6 @@ STATE = "the state"
 
 _RETRY = 1.0  # after a failure, and at a closed gate
 _MOST_STARTS = 50  # in one turn and queue
-_CLOCK_STEP = 1.0
 
 
 class Dispatcher:
@@ -39,7 +38,6 @@ class Dispatcher:
         self._alarm: Timer | None = None
         self._resting = False
         self._stalled: set[str] = set()  # queues whose back end has just failed to start a task
-        self._clock_offset = _clock_offset()
 
     def recover(self) -> None:
         """Adopt all that an earlier daemon left running."""
@@ -77,7 +75,7 @@ class Dispatcher:
         self._inbox.stir()
 
     def _decide(self, now: float) -> None:
-        self._follow_clock()
+        self._ledger.holds.follow_clock()
         for token, result in self._inbox.results.items():
             self._db.on_commit(partial(self._inbox.results.pop, token))
             if token in self._ledger.running:
@@ -91,12 +89,6 @@ class Dispatcher:
             self._fill(queue, now)
         if not self._queues.stopping:
             self._alerts.start_due()
-
-    def _follow_clock(self) -> None:
-        offset = _clock_offset()
-        if abs(step := offset - self._clock_offset) > _CLOCK_STEP:
-            self._ledger.holds.clock_stepped(step)
-            self._db.on_commit(partial(setattr, self, "_clock_offset", offset))
 
     def _finish(self, token: str, result: Result, now: float) -> None:
         task, attempt = self._ledger.running[token]
@@ -174,7 +166,3 @@ class Dispatcher:
     def _ring(self) -> None:
         self._alarm = None
         self._inbox.stir()
-
-
-def _clock_offset() -> float:
-    return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)

@@ -11,26 +11,20 @@ Drop = tuple[str, str]  # a queue and a file's name
 
 
 def find(
-    patterns: list[str], queue: str | None, history: History, surveys: dict[str, Survey]
+    pattern: str, queue: str | None, history: History, surveys: dict[str, Survey]
 ) -> tuple[list[int], list[Drop]]:
     """A file that is yet to be taken is newer than any task of its name."""
-    ids: dict[int, None] = {}
-    drops: dict[Drop, None] = {}
-    for pattern in patterns:
-        found = history.matching(pattern, queue)
-        if [str(task.id) for task in found] == [pattern]:
-            ids[found[0].id] = None
-            continue
-        coming = [(q, n) for q, seen in surveys.items() for n in names.among(pattern, seen.drops)]
-        _refuse_left_alone(pattern, surveys, anything_else=bool(found or coming))
-        if not found and not coming:
-            hint = " of yours. Use sudo to see everyone's" if history.viewer else ""
-            what = f"task {pattern}" if names.is_id(pattern) else f'task named "{pattern}"'
-            raise Refusal(f"there is no {what}{hint}.")
-        replaced = {unicode(name) for _, name in coming}
-        ids |= dict.fromkeys(task.id for task in found if task.name not in replaced)
-        drops |= dict.fromkeys(coming)
-    return list(ids), list(drops)
+    found = history.matching(pattern, queue)
+    if [str(task.id) for task in found] == [pattern]:
+        return [found[0].id], []
+    drops = [(q, name) for q, seen in surveys.items() for name in names.among(pattern, seen.drops)]
+    _refuse_left_alone(pattern, surveys, anything_else=bool(found or drops))
+    if not found and not drops:
+        hint = " of yours. Use sudo to see everyone's" if history.viewer else ""
+        what = f"task {pattern}" if names.is_id(pattern) else f'task named "{pattern[:300]}"'
+        raise Refusal(f"there is no {what}{hint}.")
+    replaced = {unicode(name) for _, name in drops}
+    return [task.id for task in found if task.name not in replaced], drops
 
 
 def _refuse_left_alone(pattern: str, surveys: dict[str, Survey], anything_else: bool) -> None:

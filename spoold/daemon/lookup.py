@@ -7,6 +7,9 @@ from spoold.daemon.access import Caller
 from spoold.daemon.parts import Parts
 from spoold.daemon.reports import Survey
 from spoold.daemon.server import Answering
+from spoold.errors import Refusal
+from spoold.intake import directory
+from spoold.model.names import is_glob
 from spoold.protocol.messages import Find, Taken
 from spoold.store.history import History
 
@@ -14,12 +17,24 @@ _PIECE = 500
 
 
 def surveys(
-    parts: Parts, caller: Caller, only: str | None = None
+    parts: Parts, caller: Caller, only: str | None = None, *, whole: bool = False
 ) -> Generator[None, None, dict[str, Survey]]:
-    """By a fresh scan, so that a command sees the file that was copied in just before it."""
+    """By a fresh scan, so that a command sees the file that was copied in just before it.
+
+    With `whole`, a spool that is out of service is an error, lest its drops pass for done.
+    """
     found = {}
-    for name, spool in list(parts.spools.open.items()):
-        if only in (None, name) and access.may_drop(caller, spool.queue) and spool.is_open:
+    for name in [only] if only else list(parts.queues.config.queues):
+        queue = parts.queues.config.queues.get(name)
+        if not queue or not access.may_drop(caller, queue):
+            continue
+        try:
+            spool = parts.spools.verified(queue)
+        except Refusal:
+            if whole:
+                raise
+            found[name] = Survey(*directory.survey(queue))
+        else:
             found[name] = Survey(spool.settling.by_name, (yield from spool.scan()))
     return found
 
@@ -30,14 +45,12 @@ def find(parts: Parts, caller: Caller, request: Find) -> Answering:
     if request.queue and request.queue not in history.tallies():
         parts.queues.named(request.queue)
     if request.patterns:
-        seen = yield from surveys(parts, caller, request.queue)
-        ids, drops = finding.find(request.patterns, request.queue, history, seen)
-        return {"ids": ids, "drops": drops, "mark": history.last_id()}
+        return (yield from _find_named(parts, caller, request))
     # The scan takes turns, and no task that is accepted or ends in between may be missed.
     ids, first = history.unfinished(request.queue), history.last_id()
     if request.since is not None:
         ids += [each for queue in queues for each in history.ended_since(queue, request.since)]
-    seen = yield from surveys(parts, caller, request.queue)
+    seen = yield from surveys(parts, caller, request.queue, whole=True)
     ids += history.accepted_after(first, request.queue)
     if own := parts.ledger.running.get(request.token or ""):
         # Any task that is itself waiting may be waiting for this one.
@@ -46,11 +59,27 @@ def find(parts: Parts, caller: Caller, request: Find) -> Answering:
     return {"ids": ids, "drops": drops, "mark": history.last_id()}
 
 
+def _find_named(parts: Parts, caller: Caller, request: Find) -> Answering:
+    history = History(parts.db, caller.viewer)
+    seen = yield from surveys(parts, caller, request.queue)
+    mark = history.last_id()
+    ids: dict[int, None] = {}
+    drops: dict[finding.Drop, None] = {}
+    for number, pattern in enumerate(dict.fromkeys(request.patterns)):
+        if number and (is_glob(pattern) or not number % _PIECE):
+            yield None
+        found = finding.find(pattern, request.queue, history, seen)
+        ids |= dict.fromkeys(found[0])
+        drops |= dict.fromkeys(found[1])
+    return {"ids": list(ids), "drops": list(drops), "mark": mark}
+
+
 def taken(parts: Parts, caller: Caller, request: Taken) -> Answering:
     history = History(parts.db, caller.viewer)
     ids: list[int] = []
     vanished: list[str] = []
-    yield from surveys(parts, caller)  # this daemon may be newer than the one that saw them
+    for queue in {queue for queue, _ in request.drops}:
+        yield from surveys(parts, caller, queue, whole=True)  # an earlier daemon may have seen them
 
     def is_pending(queue: str, name: str) -> bool:
         spool = parts.spools.open.get(queue)

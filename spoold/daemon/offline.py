@@ -36,13 +36,17 @@ class Offline:
                 status = self._reports.status(request, self._surveys(None))
                 return status | {"troubles": self._troubles}, b""
             case messages.Find(patterns, queue):
-                ids, drops = finding.find(patterns, queue, self._history, self._surveys(queue))
-                if drops:
-                    raise NoDaemon(f'"{drops[0][1]}" is yet to be taken: {no_daemon(self._places)}')
+                ids = [each for pattern in patterns for each in self._find(pattern, queue)]
                 return {"ids": ids, "drops": [], "mark": 0}, b""
         if answer := self._reports.answer(request):
             return answer
         raise no_daemon(self._places)
+
+    def _find(self, pattern: str, queue: str | None) -> list[int]:
+        ids, drops = finding.find(pattern, queue, self._history, self._surveys(queue))
+        if drops:
+            raise NoDaemon(f'"{drops[0][1]}" is yet to be taken: {no_daemon(self._places)}')
+        return ids
 
     def _surveys(self, only: str | None) -> dict[str, Survey]:
         queues = [q for q in self._config.queues.values() if only in (None, q.name)]

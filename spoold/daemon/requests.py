@@ -15,6 +15,7 @@ from spoold.model.task import Attempt
 from spoold.protocol import messages
 from spoold.protocol.documents import Document
 from spoold.protocol.messages import Request
+from spoold.store.database import Unavailable
 from spoold.store.history import History
 
 
@@ -25,6 +26,13 @@ class Requests:
         self._loans: dict[Connection, Loan] = {}
 
     def handle(self, connection: Connection, request: Request, payload: bytes) -> Answering:
+        try:
+            return (yield from self._route(connection, request, payload))
+        except Unavailable as error:
+            self._parts.troubles.report("a request was refused", str(error), lasting=10)
+            raise
+
+    def _route(self, connection: Connection, request: Request, payload: bytes) -> Answering:
         parts, caller = self._parts, connection.caller
         match request:
             case messages.Trade() | messages.Borrow():

@@ -1,12 +1,11 @@
 """The socket: its connections, their limits, and one request at a time on each."""
 
-import os
+import resource
 import socket
 import traceback
 from collections.abc import Callable, Generator
-from contextlib import suppress
 
-from spoold import channel, journal
+from spoold import journal
 from spoold.channel import BadMessage, Channel, Head
 from spoold.daemon.access import caller_of
 from spoold.errors import BadState, Refusal
@@ -76,28 +75,16 @@ class Server:
     def __init__(
         self,
         loop: Loop,
-        path: str,
+        listener: socket.socket,
         handle: Callable[[Connection, Request, bytes], Answering],
-        open_files: int,
     ) -> None:
         self.loop = loop
         self.handle = handle
         self.connections: dict[int, set[Connection]] = {}  # by user
-        self._path = path
+        self._listener = listener
+        open_files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
         self._most = min(MAX_CONNECTIONS, open_files // 4)
-        # Renamed into place, so that a client never finds it missing, or closed to them.
-        draft = f"{path}.new"
-        with suppress(FileNotFoundError):
-            os.unlink(draft)
-        self._listener = channel.listen(draft)
-        os.chmod(draft, 0o666)  # each request is judged by its caller
-        os.rename(draft, path)
         self._listen()
-
-    def remove(self) -> None:
-        """Its absence tells commands that no daemon is about to come back."""
-        with suppress(OSError):
-            os.unlink(self._path)
 
     def _listen(self) -> None:
         self.loop.watch(self._listener.fileno(), self._accept)

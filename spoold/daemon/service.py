@@ -2,8 +2,8 @@
 
 import gc
 import os
-import resource
 import signal
+import socket
 import time
 from collections import Counter
 from contextlib import suppress
@@ -38,9 +38,9 @@ def serve(places: Places, slots: int | None) -> None:
     systemd = Systemd(loop)
     try:
         config = file.load(places, slots)
-        lock, db = startup.open_state(places, loop, systemd)
+        lock, db, listener = startup.establish(places, config, loop, systemd)
         os.chdir("/")
-        Service(Parts(loop, db, places, config, open_files), systemd, slots).run()
+        Service(Parts(loop, db, places, config, open_files), systemd, slots).run(listener)
         db.close()
         lock.release()
     finally:
@@ -58,7 +58,7 @@ class Service:
         self._handing_over = False
         self._status_due = False
 
-    def run(self) -> None:
+    def run(self, listener: socket.socket) -> None:
         parts, loop = self._parts, self._loop
         loop.on_signal(signal.SIGTERM, self._terminate)
         loop.on_signal(signal.SIGINT, self._interrupt)
@@ -66,8 +66,7 @@ class Service:
         loop.on_signal(signal.SIGUSR2, self._hand_over)
         self._configure(parts.queues.config)
         self._dispatcher.recover()
-        open_files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-        server = Server(loop, parts.places.socket, Requests(parts, self._reload).handle, open_files)
+        Server(loop, listener, Requests(parts, self._reload).handle)
         loop.begin(self._keep_pruning())
         loop.call_later(_PATROL, self._patrol)
         gc.freeze()
@@ -79,7 +78,8 @@ class Service:
         if not self._handing_over:
             for _ in range(_LAST_ANSWERS):
                 self._turn(timeout=0)
-            server.remove()
+            with suppress(OSError):  # its absence tells commands that no daemon is on its way
+                os.unlink(parts.places.socket)
             for backend in parts.backends.values():
                 backend.close()
             journal.info("stopped")
@@ -159,6 +159,7 @@ class Service:
 
     def _patrol(self) -> None:
         self._loop.call_later(_PATROL, self._patrol)
+        self._parts.troubles.expire()
         self._parts.inbox.stir()  # the clock may have been set
         if self._parts.queues.stopping:
             self._systemd.not_done_yet()

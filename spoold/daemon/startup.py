@@ -1,18 +1,22 @@
-"""What must be in place before the daemon can serve: its directories, its lock and its state."""
+"""What must be in place before the daemon can serve: directories, lock, state and socket."""
 
 import errno
 import os
 import resource
 import signal
+import socket
 from contextlib import suppress
+from typing import NamedTuple
 
 from filelock import FileLock, Timeout
 
-from spoold import journal
+from spoold import channel, journal
 from spoold.config import accounts, trust
+from spoold.config.file import Config
 from spoold.config.places import Places
 from spoold.daemon.systemd import Systemd
 from spoold.errors import BadConfig, NotAllowed, Refusal
+from spoold.intake import directory
 from spoold.loop import Loop
 from spoold.store import migrations
 from spoold.store.database import Database, Unavailable
@@ -32,7 +36,7 @@ def settle_process() -> int:
 
 
 def inspect(places: Places) -> None:
-    """Raise what `open_state` would about the directories, and change nothing."""
+    """Raise what `establish` would about the directories, and change nothing."""
     for path in [*places.modes, os.path.dirname(places.socket)]:
         trust.require_own(path)
         if os.path.lexists(path) and not os.path.isdir(path):
@@ -42,29 +46,54 @@ def inspect(places: Places) -> None:
             raise NotAllowed(f"{user} may not write {path}. Use sudo, --user or --root DIR.")
 
 
-def open_state(places: Places, loop: Loop, systemd: Systemd) -> tuple[FileLock, Database]:
+class Footing(NamedTuple):
+    lock: FileLock
+    db: Database
+    listener: socket.socket
+
+
+def establish(places: Places, config: Config, loop: Loop, systemd: Systemd) -> Footing:
     """Waits out a full disk. Exiting would only have systemd start us again and again."""
     inspect(places)
     lock = FileLock(places.daemon_lock, mode=0o600, fallback_to_soft=False)
     troubles = journal.Troubles()
+    db = None
     while True:
         try:
             _make_directories(places)
             if not lock.is_locked:
                 _take(lock, places)
-            db = migrations.open_to_write(places)
-        except (OSError, Unavailable) as error:
-            if isinstance(error, OSError) and error.errno not in _DISK_TROUBLE:
+            db = db or migrations.open_to_write(places)
+            for queue in config.queues.values():
+                os.close(directory.prepare(queue))
+            listener = _listen(places.socket)
+        except (OSError, Unavailable, BadConfig) as error:
+            cause = error.__cause__ or error
+            if (
+                not isinstance(error, Unavailable)
+                and getattr(cause, "errno", 0) not in _DISK_TROUBLE
+            ):
                 raise
-            problem = f"{error.strerror}." if isinstance(error, OSError) else str(error)
-            troubles.report(places.state, f"{problem} spoold starts once it can write there.")
+            problem = f"{places.state}: {error.strerror}." if isinstance(error, OSError) else error
+            troubles.report("starting", f"{problem} spoold starts once it can write there.")
             journal.flush()
             systemd.status(f"waiting: {problem}")
             systemd.not_done_yet()
             loop.turn(1)
         else:
-            troubles.clear(places.state)
-            return lock, db
+            troubles.clear("starting")
+            return Footing(lock, db, listener)
+
+
+def _listen(path: str) -> socket.socket:
+    """Renamed into place, so that a command never finds it missing, or closed to them."""
+    draft = f"{path}.new"
+    with suppress(FileNotFoundError):
+        os.unlink(draft)
+    listener = channel.listen(draft)
+    os.chmod(draft, 0o666)  # each request is judged by its caller
+    os.rename(draft, path)
+    return listener
 
 
 def _make_directories(places: Places) -> None:
@@ -73,6 +102,7 @@ def _make_directories(places: Places) -> None:
         trust.make_directory(path, mode)
         if os.stat(path).st_mode & 0o777 != mode:
             os.chmod(path, mode)
+    os.close(os.open(places.runner_log, os.O_WRONLY | os.O_CREAT, 0o600))
 
 
 def _take(lock: FileLock, places: Places) -> None:

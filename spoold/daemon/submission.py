@@ -1,5 +1,6 @@
 """Accepting a task or a batch through the socket."""
 
+import json
 import time
 
 from spoold.channel import BadMessage
@@ -17,6 +18,8 @@ from spoold.store import batches, tasks
 from spoold.store.database import Unavailable
 from spoold.store.history import History
 from spoold.store.ledger import Proposal
+
+MAX_COMMAND = 4 << 20  # twice what exec takes by default, and small enough to pass to a runner
 
 
 def submit(parts: Parts, caller: Caller, request: Submit, source: bytes) -> Answering:
@@ -53,6 +56,9 @@ def submit(parts: Parts, caller: Caller, request: Submit, source: bytes) -> Answ
 def _kind(request: Submit) -> Kind:
     if not names.is_task_name(request.name):
         raise Refusal("a task's name must have 1 to 1,024 characters.")
+    if len(json.dumps(request)) > MAX_COMMAND:
+        limit = f"{MAX_COMMAND >> 20} MiB"
+        raise Refusal(f"a task's arguments, options and environment may not pass {limit}.")
     sound = (
         request.cwd.startswith("/")
         and 0 <= request.umask <= 0o777

@@ -56,6 +56,10 @@ class Held:
             self.fd = None
 
 
+def stamp(status: os.stat_result) -> str:
+    return f"{status.st_size} {status.st_mtime_ns}"
+
+
 def _lease(fd: int) -> bool:
     try:
         fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_RDLCK)
@@ -85,11 +89,11 @@ class Folder:
         """Where its rejected files go, relative to the spool."""
         return f"{REJECTED}/{self.name.rpartition('-')[2]}"
 
-    def dispose(self, name: str, rejected: bool) -> None:
-        if not rejected:
-            with suppress(FileNotFoundError):
-                os.unlink(name, dir_fd=self.fd)
-            return
+    def unlink(self, name: str) -> None:
+        with suppress(FileNotFoundError):
+            os.unlink(name, dir_fd=self.fd)
+
+    def move_aside(self, name: str) -> None:
         parent = _own_directory(self._spool, REJECTED, 0o755, create=True)
         try:
             target = _own_directory(parent, os.path.basename(self.aside), 0o755, create=True)

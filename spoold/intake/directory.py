@@ -36,10 +36,13 @@ def prepare(queue: Queue) -> int:
             trust.make_directory(queue.spool, 0o700)
         fd = os.open(queue.spool, os.O_RDONLY | os.O_DIRECTORY)
     except OSError as error:
-        raise BadConfig(f"{queue.spool}: {error.strerror}.") from None
+        raise BadConfig(f"{queue.spool}: {error.strerror}.") from error
     try:
         status = os.fstat(fd)
         _require_fit(queue, status)  # again: it is the descriptor that we go on to trust
+        if status.st_uid != queue.uid and not os.path.samestat(status, os.lstat(queue.spool)):
+            # The link may have led elsewhere when we looked at the way.
+            raise BadConfig(f"{queue.spool} is a link. Give its target to the queue's user.")
         gid = status.st_gid if queue.group is None else queue.group
         if (status.st_uid, status.st_gid) != (queue.uid, gid):
             os.fchown(fd, queue.uid, gid)
@@ -54,18 +57,26 @@ def prepare(queue: Queue) -> int:
     return fd
 
 
+def require_closed(queue: Queue, status: os.stat_result) -> None:
+    if status.st_mode & stat.S_IWOTH or (
+        status.st_mode & stat.S_IWGRP
+        and status.st_gid != queue.group
+        and not accounts.is_private(status.st_gid, {queue.uid})
+    ):
+        path = queue.spool
+        raise BadConfig(f"{path} is not safe: other users can write it. Run: chmod 700 {path}")
+
+
 def _require_fit(queue: Queue, status: os.stat_result) -> None:
-    path, user = queue.spool, accounts.user_name(queue.uid)
+    path = queue.spool
     if not stat.S_ISDIR(status.st_mode):
         raise BadConfig(f"{path} is not a directory.")
     if status.st_uid == os.geteuid() != queue.uid:
         _require_ours_to_give(queue)
     elif status.st_uid != queue.uid:
-        owner = accounts.user_name(status.st_uid)
+        owner, user = accounts.user_name(status.st_uid), accounts.user_name(queue.uid)
         raise BadConfig(f"{path} is not safe: it belongs to {owner}. Run: chown {user} {path}")
-    fair_group = status.st_gid == queue.group or accounts.is_private(status.st_gid, {queue.uid})
-    if status.st_mode & stat.S_IWOTH or (status.st_mode & stat.S_IWGRP and not fair_group):
-        raise BadConfig(f"{path} is not safe: other users can write it. Run: chmod 700 {path}")
+    require_closed(queue, status)
 
 
 def _require_ours_to_give(queue: Queue) -> None:

@@ -9,12 +9,15 @@ from spoold.config.file import Queue
 from spoold.errors import Refusal
 from spoold.intake.claim import Held
 from spoold.model import batch, options, script
+from spoold.model.names import is_glob
 from spoold.model.options import Settings
 from spoold.store.history import History
 from spoold.store.ledger import Proposal
 
 # Raises a Refusal if the queue's back end cannot honour the options.
 Check = Callable[[Queue, Settings], None]
+
+MAX_AFTER, MAX_AFTER_GLOBS = 10_000, 10
 
 _PIECE = 2000
 _NOT_FILES = {
@@ -36,6 +39,9 @@ def examine(proposal: Proposal, queue: Queue, check: Check) -> Generator[None, N
         header = script.header(text)
     settings = options.merge(queue.options, header, spec.options)
     check(queue, settings)
+    after = settings.get("after", ())
+    if len(after) > MAX_AFTER or sum(map(is_glob, after)) > MAX_AFTER_GLOBS:
+        raise Refusal(f"after may name {MAX_AFTER:,} tasks, {MAX_AFTER_GLOBS} of them by a glob.")
     if task.kind != "batch":
         return Proposal(task, spec._replace(options=settings), source)
     total = 0
@@ -64,6 +70,8 @@ def contents(held: Held, queue: Queue) -> bytes:
     if held.fd is None or not (_can_read(queue.uid, held) or dropper(held, queue) != queue.uid):
         user = accounts.user_name(queue.uid)
         raise Refusal(f"{user} cannot read it. Make it readable, or give it to {user}.")
+    if not held.status.st_size:
+        raise Refusal("it was emptied while it was being taken. Drop it again.")
     if held.status.st_size > script.MAX_SIZE:
         raise Refusal(script.TOO_LARGE)
     return held.read()

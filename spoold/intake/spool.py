@@ -6,7 +6,8 @@ from collections.abc import Generator, Iterable
 from contextlib import suppress
 
 from spoold.config.file import Queue
-from spoold.intake import claim, directory, taking
+from spoold.errors import BadConfig
+from spoold.intake import claim, directory, taking, tidying
 from spoold.intake.claim import Folder
 from spoold.intake.settling import Settling, Sighting
 from spoold.intake.taking import Office, Site
@@ -21,6 +22,7 @@ _SCAN_SHARE = 0.02  # of the time, at most, however many files are left alone
 _SCAN_PIECE = 500
 _GROUP, _GROUP_BYTES = 64, 1 << 20
 _AFTER_TROUBLE = 1.0
+_TROUBLE_LASTS = _RESCAN + 1
 
 
 class Spool:
@@ -33,7 +35,6 @@ class Spool:
         self._office = office
         self._db = office.ledger.db
         self._troubles = troubles
-        self._subject = f'the spool of queue "{queue.name}"'
         prefix = f"{directory.CLAIM_PREFIX}{claims.state_id(self._db)}-"
         self._site = Site(queue, fd, claim.leases_work(fd), prefix, self.settling, {})
         self._watch: Watch | None = None
@@ -67,7 +68,6 @@ class Spool:
         for folder in self._site.folders.values():
             folder.close()
         os.close(self._site.fd)
-        self._troubles.clear(self._subject)
         self._troubles.clear(f"watching {self.queue.spool}")
 
     def notice(self, names: Iterable[str]) -> None:
@@ -99,7 +99,7 @@ class Spool:
         if name.startswith(self._site.prefix) and name not in self._site.folders:
             with suppress(OSError):  # then it is not ours
                 self._site.folders[name] = Folder(self._site.fd, name)
-                self._tidy(self._site.folders[name])
+                self._tidy([self._site.folders[name]])
         elif not self.settling.find("", name):
             seen = directory.look(self._site.fd, name)
             if isinstance(seen, str):
@@ -107,11 +107,9 @@ class Spool:
             elif seen:
                 found.append(self.settling.see("", name, seen))
 
-    def _see(self, name: str, folder: Folder | None = None) -> Sighting | None:
-        seen = directory.look(folder.fd if folder else self._site.fd, name)
-        if not isinstance(seen, os.stat_result):
-            return None
-        return self.settling.see(folder.name if folder else "", name, seen)
+    def _see(self, name: str) -> Sighting | None:
+        seen = directory.look(self._site.fd, name)
+        return self.settling.see("", name, seen) if isinstance(seen, os.stat_result) else None
 
     def _start_watch(self) -> None:
         subject = f"watching {self.queue.spool}"
@@ -133,7 +131,7 @@ class Spool:
                 self._start_watch()
             try:
                 yield from self.scan()
-                self._tidy_all()
+                self._tidy(self._site.folders.values())
             except (OSError, Unavailable) as error:
                 self._report(error)
             if self._rescan_timer:
@@ -165,43 +163,28 @@ class Spool:
             if not group:
                 continue
             try:
+                directory.require_closed(self.queue, os.fstat(self._site.fd))
                 yield from taking.take(group, self._site, self._office)
                 if not self.settling.next_ripe() or len(self._site.folders) > 8:
                     yield None  # let the tasks start first
-                    self._tidy_all()
-            except (OSError, Unavailable) as error:
+                    self._tidy(self._site.folders.values())
+            except (OSError, Unavailable, BadConfig) as error:
                 self._report(error)
                 self.settling.wait(group, _AFTER_TROUBLE)
                 rest = time.monotonic() + _AFTER_TROUBLE
                 self._loop.call_later(_AFTER_TROUBLE, self._loop.wake)
                 yield lambda: time.monotonic() >= rest  # noqa: B023
 
-    def _tidy_all(self) -> None:
-        for folder in list(self._site.folders.values()):
-            self._tidy(folder)
-        if not self.settling.by_name:
-            self._troubles.clear(self._subject)
+    def _tidy(self, folders: Iterable[Folder]) -> None:
+        for folder in list(folders):
+            try:
+                tidying.tidy(folder, self._site, self._db)
+            except (OSError, Unavailable) as error:
+                self._report(error)
 
-    def _tidy(self, folder: Folder) -> None:
-        """Finish what a crash or a failure left undone in a claim folder, and remove it."""
-        if folder.busy:
-            return
-        names = os.listdir(folder.fd)
-        accepted = claims.of(self._db, folder.name) if names else {}
-        waiting = [name for name in names if name not in accepted]
-        unseen = [name for name in waiting if not self.settling.find(folder.name, name)]
-        seen = [self._see(name, folder) for name in unseen]
-        self.settling.wait([*filter(None, seen)], self.queue.settle)
-        for name in accepted.keys() & names:
-            folder.dispose(name, rejected=accepted[name])
-        if not waiting:
-            folder.remove()
-            self._site.folders.pop(folder.name).close()
-            with self._db.transaction():
-                claims.forget(self._db, folder.name)
-
-    def _report(self, error: OSError | Unavailable) -> None:
+    def _report(self, error: Exception) -> None:
         what = f"{error.strerror}." if isinstance(error, OSError) else str(error)
         if isinstance(error, PermissionError):
             what = f"{error.filename}: {what}"
-        self._troubles.report(self._subject, f"{what} Dropped files are kept, and tried again.")
+        message = f"{what} Dropped files are kept, and tried again."
+        self._troubles.report(f'the spool of queue "{self.queue.name}"', message, _TROUBLE_LASTS)

@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Collection
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 from spoold.config.file import Queue
-from spoold.errors import BadConfig
+from spoold.errors import BadConfig, Refusal
 from spoold.intake import directory
 from spoold.intake.proposals import Check
 from spoold.intake.settling import Sighting
@@ -24,6 +24,7 @@ class Spools:
         self._office = Office(ledger, check, self.pending)
         self._troubles = troubles
         self._queues: dict[str, Queue] = {}
+        self._taking = True
 
     def configure(self, queues: dict[str, Queue]) -> None:
         """If any directory is refused, the old ones stay in use."""
@@ -43,17 +44,26 @@ class Spools:
 
     def patrol(self) -> None:
         """A directory may be deleted, replaced, mounted over or opened to others at any time."""
-        for name, queue in self._queues.items():
-            try:
-                fd = directory.prepare(queue)
-            except BadConfig as fault:
-                self._close(name)
-                self._troubles.report(f'queue "{name}"', f"no drop is taken: {fault}")
-            else:
-                self._use(queue, fd)
-                os.close(fd)
+        for queue in self._queues.values():
+            with suppress(Refusal):
+                self.verified(queue)
+
+    def verified(self, queue: Queue) -> Spool:
+        """The spool that the queue's path leads to just now."""
+        try:
+            fd = directory.prepare(queue)
+        except BadConfig as fault:
+            self._close(queue.name)
+            self._troubles.report(f'queue "{queue.name}"', f"no drop is taken: {fault}")
+            raise Refusal(f'queue "{queue.name}" takes no drops: {fault}') from None
+        try:
+            self._use(queue, fd)
+        finally:
+            os.close(fd)
+        return self.open[queue.name]
 
     def stop_taking(self) -> None:
+        self._taking = False
         for spool in self.open.values():
             spool.stop_taking()
 
@@ -75,6 +85,8 @@ class Spools:
             self.open[queue.name] = Spool(
                 self._loop, queue, os.dup(fd), self._office, self._troubles
             )
+        if not self._taking:
+            self.open[queue.name].stop_taking()
         self._troubles.clear(f'queue "{queue.name}"')
 
     def _close(self, name: str) -> None:

@@ -11,7 +11,7 @@
 import os
 import time
 from collections.abc import Callable, Collection, Generator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -21,7 +21,7 @@ from spoold import journal
 from spoold.config.file import Queue
 from spoold.errors import BadState, Refusal
 from spoold.intake import proposals
-from spoold.intake.claim import Busy, Folder, Held
+from spoold.intake.claim import Busy, Folder, Held, stamp
 from spoold.intake.settling import Settling, Sighting, signature
 from spoold.model.names import is_batch
 from spoold.model.task import Spec, Task
@@ -32,6 +32,7 @@ from spoold.store.ledger import Ledger, Proposal
 
 _WHILE_BUSY = 0.5  # between looks at a file that is open for writing; its close is a hint too
 _WHILE_LOCKED = 0.005
+_REWRITTEN = "its name was written more than once before it settled"
 
 
 class Office(NamedTuple):
@@ -66,6 +67,10 @@ def take(group: list[Sighting], site: Site, office: Office) -> Generator[None, N
     """Each sighting ends up forgotten or waiting again, unless this raises."""
     with ExitStack() as stack:
         folder = site.folders.get(group[0].folder)
+        if group[0].folder and not folder:  # someone has emptied it
+            for sighting in group:
+                site.settling.forget(sighting)
+            return
         held = _hold(group, folder.fd if folder else site.fd, site, stack)
         if not held or not (folder := folder or _claim(held, site)):
             return
@@ -95,7 +100,7 @@ def _hold(
             site.settling.wait([sighting], max(site.queue.settle, _WHILE_BUSY))
             continue
         stack.callback(file.close)
-        if file.fd is not None and not file.status.st_size:
+        if file.fd is not None and not file.status.st_size and not sighting.folder:
             site.settling.forget(sighting)
         elif signature(file.status) == sighting.signature:
             held[sighting] = file
@@ -137,7 +142,7 @@ def _unclaimable(sighting: Sighting, error: OSError, site: Site) -> None:
 def _examine(
     sighting: Sighting, file: Held, queue: Queue, office: Office
 ) -> Generator[None, None, _Drop]:
-    name, writes = sighting.name, sighting.writes
+    name = sighting.name
     task = Task(
         id=0,
         kind="batch" if is_batch(name) else "script",
@@ -146,7 +151,7 @@ def _examine(
         uid=queue.uid,
         submitter=proposals.dropper(file, queue),
         accepted_at=time.time(),
-        note=f"its name was written {writes} times before it settled" if writes > 1 else None,
+        note=_REWRITTEN if sighting.writes > 1 else None,
     )
     try:
         bare = Proposal(task, Spec({}, name), proposals.contents(file, queue))
@@ -162,22 +167,36 @@ def _accept(drops: list[_Drop], folder: Folder, site: Site, office: Office) -> N
     with db.transaction():
         for drop in drops:
             if task := _enter(drop, taken, f"{site.queue.spool}/{folder.aside}", site, office):
-                claims.add(db, folder.name, drop.held.name, rejected=bool(drop.objection))
+                read_as = None if drop.objection else stamp(drop.held.status)
+                claims.add(db, folder.name, drop.held.name, read_as)
                 taken[drop.sighting] = drop, task
     if all(drop.objection or drop.held.is_intact(folder.fd) for drop, _ in taken.values()):
-        for sighting in taken:
-            site.settling.forget(sighting)
-        for drop, _ in taken.values():
-            folder.dispose(drop.held.name, rejected=bool(drop.objection))
-        return
-    # Nothing has started yet. The whole group goes back, because one may depend on another.
-    with db.transaction():
-        for drop, task in taken.values():
-            office.ledger.withdraw(task)
-            claims.remove(db, folder.name, drop.held.name)
-    for _, task in taken.values():
+        _let_go([drop for drop, _ in taken.values()], folder, site)
+    else:
+        _withdraw(list(taken.values()), folder, site, office.ledger)
+
+
+def _let_go(drops: list[_Drop], folder: Folder, site: Site) -> None:
+    for drop in drops:
+        site.settling.forget(drop.sighting)
+        with suppress(OSError):  # tidying the folder tries again, and reports it
+            (folder.move_aside if drop.objection else folder.unlink)(drop.held.name)
+
+
+def _withdraw(taken: list[tuple[_Drop, Task]], folder: Folder, site: Site, ledger: Ledger) -> None:
+    """Nothing has started yet. The whole group goes back, because one may depend on another."""
+    try:
+        with ledger.db.transaction():
+            for drop, task in taken:
+                ledger.withdraw(task)
+                claims.remove(ledger.db, folder.name, drop.held.name)
+    except Unavailable:  # then they stand, and tidying moves aside what the writer wrote
+        for drop, _ in taken:
+            site.settling.forget(drop.sighting)
+        raise
+    for _, task in taken:
         journal.info(f"{task.label} is withdrawn, and settles again: a writer came back")
-    site.settling.wait(list(taken), site.queue.settle)
+    site.settling.wait([drop.sighting for drop, _ in taken], site.queue.settle)
 
 
 def _enter(

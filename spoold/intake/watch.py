@@ -7,6 +7,7 @@ from watchdog.events import (
     DirModifiedEvent,
     EventsLostEvent,
     FileClosedEvent,
+    FileModifiedEvent,
     FileMovedEvent,
     FileSystemEvent,
 )
@@ -34,10 +35,12 @@ class Watch(InotifyFullEmitter):
 
     def get_event_mask_from_filter(self) -> Mask:
         # Not MOVED_FROM: watchdog would hold all later events back for half a second at each claim.
-        return Mask(In.IN_CLOSE_WRITE | In.IN_MOVED_TO | In.IN_CREATE | In.IN_DELETE_SELF)
+        # MODIFY only stands between two closes, which the kernel would otherwise merge into one.
+        arrivals = In.IN_CREATE | In.IN_MODIFY | In.IN_CLOSE_WRITE | In.IN_MOVED_TO
+        return Mask(arrivals | In.IN_DELETE_SELF)
 
     def queue_event(self, event: FileSystemEvent) -> None:
-        if isinstance(event, DirModifiedEvent):
+        if isinstance(event, DirModifiedEvent | FileModifiedEvent):
             return
         path = os.fsdecode(event.dest_path or event.src_path)
         if isinstance(event, EventsLostEvent) or path == self.watch.path:

@@ -92,7 +92,7 @@ def verdict(total: int, unsuccessful: int, culprits: list[str]) -> tuple[State, 
 
 def _lines(name: str, source: bytes) -> Iterator[Member]:
     stage, occupied = 1, False
-    for number, raw in enumerate(io.BytesIO(script.tidy(source)), 1):
+    for number, raw in enumerate(io.BytesIO(script.plain(source)), 1):
         line = raw.strip()
         if not line or line.startswith(b"#"):
             continue

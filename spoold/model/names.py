@@ -37,7 +37,9 @@ def among(pattern: str, names: Collection[str]) -> list[str]:
     """The name itself if it is there, so that `a[1].sh` can be asked for; else its matches."""
     if pattern in names:
         return [pattern]
-    return [name for name in names if fnmatchcase(name, pattern)] if is_glob(pattern) else []
+    if not is_glob(pattern) or not is_task_name(pattern):
+        return []
+    return [name for name in names if fnmatchcase(name, pattern)]
 
 
 def natural(name: str) -> list[str | int]:

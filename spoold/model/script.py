@@ -24,14 +24,18 @@ _SETTING = re.compile(
 
 
 def tidy(source: bytes) -> bytes:
-    """The copy that runs: without a BOM, blank lines above #!, or carriage returns at line ends."""
+    """The copy that runs."""
+    text = plain(source)
+    return stripped if (stripped := text.lstrip()).startswith(b"#!") else text
+
+
+def plain(source: bytes) -> bytes:
+    """Without a BOM, and with Unix line ends."""
     if source.startswith(_ELF):
         return source
     if source.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) or source[:4].count(0) >= 2:
         raise Refusal("it is UTF-16 text, or not text at all. Save it as UTF-8.")
     text = source.removeprefix(BOM_UTF8)
-    if (stripped := text.lstrip()).startswith(b"#!"):
-        text = stripped
     if b"\r" not in text:
         return text
     if b"\0" not in text:

@@ -146,7 +146,7 @@ def verdict(result: Result, timeout: float = 0) -> tuple[State, str | None]:
         case "lost":
             return State.INTERRUPTED, result.problem
         case "postponed":
-            return State.QUEUED, None
+            return State.CANCELLED, "it got a slot, and was not started"
 
 
 def _how_it_ended(result: Result) -> str:

@@ -142,6 +142,10 @@ Request = (
     | Metrics | Cancel | Retry | Pause | Slots | Prune | Reload | Borrow | Trade
 )  # fmt: skip
 
+MAX_CHANGED = 1000  # tasks in one Cancel or Retry
+
+_LONGEST = {"ids": 1_000_000, "drops": 200_000, "argv": 200_000}
+_LONGEST_OTHER = 30_000
 _BY_NAME = {kind.__name__.lower(): kind for kind in get_args(Request)}
 
 
@@ -156,6 +160,9 @@ def decode(head: Head) -> Request:
     if not kind or fields.keys() != kind.__annotations__.keys():
         raise BadMessage("the request is unknown. If spoold was upgraded, restart the daemon.")
     for name, shape in kind.__annotations__.items():
+        most = MAX_CHANGED if kind in (Cancel, Retry) else _LONGEST.get(name, _LONGEST_OTHER)
+        if isinstance(fields[name], list) and len(fields[name]) > most:
+            raise BadMessage(f"a request may have at most {most:,} {name}. Make it in parts.")
         if not _fits(fields[name], shape):
             raise BadMessage(f'the request is garbled: "{name}" has a bad value.')
     request: Request = kind(**fields)
@@ -180,4 +187,6 @@ def _fits(value: Any, shape: Any) -> bool:
         return False
     if origin is tuple:
         return len(value) == len(parts) and all(map(_fits, value, parts))
+    if parts[0] is int and value:  # there may be a million
+        return {*map(type, value)} == {int} and _fits(min(value), int) and _fits(max(value), int)
     return all(_fits(item, parts[0]) for item in value)

@@ -16,6 +16,10 @@ MIN_LIMIT = 1024
 _ROOM_FOR_MARK = 64
 
 
+def quarter(limit: int) -> int:
+    return (limit - _ROOM_FOR_MARK) // 4
+
+
 class Writer:
     """Creates nothing until there is output, and never fails: a task must not die of our disk."""
 
@@ -23,7 +27,7 @@ class Writer:
         self.problem: str | None = None
         self._directory = directory
         self._stream = stream
-        self._quarter = (limit - _ROOM_FOR_MARK) // 4
+        self._quarter = quarter(limit)
         self._offset = 0
         self._fd: int | None = None
         self._room = 0

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from spoold.model import batch as model
 from spoold.model import options
 from spoold.model.task import Spec, State, Task
+from spoold.runner.job import Result
 from spoold.store import tasks
 from spoold.store.database import Database
 from spoold.store.tasks import Event, Tasks
@@ -204,4 +205,4 @@ class Batches:
         self._db.run("UPDATE batches SET concluded = 1 WHERE id = ?", batch.id)
         self._db.on_commit(partial(self.doomed.discard, batch.id))
         duration = batch.started_at and max(now - batch.started_at, 0)
-        self._ended(self._rows.end(batch, verdict, now, duration=duration), now)
+        self._ended(self._rows.end(batch, verdict, now, Result("exit", duration=duration)), now)

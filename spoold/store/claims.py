@@ -9,18 +9,18 @@ def state_id(db: Database) -> str:
     return str(db.value("SELECT id FROM identity"))
 
 
-def add(db: Database, folder: str, name: str, rejected: bool) -> None:
-    db.insert("claims", (folder, os.fsencode(name), rejected))
+def add(db: Database, folder: str, name: str, stamp: str | None) -> None:
+    db.insert("claims", (folder, os.fsencode(name), stamp))
 
 
 def remove(db: Database, folder: str, name: str) -> None:
     db.run("DELETE FROM claims WHERE folder = ? AND name = ?", folder, os.fsencode(name))
 
 
-def of(db: Database, folder: str) -> dict[str, bool]:
-    """Whether each was rejected, by name."""
-    rows = db.rows("SELECT name, rejected FROM claims WHERE folder = ?", folder)
-    return {os.fsdecode(name): bool(rejected) for name, rejected in rows}
+def of(db: Database, folder: str) -> dict[str, str | None]:
+    """Their stamps, by name."""
+    rows = db.rows("SELECT name, stamp FROM claims WHERE folder = ?", folder)
+    return {os.fsdecode(name): stamp for name, stamp in rows}
 
 
 def forget(db: Database, folder: str) -> None:

@@ -29,6 +29,7 @@ def damaged(path: str, symptom: str) -> BadState:
 class Database:
     def __init__(self, path: str, *, writable: bool) -> None:
         self.path = path
+        self.vetted = False  # until then, a missing table is damage and not a bug of ours
         self._on_commit: list[Action] = []
         self._on_rollback: list[Action] = []
         address = f"file:{quote(os.fsencode(path))}?mode={'rw' if writable else 'ro'}"
@@ -110,6 +111,8 @@ class Database:
 
     def _explain(self, error: sqlite3.Error) -> Exception:
         code = (getattr(error, "sqlite_errorcode", None) or 0) & 0xFF
+        if code == sqlite3.SQLITE_ERROR and self.vetted:
+            return error
         if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR):
             return damaged(self.path, str(error))
         if isinstance(error, sqlite3.OperationalError):

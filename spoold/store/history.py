@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection
 
 from spoold.errors import NotAllowed, Refusal
-from spoold.model.names import is_glob, is_id
+from spoold.model.names import is_glob, is_id, is_task_name
 from spoold.model.task import Attempt, Task
 from spoold.store import batches, tasks
 from spoold.store.database import Database
@@ -38,6 +38,8 @@ class History:
 
     def matching(self, pattern: str, queue: str | None = None) -> list[Task]:
         """The task with this id, or the newest of each name that matches."""
+        if not is_task_name(pattern):
+            return []
         if is_id(pattern) and tasks.get(self.db, int(pattern)):
             return [self.task(int(pattern))]
         if (exact := self.newest(pattern, queue)) or not is_glob(pattern):
@@ -171,11 +173,17 @@ class History:
     def running(self) -> list[tuple[Task, Attempt]]:
         return self._with_attempts("INDEXED BY attempts_by_end", "attempts.ended_at IS NULL")
 
-    def attempts_since(self, since: float, limit: int) -> list[tuple[Task, Attempt]]:
+    def attempts_since(
+        self, since: float, limit: int, queue: str | None = None
+    ) -> list[tuple[Task, Attempt]]:
         """The last to end, and those that run."""
-        where = "attempts.ended_at >= ? ORDER BY attempts.ended_at DESC LIMIT ?"
-        ended = self._with_attempts("INDEXED BY attempts_by_end", where, since, limit)
-        return ended + self.running()
+        ended = self._with_attempts(
+            "INDEXED BY attempts_by_end",
+            "attempts.ended_at >= ? AND queue = coalesce(?, queue)"
+            " ORDER BY attempts.ended_at DESC LIMIT ?",
+            *(since, queue, limit),
+        )
+        return ended + [pair for pair in self.running() if queue in (None, pair[0].queue)]
 
     def attempts_between(self, first: int, last: int, limit: int) -> list[tuple[Task, Attempt]]:
         return self._with_attempts("", "task BETWEEN ? AND ? LIMIT ?", first, last, limit)

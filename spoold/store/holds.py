@@ -1,11 +1,15 @@
 """What keeps a queued task from being ready: other tasks, a time, or its batch."""
 
+import time
+from functools import partial
+
 from spoold.model.task import Hold, State, Task
 from spoold.store import tasks
 from spoold.store.batches import PIECE, Batches
 from spoold.store.tasks import Tasks
 
 _TIMED = "(hold = 'delay' OR hold = 'at')"
+_CLOCK_STEP = 1.0
 
 
 class Holds:
@@ -13,6 +17,7 @@ class Holds:
         self._rows = rows
         self._db = rows.db
         self.batches = Batches(rows, self.follow_up)
+        self._clock_offset = _clock_offset()
 
     def advance(self, now: float) -> float | None:
         """Release what is due, and move batches on. Returns when to do so again."""
@@ -24,13 +29,17 @@ class Holds:
         self.batches.advance(now)
         return now if self.batches.restless else due
 
-    def clock_stepped(self, seconds: float) -> None:
-        """A delay is a span of time, so it moves with the clock. An `at` stays."""
-        self._db.run(
-            "UPDATE tasks INDEXED BY timed SET not_before = not_before + ?"
-            f" WHERE {_TIMED} AND hold = 'delay'",
-            seconds,
-        )
+    def follow_clock(self) -> None:
+        """A delay is a span of time, so it moves when the clock is set. An `at` stays."""
+        before, offset = self._clock_offset, _clock_offset()
+        if abs(offset - before) > _CLOCK_STEP:
+            self._db.run(
+                "UPDATE tasks INDEXED BY timed SET not_before = not_before + ?"
+                f" WHERE {_TIMED} AND hold = 'delay'",
+                offset - before,
+            )
+            self._clock_offset = offset
+            self._db.on_rollback(partial(setattr, self, "_clock_offset", before))
 
     def dismiss(self, task: Task, state: State, reason: str, now: float) -> None:
         """End a queued task, or all that is queued of a batch."""
@@ -82,3 +91,7 @@ class Holds:
         self._rows.hold(task, hold)
         if task.kind == "batch":
             self.batches.stir(task.id)
+
+
+def _clock_offset() -> float:
+    return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)

@@ -19,6 +19,8 @@ from spoold.store.tasks import Event, Tasks
 
 DURATION_BOUNDS = (0.1, 1, 10, 60, 300, 900, 3600, 4 * 3600, 86400, math.inf)
 
+_DEFAULTS = Options()
+
 
 class Proposal(NamedTuple):
     """A task or batch that has been checked, and lacks only an id."""
@@ -53,6 +55,8 @@ class Ledger:
     def accept(self, proposal: Proposal, needs: Sequence[int] = ()) -> Task:
         task, spec, source, total = proposal
         options, now = Options(**spec.options), task.accepted_at
+        if options.delay:
+            self.holds.follow_clock()  # first, or this delay would be moved too
         key = options.unique_key(task.name)
         twin = self._twin(task, key)
         task = task._replace(
@@ -113,21 +117,20 @@ class Ledger:
         task, attempt = running = self.running[token]
         self._vacate(running)
         self.db.on_rollback(partial(self._occupy, running))
-        now = result.ended_at or now
-        if result.ending == "postponed":
+        if result.ending == "postponed" and task.kind != "borrowed":
             self._undo_start(task, attempt, now)
             return
-        plain_success = result.ending == "exit" and result.exit_code == 0
-        options = None if plain_success else Options(**tasks.spec(self.db, task).options)
-        state, reason = verdict(result, options.timeout if options else 0)
+        ended_at = result.ended_at or now
         duration = max(now - attempt.started_at, 0) if result.duration is None else result.duration
-        self._record(running, result._replace(ended_at=now, duration=duration), state, reason)
-        may_retry = options and state in RETRIED and not attempt.cancelled
-        pause = options.pause_before_retry(task.retries_used) if options and may_retry else None
-        if pause is None:
-            status = result.exit_code, result.signal
-            ended = self.rows.end(task, (state, reason), now, status=status, duration=duration)
-            self.holds.follow_up(ended, now)
+        options = _DEFAULTS  # a success needs none, and is the common case
+        if result.ending != "exit" or result.exit_code != 0:
+            options = Options(**tasks.spec(self.db, task).options)
+        state, reason = verdict(result, options.timeout)
+        result = result._replace(ended_at=ended_at, duration=duration)
+        self._record(running, result, state, reason)
+        pause = options.pause_before_retry(task.retries_used)
+        if pause is None or state not in RETRIED or attempt.cancelled:
+            self.holds.follow_up(self.rows.end(task, (state, reason), ended_at, result), now)
             return
         used = task.retries_used + 1
         task = task._replace(hold="delay", not_before=now + pause, retries_used=used)
@@ -201,9 +204,6 @@ class Ledger:
 
     def _undo_start(self, task: Task, attempt: Attempt, now: float) -> None:
         self.db.run("DELETE FROM attempts WHERE task = ? AND number = ?", *attempt[:2])
-        if task.kind == "borrowed":
-            self.withdraw(task)
-            return
         task = self.rows.queue_again(task._replace(attempts=task.attempts - 1))
         if attempt.cancelled:
             self.holds.dismiss(task, State.CANCELLED, "it was cancelled", now)

@@ -33,6 +33,7 @@ def open_to_write(places: Places, steps: Sequence[str] = STEPS) -> Database:
         for number, step in enumerate(steps[version - 1 :], version + 1):
             db.script(f"{step}; PRAGMA user_version = {number}")
         db.run(_guard())
+        db.vetted = True
     except Refusal:
         db.close()
         raise

@@ -109,7 +109,7 @@ CREATE INDEX attempts_by_end ON attempts (ended_at);
 CREATE TABLE claims (
     folder   TEXT NOT NULL,
     name     BLOB NOT NULL,
-    rejected INTEGER NOT NULL,
+    stamp    TEXT,  -- the size and time that it had when it was read; none if it was rejected
     PRIMARY KEY (folder, name)
 ) WITHOUT ROWID;
 

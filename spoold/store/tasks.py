@@ -7,7 +7,10 @@ from typing import Literal, NamedTuple
 
 from spoold.model import options
 from spoold.model.task import FAILURES, Context, Hold, Spec, State, Task
+from spoold.runner.job import Result
 from spoold.store.database import Database
+
+_NO_RESULT = Result("exit")
 
 
 class Event(NamedTuple):
@@ -89,24 +92,22 @@ class Tasks:
         task: Task,
         verdict: tuple[State, str | None],
         now: float,
-        *,
-        status: tuple[int | None, int | None] = (None, None),
-        duration: float | None = None,
+        result: Result = _NO_RESULT,
     ) -> Task:
         state, reason = verdict
         self.db.run(
             """UPDATE tasks SET state = ?, reason = ?, ended_at = ?, exit_code = ?, signal = ?,
                    hold = NULL
                WHERE id = ?""",
-            *(state.value, reason, now, *status, task.id),
+            *(state.value, reason, now, result.exit_code, result.signal, task.id),
         )
         ended = task._replace(state=state, reason=reason, ended_at=now)
-        self.announce_end(ended, duration)
+        self.announce_end(ended, result)
         return ended
 
-    def announce_end(self, task: Task, duration: float | None = None) -> None:
+    def announce_end(self, task: Task, result: Result = _NO_RESULT) -> None:
         # A batch answers for its tasks, and a fan-out's caller has its exit status.
         answers_for_itself = task.batch is None and task.kind != "borrowed"
         if task.state in FAILURES and answers_for_itself and task.queue in self.alerting:
             self.db.insert("alerts", (None, task.id, task.state, task.reason, None, None))
-        self.tell(Event("ended", task, duration))
+        self.tell(Event("ended", task, result.duration, result.note))

@@ -9,7 +9,10 @@ import subprocess
 from pathlib import Path
 
 PYTHON = "/usr/bin/python3"
-_PACKAGES = "spoold click filelock markdown_it mdurl prometheus_client pygments rich sdnotify tomli watchdog"
+_PACKAGES = (
+    "spoold click filelock markdown_it mdurl prometheus_client pygments rich sdnotify tomli"
+    " watchdog"
+)
 
 
 def build(directory):

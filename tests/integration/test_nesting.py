@@ -1,0 +1,77 @@
+"""A task that waits lends its slots, so nesting cannot deadlock."""
+
+
+def test_a_chain_of_waiting_tasks_finishes_on_one_slot(daemon):
+    daemon.start("slots = 1")
+    nested = "spoold submit --wait -- spoold submit --wait -- echo deep"
+    assert daemon.run("submit", "--wait", "-", input=nested).stdout == "deep\n"
+
+
+def test_lent_slots_go_to_the_awaited_ahead_of_the_queue_and_to_no_one_else(daemon):
+    daemon.start("slots = 1")
+    outer = f"""
+        {daemon.gate()}
+        first=$(spoold submit -- sh -c '{daemon.mark("first")}')
+        printf '%s\\n' '{daemon.mark("a")}' wait '{daemon.mark("b")}' > inner.tasks
+        spoold wait $(spoold submit --after $first inner.tasks)
+        {daemon.mark("outer")}
+    """
+    daemon.submit(outer)
+    daemon.submit(daemon.mark("bystander"), "--priority=9")
+    daemon.open()
+    daemon.wait(1, 2)
+    assert daemon.trace() == ["first", "a", "b", "outer", "bystander"]
+
+
+def test_lenders_pool_their_slots_for_heavy_tasks_and_keep_the_cap(daemon):
+    daemon.start("slots = 2")
+    for name in "ab":
+        inner = daemon.traced(f"heavy-{name}")
+        daemon.submit(
+            f"{daemon.gate()}; spoold submit --wait --weight 2 -- sh -c '{inner}'"
+            f" && {daemon.mark(name)}"
+        )
+    daemon.open()
+    daemon.wait(1, 2)
+    assert (daemon.peak(), len(daemon.started())) == (1, 2)
+
+
+def test_waits_across_two_queues_do_not_deadlock(daemon):
+    daemon.start("slots = 1\n[queues.other]")
+    for here, there in (("default", "other"), ("other", "default")):
+        daemon.submit(
+            f"{daemon.gate()}; spoold submit --wait --queue {there} -- true", "--queue", here
+        )
+    daemon.until_count("running", 2)
+    daemon.open()
+    daemon.wait(1, 2)
+
+
+def test_a_bare_wait_in_a_task_leaves_out_what_waits_on_that_task(daemon):
+    daemon.start("slots = 1")
+    fan = f"{daemon.gate()}; spoold submit -- sh -c '{daemon.mark('child')}'; spoold wait"
+    daemon.submit(
+        f"{fan} && {daemon.mark('parent')}\nwait\n{daemon.mark('stage')}", "--name=b.tasks"
+    )
+    daemon.submit(daemon.mark("dependent"), "--after", "b.tasks")
+    daemon.open()
+    daemon.wait()
+    assert daemon.trace() == ["child", "parent", "stage", "dependent"]
+
+
+def test_a_task_that_would_wait_for_itself_is_told_so(daemon):
+    daemon.start()
+    done = daemon.run("submit", "--wait", "-", input="spoold wait $SPOOLD_TASK_ID", status=1)
+    assert "cannot end before the task that would wait for it" in done.stderr
+
+
+def test_a_loan_outlives_a_restart(daemon):
+    daemon.start("slots = 1")
+    steps = [daemon.traced("a", daemon.gate()), daemon.traced("b")]
+    (daemon.scratch / "inner.tasks").write_text("\n".join(steps))
+    daemon.submit("spoold submit --wait inner.tasks")
+    daemon.until_marked("+a")
+    daemon.restart()
+    daemon.open()
+    daemon.wait(1)
+    assert daemon.trace() == ["+a", "-a", "+b", "-b"]

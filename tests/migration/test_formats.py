@@ -1,0 +1,113 @@
+"""Every stored state opens whole. One that cannot be opened is left as it is."""
+
+import os
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from spoold.errors import BadState
+from spoold.store import migrations
+from tests.rigs import store
+
+STATES = Path(__file__).parent / "states"
+
+
+def restore(daemon, version):
+    """Each folder is a state as that format's daemon left it, with the database as its dump."""
+    shutil.copytree(STATES / str(version), daemon.state)
+    with closing(sqlite3.connect(daemon.places.database)) as db:
+        db.executescript((daemon.state / "spoold.sql").read_text())
+        db.execute("UPDATE tasks SET uid = ?1, submitter = ?1", [os.getuid()])
+        db.execute("UPDATE tallies SET uid = ?1, submitter = ?1", [os.getuid()])
+        db.commit()
+
+
+def schema(db):
+    return {(name, " ".join(sql.split())) for name, sql in db.rows(SCHEMA)}
+
+
+SCHEMA = "SELECT name, coalesce(sql, '') FROM sqlite_schema"
+
+
+@pytest.mark.parametrize("version", range(1, migrations.VERSION + 1))
+def test_a_stored_state_opens_whole_and_its_work_goes_on(daemon, tmp_path, version):
+    restore(daemon, version)
+    daemon.start('keep = "36500d"\nslots = 2')
+    assert daemon.show("failed.sh")["stderr"] == ["oops"]
+    assert daemon.log("done.sh") == "café\n"
+    assert daemon.show("waiting.sh")["waiting"] == 'queue "default" is paused'
+    assert daemon.json("status")["queues"][0]["slots"] == 5
+
+    daemon.run("resume")
+    daemon.wait("waiting.sh", "stages.tasks", "running.sh")
+    assert (daemon.log("waiting.sh"), daemon.log("stages.tasks")) == ("green\n", "one\ntwo\n")
+    assert [each["state"] for each in daemon.show("running.sh")["history"]] == ["succeeded"]
+    daemon.stop()
+    assert schema(store.open_state(daemon.root)) == schema(store.open_state(tmp_path))
+
+
+def test_migrations_run_in_order_and_each_wholly_or_not_at_all(daemon):
+    store.open_state(daemon.root).close()
+    steps = [*migrations.STEPS, "CREATE TABLE more (x)", "INSERT INTO more VALUES (1)"]
+    with pytest.raises(BadState):
+        migrations.open_to_write(daemon.places, [*steps[:-1], steps[-1] + "; nonsense"])
+    db = migrations.open_to_write(daemon.places, steps)
+    assert db.column("SELECT x FROM more") == [1]
+    assert db.value("PRAGMA user_version") == migrations.VERSION + 2
+
+
+def make_newer(path):
+    with closing(sqlite3.connect(path)) as db:
+        db.execute(f"PRAGMA user_version = {migrations.VERSION + 1}")
+
+
+def make_foreign(path):
+    path.write_bytes(b"")
+    with closing(sqlite3.connect(path)) as db:
+        db.execute("CREATE TABLE recipes (name)")
+
+
+def scramble_tasks(path):
+    with closing(sqlite3.connect(path)) as db:
+        page = db.execute("SELECT rootpage FROM sqlite_schema WHERE name = 'tallies'").fetchone()[0]
+    with open(path, "r+b") as file:
+        file.seek((page - 1) * int.from_bytes(path.read_bytes()[16:18]))
+        file.write(b"\xff" * 100)
+
+
+@pytest.mark.parametrize(
+    ("harm", "words"),
+    [
+        (make_newer, "Install the newer spoold"),
+        (make_foreign, "not spoold's"),
+        (scramble_tasks, "Restore"),
+        (lambda path: path.write_bytes(b"garbage " * 1000), "Restore"),
+        (lambda path: path.write_bytes(path.read_bytes()[:5000]), "Restore"),
+        (lambda path: path.write_bytes(b""), "it is empty"),
+    ],
+    ids=["newer", "foreign", "scrambled", "garbage", "cut-short", "empty"],
+)
+def test_a_damaged_or_newer_state_is_refused_and_left_as_it_is(daemon, harm, words):
+    daemon.start().wait(daemon.submit("echo kept"))
+    daemon.stop()
+    database = Path(daemon.places.database)
+    harm(database)
+    before, dropped = database.read_bytes(), daemon.drop("job.sh", ":")
+
+    for command in ("serve", "status", "check"):
+        assert words in daemon.run(command, status=65).stderr
+    assert database.read_bytes() == before
+    assert dropped.exists()
+
+    daemon.state.rename(daemon.root / "aside")  # as the message says
+    daemon.start().wait("job.sh")
+
+
+def test_a_state_that_lost_its_database_does_not_hand_out_old_output(daemon):
+    daemon.start().wait(daemon.submit("echo secret"))
+    daemon.stop()
+    Path(daemon.places.database).unlink()
+    assert "it is missing" in daemon.run("serve", status=65).stderr

@@ -31,7 +31,7 @@ class Capture:
         self._tag = tag
         self._held = {STDOUT: Backlog(), STDERR: Backlog()}
         self._pipes: dict[int, int] = {}
-        self._in_mid_line: set[int] = set()
+        self._in_mid_line = {STDOUT: False, STDERR: False}
         self._passes_lines = False
 
     def open(self) -> dict[int, int]:
@@ -99,18 +99,14 @@ class Capture:
 
     def _write(self, stream: int) -> None:
         outlet = self._family.pool.outlet
+        step = max(_CHUNK // len(self._tag), 1) if self._tag else _CHUNK  # tags multiply its size
         for piece in self._held[stream].drain():
-            if not self._tag:
-                outlet.write(stream, piece)
-                continue
-            for line in _lines(piece):
-                outlet.write(stream, line if stream in self._in_mid_line else self._tag + line)
-                if line.endswith(b"\n"):
-                    self._in_mid_line.discard(stream)
-                else:
-                    self._in_mid_line.add(stream)
+            for start in range(0, len(piece), step):
+                outlet.write(stream, self._tagged(stream, piece[start : start + step]))
 
-
-def _lines(piece: bytes) -> list[bytes]:
-    *whole, rest = piece.split(b"\n")
-    return [line + b"\n" for line in whole] + [rest] * bool(rest)
+    def _tagged(self, stream: int, piece: bytes) -> bytes:
+        if not self._tag:
+            return piece
+        first_tag = b"" if self._in_mid_line[stream] else self._tag
+        self._in_mid_line[stream] = not piece.endswith(b"\n")
+        return first_tag + piece[:-1].replace(b"\n", b"\n" + self._tag) + piece[-1:]

@@ -1,9 +1,26 @@
-import subprocess
-from functools import cache
-
 import pytest
 
 from tests.fanout.terminal import Terminal
+from tests.rigs import needs
+
+# Each runs the script ./job once for each of 1, 2, ..., at most two at a time.
+FRONT_ENDS = {
+    "xargs": "exec spoold xargs -a items -n1 -P2 ./job",
+    "parallel": "exec spoold parallel -a items -j2 ./job",
+    "run": "sed 's|^|./job |' items >all.tasks; exec spoold run -j2 all.tasks",
+    "shell": 'eval "$(spoold shell -j2)"; for i in $(<items); do spoold_go ./job "$i"; done\n'
+    "spoold_wait",
+}
+
+
+@pytest.fixture(params=FRONT_ENDS)
+def fan_out(request, terminal):
+    def prepare(job, items):
+        terminal.write("job", f"#!/bin/bash\n{job}\n").chmod(0o755)
+        terminal.write("items", "".join(f"{number + 1}\n" for number in range(items)))
+        return FRONT_ENDS[request.param]
+
+    return prepare
 
 
 @pytest.fixture
@@ -14,9 +31,15 @@ def terminal(tmp_path):
     terminal.close()
 
 
-@cache
-def _is_gnu(tool):
-    return b"GNU" in subprocess.run(f"{tool} --version", shell=True, capture_output=True).stdout
+@pytest.fixture
+def serve(daemon, terminal):
+    """Start a daemon, and lead the terminal's commands to it."""
+
+    def start(slots):
+        terminal.environment["SPOOLD_ROOT"] = str(daemon.root)
+        return daemon.start(f'slots = {slots}\nsettle = "20ms"')
+
+    return start
 
 
 @pytest.fixture
@@ -24,8 +47,7 @@ def like_gnu(terminal):
     """Run GNU's tool and ours alike, and require the same output and status."""
 
     def compare(tool, arguments, stdin=b"", *, with_stderr=False):
-        if not _is_gnu(tool):
-            pytest.skip(f"GNU {tool} is not installed")
+        needs.tools(tool)
         # The `exit` keeps bash there, as the calling shell.
         script = ["bash", "-c", '"$@"; exit', "-"]
         theirs = terminal.run([*script, tool, *arguments], stdin)

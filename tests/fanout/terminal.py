@@ -4,9 +4,10 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from contextlib import suppress
 from pathlib import Path
+
+from tests.rigs.waiting import until
 
 ROOT = Path(__file__).parents[2]
 
@@ -23,21 +24,6 @@ _PROGRAMS = {
     # Leaves its pid in NAME.pid, and stays.
     "linger": 'echo $$ >"$1.new"; mv "$1.new" "$1.pid"; exec sleep 600',
 }
-
-
-def until(condition, what="the condition"):
-    deadline = time.monotonic() + 60
-    while not (value := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.01)
-    return value
-
-
-def is_alive(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] not in "ZX"
-    except (FileNotFoundError, ProcessLookupError):
-        return False
 
 
 class Terminal:
@@ -98,7 +84,7 @@ class Terminal:
         return result.stdout
 
     def await_file(self, name):
-        until((self / name).exists, name)
+        until((self / name).exists)
 
     def pid_of(self, name):
         """Of `linger NAME`, once it runs."""

@@ -56,3 +56,28 @@ def test_the_rolling_windows_tasks_file_runs(terminal):
 
 def test_the_two_stages_tasks_file_runs(terminal):
     check_stages(terminal.output(["spoold", "run", "-j4", STAGES / "stages.tasks"]), 20, 5, 4)
+
+
+def outputs(daemon):
+    return "".join(daemon.log(task["id"]) for task in daemon.tasks())
+
+
+@pytest.mark.parametrize(("example", "checked"), [(WINDOW, check_window), (STAGES, check_stages)])
+def test_a_workload_runs_as_dropped_scripts(terminal, serve, example, checked):
+    daemon = serve(slots=3)
+    terminal.output([example / "drop.sh", daemon.spool])
+    checked(outputs(daemon))
+
+
+def test_the_two_stages_run_as_one_dropped_file(serve):
+    daemon = serve(slots=4)
+    daemon.drop("stages.tasks", "# spoold: env=SLEEP=0.1\n" + (STAGES / "stages.tasks").read_text())
+    daemon.wait("stages.tasks")
+    check_stages(outputs(daemon), 20, 5, 4)
+
+
+@pytest.mark.parametrize("form", ["shell.sh", "directory.sh"])
+def test_the_two_stages_run_in_borrowed_slots(terminal, serve, form):
+    serve(slots=2)
+    terminal.environment["SPOOLD_QUEUE"] = "default"
+    check_stages(terminal.output([STAGES / form]), slots=2)

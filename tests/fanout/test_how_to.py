@@ -6,6 +6,7 @@ import re
 import pytest
 
 from tests.fanout.terminal import ROOT
+from tests.rigs import needs
 
 PAGE = (ROOT / "docs/how-to/replace-a-cron-script.md").read_text()
 SCRIPTS = {
@@ -36,6 +37,8 @@ def test_every_script_on_the_page_is_found():
     [pytest.param(t, marks=[pytest.mark.rig] * ("parallel, Before" in t)) for t in SCRIPTS],
 )
 def test_a_script_compresses_every_log(terminal, title):
+    if "parallel, Before" in title:
+        needs.tools("parallel")
     install(terminal, title)
     assert terminal.output("./compress-logs.sh") == ""
     assert compressed(terminal) == sorted(NAMES)
@@ -47,3 +50,14 @@ def test_a_converted_script_does_the_rest_and_fails_when_one_command_does(termin
     (terminal / "logs/0-bad.log").mkdir()
     assert terminal.run("./compress-logs.sh").returncode != 0
     assert compressed(terminal) == sorted(NAMES)
+
+
+def test_the_crontabs_variable_puts_each_command_in_the_daemons_history(terminal, serve):
+    daemon = serve(slots=2)
+    crontab = re.search(r"(?s)```crontab\n(.*?)```", PAGE)[1].splitlines()
+    terminal.environment.update(line.split("=") for line in crontab if line.startswith("SPOOLD_"))
+    install(terminal, "`&` and `wait`, After")
+    terminal.output(["sh", "-c", crontab[-1].split(maxsplit=5)[5]])
+    assert compressed(terminal) == sorted(NAMES)
+    history = [(task["name"], task["state"]) for task in daemon.tasks()]
+    assert history == [("compress", "succeeded")] * len(NAMES)

@@ -7,7 +7,7 @@ import pytest
 
 from spoold.fanout import parallel
 from spoold.fanout.parallel.options import FLAGS
-from tests.fanout.terminal import is_alive
+from tests.rigs.processes import is_alive
 
 HOSTILE = [
     "$(touch hit)",

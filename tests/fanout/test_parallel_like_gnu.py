@@ -98,7 +98,7 @@ def test_a_written_case_gives_what_gnu_gives(terminal, like_gnu, arguments, stdi
 
 
 def test_tags_reach_both_streams_as_in_gnu(like_gnu):
-    command = "printf 'a\\n\\nb'; echo c >&2"
+    command = "seq 30000; printf 'a\\n\\nb'; echo c >&2"
     like_gnu("parallel", ["-k", "--tag", command, ":::", "1", "2 2"], with_stderr=True)
 
 

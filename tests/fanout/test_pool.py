@@ -5,26 +5,8 @@ import signal
 
 import pytest
 
-from tests.fanout.terminal import is_alive, until
-
-# Each runs the script ./job once for each of 1, 2, ..., at most two at a time.
-FRONT_ENDS = {
-    "xargs": "exec spoold xargs -a items -n1 -P2 ./job",
-    "parallel": "exec spoold parallel -a items -j2 ./job",
-    "run": "sed 's|^|./job |' items >all.tasks; exec spoold run -j2 all.tasks",
-    "shell": 'eval "$(spoold shell -j2)"; for i in $(<items); do spoold_go ./job "$i"; done\n'
-    "spoold_wait",
-}
-
-
-@pytest.fixture(params=FRONT_ENDS)
-def fan_out(request, terminal):
-    def prepare(job, items):
-        terminal.write("job", f"#!/bin/bash\n{job}\n").chmod(0o755)
-        terminal.write("items", "".join(f"{number + 1}\n" for number in range(items)))
-        return FRONT_ENDS[request.param]
-
-    return prepare
+from tests.rigs.processes import is_alive
+from tests.rigs.waiting import until
 
 
 def test_the_slots_are_filled_and_never_passed(terminal, fan_out):

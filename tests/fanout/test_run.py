@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from tests.fanout.terminal import is_alive
+from tests.rigs.processes import is_alive
 
 
 def run_tasks(terminal, text, flags=""):

@@ -3,7 +3,8 @@ import signal
 
 import pytest
 
-from tests.fanout.terminal import is_alive, until
+from tests.rigs.processes import is_alive
+from tests.rigs.waiting import until
 
 
 def script(code, jobs=2):
@@ -132,7 +133,9 @@ def test_a_trap_may_wait_while_the_loop_waits_for_a_slot(terminal):
 
 
 def test_commands_outlive_a_script_that_just_ends_as_they_do_after_an_ampersand(terminal):
-    process = terminal.start(script("echo $_spoold_broker; spoold_go sh -c 'await go; echo late'"))
+    process = terminal.start(
+        script("echo $_spoold_broker | cut -d/ -f3; spoold_go sh -c 'await go; echo late'")
+    )
     broker = int(process.stdout.readline())
     assert process.wait() == 0
     terminal.write("go", "")
@@ -157,13 +160,13 @@ def test_ctrl_c_ends_the_commands_and_the_loop_of_a_script_that_traps_it(termina
 
 
 def test_no_process_of_ours_keeps_the_scripts_lock(terminal):
-    code = 'exec 9>lock; flock 9; eval "$(spoold shell)"; exec 9>&-; flock -n lock echo free'
+    code = 'exec 9>lock; flock 9; eval "$(spoold shell)"; exec 9>&-; flock -w 60 lock echo free'
     assert terminal.output(code) == "free\n"
 
 
 def test_evaluating_again_changes_the_slots(terminal):
     code = """
-    echo $_spoold_broker
+    echo $_spoold_broker | cut -d/ -f3
     eval "$(spoold shell -j3)"
     for name in a b c; do spoold_go meet 3 $name; done; spoold_wait
     await go"""

@@ -1,6 +1,5 @@
 """What a comparison with GNU xargs cannot show."""
 
-import os
 import random
 
 import pytest
@@ -48,7 +47,6 @@ def test_the_largest_size_still_makes_commands_that_the_kernel_takes(terminal):
 
 
 @pytest.mark.root
-@pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to take a user id with no processes")
 def test_at_the_process_limit_it_waits_for_a_command_to_end(terminal):
     limited = "setpriv --ruid 64321 --bounding-set -sys_resource,-sys_admin prlimit --nproc=3"
     trace = terminal.run(f"{limited} spoold xargs -t -n1 -P0 sleep", "0.1 " * 6)

@@ -32,7 +32,7 @@ def _serve(pool: Pool, command: list[str], tell_ready: int) -> None:
     with pool:
         broker = Broker(pool)
         with open(_FUNCTIONS, "rb") as functions:
-            call = shlex.join(["_spoold_begin", str(os.getpid()), str(broker.door), *command])
+            call = shlex.join(["_spoold_begin", broker.requests.path, broker.notes.path, *command])
             sys.stdout.buffer.write(functions.read() + os.fsencode(f"{call}\n"))
             sys.stdout.flush()
         null = os.open(os.devnull, os.O_RDWR)

@@ -1,13 +1,16 @@
 """The process behind spoold_go. Bash forks the commands, and this says when it may.
 
-Bash writes lines to one pipe:
+Bash writes these requests to one pipe:
 
     hello PID FD            reply to this process through its descriptor FD
     text PID PIECE          the start of a long command
     go PID NUMBER COMMAND   reply, with a key, when it may start
-    run KEY PID [PID]       it has started: the subshell that reports on it, and the command
-    end KEY STATUS          it has ended
+    end KEY [STATUS]        it has ended, or failed
     wait PID NUMBER         reply when every command has ended
+
+Notes go to a second pipe, which is not watched: waking for each would slow short commands.
+
+    run KEY PID [PID]       it has started: the subshell that reports on it, and the command
 """
 
 import os
@@ -21,12 +24,13 @@ from spoold.fanout.ending import Ending
 from spoold.fanout.pool import Job, Outcome, Pool
 from spoold.fanout.shell.caller import Caller, complaint
 from spoold.fanout.shell.departure import Departure
+from spoold.fanout.shell.letterbox import Letterbox
 from spoold.runner import tree
 from spoold.runner.tree import Process
 
 _GRACE = 10.0
 _NEVER_EVALUATED_AFTER = 60.0
-_PIPE_CAPACITY = 64 * 1024
+_NOTE_INTERVAL = 0.05
 
 
 class _Command(Job):
@@ -44,15 +48,15 @@ class _Command(Job):
     def start(self, variables: dict[str, str]) -> None:
         settings = [f"{name}={value}" for name, value in variables.items()]
         code = shlex.join(["export", *settings]) if settings else ""
-        self.caller.reply(0, f"{self.key.decode()} {code}")
+        self.caller.reply(0, code, self.key)
 
 
 class Broker:
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
-        self.door, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        self._writer: int | None = writer  # keeps the pipe from ending before bash has opened it
-        self._unread = b""
+        self.requests = Letterbox()
+        self.notes = Letterbox()
+        self._is_looking = False
         self._keys = count(1)
         self._script = 0  # the pid of the shell that evaluated our code
         self._callers: dict[int, Caller] = {}
@@ -60,8 +64,8 @@ class Broker:
         self._unstarted: dict[Caller, _Command] = {}
         self._at_barrier: set[Caller] = set()
         self._failures: list[str] = []
-        pool.loop.watch(self.door, self._read)
-        pool.loop.call_later(_NEVER_EVALUATED_AFTER, self._let_go)
+        pool.loop.watch(self.requests.fd, self._read)
+        pool.loop.call_later(_NEVER_EVALUATED_AFTER, self.requests.let_go)
         pool.end_all = self._end_all
 
     def is_done(self) -> bool:
@@ -77,18 +81,18 @@ class Broker:
             self._failures.clear()
             while self._at_barrier:
                 self._at_barrier.pop().reply(refusal.status if refusal else bool(report), report)
-        return self._writer is None and not self._callers and self._pool.is_idle
+        if not self._is_looking and any(c in self._pool.running for c in self._unstarted.values()):
+            self._is_looking = True
+            self._pool.loop.call_later(_NOTE_INTERVAL, self._look_for_notes)
+        return self._pool.is_idle and not (self._callers or self.requests.awaits_bash)
 
     def _read(self) -> None:
-        try:
-            data = os.read(self.door, _PIPE_CAPACITY)
-        except BlockingIOError:
-            return
-        if not data:  # the script has ended, or has moved on to another broker
-            self._pool.loop.unwatch(self.door)
+        requests = self.requests.lines()
+        if self.requests.has_ended:  # the script is over, or has moved on to another broker
+            self._pool.loop.unwatch(self.requests.fd)
             # A dying process closes its pipes first, and we need to see how it died.
             self._pool.loop.call_later(1, self._dismiss_callers)
-        *lines, self._unread = (self._unread + data).split(b"\n")
+        lines = self.notes.lines() + requests  # read last, so none that came first is missed
         for line in lines:
             with suppress(ValueError, KeyError):  # a stray write, or word from one who has gone
                 self._obey(*line.split(b" ", 2))
@@ -110,18 +114,17 @@ class Broker:
         elif verb == b"run":
             self._follow(self._commands[subject], [int(pid) for pid in rest.split()])
         elif verb == b"end":
-            self._finish(self._commands[subject], Outcome(int(rest)))
+            self._finish(self._commands[subject], Outcome(int(rest or 0)))
 
     def _greet(self, pid: int, fd: int) -> None:
         self._script = self._script or pid
-        self._let_go()
+        self.requests.let_go()
         with suppress(FileNotFoundError):
             self._callers[pid] = Caller(self._pool.loop, pid, fd, partial(self._caller_gone, pid))
 
-    def _let_go(self) -> None:
-        if self._writer is not None:
-            os.close(self._writer)
-            self._writer = None
+    def _look_for_notes(self) -> None:
+        self._is_looking = False
+        self._read()
 
     def _go(self, caller: Caller, request: bytes, last_piece: bytes) -> None:
         text, caller.text = os.fsdecode(caller.text + last_piece).removesuffix(" "), b""
@@ -132,11 +135,16 @@ class Broker:
     def _follow(self, command: _Command, pids: list[int]) -> None:
         command.pids.update(pids)
         if not command.reporter:
-            self._unstarted.pop(command.caller, None)
+            self._note_start(command)
             gone = partial(self._reporter_gone, command)
             command.reporter = Departure(self._pool.loop, pids[0], gone)
 
+    def _note_start(self, command: _Command) -> None:
+        if self._unstarted.get(command.caller) is command:
+            del self._unstarted[command.caller]
+
     def _finish(self, command: _Command, outcome: Outcome) -> None:
+        self._note_start(command)  # a quick command ends before bash has said that it began
         del self._commands[command.key]
         if command.reporter:
             command.reporter.close()
@@ -185,8 +193,11 @@ class Broker:
         def is_root(process: Process) -> bool:
             return any(process.pid in command.pids for command in self._commands.values())
 
-        self._read()
-        return Ending(self._pool.loop, self._processes, is_root, _GRACE)
+        def candidates() -> list[Process]:
+            self._read()  # bash may still be starting a command that we allowed
+            return self._processes()
+
+        return Ending(self._pool.loop, candidates, is_root, _GRACE)
 
     def _processes(self) -> list[Process]:
         """Our parent has exited, so the process that adopted us adopts the script's orphans too."""

@@ -25,18 +25,18 @@ class Caller:
     def expect(self, request: bytes) -> None:
         self._requests.append(request)
 
-    def reply(self, status: int, answer: str) -> None:
-        self._send(status, answer)
+    def reply(self, status: int, answer: str, key: bytes = b"-") -> None:
+        self._send(status, answer, key)
         while self._requests:
-            self._send(1, complaint("spoold_go or spoold_wait was cut short by a trap."))
+            self._send(1, complaint("spoold_go or spoold_wait was cut short by a trap."), b"-")
 
     def close(self) -> None:
         self.departure.close()
         self._loop.unwatch(self._pipe)
         os.close(self._pipe)
 
-    def _send(self, status: int, answer: str) -> None:
-        reply = b"%b %d %b\0" % (self._requests.pop(), status, os.fsencode(answer))
+    def _send(self, status: int, answer: str, key: bytes) -> None:
+        reply = b"%b:%d %b %b\0" % (self._requests.pop(), status, key, os.fsencode(answer))
         self._outlet.write(self._pipe, reply)
 
 

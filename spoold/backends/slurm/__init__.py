@@ -1,0 +1,103 @@
+"""Attempts on a Slurm cluster, one job each.
+
+Every daemon loads this module, so the rest of the package is loaded only once it is needed.
+"""
+
+import os
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from spoold.backends.interface import Report
+from spoold.config.file import Queue
+from spoold.config.places import Places
+from spoold.journal import Troubles
+from spoold.loop import Loop
+from spoold.model.options import Settings
+from spoold.runner.job import Job
+
+if TYPE_CHECKING:
+    from spoold.backends.slurm.attempt import Attempt
+    from spoold.backends.slurm.site import Site
+
+_PREFIX = "slurm-"
+
+
+class SlurmBackend:
+    """A seat is the path of the job's folder, and its last part is the job's name in Slurm."""
+
+    lends_slots = False
+
+    def __init__(self, loop: Loop, places: Places, report: Report, troubles: Troubles) -> None:
+        self._loop = loop
+        self._places = places
+        self._report = report
+        self._troubles = troubles
+        self._reserved: dict[str, tuple[str, Queue]] = {}
+        self._attempts: dict[str, Attempt] = {}
+
+    def examine(self, queue: Queue) -> None:
+        from spoold.backends.slurm import checkup
+
+        checkup.examine(queue, self._directory(queue))
+
+    def check(self, queue: Queue, options: Settings) -> None:
+        """Only Slurm knows what it will refuse."""
+
+    def reserve(self, queue: Queue, token: str) -> str:
+        # Not named after the token: anyone on the cluster can read a job's name.
+        seat = f"{self._directory(queue)}/spoold-{os.urandom(12).hex()}"
+        self._reserved[token] = seat, queue
+        return seat
+
+    def start(self, job: Job, payload: bytes) -> None:
+        seat, queue = self._reserved.pop(job.token)
+        self._attempts[job.token] = self._attempt(seat, job.token)
+        self._attempts[job.token].start(job, payload, queue.slurm)
+
+    def adopt(self, seat: str, token: str) -> None:
+        self._attempts[token] = self._attempt(seat, token)
+        self._attempts[token].adopt()
+
+    def resume(self) -> None:
+        for name in os.listdir(self._places.seats):
+            token = name.removeprefix(_PREFIX)
+            if token != name and token not in self._attempts:
+                self._site.clear_away(self._receipt(token))
+
+    def cancel(self, token: str) -> None:
+        if token in self._attempts:
+            self._attempts[token].cancel()
+
+    def release(self, token: str) -> None:
+        self._reserved.pop(token, None)
+        if attempt := self._attempts.pop(token, None):
+            attempt.release()
+
+    def describe(self, token: str) -> dict[str, str]:
+        return self._attempts[token].describe() if token in self._attempts else {}
+
+    def drain(self, grace: float, kill: bool = False) -> None:
+        """Jobs go on, and the next daemon adopts them."""
+
+    def is_drained(self) -> bool:
+        return True
+
+    def close(self) -> None:
+        """What is under way is safe to drop at any point, as it must be for a crash."""
+
+    @cached_property
+    def _site(self) -> "Site":
+        from spoold.backends.slurm.site import Site
+
+        return Site(self._loop, self._troubles)
+
+    def _attempt(self, seat: str, token: str) -> "Attempt":
+        from spoold.backends.slurm.attempt import Attempt
+
+        return Attempt(self._site, seat, self._receipt(token), lambda r: self._report(token, r))
+
+    def _receipt(self, token: str) -> str:
+        return f"{self._places.seats}/{_PREFIX}{token}"
+
+    def _directory(self, queue: Queue) -> str:
+        return os.path.normpath(queue.slurm.directory or f"{self._places.state}/slurm")

@@ -1,0 +1,47 @@
+"""For `spoold check`: whether Slurm would take a queue's tasks. It changes nothing."""
+
+import os
+import shutil
+
+from spoold.backends.slurm import commands, request
+from spoold.backends.slurm.commands import Answer, Credentials
+from spoold.config import accounts, trust
+from spoold.config.file import Queue
+from spoold.errors import BadConfig
+from spoold.loop import Chore, Loop
+from spoold.model.options import Options
+
+
+def examine(queue: Queue, directory: str) -> None:
+    if missing := [name for name in ("sbatch", "squeue", "scancel") if not shutil.which(name)]:
+        raise BadConfig(
+            f'queue "{queue.name}" needs {", ".join(missing)} on the PATH. '
+            "Install Slurm's client commands."
+        )
+    trust.require_own(directory)
+    nearest = os.path.realpath(trust.nearest_existing(directory))
+    if not os.path.isdir(nearest) or not os.access(nearest, os.W_OK | os.X_OK):
+        raise BadConfig(f'queue "{queue.name}" cannot keep its jobs in {nearest}: not writable.')
+    user = accounts.account(queue.uid) if os.geteuid() == 0 and queue.uid else None
+    while user and nearest != "/":
+        if not user.identity.may(os.stat(nearest), os.X_OK):
+            raise BadConfig(
+                f'{user.name} cannot pass {nearest} to the jobs of queue "{queue.name}". '
+                f"Run: chmod o+x {nearest}"
+            )
+        nearest = os.path.dirname(nearest)
+    if problem := _try_request(queue, user.identity if user else None).problem:
+        raise BadConfig(f'Slurm does not take the tasks of queue "{queue.name}": {problem}.')
+
+
+def _try_request(queue: Queue, credentials: Credentials) -> Answer:
+    argv = [*request.sbatch(queue.slurm, Options(**queue.options), "spoold-check"), "--test-only"]
+    loop, answers = Loop(), []
+
+    def ask() -> Chore:
+        answers.append((yield from commands.run(loop, argv, credentials, request.WRAPPER)))
+
+    loop.begin(ask())
+    while not answers:
+        loop.turn()
+    return answers[0]

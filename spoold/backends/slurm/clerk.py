@@ -1,0 +1,48 @@
+"""File work on a thread, since a shared directory may take any time to answer."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from queue import SimpleQueue
+from typing import Any
+
+from spoold.backends.slurm.commands import Steps, T
+from spoold.journal import Troubles
+from spoold.loop import Loop
+
+_SLOW = 10.0
+
+
+class Clerk:
+    """Works in order. Not an executor, whose thread would have to end before the daemon can."""
+
+    def __init__(self, loop: Loop, troubles: Troubles, directory: str) -> None:
+        self._loop = loop
+        self._troubles = troubles
+        self._subject = f"access to {directory}"
+        self._work: SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = SimpleQueue()
+        threading.Thread(target=self._serve, daemon=True).start()
+
+    def do(self, work: Callable[[], T]) -> Steps[T]:
+        future: Future[T] = Future()
+        self._work.put((work, future))
+        alarm = self._loop.call_later(_SLOW, self._complain)
+        yield future.done
+        alarm.cancel()
+        self._troubles.clear(self._subject)
+        return future.result()
+
+    def _complain(self) -> None:
+        self._troubles.report(self._subject, "it is slow to answer. Its tasks wait for it.")
+
+    def _serve(self) -> None:
+        while True:
+            self._carry_out(*self._work.get())
+            self._loop.wake()
+
+    @staticmethod
+    def _carry_out(work: Callable[[], T], future: Future[T]) -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)

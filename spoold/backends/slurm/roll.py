@@ -1,0 +1,100 @@
+"""Which of our jobs Slurm has, by one squeue call for all of them."""
+
+import re
+import time
+from typing import NamedTuple
+
+from spoold.backends.slurm import commands
+from spoold.journal import Troubles
+from spoold.loop import Chore, Loop
+
+_SUBJECT = "Slurm"
+_FASTEST, _SLOWEST = 2.0, 15.0
+# A name may hold line breaks. Cut to the length of ours, it cannot forge a line.
+_FORMAT = "%31j|%U|%A|%T|%N|%r"
+_LINE = re.compile(r"^(spoold-\w{24})\|(\d+)\|(\d+)\|(\w+)\|([^|\n]*)\|(.*)", re.MULTILINE)
+
+# The states that a job ends in, and what each says of a task that it cut off.
+ENDS = {
+    "BOOT_FAIL": "was lost with its node",
+    "CANCELLED": "was cancelled in Slurm",
+    "COMPLETED": "left no result",
+    "DEADLINE": "missed its deadline",
+    "FAILED": "left no result",
+    "NODE_FAIL": "was lost with its node",
+    "OUT_OF_MEMORY": "ran out of memory",
+    "PREEMPTED": "was preempted",
+    "TIMEOUT": "reached Slurm's time limit",
+}
+
+
+class Entry(NamedTuple):
+    id: str
+    state: str
+    node: str
+    reason: str
+
+
+class Roll:
+    def __init__(self, loop: Loop, troubles: Troubles) -> None:
+        self.taken_at = 0.0  # when the call that gave the entries began
+        self.problem: str | None = None
+        self._loop = loop
+        self._troubles = troubles
+        self._users: dict[str, int] = {}  # by the name of the job
+        self._entries: dict[str, Entry] = {}
+        self._polling = False
+        self._hurried = False
+
+    def __len__(self) -> int:
+        return len(self._users)
+
+    def add(self, name: str, uid: int) -> None:
+        self._users[name] = uid
+        self.hurry()
+        if not self._polling:
+            self._polling = True
+            self._loop.begin(self._poll())
+
+    def remove(self, name: str) -> None:
+        self._users.pop(name, None)
+
+    def entry(self, name: str) -> Entry | None:
+        return self._entries.get(name)
+
+    def hurry(self) -> None:
+        """Something has changed, so ask again as soon as the rate allows."""
+        self._hurried = True
+
+    def _poll(self) -> Chore:
+        interval = _FASTEST
+        while self._users:
+            yield from commands.pause(self._loop, _FASTEST, lambda: not self._users)
+            yield from commands.pause(
+                self._loop, interval - _FASTEST, lambda: self._hurried or not self._users
+            )
+            interval = _FASTEST if self._hurried else min(interval * 1.5, _SLOWEST)
+            self._hurried = False
+            if self._users:
+                yield from self._take()
+        self._polling, self.problem = False, None
+        self._troubles.clear(_SUBJECT)
+
+    def _take(self) -> Chore:
+        began, users = time.monotonic(), set(self._users.values())
+        argv = ["squeue", "--noheader", "--all", "--states=all", f"--format={_FORMAT}"]
+        if len(users) == 1:  # the only filter that saves the controller any work
+            argv.append(f"--user={users.pop()}")
+        answer = yield from commands.run(self._loop, argv)
+        self.problem = answer.problem
+        if answer.problem:
+            self._troubles.report(_SUBJECT, f"{answer.problem}. Its tasks wait for it.")
+            return
+        self._troubles.clear(_SUBJECT)
+        self.taken_at = began
+        entries: dict[str, Entry] = {}
+        for name, uid, *fields in _LINE.findall(answer.output):
+            # Of an array that the queue's arguments made, the part that is not over counts.
+            if self._users.get(name) == int(uid) and (name not in entries or fields[1] not in ENDS):
+                entries[name] = Entry(*fields)
+        self._entries = entries

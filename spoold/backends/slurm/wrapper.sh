@@ -1,0 +1,227 @@
+#!/bin/bash
+# The batch script of every job: on a node, it does for one task what a runner does on the host.
+# It runs as the task's user, in the folder that folder.py describes, and needs bash 4.4,
+# coreutils 8.30 and util-linux's setsid. Slurm never sees the task's script or environment.
+# shellcheck disable=SC2317 # traps call the functions
+
+PATH=/usr/bin:/bin
+umask 077
+declare -a argv directories variables
+declare search input umask nice timeout kill_after quarter
+
+ending="exit" # until something cuts the task off
+parent=       # of the task's main process
+began=0 killing="" remark=""
+declare -A family # the task's processes, each with its start time, since an id may be reused
+
+# The hundredths of a second since the node booted.
+clock() {
+    local uptime
+    read -r uptime _ </proc/uptime
+    printf -v "$1" %d "$((10#${uptime/./}))"
+}
+
+# Usage: finish EXIT_CODE SIGNAL REMARK. results.py reads it.
+finish() {
+    local ended
+    clock ended
+    printf '%s %s %s %s\n%s' "$ending" "$1" "$2" "$((ended - began))" "$3" >draft &&
+        sync draft && mv draft result
+    [[ $ending == exit && $1 == 0 ]]
+    exit
+}
+
+refuse() {
+    ending=error
+    finish - - "$1"
+}
+
+# Usage: keep STREAM. Stores stdin as runner/output.py does: a head, and the last two pieces.
+keep() {
+    local offset=0 room=$((2 * quarter)) pieces=()
+    trap '' TERM
+    # No piece makes way for another that will stay empty.
+    while dd bs=1 count=1 status=none of="$1.next" || break; [[ -s $1.next ]] || return 0; do
+        if ((${#pieces[@]} == 3)); then
+            rm -f "${pieces[1]}"
+            pieces=("${pieces[0]}" "${pieces[2]}")
+        fi
+        pieces+=("$1.$offset")
+        mv "$1.next" "$1.$offset" || break
+        stdbuf -o0 head -c "$((room - 1))" >>"$1.$offset" || break
+        sync "$1.$offset"
+        ((offset += room, room = quarter))
+    done
+    kill -URG $$
+    exec cat >/dev/null # the task must not die of our disk
+}
+
+# Whether a process writes to the task's stdout or stderr.
+has_our_pipe() {
+    local fd
+    for fd in /proc/"$1"/fd/*; do
+        [[ $fd -ef /proc/$out_keeper/fd/0 || $fd -ef /proc/$err_keeper/fd/0 ]] && return
+    done
+    return 1
+}
+
+# Sets `found` to the task's living processes: those in its session, or, given "all", also those
+# that descend from one or hold its output.
+find_processes() {
+    local path line pid fields session known=-1
+    local -A parents starts
+    found=()
+    read -r session <main
+    for path in /proc/[0-9]*; do
+        pid=${path#/proc/} line=
+        read -r -d '' line 2>/dev/null <"$path/stat"
+        # shellcheck disable=SC2206 # numbers, and a letter for the state
+        fields=(${line##*) })
+        [[ ${fields[0]:-Z} == Z ]] && continue
+        if [[ ${fields[3]} == "$session" ]]; then
+            found[pid]=$pid
+        elif [[ $1 != all || ${fields[3]} == "$our_session" ]]; then
+            continue
+        elif [[ ${family[$pid]} == "${fields[19]}" ]] || has_our_pipe "$pid"; then
+            found[pid]=$pid
+        fi
+        parents[$pid]=${fields[1]} starts[$pid]=${fields[19]}
+    done
+    while ((known < ${#found[@]})); do
+        known=${#found[@]}
+        for pid in "${!parents[@]}"; do
+            [[ ${found[pid]} || ${found[${parents[$pid]}]} ]] || continue
+            found[pid]=$pid family[$pid]=${starts[$pid]}
+        done
+    done
+    ((known))
+}
+
+send() {
+    local found signal
+    find_processes all || return
+    for signal; do
+        kill -s "$signal" "${found[@]}" 2>/dev/null
+    done
+    return 0
+}
+
+# Usage: alarm SECONDS SIGNAL
+alarm() {
+    (
+        trap 'kill $!; exit' HUP
+        trap '' TERM
+        sleep "$1" &
+        wait $! && kill -s "$2" $$
+    ) &
+}
+
+cut_off() {
+    interrupted=1
+    [[ $ending == exit ]] || return 0
+    ending=$1
+    [[ $parent ]] && terminate
+}
+
+terminate() {
+    until [[ -s main ]] || ! kill -0 "$parent" 2>/dev/null; do sleep 0.01; done
+    send TERM CONT # a stopped process cannot act on TERM
+    alarm "$kill_after" USR2
+}
+
+kill_all() {
+    interrupted=1 killing=1
+    while send KILL; do sleep 0.05; done
+}
+
+# Sets `start` to the first of the task's directories that it can enter.
+find_directory() {
+    local directory
+    for directory in "${directories[@]}"; do
+        [[ -d $directory && -x $directory ]] && start=$directory && return
+    done
+    [[ -e $directory ]] && refuse "working directory $directory: it cannot be entered on $node"
+    refuse "working directory $directory: No such file or directory on $node"
+}
+
+# Becomes the parent of the task's main process.
+launch() {
+    local name number=0 words=
+    # What tells the task, and srun, of the resources that Slurm gave it.
+    for name in $(compgen -e); do
+        case $name in
+        SLURM* | *_VISIBLE_DEVICES | GPU_DEVICE_ORDINAL) variables+=("$name=${!name}") ;;
+        esac
+    done
+    # env gets them by reference: anyone can read its arguments, and a shell would alter them.
+    for name in "${variables[@]}"; do
+        export "V$((++number))=$name"
+        words+=" \${V$number}"
+    done
+    cd "$start" || exit
+    umask "$umask"
+    trap - INT QUIT # which a background job would ignore
+    # To a shell, `exit 137` and a KILL are the same. setsid tells them apart, with a complaint
+    # that follows the process id in `main`. nice keeps env from reading a "=" in the command.
+    # shellcheck disable=SC2016
+    exec setsid --fork --wait bash -c 'echo $$ >&2 && exec "$@" 2>&3 3>&-' spoold \
+        env -S "-i --$words" "$(type -P nice)" -n "$nice" -- "${argv[@]}"
+}
+
+trap 'cut_off cancel' USR1
+trap 'cut_off timeout' ALRM
+trap 'cut_off lost' TERM
+trap kill_all USR2
+trap 'interrupted=1 remark="some of its output could not be written on $node"' URG
+
+cd "${SPOOLD_FOLDER:?}" && mv ticket taken && sync . || exit
+# shellcheck source=/dev/null
+source ./orders || exit
+clock began
+node=${SLURMD_NODENAME:-$HOSTNAME}
+read -r _ _ _ _ _ our_session _ <<<"$(sed 's/(.*)/-/' /proc/$$/stat)"
+
+find_directory
+if ! (cd "$start" && PATH=$search && [[ -x $(type -P -- "${argv[0]}") ]]); then
+    refuse "${argv[0]}: not found, or not executable, on $node"
+fi
+
+exec {out}> >(keep stdout)
+out_keeper=$!
+exec {err}> >(keep stderr {out}>&-)
+err_keeper=$!
+: >main
+launch <"$input" >&"$out" 3>&"$err" 2>>main {out}>&- {err}>&- &
+exec {out}>&- {err}>&-
+parent=$!
+[[ $ending == exit ]] || terminate
+[[ $timeout ]] && alarm "$timeout" ALRM
+
+while interrupted=; wait "$parent"; status=$?; [[ $interrupted ]]; do :; done
+
+# Its background jobs are part of it. Once it is cut off, so is all that it started.
+pause=1
+until [[ $killing ]] || ! find_processes "$([[ $ending == exit ]] || echo all)"; do
+    sleep "${pause}e-2" &
+    wait $!
+    ((pause < 100 && (pause *= 2)))
+done
+trap '' USR1 ALRM TERM USR2
+
+# Nothing outlives a job, so a process that has detached itself must let go of the output.
+while kill -0 "$out_keeper" || kill -0 "$err_keeper"; do
+    ((++rounds % 10)) || send KILL
+    sleep 0.01
+done 2>/dev/null
+# shellcheck disable=SC2046 # the alarms' process ids
+kill -HUP $(jobs -p) 2>/dev/null
+
+mapfile -t said <main
+if ((${#said[@]} == 0)); then
+    refuse "it could not be launched on $node"
+elif [[ ${said[1]} ]]; then
+    finish - "$((status & 127))" "$remark"
+elif [[ $ending == lost ]]; then
+    finish - - "$remark" # Slurm's signal has ended the parent too, so the status is not the task's
+fi
+finish "$status" - "$remark"

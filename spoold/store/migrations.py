@@ -20,6 +20,10 @@ def open_to_write(places: Places, steps: Sequence[str] = STEPS) -> Database:
     """For the daemon, which holds the state's lock."""
     if not os.path.lexists(places.database):
         _create(places)
+    for suffix in ("", "-wal", "-shm"):  # a restored backup may have lost its mode
+        with suppress(FileNotFoundError):
+            if os.stat(places.database + suffix).st_mode & 0o077:
+                os.chmod(places.database + suffix, 0o600)
     # Look through a connection that cannot write: merely closing any other changes the files.
     with closing(Database(places.database, writable=False)) as reader:
         version = _version(reader, newest=len(steps) + 1)

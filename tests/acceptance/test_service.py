@@ -2,13 +2,13 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import pytest
 
+from tests.rigs import manual
+
 pytestmark = [pytest.mark.root, pytest.mark.rig]
 
-PROJECT = Path(__file__).parents[2]
 SPOOL = "/var/spool/spoold"
 HELD = "echo run >> /srv/runs; until [ -e /srv/go ]; do sleep 0.05; done; echo done; exit 7"
 
@@ -20,8 +20,8 @@ def box(make_box, bundle):
     home = bundle.parents[1]
     shutil.copytree(home / "lib", box.path("/opt/spoold"))
     box.path("/usr/bin/spoold").write_text(bundle.read_text().replace(f"{home}/lib", "/opt/spoold"))
-    shutil.copy(PROJECT / "systemd/spoold.service", box.path("/etc/systemd/system"))
-    shutil.copy(PROJECT / "etc/spoold.toml", box.path("/etc"))
+    shutil.copy(manual.PROJECT / "systemd/spoold.service", box.path("/etc/systemd/system"))
+    shutil.copy(manual.PROJECT / "etc/spoold.toml", box.path("/etc"))
     box.run("chmod 755 /usr/bin/spoold; chmod 644 /etc/spoold.toml; groupadd --system spoold")
     box.run("systemctl daemon-reload; systemctl start spoold")
     return box
@@ -142,3 +142,34 @@ def test_a_users_crontab_line_fans_out_and_sees_a_failure(box):
     assert notes == [f"{n} ann /home/ann/data green private" for n in (1, 2, 3)]
     history = json.loads(box.run("runuser -u ann -- spoold list --json"))
     assert sorted(task["state"] for task in history) == ["failed", "succeeded", "succeeded"]
+
+
+def follow(box, page, language="sh"):
+    return box.run('sudo() { "$@"; }; cd; ' + "".join(manual.blocks(page, language)))
+
+
+def test_the_how_to_for_alerts_gets_a_report_mailed(box):
+    page = "docs/how-to/failure-alerts.md"
+    box.run("cat > /etc/spoold.toml", input=manual.blocks(page, "toml")[0])
+    mail = '#!/bin/sh\n{ echo "$@"; cat; } > /srv/draft; mv /srv/draft /srv/mail'
+    box.run("install -m 755 <(cat) /usr/local/bin/mail", input=mail)
+    follow(box, page)
+    box.until("[ -e /srv/mail ]")
+    mail = box.run("cat /srv/mail")
+    assert mail.startswith("-s spoold: trial failed root\n") and "no route to host" in mail
+
+
+def test_the_how_to_for_another_user_runs_a_drop_as_that_user(box):
+    page = "docs/how-to/another-user.md"
+    box.run("cat >> /etc/spoold.toml", input=manual.blocks(page, "toml")[0])
+    assert "uid=34(backup) gid=34(backup) groups=34(backup)\n" in follow(box, page)
+
+
+def test_the_how_to_for_periodic_work_skips_an_overlap(box):
+    box.run("install -m 755 <(cat) /usr/local/bin/rsync", input=f"#!/bin/sh\n{HELD}")
+    follow(box, "docs/how-to/periodic-work.md")
+    box.run("systemctl is-active mirror.timer; systemctl start mirror.service")
+    box.run("cut -d ' ' -f 7- /etc/cron.d/mirror | sh")
+    assert "skipped" in box.run("spoold wait mirror.sh", status=1)
+    box.until("[ -e /srv/runs ]")
+    assert box.run("cat /srv/runs") == "run\n"

@@ -1,0 +1,1 @@
+"""spoold beside its peers: `make bench`, or `make bench ONLY="rates latency"`."""

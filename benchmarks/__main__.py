@@ -1,0 +1,32 @@
+import os
+import platform
+import shutil
+import sqlite3
+import sys
+
+from benchmarks import footprint, rates, response, scale, workloads
+
+SUITES = {
+    "rates": rates.run,
+    "busy": response.busy,
+    "latency": response.latency,
+    "commands": response.commands,
+    "scale": scale.run,
+    "memory": footprint.memory,
+    "idle": footprint.idle,
+    "workloads": workloads.run,
+}
+
+chosen = sys.argv[1:] or list(SUITES)
+if unknown := set(chosen) - SUITES.keys():
+    sys.exit(f"There is no {', '.join(unknown)}. Choose from: {', '.join(SUITES)}")
+if "rates" in chosen and not all(map(shutil.which, ("parallel", "tsp"))):
+    sys.exit("The peers are missing. Run: apt install parallel task-spooler")
+
+os.umask(0o022)
+print(
+    f"{len(os.sched_getaffinity(0))} cores ({platform.machine()}), load {os.getloadavg()[0]:.1f}, "
+    f"Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}"
+)
+for name in chosen:
+    SUITES[name]()

@@ -1,0 +1,63 @@
+"""How soon a slot is refilled, a drop is started, and a command answers."""
+
+import sys
+import time
+from functools import partial
+
+from benchmarks import method
+from tests.rigs.waiting import until
+
+SETTLE = 0.2  # the default
+
+
+def busy():
+    """By the tasks' own clocks, so the start of each one's shell counts as idle."""
+
+    def share(command):
+        method.timed(daemon, command)
+        spans = [tuple(map(float, line.split())) for line in method.take_traces(daemon)]
+        assert len(spans) == 1000, "not all ran once"
+        whole = max(end for _, end in spans) - min(start for start, _ in spans)
+        return 100 * sum(end - start for start, end in spans) / (10 * whole)
+
+    commands = {
+        "bash FIFO loop": "set -- 10 jobs/*" + method.FIFO_LOOP,
+        "xargs -P10": r"printf '%s\n' jobs/* | xargs -n1 -P10 bash",
+        "cp, spoold wait": 'cp jobs/* "$SPOOLD_ROOT/spool/"; spoold wait',
+    }
+    with method.scratch_daemon() as daemon:
+        daemon.start("slots = 10")
+        ran = daemon.scratch / "ran"
+        script = f"#!/bin/bash\nt=$EPOCHREALTIME; sleep 0.05; echo $t $EPOCHREALTIME >> {ran}\n"
+        method.write_scripts(daemon, 1000, lambda _: script)
+        samples = method.interleave({n: partial(share, c) for n, c in commands.items()}, rounds=3)
+    method.report("1,000 tasks of 50 ms on 10 slots: busy, in %", samples, digits=1)
+
+
+def latency():
+    def once():
+        ran = daemon.scratch / "ran"
+        daemon.drop("job.sh", f"#!/bin/bash\necho $EPOCHREALTIME >> {ran}\n")
+        dropped = time.time()
+        time.sleep(SETTLE + 0.1)  # polling now would compete with what is measured
+        until(lambda: ran.exists() and ran.stat().st_size)
+        return 1000 * (float(method.take_traces(daemon)[0]) - dropped - SETTLE)
+
+    with method.scratch_daemon() as daemon:
+        daemon.start()
+        samples = method.interleave({"warm runner": once}, rounds=40)
+    method.report("From a drop to its first line, beyond settle, in ms", samples, digits=1)
+
+
+def commands():
+    with method.scratch_daemon() as daemon:
+        daemon.start()
+        lines = {
+            "python -c pass": [sys.executable, "-c", "pass"],
+            "spoold submit": [*daemon.command, "submit", "--", "true"],
+            "spoold status": [*daemon.command, "status"],
+        }
+        contenders = {n: lambda c=c: 1000 * method.timed(daemon, c) for n, c in lines.items()}
+        samples = method.interleave(contenders, rounds=40)
+        daemon.until_count("succeeded", 41)
+    method.report("The whole process, in ms", samples, against=["python -c pass"], digits=1)

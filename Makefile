@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
 
-.PHONY: demo test quick lint bench soak docs lock clean
+.PHONY: demo test quick lint bench soak docs deb wheel lock clean
 
 demo: $(VENV)/.spoold
 	@PATH="$(CURDIR)/$(BIN):$$PATH" examples/demo.sh
@@ -27,9 +27,15 @@ bench: $(VENV)/.dev
 soak: $(VENV)/.dev
 	$(BIN)/python -m tests.soak
 
-# The reference pages that are made from the tables in the source.
+# The manual pages and the reference pages, which are made from the source.
 docs: $(VENV)/.dev
 	$(BIN)/python packaging/manual
+
+deb:
+	packaging/build-deb dist
+
+wheel: $(VENV)/.dev
+	$(BIN)/python -m build --wheel --no-isolation
 
 lock:
 	rm -rf build/lock && $(PYTHON) -m venv build/lock

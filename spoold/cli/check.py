@@ -22,10 +22,11 @@ def command() -> int:
     from spoold.daemon import checkup
 
     places = where()
+    checkup.require_ours(places)
     config = file.load(places)
     faults = list(checkup.faults(places, config))
-    for fault in faults:
-        print(f"spoold: {printable(str(fault))}", file=sys.stderr)
+    for message in dict.fromkeys(map(str, faults)):
+        print(f"spoold: {printable(message)}", file=sys.stderr)
     if faults:
         return faults[0].status
     found = "is in order" if os.path.exists(places.config) else "is absent, so the defaults hold"

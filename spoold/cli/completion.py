@@ -1,20 +1,25 @@
-"""What the shell offers for a queue or a task. It never complains, and never waits."""
+"""What the shell offers for a queue or a task. It never complains, and soon gives up."""
+
+import time
 
 import click
 from click.shell_completion import CompletionItem
 
 from spoold.cli.flags import where
 from spoold.cli.session import Session
+from spoold.config import file
+from spoold.config.places import Places
 from spoold.errors import Refusal
 from spoold.protocol import messages
 from spoold.text import printable
 
 _NEWEST = 200
+_PATIENCE = 3.0
 
 
 def queues(ctx: click.Context, typed: str) -> list[CompletionItem]:
     try:
-        names = [queue["name"] for queue in Session(where(ctx)).read(messages.Metrics())["queues"]]
+        names = _queue_names(where(ctx))
     except (Refusal, OSError):
         return []
     return [CompletionItem(name) for name in names if name.startswith(typed)]
@@ -23,7 +28,7 @@ def queues(ctx: click.Context, typed: str) -> list[CompletionItem]:
 def tasks(ctx: click.Context, typed: str) -> list[CompletionItem]:
     """Ids only: a name is someone's text, and would land on a command line."""
     try:
-        session = Session(where(ctx))
+        session = _session(where(ctx))
         newest = list(session.tasks(after=max(session.last_id() - _NEWEST, 0)))
     except (Refusal, OSError):
         return []
@@ -32,3 +37,16 @@ def tasks(ctx: click.Context, typed: str) -> list[CompletionItem]:
         for task in reversed(newest)
         if str(task.id).startswith(typed)
     ]
+
+
+def _queue_names(places: Places) -> list[str]:
+    try:
+        return list(file.read(places).queues)
+    except Refusal:  # it may be private, or have a mistake that the daemon has not taken up
+        return [queue["name"] for queue in _session(places).read(messages.Metrics())["queues"]]
+
+
+def _session(places: Places) -> Session:
+    session = Session(places)
+    session.client.deadline = time.monotonic() + _PATIENCE
+    return session

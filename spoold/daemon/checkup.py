@@ -3,14 +3,16 @@
 import os
 import shutil
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
+from shlex import quote
 
 from spoold.backends.kinds import make_backends
 from spoold.config import accounts, mounts, trust
 from spoold.config.file import Config, Queue
-from spoold.config.places import Places
+from spoold.config.places import SYSTEM, Places
 from spoold.daemon import startup
-from spoold.errors import BadConfig, Refusal
+from spoold.errors import BadConfig, NotAllowed, Refusal
 from spoold.intake import directory
 from spoold.intake.watch import NO_WATCH, Watch
 from spoold.journal import Troubles
@@ -20,23 +22,42 @@ from spoold.store import migrations
 
 def faults(places: Places, config: Config) -> Iterator[Refusal]:
     """Each says how to mend it."""
-    backends = make_backends(Loop(), places, lambda *_: None, Troubles(), 0)
-    checks: list[Callable[[], object]] = [
-        partial(startup.inspect, places),
-        partial(_state_is_local, places),
-        partial(_state_is_private, places),
-        partial(_state_is_whole, places),
-        _watches_are_left,
-    ]
-    for queue in config.queues.values():
-        checks += [partial(directory.inspect, queue), partial(_shell_exists, queue)]
-        checks += [partial(_script_is_reachable, places, queue)]
-        checks += [partial(backends[queue.backend].examine, queue)]
-    for check in checks:
+    for check in _checks(places, config):
         try:
             check()
+        except NotAllowed as refusal:
+            # The rest would take the caller for the daemon's user, and advise a chown to match.
+            yield refusal
+            return
         except Refusal as fault:
             yield fault
+        except OSError as error:
+            yield BadConfig(f"{error.filename or places.state}: {error.strerror}.")
+
+
+def _checks(places: Places, config: Config) -> Iterator[Callable[[], object]]:
+    yield partial(startup.inspect, places)
+    yield partial(_state_is_local, places)
+    yield partial(_state_has_room, places)
+    for path, mode in {**places.modes, places.database: 0o600}.items():
+        yield partial(_is_private, path, mode)
+    yield partial(_state_is_whole, places)
+    yield _watches_are_left
+    backends = make_backends(Loop(), places, lambda *_: None, Troubles(), 0)
+    for queue in config.queues.values():
+        yield partial(directory.inspect, queue)
+        yield partial(_shell_exists, queue)
+        yield partial(_script_is_reachable, places, queue)
+        yield partial(backends[queue.backend].examine, queue)
+
+
+def require_ours(places: Places) -> None:
+    """Root would find fault with all of a user's own daemon, and its advice would break it."""
+    with suppress(OSError):
+        owners = {os.stat(path).st_uid for path in (places.state, places.daemon_lock)}
+        if places != SYSTEM and len(owners) == 1 and (owner := owners.pop()) != os.geteuid():
+            name = accounts.user_name(owner)
+            raise NotAllowed(f"{places.state} is served by {name}. Run the check as that user.")
 
 
 def _state_is_local(places: Places) -> None:
@@ -47,10 +68,17 @@ def _state_is_local(places: Places) -> None:
         )
 
 
-def _state_is_private(places: Places) -> None:
-    for path, mode in {**places.modes, places.database: 0o600}.items():
-        if os.path.exists(path) and os.stat(path).st_mode & 0o077 & ~mode:
-            raise BadConfig(f"{path} is open to other users. Run: chmod {mode:o} {path}")
+def _state_has_room(places: Places) -> None:
+    disk = os.statvfs(trust.nearest_existing(places.state))
+    if disk.f_flag & os.ST_RDONLY:
+        raise BadConfig(f"{places.state} is on a read-only disk. Mount it read-write.")
+    if disk.f_blocks and not (disk.f_bavail if os.geteuid() else disk.f_bfree):
+        raise BadConfig(f"{places.state} is on a full disk. Make room there.")
+
+
+def _is_private(path: str, mode: int) -> None:
+    if os.path.exists(path) and os.stat(path).st_mode & 0o077 & ~mode:
+        raise BadConfig(f"{path} is open to other users. Run: chmod {mode:o} {quote(path)}")
 
 
 def _state_is_whole(places: Places) -> None:
@@ -69,7 +97,10 @@ def _watches_are_left() -> None:
 
 def _shell_exists(queue: Queue) -> None:
     if not shutil.which(queue.shell[0]):
-        raise BadConfig(f'the shell of queue "{queue.name}", {queue.shell[0]}, is not installed.')
+        raise BadConfig(
+            f'the shell of queue "{queue.name}", {queue.shell[0]}, is not installed. '
+            'Install it, or change "shell".'
+        )
 
 
 def _script_is_reachable(places: Places, queue: Queue) -> None:
@@ -79,6 +110,6 @@ def _script_is_reachable(places: Places, queue: Queue) -> None:
         if not user.identity.may(os.stat(path), os.X_OK):
             raise BadConfig(
                 f'{user.name} cannot pass {path} to the scripts of queue "{queue.name}". '
-                f"Run: chmod o+x {path}"
+                f"Run: chmod o+x {quote(path)}"
             )
         path = os.path.dirname(path)

@@ -1,0 +1,151 @@
+"""`spoold check`, on set-ups that are really broken."""
+
+import os
+import shlex
+import socket
+import subprocess
+
+import pytest
+
+from tests.packaging.project import run
+from tests.rigs import needs
+from tests.rigs.waiting import until
+
+NOBODY = 65534
+SFTP_SERVER = "/usr/lib/openssh/sftp-server"
+
+
+@pytest.fixture
+def served(daemon):
+    """With all the files that a daemon leaves."""
+    daemon.start("").stop()
+    return daemon
+
+
+def faults(daemon, status=78):
+    return daemon.run("check", status=status).stderr
+
+
+def follow_the_advice(said):
+    for line in said.splitlines():
+        run("sh", "-c", line.partition("Run: ")[2])
+
+
+def within(daemon, namespaces, preparation):
+    """Have commands run in namespaces of their own, so that the host is not touched."""
+    script = f'{preparation}; exec "$@"'
+    daemon.command = ["unshare", *namespaces, "sh", "-ec", script, "sh", *daemon.command]
+
+
+def test_a_sound_set_up_passes_and_nothing_is_made(daemon):
+    before = sorted(daemon.root.rglob("*"))
+    assert "is absent, so the defaults hold" in daemon.run("check").stdout
+    assert sorted(daemon.root.rglob("*")) == before
+
+    daemon.start("slots = 3")
+    assert f"3 slots; what is copied to {daemon.spool}" in daemon.run("check").stdout
+
+
+@pytest.mark.parametrize(
+    "modes",
+    [
+        {"spoold.toml": 0o666},
+        {"spool": 0o777},
+        {"state": 0o777},
+        {"run": 0o777},
+        {".": 0o777},
+        {"state": 0o755, "state/output": 0o755, "state/spoold.db": 0o644, "spool": 0o703},
+    ],
+    ids=" ".join,
+)
+def test_wrong_modes_are_all_named_and_the_advice_mends_them(served, modes):
+    for name, mode in modes.items():
+        (served.root / name).chmod(mode)
+
+    said = faults(served)
+
+    assert {name: (served.root / name).stat().st_mode & 0o777 for name in modes} == modes
+    follow_the_advice(said)
+    served.run("check")
+
+
+@pytest.mark.root
+@pytest.mark.parametrize("name", ["spoold.toml", "spool", "state"])
+def test_a_wrong_owner_is_named_and_the_advice_mends_it(served, name):
+    os.chown(served.root / name, NOBODY, -1)
+    follow_the_advice(faults(served))
+    served.run("check")
+
+
+@pytest.mark.root
+def test_root_is_not_told_to_take_over_another_users_daemon(served):
+    served.configure("")
+    run("chown", "-R", "nobody", served.root)
+    said = faults(served, status=77)
+    assert "Run the check as that user" in said and "chown" not in said
+
+
+@pytest.mark.root
+def test_a_directory_that_a_queues_user_cannot_pass_is_named(daemon):
+    daemon.configure('[queues.low]\nuser = "nobody"')
+    daemon.root.chmod(0o700)
+    follow_the_advice(faults(daemon))
+    daemon.run("check")
+
+
+@pytest.mark.parametrize(
+    ("config", "advice"),
+    [
+        ('[queues.b]\nuser = "no-such-user"', "useradd"),
+        ('user = "root"\ngroup = "no-such-group"', "groupadd"),
+        ('shell = "/bin/no-such-shell"', "Install it"),
+    ],
+)
+def test_what_the_config_names_must_exist(daemon, config, advice):
+    daemon.configure(config)
+    said = faults(daemon)
+    assert "no-such-" in said and advice in said
+
+
+def test_a_damaged_state_is_found(served):
+    with open(served.places.database, "r+b") as database:
+        database.seek(4096)
+        database.write(b"\xff" * 40960)
+    assert "is damaged" in faults(served, status=65)
+
+
+@pytest.mark.root
+@pytest.mark.parametrize("limit", ["watches", "instances"])
+def test_it_finds_that_inotify_has_run_out(served, limit):
+    within(served, ["--map-root-user"], f"echo 0 > /proc/sys/user/max_inotify_{limit}")
+    assert f"fs.inotify.max_user_{limit}" in faults(served)
+
+
+@pytest.mark.root
+@pytest.mark.parametrize(
+    ("options", "then", "words"),
+    [("ro", ":", "read-only disk"), ("size=4k", "echo > filler", "full disk")],
+)
+def test_it_finds_a_state_that_cannot_be_written(served, options, then, words):
+    state = shlex.quote(str(served.state))
+    mount = f"mount -t tmpfs -o mode=711,{options} none {state}"
+    within(served, ["--mount"], f"{mount}; cd {state}; {then}")
+    assert words in faults(served)
+
+
+@pytest.mark.root
+@pytest.mark.rig
+def test_it_finds_a_state_on_a_network_file_system(served):
+    """sshfs stands for NFS, which needs a kernel module. Its server is at the end of a pipe."""
+    needs.tools("sshfs", SFTP_SERVER)
+    remote = served.state.rename(served.root / "remote")
+    served.state.mkdir()
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        served.popen([SFTP_SERVER], stdin=theirs, stdout=theirs)
+        mount = ["unshare", "--mount", "sshfs", "-f", "-o", "passive", f":{remote}", served.state]
+        sshfs = served.popen(mount, stdin=ours, stdout=ours, stderr=subprocess.DEVNULL)
+    until(lambda: "fuse.sshfs" in run("cat", f"/proc/{sshfs.pid}/mounts"))
+    served.command = ["nsenter", f"--target={sshfs.pid}", "--mount", *served.command]
+
+    assert f"{served.state} is on fuse.sshfs" in faults(served)

@@ -1,0 +1,192 @@
+"""A disk that is full, fails or forbids execution. The journal lies on another."""
+
+import os
+import shutil
+import signal
+
+import pytest
+
+from spoold.protocol import messages
+from tests.rigs.tracer import Tracer
+from tests.rigs.waiting import until
+
+pytestmark = [pytest.mark.root, pytest.mark.rig]
+
+CONFIG = "slots = 1\nsettle = 0.01"
+FULL = ("disk is full", "No space left")
+
+
+@pytest.fixture
+def state_disk(daemon, make_disk):
+    disk = make_disk()
+    disk.hold(daemon.state)
+    return disk
+
+
+def troubles(daemon):
+    return " ".join(daemon.ask(messages.Status())["troubles"])
+
+
+def until_it_says(daemon, *words):
+    """In `status` and in the journal, and without having exited."""
+
+    def says(text):
+        return any(word in text for word in words)
+
+    until(lambda: says(troubles(daemon)) and says(daemon.journal()))
+    assert says(" ".join(daemon.run("status", status=None).stdout.split()))
+
+
+def until_all_is_well(daemon, starts=1):
+    until(lambda: not troubles(daemon))
+    assert daemon.journal().count(" is ready: ") == starts
+
+
+def results(daemon):
+    return [(task["state"], task["exit_code"], task["attempts"]) for task in daemon.tasks()]
+
+
+@pytest.mark.parametrize("crash", [False, True], ids=["daemon-lives", "daemon-dies"])
+def test_a_task_that_ends_on_a_full_disk_keeps_its_result(daemon, state_disk, crash):
+    daemon.start(CONFIG)
+    daemon.submit(daemon.traced("a", daemon.gate()) + "; exit 7")
+    daemon.submit(daemon.traced("b"))
+    daemon.until_marked("+a")
+    state_disk.fill()
+    daemon.open()
+    until_it_says(daemon, *FULL)
+    assert [state for state, *_ in results(daemon)] == ["running", "queued"]
+    if crash:
+        daemon.kill()
+        daemon.launch()
+    state_disk.make_room()
+    until(lambda: "-b" in daemon.trace())
+    daemon.wait(status=1)
+    assert results(daemon) == [("failed", 7, 1), ("succeeded", 0, 1)]
+    assert daemon.trace() == ["+a", "-a", "+b", "-b"]
+    until_all_is_well(daemon, starts=1 + crash)
+
+
+def test_a_task_outlives_the_loss_of_its_output_and_the_loss_is_told(daemon, state_disk):
+    daemon.start(CONFIG)
+    task = daemon.submit("set -e; " + daemon.traced("a", f"{daemon.gate()}; seq 200000"))
+    daemon.until_marked("+a")
+    state_disk.fill()
+    daemon.open()
+    until_it_says(daemon, *FULL)
+    state_disk.make_room()
+    daemon.wait(task)
+    assert "could not be kept: No space left" in daemon.show(task)["history"][0]["note"]
+    until(lambda: "could not be kept" in daemon.journal())
+
+
+def test_files_that_arrive_while_the_state_is_full_run_once_there_is_room(daemon, state_disk):
+    daemon.start(CONFIG)
+    state_disk.fill()
+    daemon.drop("a.sh", daemon.traced("a"))
+    daemon.drop("b.tasks", daemon.traced("b"))
+    daemon.drop("c.csv", "not a script")
+    until_it_says(daemon, *FULL)
+    assert daemon.json("status")["queues"][0]["dropped"] == 3
+    assert daemon.tasks() == daemon.trace() == []
+    state_disk.make_room()
+    daemon.wait(status=1)
+    assert sorted(daemon.started()) == ["a", "b"]
+    assert sorted(daemon.states().values()) == ["rejected", "succeeded", "succeeded"]
+    until_all_is_well(daemon)
+
+
+def test_a_submit_to_a_full_disk_prints_no_id_and_never_runs(daemon, state_disk):
+    daemon.start(CONFIG)
+    state_disk.fill()
+    refused = daemon.run("submit", "-", input=daemon.traced("refused"), status=1)
+    assert not refused.stdout and "Make room" in refused.stderr
+    until_it_says(daemon, *FULL)
+    state_disk.make_room()
+    daemon.wait(daemon.submit(daemon.traced("accepted")))
+    daemon.restart(signal.SIGKILL)
+    assert daemon.started() == ["accepted"] and len(daemon.tasks()) == 1
+
+
+def test_a_script_that_there_is_no_room_to_copy_stays_queued(daemon, state_disk):
+    daemon.start(CONFIG)
+    daemon.run("pause")
+    daemon.submit(daemon.traced("a") + "\n" + "#" * (2 << 20))
+    (spare := state_disk.path / "spare").write_bytes(bytes(1 << 20))
+    state_disk.fill()
+    spare.unlink()
+    for inode in sorted(state_disk.path.glob("ballast/inode-*"))[:20]:
+        inode.unlink()
+    state_disk.sync()
+    daemon.run("resume")
+    until_it_says(daemon, "They stay queued")
+    assert daemon.trace() == []
+    state_disk.make_room()
+    daemon.wait()
+    assert results(daemon) == [("succeeded", 0, 1)]
+
+
+@pytest.mark.parametrize("first", [True, False], ids=["first-start", "later-start"])
+@pytest.mark.parametrize("place", ["state", "run", "spool.d"])
+def test_a_daemon_that_starts_on_a_full_disk_waits_for_room(daemon, make_disk, place, first):
+    disk = make_disk()
+    disk.hold(daemon.root / place)
+    if not first:
+        daemon.start(CONFIG).stop()
+    daemon.configure(f"{CONFIG}\n[queues.new]")
+    disk.fill()
+    process = daemon.launch()
+    until(lambda: any(word in daemon.journal() for word in ("error: ", "spoold: ")))
+    disk.make_room()
+
+    def while_it_lives(condition):
+        until(lambda: process.poll() is not None or condition())
+        assert process.poll() is None, daemon.journal()
+
+    while_it_lives((daemon.root / "spool.d/new").exists)
+    daemon.drop("a.sh", daemon.traced("a"), queue="new")
+    while_it_lives(lambda: "-a" in daemon.trace())
+
+
+def test_a_full_spool_keeps_its_files_and_holds_up_no_submit(daemon, make_disk):
+    disk = make_disk()
+    disk.hold(daemon.spool)
+    daemon.start(CONFIG)
+    draft = daemon.drop(".a.sh", daemon.traced("a"))
+    disk.fill()
+    draft.rename(daemon.spool / "a.sh")
+    until_it_says(daemon, "No space left")
+    daemon.wait(daemon.submit(daemon.traced("b")))
+    assert os.listdir(daemon.spool) == ["a.sh"]
+    disk.make_room()
+    daemon.wait()
+    assert daemon.started() == ["b", "a"]
+    until_all_is_well(daemon)
+
+
+@pytest.mark.parametrize("call", ["pwrite64", "fdatasync", "fsync"])
+def test_nothing_is_lost_or_repeated_while_a_disk_gives_errors(daemon, call):
+    daemon.start(CONFIG)
+    daemon.submit(daemon.traced("a", daemon.gate()) + "; exit 7")
+    daemon.until_marked("+a")
+    with Tracer(daemon.process.pid, call, fail=call):
+        daemon.drop("b.sh", daemon.traced("b"))
+        daemon.open()
+        until_it_says(daemon, "I/O error", "Input/output error")
+        assert daemon.started() == ["a"]
+    daemon.wait(status=1)
+    assert results(daemon) == [("failed", 7, 1), ("succeeded", 0, 1)]
+    assert daemon.started() == ["a", "b"]
+    until_all_is_well(daemon)
+
+
+@pytest.mark.parametrize("user", ["root", "backup"])
+def test_scripts_and_programs_run_though_spool_and_state_are_noexec(daemon, make_disk, user):
+    disk = make_disk(options="noexec")
+    disk.hold(daemon.state)
+    daemon.spool = disk.path / "spool"
+    daemon.start(f'{CONFIG}\nspool = "{daemon.spool}"\nuser = "{user}"')
+    daemon.drop("script", "#!/bin/sh\nwhoami")
+    shutil.copy(shutil.which("whoami"), daemon.spool / "program")
+    daemon.wait("script", "program")
+    assert daemon.log("script") == daemon.log("program") == f"{user}\n"

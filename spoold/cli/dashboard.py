@@ -14,6 +14,7 @@ from spoold.protocol.documents import Document
 _PATIENCE = 2.0  # keys are not heard meanwhile
 _HEADING = 2  # a blank line and a table's titles
 _FEW_FAILURES = 3
+_HINT = Cell("  q: leave", "dim")
 
 
 class Dashboard:
@@ -34,9 +35,10 @@ class Dashboard:
     def frame(self, height: int | None = None) -> list[Block]:
         status = self._status
         health = [Cell(self._problem, "bold yellow")] if self._problem else overview.health(status)
-        head = [*health, "", *overview.queues(status)]
+        head: list[Block] = [*health, "", *overview.queues(status)]
         running, failures = len(status["running"]), len(status["failures"])
         if height is not None:
+            head[0] = [Cell(time.strftime("%H:%M:%S  "), "dim"), health[0], _HINT]
             used = sum(len(block.rows) + 1 if isinstance(block, Grid) else 1 for block in head)
             running, failures = _share(height - used, running, failures)
         return [*head, *overview.running(status, running), *overview.failures(status, failures)]

@@ -36,14 +36,13 @@ _FAILURES = [
 ]
 
 
-def health(status: Document) -> Iterator[Block]:
+def health(status: Document) -> list[Cell]:
     daemon = status["daemon"]
     if daemon["state"] == "down":
-        yield Cell("spoold is not running. This is the state that it left.", "bold yellow")
+        state = Cell("spoold is not running. This is the state that it left.", "bold yellow")
     else:
-        yield Cell(f"spoold is {daemon['state']} (process {daemon['pid']})", "bold")
-    for trouble in status["troubles"]:
-        yield Cell(f"trouble: {trouble}", "bold red")
+        state = Cell(f"spoold is {daemon['state']} (process {daemon['pid']})", "bold")
+    return [state, *(Cell(f"trouble: {trouble}", "bold red") for trouble in status["troubles"])]
 
 
 def queues(status: Document) -> Iterator[Block]:

@@ -1,29 +1,41 @@
 """The bar that `wait` shows on a terminal."""
 
+import math
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from rich import progress
 from rich.console import Console
+from rich.live import Live
+from rich.text import Text
 
 from spoold.channel import Head
+from spoold.text import duration
+
+_BAR = 30
 
 
 @contextmanager
 def bar() -> Iterator[Callable[[Head], None]]:
-    columns = (
-        progress.BarColumn(),
-        progress.MofNCompleteColumn(),
-        "ended in",
-        progress.TimeElapsedColumn(),
-        "- left:",
-        progress.TimeRemainingColumn(),
-    )
-    console = Console(stderr=True)
-    with progress.Progress(
-        *columns, console=console, transient=True, auto_refresh=False, speed_estimate_period=3600
-    ) as display:
-        line = display.add_task("", total=None, visible=False)
-        yield lambda news: display.update(
-            line, total=news["total"], completed=news["ended"], visible=True, refresh=True
-        )
+    began = time.monotonic()
+    before: int | None = None  # what had already ended says nothing of the pace
+
+    def show(news: Head) -> None:
+        nonlocal before
+        ended: int = news["ended"]
+        before = ended if before is None else before
+        line = _line(ended, news["total"], before, time.monotonic() - began)
+        live.update(line, refresh=True)
+
+    with Live(console=Console(stderr=True), transient=True, auto_refresh=False) as live:
+        yield show
+
+
+def _line(ended: int, total: int, before: int, elapsed: float) -> Text:
+    """rich's own bar is blank without colour."""
+    full = _BAR * ended // max(total, 1)
+    words = f" {ended:,}/{total:,} ended in {duration(math.ceil(elapsed))}"
+    if before < ended < total:
+        words += f", ~{duration(math.ceil(elapsed * (total - ended) / (ended - before)))} left"
+    parts = ("█" * full, "green"), ("·" * (_BAR - full), "dim"), words
+    return Text.assemble(*parts, no_wrap=True, overflow="ellipsis")

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from rich.console import ScreenContext
+from rich.console import Group
+from rich.live import Live
 
 from spoold.cli import sheet, terminal
 from spoold.cli.dashboard import Dashboard
@@ -35,18 +36,20 @@ def watch(board: Dashboard) -> None:
     loop.on_signal(signal.SIGWINCH, lambda: None)  # each turn ends in a new frame
     while True:
         reasons: list[int] = []
-        with _signals(loop, reasons), _keys(loop, reasons), console.screen() as screen:
+        live = Live(console=console, screen=True, auto_refresh=False)
+        with _signals(loop, reasons), _keys(loop, reasons), live:
             while not reasons:
-                _paint(screen, board)
+                _paint(live, board)
                 loop.turn()
         if reasons[0] == _QUIT:
             return
         signal.raise_signal(reasons[0])  # after Ctrl-Z and `fg`, it goes on from here
 
 
-def _paint(screen: ScreenContext, board: Dashboard) -> None:
-    width, height = screen.console.size
-    screen.update(*(terminal.draw(block, width, wraps=False) for block in board.frame(height)))
+def _paint(live: Live, board: Dashboard) -> None:
+    width, height = live.console.size
+    blocks = (terminal.draw(block, width, wraps=False) for block in board.frame(height))
+    live.update(Group(*blocks), refresh=True)
 
 
 @contextmanager

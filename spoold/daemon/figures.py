@@ -25,20 +25,25 @@ def activity(history: History, queues: list[Document]) -> list[Document]:
     """The queues of a status, each with its pace."""
     now = time.time()
     sample = history.attempts_since(now - _HOUR, _SAMPLE)
+    ends = [each.ended_at for _, each in sample if each.ended_at]
+    reach = max(now - min(ends), 0.001) if len(ends) == _SAMPLE else _HOUR
     return [
-        queue | pace(queue, [each for task, each in sample if task.queue == queue["name"]], now)
+        queue | pace(queue, [a for task, a in sample if task.queue == queue["name"]], now, reach)
         for queue in queues
     ]
 
 
-def pace(queue: Document, attempts: list[Attempt], now: float) -> Document:
-    """How many attempts end a minute, and how long the rest will take if they are like those."""
+def pace(queue: Document, attempts: list[Attempt], now: float, reach: float = _HOUR) -> Document:
+    """How many attempts end a minute, and how long the rest will take if they are like those.
+
+    `attempts` are those that run, and all that ended in the last `reach` seconds.
+    """
     ended = [each for each in attempts if each.ended_at]
     latest = [each for each in ended if now - (each.ended_at or 0) <= _MINUTE]
     ended, window = (latest, _MINUTE) if len(latest) >= _TELLING else (ended, _HOUR)
     if not ended:
         return {"per_minute": None, "seconds_left": None}
-    period = min(max(now - min(each.started_at for each in ended), 1.0), window)
+    period = min(max(now - min(each.started_at for each in ended), 1.0), window, reach)
     typical = fmean(each.duration or 0 for each in ended)
     running = [each for each in attempts if not each.ended_at]
     rests = [(max(typical - (now - each.started_at), 0), each.weight) for each in running]
@@ -46,14 +51,15 @@ def pace(queue: Document, attempts: list[Attempt], now: float) -> Document:
     if waiting := queue["counts"][State.QUEUED] + queue["dropped"]:
         work += waiting * fmean((each.duration or 0) * each.weight for each in ended)
     left = None
-    if work and not (waiting and queue["obstacle"]) and queue["slots"]:
+    # If tasks wait and none runs, it is not for slots that they wait.
+    if work and running and queue["slots"] and not (waiting and queue["obstacle"]):
         left = max(work / queue["slots"], typical if waiting else 0, *(rest for rest, _ in rests))
     return {"per_minute": _MINUTE * len(ended) / period, "seconds_left": left}
 
 
 def timeline(history: History, queues: Queues, request: messages.Timeline) -> Record:
     if request.id is None:
-        title, found = None, history.attempts_since(request.since, MAX_BARS + 1)
+        title, found = None, history.attempts_since(request.since, MAX_BARS + 1, request.queue)
     else:
         task = history.task(request.id)
         last = task.id + batches.size(history.db, task)

@@ -59,10 +59,13 @@ def label(bar: Bar, room: int) -> str:
     return marks.strip() if room >= -1 else ""
 
 
-def stage_labels(panel: Panel) -> Iterator[tuple[Stage, str]]:
-    several = len({stage.batch for stage in panel.stages}) > 1
-    for stage in panel.stages:
-        yield stage, f"stage {stage.number}" + (f" of batch {stage.batch}" if several else "")
+def stage_label(panel: Panel, stage: Stage, room: int) -> str:
+    """The fullest that fits."""
+    name = whole = f"stage {stage.number}"
+    if any(other.batch != stage.batch for other in panel.stages):
+        whole += f" of batch {stage.batch}"
+    choices = f"{whole}: {text.count(len(stage.tasks), 'task')}", whole, name, str(stage.number)
+    return next((each for each in choices if len(each) <= room), "")
 
 
 def ticks(chart: Chart, most: int) -> Iterator[tuple[float, str]]:

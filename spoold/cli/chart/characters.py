@@ -8,7 +8,7 @@ from itertools import groupby
 from spoold import text
 from spoold.cli import sheet
 from spoold.cli.chart import captions
-from spoold.cli.chart.layout import Chart, Panel
+from spoold.cli.chart.layout import Chart, Panel, Piece
 from spoold.cli.sheet import Block, Cell, Column, Grid, Line
 from spoold.cli.widths import width
 from spoold.protocol.bars import Bar
@@ -67,8 +67,7 @@ def _row_names(panel: Panel) -> list[str]:
 
 
 def _panel(chart: Chart, panel: Panel, margin: int, columns: int) -> Iterator[Line]:
-    rows = _levels(chart, panel, columns)
-    _add_bars(chart, panel, rows)
+    rows = _rows(chart, panel, columns)
     if panel.stages:
         yield _join(" " * margin, _add_stages(chart, panel, rows))
     for name, row in zip(_row_names(panel), rows, strict=True):
@@ -81,6 +80,24 @@ def _panel(chart: Chart, panel: Panel, margin: int, columns: int) -> Iterator[Li
             _write(numbers, column, Cell(words, "dim"))
     yield _join(" " * margin, rule)
     yield _join(" " * margin, numbers)
+
+
+def _rows(chart: Chart, panel: Panel, columns: int) -> list[Row]:
+    long: list[tuple[Piece, int, int]] = []
+    short: list[Piece] = []
+    for piece in panel.pieces:
+        left, right = (round(chart.across(t) * columns) for t in (piece.bar.start, piece.bar.end))
+        if _fold(panel) == 1 and right - left >= _LONG:
+            long.append((piece, left, right))
+        else:
+            short.append(piece)
+    crowd = panel._replace(pieces=short)
+    rows = _levels(chart, crowd, columns)
+    for (bar, lanes), left, right in long:
+        for lane in lanes:
+            rows[lane][left:right] = _bar(bar, right - left)
+    _add_marks(chart, crowd, rows)
+    return rows
 
 
 def _levels(chart: Chart, panel: Panel, columns: int) -> list[Row]:
@@ -105,18 +122,14 @@ def _level(share: float) -> Cell:
     return Cell(_LEVELS[max(round(share * len(_LEVELS)), 1) - 1], _FILLS["succeeded"].style)
 
 
-def _add_bars(chart: Chart, panel: Panel, rows: list[Row]) -> None:
-    """The long bars, and on top of them a mark for each short one that must not be missed."""
+def _add_marks(chart: Chart, panel: Panel, rows: list[Row]) -> None:
+    """For the attempts that must not be lost in the crowd. A failure outranks the others."""
     columns, fold = len(rows[0]), _fold(panel)
     marks: dict[tuple[int, int], Cell] = {}
     for bar, lanes in panel.pieces:
-        start, end = chart.across(bar.start), chart.across(bar.end)
-        left, right = round(start * columns), round(end * columns)
-        kind = captions.kind(bar)
+        start, end, kind = chart.across(bar.start), chart.across(bar.end), captions.kind(bar)
         for index in range(lanes.start // fold, lanes[-1] // fold + 1):
-            if fold == 1 and right - left >= _LONG:
-                rows[index][left:right] = _bar(bar, right - left)
-            elif kind == "failed":
+            if kind == "failed":
                 marks[index, _column(end, columns)] = _FILLS[kind]
             elif kind != "succeeded":
                 marks.setdefault((index, _column(end, columns)), _FILLS[kind])
@@ -144,17 +157,22 @@ def _add_stages(chart: Chart, panel: Panel, rows: list[Row]) -> Row:
     """A barrier shows in the slots that stood idle before it. Returns the line of their names."""
     columns = len(rows[0])
     names = [Cell(" ")] * columns
-    starts: dict[int, tuple[str, str]] = {}
-    for stage, label in captions.stage_labels(panel):
-        column = max(round(chart.across(stage.start) * columns) - 1, 0)
-        starts[column] = label, str(stage.number)
+    found = {_barrier(chart.across(stage.start), rows): stage for stage in panel.stages}
+    starts = dict(sorted(found.items()))
     for column, limit in zip(starts, [*starts, columns][1:], strict=True):
-        fitting = (words for words in starts[column] if len(words) < limit - column)
-        _write(names, column, Cell(_BARRIER.text + next(fitting, ""), _BARRIER.style))
+        label = captions.stage_label(panel, starts[column], limit - column - 1)
+        _write(names, column, _BARRIER._replace(text=_BARRIER.text + label))
         for row in rows if column else ():
             if row[column] == _IDLE:
                 row[column] = _BARRIER
     return names
+
+
+def _barrier(across: float, rows: list[Row]) -> int:
+    """The column before a stage, or the one before that if the stage's short tasks are in it."""
+    nearest = max(round(across * len(rows[0])) - 1, 0)
+    choices = nearest, max(_column(across, len(rows[0])) - 1, 0)
+    return max(choices, key=lambda column: sum(row[column] == _IDLE for row in rows))
 
 
 def _column(across: float, columns: int) -> int:

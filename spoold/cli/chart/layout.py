@@ -23,6 +23,7 @@ class Stage(NamedTuple):
     start: float
     number: int
     batch: int
+    tasks: set[int]
 
 
 class Panel(NamedTuple):
@@ -131,6 +132,6 @@ def _stages(bars: list[Bar], start: float) -> list[Stage]:
     found: dict[tuple[int, int], Stage] = {}
     for bar in bars:
         if bar.batch in staged and bar.batch and bar.stage:
-            stage = Stage(max(bar.start, start), bar.stage, bar.batch)
-            found.setdefault((bar.batch, bar.stage), stage)
+            stage = Stage(max(bar.start, start), bar.stage, bar.batch, set())
+            found.setdefault((bar.batch, bar.stage), stage).tasks.add(bar.id)
     return list(found.values())

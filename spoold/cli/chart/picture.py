@@ -1,5 +1,6 @@
 """The chart as SVG. It has no background, and its colours stand out from white and from black."""
 
+import math
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from spoold import text
@@ -11,7 +12,7 @@ _WIDTH, _LEFT, _RIGHT = 880, 48, 24
 _PLOT = _WIDTH - _LEFT - _RIGHT
 _LANE, _TALLEST_PANEL = 26, 750
 _FONT, _LETTER, _LINE = 12, 7.3, 20  # a monospace letter is 0.6 of the font's size
-_THINNEST_BAR = 1.5
+_THINNEST_BAR, _LEAST_FAILURE = 1.5, 4
 _TICKS = 10
 
 _INK, _IDLE, _RETRY = "#747d88", "#80899426", "#d9730d"
@@ -51,10 +52,11 @@ def _panel(svg: Element, chart: Chart, panel: Panel, y: float) -> float:
     top = y + _LINE * (1.5 if panel.stages else 0.5)
     lane = min(_LANE, _TALLEST_PANEL / panel.lanes)
     bottom = top + lane * panel.lanes
-    numbered = next(step for step in (1, 5, 10, 50, 100, 1000, 10**4) if step * lane >= _FONT)
-    for index in range(panel.lanes) if _gap(lane) else ():
-        _box(svg, _LEFT, top + index * lane, _PLOT, lane - _gap(lane), _IDLE)
-    if not _gap(lane):
+    numbered = 1 if lane >= _FONT else 5 * 10 ** math.ceil(math.log10(_FONT / lane / 5))
+    if _gap(lane):
+        for index in range(panel.lanes):
+            _box(svg, _LEFT, top + index * lane, _PLOT, lane - _gap(lane), _IDLE)
+    else:
         _box(svg, _LEFT, top, _PLOT, bottom - top, _IDLE)
     for slot in range(numbered, panel.lanes + 1, numbered):
         _say(svg, _LEFT - 8, top + (slot - 0.5) * lane + 3, str(slot), text_anchor="end")
@@ -76,8 +78,9 @@ def _gap(lane: float) -> float:
 def _piece(svg: Element, chart: Chart, piece: Piece, top: float, lane: float) -> None:
     bar, lanes = piece
     x = _x(chart, bar.start)
-    length = max(_x(chart, bar.end) - x - 1, _THINNEST_BAR)
-    y, height = top + lanes.start * lane, len(lanes) * lane - _gap(lane)
+    least = _LEAST_FAILURE if captions.kind(bar) == "failed" else 0
+    length = max(_x(chart, bar.end) - x - 1, _THINNEST_BAR, least)
+    y, height = top + lanes.start * lane, max(len(lanes) * lane - _gap(lane), least)
     took = text.duration(bar.end - bar.start)
     box = _box(svg, x, y, length, height, _FILLS[captions.kind(bar)])
     facts = f"attempt {bar.number}, weight {bar.weight}, {bar.state}, {took}"
@@ -88,18 +91,18 @@ def _piece(svg: Element, chart: Chart, piece: Piece, top: float, lane: float) ->
         indent = _FONT
     room = int((length - indent - 3) / _LETTER)
     if height > _FONT and (label := captions.label(bar, room)):
-        if width(label) + len(took) + 2 <= room:
-            label += f", {took}"
+        if width(label) + len(took) + 3 <= room:
+            label += f" ({took})"
         _say(svg, x + indent, y + height / 2 + 4, label, fill="#fff", pointer_events="none")
 
 
 def _stages(svg: Element, chart: Chart, panel: Panel, top: float, bottom: float) -> None:
-    labels = {round(_x(chart, stage.start)): words for stage, words in captions.stage_labels(panel)}
-    for x, limit in zip(labels, [*labels, _WIDTH][1:], strict=True):
+    starts = {round(_x(chart, stage.start)): stage for stage in panel.stages}
+    for x, limit in zip(starts, [*starts, _WIDTH][1:], strict=True):
         line = _add(svg, "line", x1=x - 1, x2=x - 1, y1=top - _LINE, y2=bottom, stroke=_INK)
         _set(line, stroke_width=1.5, stroke_dasharray="4 3")
-        if (len(labels[x]) + 1) * _LETTER < limit - x:
-            _say(svg, x + 5, top - 7, labels[x], font_weight="bold")
+        if label := captions.stage_label(panel, starts[x], int((limit - x) / _LETTER) - 1):
+            _say(svg, x + 5, top - 7, label, font_weight="bold")
 
 
 def _legend(svg: Element, chart: Chart, y: float) -> None:

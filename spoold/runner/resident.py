@@ -108,13 +108,13 @@ class Runner:
         killed = result.signal == signal.SIGKILL or result.exit_code == 128 + signal.SIGKILL
         if killed and result.ending == "exit" and self._oom_kills.rose():
             result = result._replace(out_of_memory=True)
-        with suppress(OSError):  # the daemon may still hear of it
-            seat.write(self._seat, seat.Record(attempt.job.token, result=result))
-            os.fdatasync(self._seat)
         if result.duration and (attempt.left_processes or attempt.draining):
             self._detached, self._leaving = attempt, True
         else:
             attempt.clean_up()
+        with suppress(OSError):  # the daemon may still hear of it
+            seat.write(self._seat, seat.Record(attempt.job.token, result=result))
+            os.fdatasync(self._seat)
         if self._daemon:
             self._daemon.send({"result": result, "last": self._leaving})
 

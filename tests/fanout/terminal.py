@@ -26,6 +26,17 @@ _PROGRAMS = {
 }
 
 
+class Screen:
+    def __init__(self, fd):
+        self.fd = fd
+        self._seen = b""
+
+    def read_until(self, text):
+        while text not in self._seen:
+            self._seen += os.read(self.fd, 4096)
+        return self._seen
+
+
 class Terminal:
     def __init__(self, directory):
         self.directory = directory / "home"
@@ -43,6 +54,7 @@ class Terminal:
             "WORK_LOG": str(self.directory / "work.log"),
         }
         self._started = []
+        self._screens = []
 
     def __truediv__(self, name):
         return self.directory / name
@@ -67,6 +79,13 @@ class Terminal:
         )
         self._started.append(process)
         return process
+
+    def start_on_screen(self, command):
+        ours, theirs = os.openpty()
+        self._screens.append(Screen(ours))
+        process = self.start(command, stdout=theirs, stderr=theirs)
+        os.close(theirs)
+        return process, self._screens[-1]
 
     def run(self, command, stdin=b""):
         process = self.start(command)
@@ -109,6 +128,8 @@ class Terminal:
                 os.killpg(process.pid, signal.SIGKILL)
             with suppress(BrokenPipeError), process:
                 pass
+        for screen in self._screens:
+            os.close(screen.fd)
         for file in self.directory.glob("*.pid"):
             pid = int(file.read_text())
             with suppress(OSError):

@@ -1,6 +1,5 @@
 """What a comparison with GNU parallel cannot show."""
 
-import os
 from itertools import pairwise
 
 import pytest
@@ -145,17 +144,10 @@ def test_fewer_jobs_than_one_means_one(terminal):
 
 
 def test_the_bar_on_a_terminal_makes_way_for_output(terminal):
-    screen, tty = os.openpty()
-    command = "spoold parallel --bar -j1 'await go; echo' ::: a b"
-    process = terminal.start(command, stdout=tty, stderr=tty)
-    os.close(tty)
-    seen = b""
-    while b"0/2 done" not in seen:
-        seen += os.read(screen, 4096)
+    process, screen = terminal.start_on_screen("spoold parallel --bar -j1 'await go; echo' ::: a b")
+    screen.read_until(b"0/2 done")
     terminal.write("go", "")
-    while b"2/2 done\r\n" not in seen:
-        seen += os.read(screen, 4096)
-    os.close(screen)
+    seen = screen.read_until(b"2/2 done\r\n")
     lines = [line.rpartition(b"\r\x1b[K")[2] for line in seen.split(b"\r\n")]
     assert lines == [b"a", b"b", b"[####################] 100% 2/2 done", b""]
     assert process.wait() == 0

@@ -1,4 +1,3 @@
-import os
 import re
 import signal
 import time
@@ -172,14 +171,8 @@ def test_a_mistake_anywhere_is_named_and_nothing_runs(terminal, name, text, flag
 
 def test_progress_is_shown_on_a_terminal(terminal):
     terminal.write("b.tasks", "false\nawait go\n")
-    screen, tty = os.openpty()
-    process = terminal.start("spoold run b.tasks", stderr=tty)
-    os.close(tty)
-    seen = b""
-    while b"1/2 done, 1 failed, 1 running" not in seen:
-        seen += os.read(screen, 4096)
+    process, screen = terminal.start_on_screen("spoold run b.tasks")
+    screen.read_until(b"1/2 done, 1 failed, 1 running")
     terminal.write("go", "")
-    while b"\r\x1b[Kspoold: 2 tasks" not in seen:
-        seen += os.read(screen, 4096)
+    screen.read_until(b"\r\x1b[Kspoold: 2 tasks")
     assert process.wait() == 1
-    os.close(screen)

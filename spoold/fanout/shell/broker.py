@@ -25,6 +25,7 @@ from spoold.fanout.pool import Job, Outcome, Pool
 from spoold.fanout.shell.caller import Caller, complaint
 from spoold.fanout.shell.departure import Departure
 from spoold.fanout.shell.letterbox import Letterbox
+from spoold.loop import Callback
 from spoold.runner import tree
 from spoold.runner.tree import Process
 
@@ -34,13 +35,16 @@ _NOTE_INTERVAL = 0.05
 
 
 class _Command(Job):
-    def __init__(self, key: bytes, caller: Caller, request: bytes, text: str) -> None:
+    def __init__(
+        self, key: bytes, caller: Caller, request: bytes, text: str, allowed: Callback
+    ) -> None:
         self.key = key
         self.caller = caller
         self.request = request
         self.text = text
+        self._allowed = allowed
         self.reporter: Departure | None = None
-        self.pids: set[int] = set()
+        self.pids: list[int] = []  # the reporter's first
 
     def describe(self) -> tuple[str, str]:
         return os.path.basename(self.text.partition(" ")[0]) or "spoold_go", self.text
@@ -49,6 +53,7 @@ class _Command(Job):
         settings = [f"{name}={value}" for name, value in variables.items()]
         code = shlex.join(["export", *settings]) if settings else ""
         self.caller.reply(0, code, self.key)
+        self._allowed()
 
 
 class Broker:
@@ -81,9 +86,6 @@ class Broker:
             self._failures.clear()
             while self._at_barrier:
                 self._at_barrier.pop().reply(refusal.status if refusal else bool(report), report)
-        if not self._is_looking and any(c in self._pool.running for c in self._unstarted.values()):
-            self._is_looking = True
-            self._pool.loop.call_later(_NOTE_INTERVAL, self._look_for_notes)
         return self._pool.is_idle and not (self._callers or self.requests.awaits_bash)
 
     def _read(self) -> None:
@@ -112,7 +114,8 @@ class Broker:
             else:
                 self._at_barrier.add(caller)
         elif verb == b"run":
-            self._follow(self._commands[subject], [int(pid) for pid in rest.split()])
+            self._commands[subject].pids += map(int, rest.split())
+            self._note_start(self._commands[subject])
         elif verb == b"end":
             self._finish(self._commands[subject], Outcome(int(rest or 0)))
 
@@ -122,22 +125,27 @@ class Broker:
         with suppress(FileNotFoundError):
             self._callers[pid] = Caller(self._pool.loop, pid, fd, partial(self._caller_gone, pid))
 
-    def _look_for_notes(self) -> None:
-        self._is_looking = False
+    def _look(self) -> None:
+        """Most commands have ended by now, and never cost a pidfd."""
         self._read()
+        for command in self._commands.values():
+            if command.pids and not command.reporter:
+                gone = partial(self._reporter_gone, command)
+                command.reporter = Departure(self._pool.loop, command.pids[0], gone)
+        self._is_looking = False
+        if any(c in self._pool.running and not c.reporter for c in self._commands.values()):
+            self._look_soon()
+
+    def _look_soon(self) -> None:
+        if not self._is_looking:
+            self._is_looking = True
+            self._pool.loop.call_later(_NOTE_INTERVAL, self._look)
 
     def _go(self, caller: Caller, request: bytes, last_piece: bytes) -> None:
         text, caller.text = os.fsdecode(caller.text + last_piece).removesuffix(" "), b""
-        command = _Command(b"%d" % next(self._keys), caller, request, text)
+        command = _Command(b"%d" % next(self._keys), caller, request, text, self._look_soon)
         self._commands[command.key] = self._unstarted[caller] = command
         self._pool.add(command)
-
-    def _follow(self, command: _Command, pids: list[int]) -> None:
-        command.pids.update(pids)
-        if not command.reporter:
-            self._note_start(command)
-            gone = partial(self._reporter_gone, command)
-            command.reporter = Departure(self._pool.loop, pids[0], gone)
 
     def _note_start(self, command: _Command) -> None:
         if self._unstarted.get(command.caller) is command:

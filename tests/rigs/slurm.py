@@ -39,6 +39,21 @@ PartitionName=closed Nodes=ALL State=DOWN
 """
 
 
+def is_tidy(daemon):
+    """Whether it has cleared away the files of all its jobs."""
+    return not [*daemon.state.glob("slurm/*"), *daemon.state.glob("seats/slurm-*")]
+
+
+def intercept(daemon, command, script):
+    """Put a script before one of Slurm's commands. In it, `real` does what the daemon asked."""
+    path = daemon.root / "bin" / command
+    path.parent.mkdir(exist_ok=True)
+    real = f'argv=("$@"); real() {{ {shutil.which(command)} "${{argv[@]}}"; }}'
+    path.write_text(f"#!/bin/bash\n{real}\n{script}\n")
+    path.chmod(0o755)
+    daemon.env["PATH"] = f"{path.parent}:{daemon.env['PATH']}"
+
+
 class Cluster:
     def __init__(self, *settings, cpus=2):
         """`settings` are further lines for slurm.conf, and `cpus` are those of each node."""

@@ -1,6 +1,5 @@
 """A task on Slurm is the task that it would be on the host."""
 
-import os
 import pwd
 import shutil
 import signal
@@ -10,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.rigs import processes
-from tests.rigs.slurm import NODES
+from tests.rigs.slurm import NODES, is_tidy
 from tests.rigs.waiting import PATIENCE, until
 
 pytestmark = [pytest.mark.root, pytest.mark.rig]
@@ -21,10 +20,6 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 
 def outcome(task):
     return task["state"], task["exit_code"], task["signal"]
-
-
-def is_tidy(daemon):
-    return not [*daemon.state.glob("slurm/*"), *daemon.state.glob("seats/slurm-*")]
 
 
 def test_the_rolling_window_fills_both_nodes_and_no_more_than_its_slots(daemon, cluster):
@@ -194,11 +189,13 @@ def test_a_pending_job_is_cancelled_in_slurm_too(daemon, cluster):
     until(lambda: not cluster.jobs() and is_tidy(daemon))
 
 
-def test_background_jobs_are_waited_for_and_detached_ones_are_not(daemon):
+def test_background_jobs_are_waited_for_and_nothing_outlives_the_job(daemon):
     daemon.start(SLURM)
     late = "(while kill -0 $$; do sleep 0.1; done 2>&-; sleep 0.3; echo late; exit 9) &"
-    daemon.wait(daemon.submit(f"setsid sleep 600 & {late}"))
+    daemon.wait(daemon.submit(f"setsid sleep 600 & {late}", "--timeout", "1h"))
     assert daemon.log(1) == "late\n"
+    wrappers = f"grep -lsF SPOOLD_FOLDER={daemon.state}/ /proc/[0-9]*/environ"
+    until(lambda: not subprocess.getoutput(wrappers) and not daemon.processes("sleep"))
 
 
 def test_log_follows_a_job_across_a_restart(daemon):
@@ -231,4 +228,4 @@ def test_its_slots_cannot_be_borrowed(daemon):
     daemon.start(SLURM)
     done = daemon.run("xargs", "--queue", "default", "touch", input="ran", status=None)
     assert done.returncode and "through slurm" in done.stderr
-    assert not os.path.exists(daemon.scratch / "ran")
+    assert not (daemon.scratch / "ran").exists()

@@ -11,7 +11,7 @@ from functools import partial
 from spoold.backends.slurm import commands, folder, receipt, request, results
 from spoold.backends.slurm.commands import Answer, Steps
 from spoold.backends.slurm.folder import Folder
-from spoold.backends.slurm.lookout import Lookout
+from spoold.backends.slurm.lookout import Lookout, Sight
 from spoold.backends.slurm.mirror import node_quarter
 from spoold.backends.slurm.receipt import Receipt
 from spoold.backends.slurm.roll import ENDS, Entry
@@ -111,7 +111,9 @@ class Attempt:
         issued, self._id = receipt.read(self._receipt_path)
         if issued:
             return (yield from self._follow(issued))
-        yield from self._site.clerk(self._seat).do(partial(folder.remove, self._seat))
+        if (yield from self._site.clerk(self._seat).do(partial(folder.abandon, self._seat))):
+            self._may_be_in_slurm = True
+            return Result("lost", f"the record of its Slurm job, {self._receipt_path}, is gone")
         return Result("postponed")
 
     def _learn_id(self, job_id: str) -> None:
@@ -138,26 +140,26 @@ class Attempt:
                 yield from self._wait_out(error, issued)
                 continue
             if sight.is_withdrawn:
-                return self._never_ran(entry, is_over)
+                return self._never_ran(entry, is_over)._replace(note=sight.complaint)
             if sight.has_begun and not self._has_begun:
                 # A request that timed out can still make its job after squeue found none.
                 self._has_begun, is_over = True, is_over and bool(entry)
                 due_in_slurm = last_news = time.monotonic()
                 self._roll.hurry()
-            if sight.is_behind:
-                yield from self._pass_on_cancel(issued)
-            elif result := self._conclude(sight.result, entry, is_over):
+            if result := self._conclude(sight, entry, is_over and not sight.is_behind):
                 return result
-            else:
-                last_news = time.monotonic() if sight.has_printed else last_news
-                yield from self._pass_on_cancel(issued)
+            yield from self._pass_on_cancel(issued)
+            last_news = time.monotonic() if sight.has_printed else last_news
+            if not sight.is_behind:
                 yield from self._rest(quiet_for=time.monotonic() - last_news)
 
-    def _conclude(self, result: Result | None, entry: Entry | None, is_over: bool) -> Result | None:
+    def _conclude(self, sight: Sight, entry: Entry | None, is_over: bool) -> Result | None:
+        result = sight.result
         if result and not results.needs_slurm(result):
             return result
         if is_over:
-            return results.explained(result, self._id, entry)
+            explained = results.explained(result, self._id, entry)
+            return explained if result else explained._replace(note=sight.complaint)
         if result:
             self._roll.hurry()
         return None

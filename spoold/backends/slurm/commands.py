@@ -22,8 +22,9 @@ _LONGEST_MESSAGE = 500
 _PASSED_ON = ("PATH", "LD_LIBRARY_PATH", "SLURM_CONF", "SLURM_CONF_SERVER")
 # Slurm's commands exit 1 whatever went wrong, so only their words tell what will pass.
 _PASSING = re.compile(
-    "timed out|unable to contact|zero bytes|connection|communication|standby mode|authentication"
-    "|temporarily|try again|MaxSubmit|too many open files|cannot allocate memory|was killed",
+    "timed out|unable to contact|zero bytes|connection (refused|reset|failure)|standby mode"
+    "|(send|receive) failure|not connected|authentication (error|credential)|temporarily "
+    "|try again|MaxSubmitJob|too many open files|cannot allocate memory|was killed",
     re.IGNORECASE,
 )
 _ASIDE = re.compile(r"^(\w+: )?(error: )?")

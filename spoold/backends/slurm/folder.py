@@ -87,9 +87,19 @@ class Folder:
         """Whether the task never started, and now never can."""
         with suppress(FileNotFoundError):
             os.rename(f"{self.path}/ticket", f"{self.path}/withdrawn")
-        if withdrawn := "withdrawn" in self.names():
+        names = self.names()
+        if withdrawn := "withdrawn" in names and "taken" not in names:
             sync(self.path)
         return withdrawn
+
+
+def abandon(path: str) -> bool:
+    """Remove a folder that may be half made. Returns whether its task had started."""
+    with suppress(OSError):
+        os.unlink(f"{path}/ticket")
+    if not (was_taken := os.path.lexists(f"{path}/taken")):
+        remove(path)
+    return was_taken
 
 
 def remove(path: str) -> None:
@@ -119,10 +129,15 @@ def _orders(job: Job, folder: str, quarter: int) -> bytes:
         "input": "/dev/null" if job.file else "stdin",
         "umask": f"{job.umask:03o}",
         "nice": job.nice,
-        "timeout": job.timeout or "",
-        "kill_after": job.kill_after,
+        "timeout": _seconds(job.timeout) if job.timeout else "",
+        "kill_after": _seconds(job.kill_after),
         "quarter": quarter,
     }
     lines = [f"{name}=({shlex.join(values)})\n" for name, values in lists.items()]
     lines += [f"{name}={shlex.quote(str(value))}\n" for name, value in words.items()]
     return os.fsencode("".join(lines))
+
+
+def _seconds(span: float) -> str:
+    """As bash reads them: no exponent, and within 32 bits."""
+    return f"{min(span, 1e9):.3f}"

@@ -17,6 +17,7 @@ class Sight(NamedTuple):
     has_printed: bool = False  # since the last look
     is_behind: bool = False  # there is more output to copy
     result: Result | None = None  # only once all the output is copied
+    complaint: str | None = None  # the last line of Slurm's log of the job, if we may give it up
 
 
 class Lookout:
@@ -29,7 +30,7 @@ class Lookout:
         names = self._folder.names()
         if "withdrawn" in names or (withdraw and "ticket" in names):
             if self._folder.withdraw():
-                return Sight(is_withdrawn=True)
+                return Sight(is_withdrawn=True, complaint=self._complaint())
         elif "ticket" in names:
             return Sight()
         # The result first: the output that is there after it is all there will be.
@@ -41,7 +42,13 @@ class Lookout:
             self._mirror.sync()
             if problem := self._mirror.problem:
                 result = result._replace(note=f"some of its output could not be kept: {problem}")
-        return Sight(has_begun=True, has_printed=copied > 0, result=result)
+        complaint = self._complaint() if withdraw else None
+        return Sight(has_begun=True, has_printed=copied > 0, result=result, complaint=complaint)
+
+    def _complaint(self) -> str | None:
+        with self._folder.open("slurm.log") as file:
+            text = file.read(results.LONGEST).decode(errors="backslashreplace") if file else ""
+        return text.strip().rpartition("\n")[2] or None
 
     def _result(self) -> Result | None:
         with self._folder.open("result") as file:

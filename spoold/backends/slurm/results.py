@@ -22,6 +22,8 @@ def parse(text: bytes, ended_at: float) -> Result | None:
     if ending == "error":
         return Result(ending, remark, ended_at=ended_at)
     code, number = (None if field == "-" else int(field) for field in match.group(2, 3))
+    if ending == "exit" and code is None and number is None:
+        return None
     return Result(ending, None, code, number, ended_at, int(match[4]) / 100, note=remark)
 
 

@@ -109,10 +109,9 @@ send() {
 # Usage: alarm SECONDS SIGNAL
 alarm() {
     (
-        trap 'kill $!; exit' HUP
         trap '' TERM
-        sleep "$1" &
-        wait $! && kill -s "$2" $$
+        read -r -t "$1" <> <(:) # a sleep with no process of its own to be left behind
+        kill -s "$2" $$
     ) &
 }
 
@@ -214,7 +213,7 @@ while kill -0 "$out_keeper" || kill -0 "$err_keeper"; do
     sleep 0.01
 done 2>/dev/null
 # shellcheck disable=SC2046 # the alarms' process ids
-kill -HUP $(jobs -p) 2>/dev/null
+kill -KILL $(jobs -p) 2>/dev/null
 
 mapfile -t said <main
 if ((${#said[@]} == 0)); then

@@ -1,0 +1,76 @@
+"""What needs no cluster."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from spoold.backends.slurm import results
+from spoold.backends.slurm.folder import Folder
+from spoold.backends.slurm.mirror import Mirror
+from spoold.backends.slurm.roll import Entry
+from spoold.model.task import verdict
+from spoold.runner import output
+from spoold.runner.job import Result
+
+LIMIT = output.MIN_LIMIT
+
+
+def files(directory):
+    return {path.name: path.read_bytes() for path in Path(directory).glob("*")}
+
+
+@given(st.lists(st.tuples(st.integers(1, 3000), st.booleans()), max_size=8), st.integers(1, 4))
+def test_the_mirror_ends_up_with_a_writers_files_whenever_it_looks(writes, factor):
+    with tempfile.TemporaryDirectory() as root:
+        os.mkdir(f"{root}/node")
+        on_node = LIMIT + 4 * output.quarter(LIMIT) * (factor - 1)
+        writers = [
+            output.Writer(f"{root}/node", "stdout", on_node),
+            output.Writer(f"{root}/local", "stdout", LIMIT),
+        ]
+        folder = Folder(f"{root}/node", os.geteuid())
+        for number, (length, looks) in enumerate([*writes, (0, True)]):
+            for writer in writers:
+                writer.write(bytes((number + at) % 251 for at in range(length)))
+            if looks:  # with a new mirror each time, as after a restart
+                Mirror(folder, f"{root}/mirror", LIMIT).copy(folder.names())
+        for writer in writers:
+            writer.close()
+        assert files(f"{root}/mirror") == files(f"{root}/local")
+
+
+@pytest.mark.parametrize(
+    ("written", "state", "expected"),
+    [
+        (Result("exit", signal=9), "OUT_OF_MEMORY", ("failed", "for lack of memory")),
+        (None, "OUT_OF_MEMORY", ("failed", "for lack of memory")),
+        (Result("exit", signal=9), None, ("failed", "SIGKILL (9)")),
+        (Result("exit", signal=15), "PREEMPTED", ("interrupted", "was preempted")),
+        (Result("lost"), "TIMEOUT", ("interrupted", "reached Slurm's time limit")),
+        (Result("lost"), None, ("interrupted", "was ended from outside")),
+        (None, "COMPLETED", ("interrupted", "left no result")),
+    ],
+)
+def test_slurms_word_explains_an_end_that_the_wrapper_cannot(written, state, expected):
+    entry = state and Entry("7", state, "n1", "None")
+    ended, reason = verdict(results.explained(written, "7", entry))
+    assert ended == expected[0] and reason.endswith(expected[1])
+
+
+@pytest.mark.parametrize(
+    "text", [b"", b"exit 0", b"postponed - - 0\n", b"exit x - 0\n", b"exit - - 0\n", b"\xff"]
+)
+def test_a_garbled_result_is_no_result(text):
+    assert results.parse(text, 0) is None
+
+
+def test_a_daemon_loads_next_to_nothing_for_slurm():
+    probe = "import sys, spoold.daemon.service; print(*(m for m in sys.modules if 'slurm' in m))"
+    loaded = subprocess.check_output([sys.executable, "-c", probe], text=True)
+    assert loaded.split() == ["spoold.backends.slurm"]

@@ -58,7 +58,9 @@ def test_a_task_that_ends_on_a_full_disk_keeps_its_result(daemon, state_disk, cr
     assert [state for state, *_ in results(daemon)] == ["running", "queued"]
     if crash:
         daemon.kill()
+        errors = daemon.journal().count("error: ")
         daemon.launch()
+        until(lambda: daemon.journal().count("error: ") > errors)
     state_disk.make_room()
     until(lambda: "-b" in daemon.trace())
     daemon.wait(status=1)
@@ -126,6 +128,24 @@ def test_a_script_that_there_is_no_room_to_copy_stays_queued(daemon, state_disk)
     assert results(daemon) == [("succeeded", 0, 1)]
 
 
+def test_prune_makes_room_on_a_disk_that_is_full_of_output(daemon, state_disk):
+    daemon.start(CONFIG)
+    daemon.wait(daemon.submit("head -c 4M /dev/zero"))
+    state_disk.fill()
+    daemon.run("prune", "--older-than=0", status=None)
+    state_disk.sync()
+    daemon.wait(daemon.submit("true"))
+
+
+def test_status_tells_why_a_daemon_waits_to_start(daemon, state_disk):
+    daemon.start(CONFIG).stop()
+    state_disk.fill()
+    daemon.launch()
+    until(lambda: "starts once it can write" in daemon.journal())
+    done = daemon.run("status", status=None)
+    assert "Make room" in done.stdout + done.stderr
+
+
 @pytest.mark.parametrize("first", [True, False], ids=["first-start", "later-start"])
 @pytest.mark.parametrize("place", ["state", "run", "spool.d"])
 def test_a_daemon_that_starts_on_a_full_disk_waits_for_room(daemon, make_disk, place, first):
@@ -178,6 +198,17 @@ def test_nothing_is_lost_or_repeated_while_a_disk_gives_errors(daemon, call):
     assert results(daemon) == [("failed", 7, 1), ("succeeded", 0, 1)]
     assert daemon.started() == ["a", "b"]
     until_all_is_well(daemon)
+
+
+def test_a_task_whose_start_cannot_be_recorded_by_its_runner_stays_queued(daemon):
+    daemon.start(CONFIG)
+    (nursery,) = until(lambda: daemon.processes("spoold-nursery"))
+    with Tracer(nursery, "fdatasync", fail="fdatasync", children=True):
+        daemon.submit(daemon.traced("a"))
+        until_it_says(daemon, "Input/output error. They stay queued")
+        assert daemon.trace() == []
+    daemon.wait()
+    assert results(daemon) == [("succeeded", 0, 1)] and daemon.started() == ["a"]
 
 
 @pytest.mark.parametrize("user", ["root", "backup"])

@@ -4,6 +4,7 @@ import os
 import random
 import re
 import select
+import signal
 import struct
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -16,7 +17,7 @@ from spoold.model import script
 from spoold.protocol import messages
 from tests.rigs import processes
 from tests.rigs.users import Line, User, submission
-from tests.rigs.waiting import until
+from tests.rigs.waiting import PATIENCE, until
 
 
 @pytest.fixture
@@ -153,14 +154,17 @@ def test_a_hundred_thousand_ignored_files_hold_up_nothing(daemon):
             os.link(original, f"{daemon.spool}/{number}.tmp")
     daemon.start("settle = 0.01")
     descriptors = processes.descriptors(daemon.process.pid)
-    with Line.to(daemon) as scanning, Line.to(daemon) as other:
+    with Line.to(daemon) as other, Line.to(daemon) as scanning, select.epoll() as answers:
+        for line in (other, scanning):
+            line.ask(messages.Metrics())
+            answers.register(line.socket, select.EPOLLIN)
+        daemon.process.send_signal(signal.SIGSTOP)  # so that it finds both requests waiting
         scanning.send(messages.Status())
-        answered_meanwhile = 0
-        while not select.select([scanning.socket], [], [], 0)[0]:
-            other.ask(messages.Metrics())
-            answered_meanwhile += 1
+        other.send(messages.Metrics())
+        daemon.process.send_signal(signal.SIGCONT)
+        first, _ = answers.poll(PATIENCE)[0]  # epoll keeps the order in which they came
+        assert first == other.socket.fileno()
         (queue,) = scanning.receive()["queues"]
-    assert answered_meanwhile >= 2
     assert queue["left_alone_count"] == 100_000 and len(queue["left_alone"]) <= 100
     require_service(daemon)
     assert processes.descriptors(daemon.process.pid) < descriptors + 20

@@ -66,4 +66,7 @@ class Inlet:
 
 def open_input(path: bytes) -> int:
     """Call this before there is a pool: opening a FIFO blocks, and a pool defers Ctrl-C."""
-    return 0 if path == b"-" else os.open(path, os.O_RDONLY)
+    if path == b"-":
+        return 0
+    with open(path, "rb", buffering=0) as file:  # unlike os.open, it refuses a directory by name
+        return os.dup(file.fileno())

@@ -35,6 +35,7 @@ def test_help_names_every_flag(terminal):
         ("--timeout 200%", "--timeout"),
         ("--colsep '('", "--colsep"),
         ("--joblog no/such/log", "no/such/log"),
+        ("-a /usr", "/usr: Is a directory"),
         ("echo '{= s/a/b/ =}'", "{="),
     ],
 )

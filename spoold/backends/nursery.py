@@ -7,8 +7,8 @@ import subprocess
 from spoold.config.places import Places
 from spoold.runner.spawn import INTERPRETER
 
-# File names must turn back into the same bytes, and systemd-run must find its manager.
-_PASSED_ON = ("LANG", "LC_", "PATH", "XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS")
+# What systemd-run needs.
+_PASSED_ON = ("PATH", "XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS")
 
 
 class Nursery:
@@ -32,7 +32,7 @@ class Nursery:
                 stdout=subprocess.DEVNULL,
                 stderr=log,
                 cwd="/",
-                env={k: v for k, v in os.environ.items() if k.startswith(_PASSED_ON)},
+                env={k: v for k, v in os.environ.items() if k in _PASSED_ON},
                 start_new_session=True,  # out of reach of Ctrl-C
             )
         ours.settimeout(5)  # it falls behind only when hundreds of runners start at once

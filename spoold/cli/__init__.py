@@ -14,6 +14,9 @@ DROP_INS = ("xargs", "parallel")
 
 
 def main() -> NoReturn:
+    # Names and variables pass between processes as text, so all must spell bytes the same way.
+    if sys.getfilesystemencoding() != "utf-8":
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
     try:
         status = _run(sys.argv[1:])
         sys.stdout.flush()

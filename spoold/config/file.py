@@ -101,11 +101,21 @@ def _document(path: str) -> Table:
     except UnicodeDecodeError:
         raise BadConfig("it is not UTF-8 text. Save it as UTF-8.") from None
     except tomli.TOMLDecodeError as error:
-        key = re.match(r"\s*([\w-]+)\s*=", error.doc.split("\n")[error.lineno - 1])
-        hint = f' Text needs straight quotes, as in {key[1]} = "...".' if key else ""
-        raise BadConfig(f"{error}.{'' if 'overwrite' in error.msg else hint}") from None
+        raise BadConfig(f"{error}. {_hint(error)}".rstrip()) from None
     except (ValueError, RecursionError):
         raise BadConfig("it holds a number that is too long, or nests too deeply.") from None
+
+
+def _hint(error: tomli.TOMLDecodeError) -> str:
+    """Never the line itself, which may hold a secret."""
+    line = error.doc.split("\n")[error.lineno - 1]
+    if "overwrite" in error.msg or "twice" in error.msg:
+        return "It is set twice. Keep one."
+    if invisible := [c for c in line[error.colno - 1 : error.colno] if not c.isprintable()]:
+        return f"There is an invisible character, U+{ord(invisible[0]):04X}. Type a plain space."
+    if key := re.match(r"\s*([\w-]+)\s*=", line):
+        return f'Text needs straight quotes, as in {key[1]} = "...".'
+    return "A line is key = value, a [table] or a # comment."
 
 
 def _config(places: Places, document: Table) -> Config:

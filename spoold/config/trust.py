@@ -3,7 +3,6 @@
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import suppress
 
 from spoold.config import accounts
 from spoold.errors import BadConfig
@@ -18,10 +17,10 @@ def require_own(path: str, *others: int) -> None:
         _require(path, path, os.stat(path), {0, os.geteuid(), *others}, passing=False)
 
 
-def require_safe_way(path: str, *others: int) -> None:
-    """The same for each directory and link that leads to `path`."""
+def require_safe_way(path: str, *others: int, whole: bool = False) -> None:
+    """The same for each directory and link that leads to `path`. With `whole`, all must exist."""
     trusted = {0, os.geteuid(), *others}
-    for step, status in _way_to(path):
+    for step, status in _way_to(path, whole):
         _require(path, step, status, trusted, passing=True)
 
 
@@ -29,9 +28,13 @@ def make_directory(path: str, mode: int) -> None:
     """With exactly this mode, and with any missing parents open for others to pass."""
     if not os.path.lexists(path):
         make_directory(os.path.dirname(path), 0o755)
-        with suppress(FileExistsError):  # two daemons may share a parent
+        umask = os.umask(0)  # a chmod afterwards could be led elsewhere
+        try:
             os.mkdir(path, mode)
-            os.chmod(path, mode)
+        except FileExistsError:  # two daemons may share a parent, but nobody else
+            require_own(path)
+        finally:
+            os.umask(umask)
 
 
 def nearest_existing(path: str) -> str:
@@ -51,7 +54,7 @@ def _require(goal: str, path: str, status: os.stat_result, users: set[int], pass
         raise BadConfig(f"{subject} can be written by other users. Run: chmod go-w {path}")
 
 
-def _way_to(path: str) -> Iterator[tuple[str, os.stat_result]]:
+def _way_to(path: str, whole: bool) -> Iterator[tuple[str, os.stat_result]]:
     """Each directory and link that the kernel passes, without the goal itself."""
     here, ahead, links = "/", path.split("/"), 0
     while ahead and links < _MOST_LINKS:
@@ -62,6 +65,8 @@ def _way_to(path: str) -> Iterator[tuple[str, os.stat_result]]:
             step = os.path.normpath(os.path.join(here, name))
             status = os.lstat(step)
         except (FileNotFoundError, NotADirectoryError):
+            if whole:
+                raise
             return
         if stat.S_ISLNK(status.st_mode):
             yield step, status

@@ -18,8 +18,6 @@ from spoold.store import batches
 from spoold.store.database import Unavailable
 from spoold.store.history import History
 
-_PIECE = 200
-
 
 def cancel_or_retry(parts: Parts, caller: Caller, request: Cancel | Retry) -> Answering:
     """One task that cannot be changed does not keep the others from it."""
@@ -27,9 +25,9 @@ def cancel_or_retry(parts: Parts, caller: Caller, request: Cancel | Retry) -> An
     change = _cancel if isinstance(request, Cancel) else _retry
     changed: list[Task] = []
     refused: list[tuple[str, int]] = []
-    for first in range(0, len(request.ids), _PIECE):
+    try:
         with parts.db.transaction():
-            for task_id in request.ids[first : first + _PIECE]:
+            for task_id in request.ids:
                 try:
                     change(parts, task := history.task(task_id))
                     changed.append(task)
@@ -37,8 +35,11 @@ def cancel_or_retry(parts: Parts, caller: Caller, request: Cancel | Retry) -> An
                     raise
                 except Refusal as refusal:
                     refused.append((str(refusal), refusal.status))
-        parts.inbox.stir()
-        yield None
+    except Unavailable as error:
+        if change is _cancel and _end_running(parts, history, request.ids):
+            raise Unavailable(f"{error} What was running is ended; what is queued stays.") from None
+        raise
+    parts.inbox.stir()
     if changed:
         what = changed[0].label if len(changed) == 1 else text.count(len(changed), "task")
         _note(caller, f"{'cancelled' if change is _cancel else 'retried'} {what}")
@@ -51,6 +52,18 @@ def cancel_or_retry(parts: Parts, caller: Caller, request: Cancel | Retry) -> An
 def _cancel(parts: Parts, task: Task) -> None:
     for attempt in parts.ledger.cancel(task, time.time()):
         parts.db.on_commit(partial(parts.backends[attempt.backend].cancel, attempt.token))
+
+
+def _end_running(parts: Parts, history: History, ids: list[int]) -> bool:
+    """Without a commit: it may be this very task that has filled the disk."""
+    attempts = [
+        attempt
+        for task, attempt in parts.ledger.running.values()
+        if (task.id in ids or task.batch in ids) and task.kind != "borrowed" and history.sees(task)
+    ]
+    for attempt in attempts:
+        parts.backends[attempt.backend].cancel(attempt.token)
+    return bool(attempts)
 
 
 def _retry(parts: Parts, task: Task) -> None:

@@ -100,6 +100,8 @@ def _make_directories(places: Places) -> None:
     trust.make_directory(os.path.dirname(places.socket), 0o755)
     for path, mode in places.modes.items():
         trust.make_directory(path, mode)
+    inspect(places)  # again, for any step of the way that was missing
+    for path, mode in places.modes.items():
         if os.stat(path).st_mode & 0o777 != mode:
             os.chmod(path, mode)
     os.close(os.open(places.runner_log, os.O_WRONLY | os.O_CREAT, 0o600))

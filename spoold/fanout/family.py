@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import chdir, nullcontext, suppress
 from typing import NamedTuple
 
+from spoold.config import environment
 from spoold.fanout.ending import Ending
 from spoold.fanout.pool import Pool
 from spoold.runner import tree
@@ -30,7 +31,7 @@ class Family:
         """When the pool is aborted, KILL follows TERM after `grace` seconds."""
         self.pool = pool
         self.grace = grace
-        self.environment = _original_environment()
+        self.environment = environment.original()
         self._children: dict[int, Callable[[int], None]] = {}
         self._pid = os.getpid()
         self._session = os.getsid(0)
@@ -49,14 +50,14 @@ class Family:
         self, launch: Launch, outputs: Mapping[int, int], exited: Callable[[int], None]
     ) -> int:
         """`outputs` says what to put at stdout and stderr. `exited` gets the wait status."""
-        environment = self.environment
+        env = self.environment
         if launch.variables:
             more = {os.fsencode(k): os.fsencode(v) for k, v in launch.variables.items()}
-            environment = environment | more
+            env = env | more
         descriptors = outputs if launch.keeps_stdin else {0: self._null, **outputs}
         actions = [(os.POSIX_SPAWN_DUP2, fd, target) for target, fd in descriptors.items()]
         with chdir(launch.cwd) if launch.cwd else nullcontext():
-            pid = _spawn(launch.command, launch.fallback, environment, actions)
+            pid = _spawn(launch.command, launch.fallback, env, actions)
         self._children[pid] = exited
         return pid
 
@@ -101,7 +102,7 @@ class Family:
 def _spawn(
     command: Sequence[bytes],
     fallback: Sequence[bytes],
-    environment: dict[bytes, bytes],
+    env: dict[bytes, bytes],
     actions: list[tuple[int, int, int]],
 ) -> int:
     if not command[0]:
@@ -110,7 +111,7 @@ def _spawn(
         return os.posix_spawnp(
             command[0],
             list(command),
-            environment,
+            env,
             file_actions=actions,
             setsigdef=_IGNORED_BY_PYTHON,
             setsigmask=(),
@@ -120,12 +121,4 @@ def _spawn(
             fallback = fallback or [b"/bin/sh", b"-c", b'exec "$0" "$@"', *command]
         if not fallback:
             raise
-    return _spawn(fallback, (), environment, actions)
-
-
-def _original_environment() -> dict[bytes, bytes]:
-    """Under cron's C locale Python adds LC_CTYPE to its own, which would change how `sort` or
-    `tr` behave."""
-    with open("/proc/self/environ", "rb") as file:
-        settings = [setting.partition(b"=") for setting in file.read().split(b"\0")]
-    return {name: value for name, equals, value in settings if name and equals}
+    return _spawn(fallback, (), env, actions)

@@ -40,9 +40,10 @@ def prepare(queue: Queue) -> int:
     try:
         status = os.fstat(fd)
         _require_fit(queue, status)  # again: it is the descriptor that we go on to trust
-        if status.st_uid != queue.uid and not os.path.samestat(status, os.lstat(queue.spool)):
-            # The link may have led elsewhere when we looked at the way.
-            raise BadConfig(f"{queue.spool} is a link. Give its target to the queue's user.")
+        if status.st_uid != queue.uid:  # the way may have led elsewhere when we opened it
+            trust.require_safe_way(queue.spool, whole=True)
+            if not os.path.samestat(status, os.lstat(queue.spool)):
+                raise BadConfig(f"{queue.spool} is a link. Give its target to the queue's user.")
         gid = status.st_gid if queue.group is None else queue.group
         if (status.st_uid, status.st_gid) != (queue.uid, gid):
             os.fchown(fd, queue.uid, gid)

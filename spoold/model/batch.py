@@ -91,11 +91,11 @@ def verdict(total: int, unsuccessful: int, culprits: list[str]) -> tuple[State, 
 
 
 def _lines(name: str, source: bytes) -> Iterator[Member]:
-    stage, occupied = 1, False
-    for number, raw in enumerate(io.BytesIO(script.plain(source)), 1):
-        line = raw.strip()
-        if not line or line.startswith(b"#"):
-            continue
+    text = script.plain(source)
+    stage, occupied, number, position = 1, False, 1, 0
+    for command in script.COMMAND_LINE.finditer(text):
+        number += text.count(b"\n", position, command.start())
+        position, line = command.start(), command[0].strip()
         if _BARRIER.fullmatch(line):
             stage, occupied = stage + occupied, False
             continue

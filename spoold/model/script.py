@@ -12,11 +12,11 @@ from spoold.model.options import Settings
 MAX_SIZE = 64 << 20
 MAX_HEADER = 64 << 10
 TOO_LARGE = f"it is larger than {MAX_SIZE >> 20} MiB. Keep data in a file of its own."
+COMMAND_LINE = re.compile(rb"^[^\S\n]*[^#\s].*", re.MULTILINE)  # neither blank nor a comment
 
 _ELF = b"\x7fELF"
 _EXTENSIONS = ("", "sh", "bash", "py")
 _DOCUMENT = re.compile("README|LICEN[CS]E|COPYING|NOTES|TODO|CHANGELOG|Makefile")
-_FIRST_COMMAND = re.compile(rb"^[ \t]*[^#\s]", re.MULTILINE)
 _HEADER_LINE = re.compile(rb"^[ \t]*#+[ \t]*spoold[ \t]*:(.*)", re.MULTILINE | re.IGNORECASE)
 _SETTING = re.compile(
     r"""\s*(?P<name>[^\s=]+)(?:(?:=|\s+=\s*)(?P<value>(?:"[^"]*"|'[^']*'|[^\s"'])*))?(?=\s|$)"""
@@ -89,7 +89,7 @@ def _named_by(line: bytes) -> list[str]:
 
 def header(text: bytes) -> Settings:
     """The options on `# spoold:` lines among the leading comments of a tidied script."""
-    first_command = _FIRST_COMMAND.search(text)
+    first_command = COMMAND_LINE.search(text)
     end = first_command.start() if first_command else len(text)
     pairs: list[tuple[str, object]] = []
     length = 0

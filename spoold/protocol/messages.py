@@ -142,7 +142,7 @@ Request = (
     | Metrics | Cancel | Retry | Pause | Slots | Prune | Reload | Borrow | Trade
 )  # fmt: skip
 
-MAX_CHANGED = 1000  # tasks in one Cancel or Retry
+MAX_CHANGED = 500  # tasks in one Cancel or Retry, which is one commit
 
 _LONGEST = {"ids": 1_000_000, "drops": 200_000, "argv": 200_000}
 _LONGEST_OTHER = 30_000

@@ -10,7 +10,7 @@ from typing import NoReturn
 from spoold.runner.job import Job
 
 # How to start this package in a fresh interpreter that heeds neither site nor environment.
-INTERPRETER = [sys.executable, "-I", "-S", f"{os.path.dirname(__file__)}/__main__.py"]
+INTERPRETER = [sys.executable, "-I", "-S", "-Xutf8", f"{os.path.dirname(__file__)}/__main__.py"]
 
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 _SHORTAGES = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)

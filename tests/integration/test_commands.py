@@ -211,3 +211,13 @@ def test_a_root_may_have_a_long_path_with_any_characters(make_daemon):
     daemon = make_daemon(make_daemon().root / ("é ?#%" * 30))
     daemon.start()
     assert daemon.run("submit", "--wait", "--", "echo", "hello").stdout == "hello\n"
+
+
+@pytest.mark.parametrize("locale", [{"LC_ALL": "C", "PYTHONUTF8": "0"}, {}], ids=["ascii", "cron"])
+def test_bytes_and_variables_pass_unchanged_in_any_locale(daemon, locale):
+    daemon.env = {name: daemon.env[name] for name in ("PATH", "SPOOLD_ROOT")} | locale
+    daemon.start('env = {A = "é"}')
+    script = "# spoold: env=B=ü\necho $A $B $C $LC_CTYPE".encode()
+    env = daemon.env | {"C": "\udcff"}
+    done = daemon.run("submit", "--wait", "-", input=script, env=env, text=False)
+    assert done.stdout == "é ü ".encode() + b"\xff\n"

@@ -4,6 +4,7 @@ import os
 import shlex
 import sys
 
+import spoold
 from spoold.fanout.pool import UNLIMITED, Lender, Pool
 from spoold.fanout.shell.broker import Broker
 
@@ -44,7 +45,9 @@ def _serve(pool: Pool, command: list[str], tell_ready: int) -> None:
 
 
 def _command(jobs: int | None, lender: Lender | None) -> list[str]:
-    command = [sys.executable, "-P", "-m", "spoold", "shell"]
+    library = os.path.dirname(spoold.__path__[0])  # the Debian package's is on no default path
+    start = f"import sys; sys.path.insert(0, {library!r}); from spoold.cli import main; main()"
+    command = [sys.executable, "-I", "-c", start, "shell"]
     if jobs is not None:
         command += ["-j", str(jobs)]
     # A borrowed slot's variables lead a nested fan-out to the same queue.

@@ -41,3 +41,9 @@ def test_a_manual_page_is_set_without_a_warning(page):
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.stderr == ""
     assert "SEE ALSO" in done.stdout and "`" not in done.stdout
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/install.md"])
+def test_a_page_names_the_packages_that_make_deb_asks_for(page):
+    [line] = re.findall(r"Run: (sudo apt [^']*)", (PROJECT / "packaging/build-deb").read_text())
+    assert f"{line}\nmake deb\n" in (PROJECT / page).read_text()

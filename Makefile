@@ -19,7 +19,7 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	git grep -lzE '^#!.*\b(ba)?sh$$|^# shellcheck ' -- ':!*.py' ':!*.md' | xargs -0 shellcheck
+	git grep -lzE '^#!.*\b(ba)?sh$$|^# shellcheck ' -- ':!*.py' ':!*.md' ':!packaging/man/' | xargs -0 shellcheck
 
 bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks $(ONLY)

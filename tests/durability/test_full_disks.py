@@ -128,6 +128,17 @@ def test_a_script_that_there_is_no_room_to_copy_stays_queued(daemon, state_disk)
     assert results(daemon) == [("succeeded", 0, 1)]
 
 
+def test_a_running_task_can_be_cancelled_on_a_full_disk(daemon, state_disk):
+    daemon.start(CONFIG)
+    task = daemon.submit(f"trap '{daemon.mark('term')}' TERM; {daemon.mark('a')}; sleep 600 & wait")
+    daemon.until_marked("a")
+    state_disk.fill()
+    assert "What was running is ended" in daemon.run("cancel", task, status=1).stderr
+    daemon.until_marked("term")
+    state_disk.make_room()
+    daemon.until_count("cancelled", 1)
+
+
 def test_prune_makes_room_on_a_disk_that_is_full_of_output(daemon, state_disk):
     daemon.start(CONFIG)
     daemon.wait(daemon.submit("head -c 4M /dev/zero"))

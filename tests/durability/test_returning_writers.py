@@ -1,7 +1,6 @@
 """A writer opens a file again just as the daemon takes it. The daemon is halted to let it."""
 
 import os
-import signal
 from pathlib import Path
 
 import pytest
@@ -30,10 +29,10 @@ def halt_while_taking(daemon, step, *names):
     return path
 
 
-def come_back(daemon, path):
+def come_back(daemon, path, pause=":"):
     """Its open waits for the daemon's lease."""
     rest = daemon.mark("job-second")
-    writer = daemon.popen(["sh", "-c", 'echo "$1" >> "$0"', path, rest])
+    writer = daemon.popen(["sh", "-c", f'exec >> "$0"; {pause}; echo "$1"', path, rest])
     breaking = f":{path.stat().st_ino} "
     until(
         lambda: any(
@@ -72,11 +71,16 @@ def test_a_file_that_is_emptied_during_the_claim_does_not_stay_hidden(daemon):
     assert daemon.states() == {"job": "rejected"}
 
 
-def test_what_a_writer_adds_is_not_deleted_though_the_daemon_dies_after_the_commit(daemon):
-    writer = come_back(daemon, halt_while_taking(daemon, AFTER_THE_COMMIT, "job"))
-    daemon.stop(signal.SIGKILL)
+@pytest.mark.parametrize("slow", [False, True], ids=["before-the-restart", "after-the-restart"])
+def test_what_a_writer_adds_is_not_deleted_though_the_daemon_dies_after_the_commit(daemon, slow):
+    writer = come_back(daemon, halt_while_taking(daemon, AFTER_THE_COMMIT, "job"), daemon.gate())
+    daemon.kill()
+    if slow:
+        daemon.start().wait(status=None)
+    daemon.open()
     assert writer.wait(PATIENCE) == 0
-    daemon.start().wait(status=None)
+    if not slow:
+        daemon.start().wait(status=None)
     until(lambda: not [*daemon.spool.glob(".spoold-*")])
     kept = [path.read_text() for path in daemon.spool.glob(".rejected/*/job")]
     assert "job-second" in "".join([*kept, *daemon.trace()])

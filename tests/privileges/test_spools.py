@@ -2,6 +2,7 @@
 
 import os
 import stat
+from itertools import takewhile
 
 import pytest
 
@@ -10,7 +11,7 @@ from spoold.store import claims, migrations
 from tests.rigs import processes
 from tests.rigs.tracer import Step, Tracer, resume
 from tests.rigs.users import with_groups
-from tests.rigs.waiting import until
+from tests.rigs.waiting import PATIENCE, until
 
 pytestmark = pytest.mark.root
 
@@ -198,6 +199,31 @@ def test_a_place_that_others_could_write_or_swap_is_refused(daemon, user, path, 
     daemon.drop("a.sh", daemon.mark("ran"))
     assert "is not safe" in daemon.run("serve", status=78).stderr
     assert os.listdir(daemon.spool) == ["a.sh"] and daemon.trace() == []
+
+
+@pytest.mark.rig
+@pytest.mark.parametrize("looks_early", [1, 2])
+def test_a_root_that_a_user_makes_just_before_the_daemon_does_is_refused(daemon, user, looks_early):
+    daemon.scratch.chmod(0o1777)
+
+    def launch(root, **options):
+        gated = ["sh", "-c", f'{daemon.gate(f"{root.name}.go")}; exec "$@"', "sh"]
+        process = daemon.launch("--root", root, wrapper=gated)
+        return Tracer(process.pid, "%%stat,?mkdir,mkdirat", path=root, **options)
+
+    with launch(daemon.scratch / "trial") as tracer:
+        daemon.open("trial.go")
+        until(lambda: " is ready: " in daemon.journal())
+        looks = [*takewhile(lambda step: "mkdir" not in step.call, tracer.steps())]
+    daemon.stop()
+    with launch(root := daemon.scratch / "root", halt=looks[-looks_early]) as tracer:
+        daemon.open("root.go")
+        until(tracer.halted)
+    user("games").shell(f"mkdir {root}")
+    resume(daemon.process.pid)
+    assert daemon.process.wait(PATIENCE) == 78
+    assert "belongs to games" in daemon.journal()
+    assert not (root / "state/spoold.db").exists()
 
 
 def test_a_group_needs_a_user(daemon):

@@ -200,7 +200,7 @@ def test_a_job_whose_node_died_is_interrupted_and_not_run_again(daemon, make_clu
 
 def test_a_job_that_someone_cancels_in_slurm_is_interrupted(daemon, cluster):
     daemon.start(SLURM)
-    daemon.submit(f"trap 'echo bye; exit 0' TERM; {daemon.mark('up')}; sleep 600 & wait")
+    daemon.submit(f"trap 'echo bye; exit 0' TERM; {daemon.mark('up')}; {daemon.gate()}")
     daemon.submit(":", "--cpu", 50)
     until(lambda: daemon.trace() and len(cluster.jobs()) == 2)
     until(lambda: daemon.show(2)["backend"]["job"] != "being submitted")

@@ -1,5 +1,6 @@
 """A task on Slurm is the task that it would be on the host."""
 
+import os
 import pwd
 import shutil
 import signal
@@ -120,6 +121,17 @@ def test_a_job_is_its_users_and_keeps_its_secrets(daemon, cluster):
     daemon.open()
     daemon.wait()
     assert daemon.log(1) == f"{nobody.pw_uid}\n"
+
+
+def test_a_daemon_needs_no_root_and_its_task_can_use_srun(daemon, cluster, bundle):
+    nobody = pwd.getpwnam("nobody")
+    os.chown(daemon.root, nobody.pw_uid, nobody.pw_gid)
+    become = ["setpriv", f"--reuid={nobody.pw_uid}", f"--regid={nobody.pw_gid}", "--clear-groups"]
+    daemon.command = [*cluster.enter, *become, bundle]
+    daemon.start(f'{SLURM}[slurm]\nsbatch = "--nodes=2"')
+    daemon.wait(daemon.submit("srun printenv SLURMD_NODENAME | sort"))
+    assert tuple(daemon.log(1).split()) == NODES
+    until(lambda: is_tidy(daemon))
 
 
 def test_links_and_fifos_in_its_folder_get_a_task_nothing(daemon):

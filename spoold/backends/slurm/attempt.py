@@ -148,7 +148,8 @@ class Attempt:
                 self._roll.hurry()
             if result := self._conclude(sight, entry, is_over and not sight.is_behind):
                 return result
-            yield from self._pass_on_cancel(issued)
+            if self._has_begun:  # else the next look withdraws a cancelled job
+                yield from self._pass_on_cancel(issued)
             last_news = time.monotonic() if sight.has_printed else last_news
             if not sight.is_behind:
                 yield from self._rest(quiet_for=time.monotonic() - last_news)
@@ -177,7 +178,8 @@ class Attempt:
         if self._is_cancelled and time.monotonic() >= self._next_signal:
             self._heeded_at = self._heeded_at or time.monotonic()
             is_overdue = time.monotonic() > self._heeded_at + issued.kill_after + _LAST_RESORT
-            flags = [] if is_overdue else ["--state=RUNNING", "--batch", "--signal=USR1"]
+            is_gentle = self._has_begun and not is_overdue
+            flags = ["--state=RUNNING", "--batch", "--signal=USR1"] if is_gentle else []
             if (yield from self._site.scancel(self._seat, *flags)).problem:
                 self._heeded_at = None
             self._next_signal = time.monotonic() + RETRY
@@ -185,7 +187,8 @@ class Attempt:
 
     def _rest(self, quiet_for: float) -> Chore:
         interval = min(max(quiet_for / 10, _FASTEST_LOOK), _SLOWEST_LOOK)
-        interval = max(interval, len(self._roll) / _LOOKS_A_SECOND)
+        if (beat := len(self._roll) / _LOOKS_A_SECOND) > interval:
+            interval = beat - time.monotonic() % beat  # all at once, which takes few turns
         was = self._is_cancelled
         yield from commands.pause(self._site.loop, interval, lambda: self._is_cancelled != was)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from spoold.backends.slurm.commands import Steps, T
 from spoold.journal import Troubles
-from spoold.loop import Loop
+from spoold.loop import Loop, Timer
 
 _SLOW = 10.0
 
@@ -21,16 +21,26 @@ class Clerk:
         self._troubles = troubles
         self._subject = f"access to {directory}"
         self._work: SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = SimpleQueue()
+        self._waiting = 0
+        self._alarm: Timer | None = None
         threading.Thread(target=self._serve, daemon=True).start()
 
     def do(self, work: Callable[[], T]) -> Steps[T]:
         future: Future[T] = Future()
         self._work.put((work, future))
-        alarm = self._loop.call_later(_SLOW, self._complain)
+        self._waiting += 1
+        self._alarm = self._alarm or self._loop.call_later(_SLOW, self._complain)
         yield future.done
-        alarm.cancel()
-        self._troubles.clear(self._subject)
+        self._waiting -= 1
+        self._note_progress()
         return future.result()
+
+    def _note_progress(self) -> None:
+        """A long backlog is no trouble while it moves."""
+        self._troubles.clear(self._subject)
+        if self._alarm:
+            self._alarm.cancel()
+        self._alarm = self._loop.call_later(_SLOW, self._complain) if self._waiting else None
 
     def _complain(self) -> None:
         self._troubles.report(self._subject, "it is slow to answer. Its tasks wait for it.")

@@ -2,9 +2,11 @@
 
     orders        what the wrapper is to run
     script/NAME   the copy of the script
+    stdin         stands in for it when the task is a command
     ticket        the right to run it. The wrapper renames it to `taken`, and a daemon that gives
                   the job up to `withdrawn`. Only one of them can, so no task runs twice.
     STREAM.OFFSET the output
+    main          the wrapper's notes on the task's main process
     result        how the task ended, once all its output is written
     slurm.log     what Slurm and the wrapper have to say
 
@@ -22,7 +24,8 @@ from typing import IO
 from spoold.config import trust
 from spoold.runner.job import Job
 
-MODE = 0o711  # of the directory: a task's user passes through it, and cannot list it
+_MODE = 0o711  # of the directory: a task's user passes through it, and cannot list it
+_SWEEPS = 10
 
 
 class Folder:
@@ -34,7 +37,7 @@ class Folder:
         """Synced, because Slurm may still start the job after we have had a power cut."""
         directory = os.path.dirname(self.path)
         trust.require_own(directory)
-        trust.make_directory(directory, MODE)
+        trust.make_directory(directory, _MODE)
         folders = [f"{self.path}/script", self.path]
         for path in reversed(folders):
             os.mkdir(path, 0o700)
@@ -103,8 +106,11 @@ def abandon(path: str) -> bool:
 
 
 def remove(path: str) -> None:
-    with suppress(RecursionError):
-        shutil.rmtree(path, ignore_errors=True)  # it follows no link, even one made meanwhile
+    for _ in range(_SWEEPS):  # a job that is being ended may still add a file
+        with suppress(RecursionError):
+            shutil.rmtree(path, ignore_errors=True)  # it follows no link, even one made meanwhile
+        if not os.path.lexists(path):
+            return
 
 
 def sync(path: str) -> None:

@@ -10,7 +10,7 @@ declare -a argv directories variables
 declare search input umask nice timeout kill_after quarter
 
 ending="exit" # until something cuts the task off
-parent=       # of the task's main process
+watcher=      # the subshell that waits for the task's main process
 began=0 killing="" remark=""
 declare -A family # the task's processes, each with its start time, since an id may be reused
 
@@ -68,17 +68,17 @@ has_our_pipe() {
 # Sets `found` to the task's living processes: those in its session, or, given "all", also those
 # that descend from one or hold its output.
 find_processes() {
-    local path line pid fields session known=-1
+    local path line pid fields known=-1
     local -A parents starts
     found=()
-    read -r session <main
+    read -r main_session <main # unchanged if the folder has been removed
     for path in /proc/[0-9]*; do
         pid=${path#/proc/} line=
         read -r -d '' line 2>/dev/null <"$path/stat"
         # shellcheck disable=SC2206 # numbers, and a letter for the state
         fields=(${line##*) })
         [[ ${fields[0]:-Z} == Z ]] && continue
-        if [[ ${fields[3]} == "$session" ]]; then
+        if [[ ${fields[3]} == "$main_session" ]]; then
             found[pid]=$pid
         elif [[ $1 != all || ${fields[3]} == "$our_session" ]]; then
             continue
@@ -116,20 +116,19 @@ alarm() {
 }
 
 cut_off() {
-    interrupted=1
     [[ $ending == exit ]] || return 0
     ending=$1
-    [[ $parent ]] && terminate
+    [[ $watcher ]] && terminate
 }
 
 terminate() {
-    until [[ -s main ]] || ! kill -0 "$parent" 2>/dev/null; do sleep 0.01; done
+    until [[ -s main ]] || ! kill -0 "$watcher" 2>/dev/null; do sleep 0.01; done
     send TERM CONT # a stopped process cannot act on TERM
     alarm "$kill_after" USR2
 }
 
 kill_all() {
-    interrupted=1 killing=1
+    killing=1
     while send KILL; do sleep 0.05; done
 }
 
@@ -171,7 +170,7 @@ trap 'cut_off cancel' USR1
 trap 'cut_off timeout' ALRM
 trap 'cut_off lost' TERM
 trap kill_all USR2
-trap 'interrupted=1 remark="some of its output could not be written on $node"' URG
+trap 'remark="some of its output could not be written on $node"' URG
 
 cd "${SPOOLD_FOLDER:?}" && mv ticket taken && sync . || exit
 # shellcheck source=/dev/null
@@ -190,13 +189,18 @@ out_keeper=$!
 exec {err}> >(keep stderr {out}>&-)
 err_keeper=$!
 : >main
-launch <"$input" >&"$out" 3>&"$err" 2>>main {out}>&- {err}>&- &
+# The status goes to `main` as well: a `wait` that a trap interrupts can lose it.
+(
+    trap : TERM
+    (launch) <"$input" >&"$out" 3>&"$err" 2>>main {out}>&- {err}>&-
+    echo "status $?" >>main
+) &
 exec {out}>&- {err}>&-
-parent=$!
+watcher=$!
 [[ $ending == exit ]] || terminate
 [[ $timeout ]] && alarm "$timeout" ALRM
 
-while interrupted=; wait "$parent"; status=$?; [[ $interrupted ]]; do :; done
+while kill -0 "$watcher" 2>/dev/null; do wait "$watcher"; done
 
 # Its background jobs are part of it. Once it is cut off, so is all that it started.
 pause=1
@@ -216,11 +220,13 @@ done 2>/dev/null
 kill -KILL $(jobs -p) 2>/dev/null
 
 mapfile -t said <main
-if ((${#said[@]} == 0)); then
-    refuse "it could not be launched on $node"
-elif [[ ${said[1]} ]]; then
+status=$(sed -n 's/^status //p' main)
+if [[ $ending == lost || -z $status ]]; then
+    [[ $ending == exit ]] && ending="lost"
+    finish - - "$remark" # setsid was signalled too, so its status is not the task's
+elif [[ ${said[0]} != +([0-9]) ]]; then
+    refuse "on $node: ${said[0]}"
+elif ((${#said[@]} > 2)); then
     finish - "$((status & 127))" "$remark"
-elif [[ $ending == lost ]]; then
-    finish - - "$remark" # Slurm's signal has ended the parent too, so the status is not the task's
 fi
 finish "$status" - "$remark"

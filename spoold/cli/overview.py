@@ -42,6 +42,8 @@ def health(status: Document) -> list[Cell]:
         state = Cell("spoold is not running. This is the state that it left.", "bold yellow")
     else:
         state = Cell(f"spoold is {daemon['state']} (process {daemon['pid']})", "bold")
+    if not status["everyones"]:
+        state = state._replace(text=f"{state.text}. These are your own tasks; sudo shows all.")
     return [state, *(Cell(f"trouble: {trouble}", "bold red") for trouble in status["troubles"])]
 
 

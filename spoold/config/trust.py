@@ -1,6 +1,7 @@
 """Refusing paths that someone else could write, or swap through a parent."""
 
 import os
+import shlex
 import stat
 from collections.abc import Iterator
 
@@ -22,6 +23,17 @@ def require_safe_way(path: str, *others: int, whole: bool = False) -> None:
     trusted = {0, os.geteuid(), *others}
     for step, status in _way_to(path, whole):
         _require(path, step, status, trusted, passing=True)
+
+
+def require_passable(path: str, uid: int, goal: str) -> None:
+    """The user of a queue's tasks can reach what lies under `path`."""
+    path = os.path.realpath(nearest_existing(path))
+    user = accounts.account(uid) if uid != os.geteuid() else None
+    while user and path != "/":
+        if not user.identity.may(os.stat(path), os.X_OK):
+            remedy = f"Run: chmod o+x {shlex.quote(path)}"
+            raise BadConfig(f"{user.name} cannot pass {path} to {goal}. {remedy}")
+        path = os.path.dirname(path)
 
 
 def make_directory(path: str, mode: int) -> None:

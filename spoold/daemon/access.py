@@ -52,8 +52,12 @@ def require_admin(caller: Caller) -> None:
         raise NotAllowed("only root or the daemon's user may change a queue. Use sudo.")
 
 
+def may_borrow(caller: Caller, queue: Queue) -> bool:
+    return may_drop(caller, queue) or caller.identity.is_in(accounts.submitters_group())
+
+
 def require_borrower(caller: Caller, queue: Queue) -> None:
-    if not may_drop(caller, queue) and not caller.identity.is_in(accounts.submitters_group()):
+    if not may_borrow(caller, queue):
         raise _refusal(queue, "borrow slots of", "spoold")
 
 

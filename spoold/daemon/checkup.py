@@ -104,12 +104,5 @@ def _shell_exists(queue: Queue) -> None:
 
 
 def _script_is_reachable(places: Places, queue: Queue) -> None:
-    path = os.path.realpath(trust.nearest_existing(os.path.dirname(places.state)))
-    user = accounts.account(queue.uid) if queue.uid != os.geteuid() else None
-    while user and path != "/":
-        if not user.identity.may(os.stat(path), os.X_OK):
-            raise BadConfig(
-                f'{user.name} cannot pass {path} to the scripts of queue "{queue.name}". '
-                f"Run: chmod o+x {quote(path)}"
-            )
-        path = os.path.dirname(path)
+    goal = f'the scripts of queue "{queue.name}"'
+    trust.require_passable(os.path.dirname(places.state), queue.uid, goal)

@@ -7,7 +7,7 @@ from spoold.daemon.access import Caller
 from spoold.daemon.parts import Parts
 from spoold.daemon.reports import Survey
 from spoold.daemon.server import Answering
-from spoold.errors import Refusal
+from spoold.errors import NotAllowed, Refusal
 from spoold.intake import directory
 from spoold.model.names import is_glob
 from spoold.protocol.messages import Find, Taken
@@ -44,6 +44,7 @@ def find(parts: Parts, caller: Caller, request: Find) -> Answering:
     queues = [request.queue] if request.queue else list(history.tallies())
     if request.queue and request.queue not in history.tallies():
         parts.queues.named(request.queue)
+    _refuse_stranger(parts, caller, history)
     if request.patterns:
         return (yield from _find_named(parts, caller, request))
     # The scan takes turns, and no task that is accepted or ends in between may be missed.
@@ -57,6 +58,13 @@ def find(parts: Parts, caller: Caller, request: Find) -> Answering:
         ids = sorted(set(ids) - history.downstream([own.task.id, *parts.waits.lenders()]))
     drops = [(queue, name) for queue, survey in seen.items() for name in survey.drops]
     return {"ids": ids, "drops": drops, "mark": history.last_id()}
+
+
+def _refuse_stranger(parts: Parts, caller: Caller, history: History) -> None:
+    """Who forgets sudo sees no tasks, and `spoold wait` would tell them that all went well."""
+    queues = parts.queues.config.queues.values()
+    if not any(access.may_borrow(caller, queue) for queue in queues) and not history.tallies():
+        raise NotAllowed('you have no tasks here. Use sudo, or join the group "spoold".')
 
 
 def _find_named(parts: Parts, caller: Caller, request: Find) -> Answering:

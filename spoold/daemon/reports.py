@@ -81,6 +81,7 @@ class Reports:
         return {
             "daemon": self._daemon(),
             "troubles": self._live.troubles if self._live else [],
+            "everyones": not self._history.viewer,
             "counts": _by_state(sum(tallies.values(), Counter())),
             "queues": queues,
             "running": [documents.of_task(task) | {"slot": each.slot} for task, each in running],

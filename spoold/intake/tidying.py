@@ -1,9 +1,10 @@
 """Finishing what a crash or a failure left undone in a claim folder, and removing the folder."""
 
 import os
+from contextlib import closing, suppress
 
 from spoold import journal
-from spoold.intake.claim import Folder, stamp
+from spoold.intake.claim import Busy, Folder, Held, stamp
 from spoold.intake.taking import Site
 from spoold.store import claims
 from spoold.store.database import Database
@@ -31,9 +32,10 @@ def tidy(folder: Folder, site: Site, db: Database) -> None:
 
 
 def _dispose(folder: Folder, name: str, read_as: str | None, site: Site) -> None:
-    if read_as == stamp(os.lstat(name, dir_fd=folder.fd)):
-        folder.unlink(name)
-        return
+    with suppress(Busy), closing(Held(folder.fd, name, site.leases_work)) as held:
+        if read_as == stamp(held.status) and held.is_intact(folder.fd):
+            folder.unlink(name)
+            return
     folder.move_aside(name)
     if read_as:
         kept = f"{site.queue.spool}/{folder.aside}/{name}"

@@ -208,3 +208,8 @@ def test_a_slot_that_a_user_borrows_and_withdraws_leaves_no_one_waiting(served, 
         line.ask(messages.Trade([], [(1, "postponed", None, None)]))
         until(lambda: served.show(later)["ended_at"])
         assert "error" not in root.receive()
+
+
+def test_who_forgets_sudo_is_not_told_that_all_went_well(served, user, theirs):
+    assert "sudo" in user("nobody").run("wait", status=77).stderr
+    assert "sudo shows all" in user("nobody").run("status").stdout

@@ -23,13 +23,7 @@ def examine(queue: Queue, directory: str) -> None:
     if not os.path.isdir(nearest) or not os.access(nearest, os.W_OK | os.X_OK):
         raise BadConfig(f'queue "{queue.name}" cannot keep its jobs in {nearest}: not writable.')
     user = accounts.account(queue.uid) if os.geteuid() == 0 and queue.uid else None
-    while user and nearest != "/":
-        if not user.identity.may(os.stat(nearest), os.X_OK):
-            raise BadConfig(
-                f'{user.name} cannot pass {nearest} to the jobs of queue "{queue.name}". '
-                f"Run: chmod o+x {nearest}"
-            )
-        nearest = os.path.dirname(nearest)
+    trust.require_passable(directory, queue.uid, f'the jobs of queue "{queue.name}"')
     if problem := _try_request(queue, user.identity if user else None).problem:
         raise BadConfig(f'Slurm does not take the tasks of queue "{queue.name}": {problem}.')
 

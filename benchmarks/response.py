@@ -10,15 +10,22 @@ from tests.rigs.waiting import until
 SETTLE = 0.2  # the default
 
 
-def busy():
-    """By the tasks' own clocks, so the start of each one's shell counts as idle."""
+# Its clock at its first and last line, and the nanoseconds for which it had lived before the first.
+TIMED_TASK = """#!/bin/bash
+read -r ran waited _ < /proc/$$/schedstat; began=$EPOCHREALTIME
+sleep 0.05
+echo $((ran + waited)) $began $EPOCHREALTIME >> {}
+"""
 
-    def share(command):
+
+def busy():
+    def shares(command):
         method.timed(daemon, command)
         spans = [tuple(map(float, line.split())) for line in method.take_traces(daemon)]
         assert len(spans) == 1000, "not all ran once"
-        whole = max(end for _, end in spans) - min(start for start, _ in spans)
-        return 100 * sum(end - start for start, end in spans) / (10 * whole)
+        whole = 10 * (max(end for *_, end in spans) - min(began for _, began, _ in spans))
+        lines = sum(end - began for _, began, end in spans)
+        return 100 * (lines + sum(lived for lived, *_ in spans) / 1e9) / whole, 100 * lines / whole
 
     commands = {
         "bash FIFO loop": "set -- 10 jobs/*" + method.FIFO_LOOP,
@@ -27,11 +34,13 @@ def busy():
     }
     with method.scratch_daemon() as daemon:
         daemon.start("slots = 10")
-        ran = daemon.scratch / "ran"
-        script = f"#!/bin/bash\nt=$EPOCHREALTIME; sleep 0.05; echo $t $EPOCHREALTIME >> {ran}\n"
-        method.write_scripts(daemon, 1000, lambda _: script)
-        samples = method.interleave({n: partial(share, c) for n, c in commands.items()}, rounds=3)
-    method.report("1,000 tasks of 50 ms on 10 slots: busy, in %", samples, digits=1)
+        method.write_scripts(daemon, 1000, lambda _: TIMED_TASK.format(daemon.scratch / "ran"))
+        samples = method.interleave({n: partial(shares, c) for n, c in commands.items()}, rounds=3)
+    for index, start in enumerate(("its process's creation", "its first line")):
+        title = f"1,000 tasks of 50 ms on 10 slots: busy from {start} to its last line, in %"
+        method.report(
+            title, {n: [s[index] for s in found] for n, found in samples.items()}, digits=1
+        )
 
 
 def latency():

@@ -58,6 +58,11 @@ class Loop:
         heapq.heappush(self._timers, timer)
         return timer
 
+    def after(self, delay: float) -> Callable[[], bool]:
+        """A condition for a chore to yield."""
+        due = self.call_later(delay, lambda: None).due
+        return lambda: time.monotonic() >= due
+
     def on_signal(self, number: int, callback: Callback) -> None:
         """Call back within a turn, so never in the middle of other code."""
         self._signals[number] = callback

@@ -159,6 +159,7 @@ class LocalBackend:
             self._loop.call_later(_POLL, partial(self._recover, runner))
         else:
             self._retire(runner)
+            self._remove_work(runner.seat)
 
     def _recover(self, runner: _Runner) -> None:
         """The lock first: only once it is free is the seat's record final."""
@@ -167,6 +168,7 @@ class LocalBackend:
                 self._connect(runner)
                 return
             if result := self._fate(runner):
+                self._remove_work(runner.seat)
                 self._conclude(runner, result)
                 return
         except OSError:
@@ -182,16 +184,17 @@ class LocalBackend:
             record = None
         if record and record.token == runner.token and record.result:
             return record.result
-        if record and record.token != runner.token:
+        # A power cut may have undone the record of a start, unless we were there all along.
+        if record and record.token != runner.token and (record.final or not runner.adopted):
             return Result("postponed", None if runner.adopted else "a runner died")
-        origin = record.origin if record and record.origin else tree.Origin(tree.boot_id(), 0)
+        known = record.origin if record and record.token == runner.token else None
+        origin = known or tree.Origin(tree.boot_id(), 0)
         if strays := tree.strays(origin, f"{TOKEN_VARIABLE}={runner.token}"):
             tree.send(strays, signal.SIGKILL)
             return None
-        self._remove_work(runner.seat)
-        if record and origin.boot == tree.boot_id():
+        if known and known.boot == tree.boot_id():
             return Result("lost", "its runner was killed, so its result is not known")
-        return Result("lost", "the host went down before its result was known")
+        return Result("lost", "the host went down, or its runner was killed; no result is known")
 
     def _remove_work(self, name: str) -> None:
         shutil.rmtree(f"{self._places.work}/{name}", ignore_errors=True)

@@ -143,7 +143,7 @@ class Dispatcher:
         except Refusal as refusal:
             self._db.on_commit(partial(self._inbox.report, token, Result("error", str(refusal))))
         else:
-            self._db.on_commit(partial(backend.start, job, payload))
+            self._db.on_commit(partial(backend.start, job, payload), urgent=True)
         return True
 
     def _stall(self, queue: str, problem: str) -> None:

@@ -1,6 +1,5 @@
 """Commands that wait for tasks. One inside a task lends that task's slots to what it waits for."""
 
-import time
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
@@ -80,8 +79,8 @@ class Waits:
         try:
             while request.progress and not is_over():
                 show(self._progress(waiter))
-                due = self._loop.call_later(_PROGRESS_INTERVAL, self._loop.wake).due
-                yield lambda: is_over() or time.monotonic() >= due  # noqa: B023
+                is_time = self._loop.after(_PROGRESS_INTERVAL)
+                yield lambda: is_over() or is_time()  # noqa: B023
             while not is_over():  # tested again, since another lender may have been first
                 yield is_over
         finally:

@@ -159,21 +159,18 @@ class Spool:
     def _keep_taking(self) -> Chore:
         while True:
             yield self.settling.next_ripe
-            group = self.settling.take_ripe(_GROUP, _GROUP_BYTES)
-            if not group:
+            if not (group := self.settling.take_ripe(_GROUP, _GROUP_BYTES)):
                 continue
             try:
                 directory.require_closed(self.queue, os.fstat(self._site.fd))
                 yield from taking.take(group, self._site, self._office)
-                if not self.settling.next_ripe() or len(self._site.folders) > 8:
-                    yield None  # let the tasks start first
-                    self._tidy(self._site.folders.values())
             except (OSError, Unavailable, BadConfig) as error:
                 self._report(error)
                 self.settling.wait(group, _AFTER_TROUBLE)
-                rest = time.monotonic() + _AFTER_TROUBLE
-                self._loop.call_later(_AFTER_TROUBLE, self._loop.wake)
-                yield lambda: time.monotonic() >= rest  # noqa: B023
+                yield self._loop.after(_AFTER_TROUBLE)
+            else:
+                yield None  # let the tasks start first
+                self._tidy(self._site.folders.values())
 
     def _tidy(self, folders: Iterable[Folder]) -> None:
         for folder in list(folders):

@@ -1,7 +1,6 @@
 """Seeing one attempt through: its script's copy, its output, its time limit and its whole tree."""
 
 import os
-import shutil
 import signal
 import time
 from collections.abc import Callable
@@ -11,6 +10,7 @@ from spoold.loop import Loop, Timer
 from spoold.runner import output, tree
 from spoold.runner.job import Ending, Job, Result
 from spoold.runner.spawn import spawn
+from spoold.runner.work import Work
 
 _PIPE_CAPACITY = 1 << 20  # the most that a task can raise it to
 _FIRST_LOOK, _SLOWEST_LOOK = 0.01, 2.0
@@ -19,7 +19,7 @@ _FIRST_LOOK, _SLOWEST_LOOK = 0.01, 2.0
 class Attempt:
     """The runner is a subreaper and has one attempt at a time, so all its descendants are ours."""
 
-    def __init__(self, loop: Loop, job: Job, work: str, ended: Callable[[Result], None]) -> None:
+    def __init__(self, loop: Loop, job: Job, work: Work, ended: Callable[[Result], None]) -> None:
         self.job = job
         self.left_processes = False
         self._loop = loop
@@ -91,20 +91,10 @@ class Attempt:
         for pipe in list(self._pipes):
             self._close(pipe)
         if self.job.file:
-            try:
-                os.unlink(f"{self._work}/{self.job.file}")
-                os.rmdir(self._work)
-            except OSError:  # the task has moved its script, or written beside it
-                shutil.rmtree(self._work, ignore_errors=True)
+            self._work.clear(self.job.file)
 
     def _copy_script(self, name: str, script: bytes, theirs: list[int]) -> list[str]:
-        """The directory stays ours, so that the task's user cannot swap what we clean up."""
-        path = f"{self._work}/{name}"
-        os.mkdir(self._work, 0o711)
-        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o700), "wb") as file:
-            file.write(script)
-            if self.job.credentials:
-                os.fchown(file.fileno(), *self.job.credentials[:2])
+        path = self._work.put(name, script, self.job.credentials)
         if not self.job.argv and os.statvfs(path).f_flag & os.ST_NOEXEC:
             theirs.append(_input(script))
             return [f"/proc/self/fd/{theirs[-1]}"]

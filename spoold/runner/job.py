@@ -5,6 +5,8 @@ from typing import Literal, NamedTuple
 # In the environment of each process of an attempt, which it names beyond doubt.
 TOKEN_VARIABLE = "SPOOLD_TOKEN"
 
+Credentials = tuple[int, int, list[int]]  # uid, gid and groups
+
 Ending = Literal[
     "exit",  # it ended by itself
     "timeout",
@@ -25,7 +27,7 @@ class Job(NamedTuple):
     directories: list[str]  # it starts in the first of these that it can enter
     env: dict[str, str]
     umask: int
-    credentials: tuple[int, int, list[int]] | None  # uid, gid and groups, if not the daemon's
+    credentials: Credentials | None  # if not the daemon's
     output: str
     max_output: int
     timeout: float | None

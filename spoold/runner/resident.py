@@ -16,6 +16,7 @@ from spoold.runner import seat, tree
 from spoold.runner.attempt import Attempt
 from spoold.runner.job import Job, Result
 from spoold.runner.spawn import CannotStart
+from spoold.runner.work import Work
 
 _LONGEST_PROBLEM = 250  # characters, so that a result always fits its seat
 _GRACE_FOR_DETACHED = 1.0  # for a process that has just detached to open the script again
@@ -26,10 +27,11 @@ class Runner:
         self._loop = Loop()
         self._seat = seat_fd
         self._listener = listener
-        self._work = work
+        self._work = Work(work)
         self._daemon: Channel | None = None
         self._attempt: Attempt | None = None
         self._detached: Attempt | None = None
+        self._record = seat.Record("")
         self._leaving = False
         self._oom_kills = _OomKills()
 
@@ -39,6 +41,11 @@ class Runner:
         self._loop.watch(self._listener.fileno(), self._accept)
         while self._attempt or not self._leaving:
             self._loop.turn()
+        with suppress(OSError):  # while a daemon listens, its commit is what makes a result durable
+            self._note(self._record._replace(final=True))
+            os.fdatasync(self._seat)
+        if not self._detached:
+            self._work.remove()
         os.close(self._seat)  # first, so that a daemon that sees us hang up finds the lock free
         self._loop.unwatch(self._listener.fileno())
         self._listener.close()
@@ -54,7 +61,7 @@ class Runner:
         while attempt.draining:
             self._loop.turn()
         time.sleep(_GRACE_FOR_DETACHED)
-        attempt.clean_up()
+        self._work.remove()
 
     def _accept(self) -> None:
         # One daemon at a time: all that the last one sent is read before the next is heard.
@@ -88,9 +95,7 @@ class Runner:
         self._oom_kills.mark()
         origin = tree.Origin(tree.boot_id(), tree.ticks())
         try:
-            # Synced before anything runs: a seat without this token proves that nothing did.
-            seat.write(self._seat, seat.Record(job.token, origin))
-            os.fdatasync(self._seat)
+            self._note(seat.Record(job.token, origin))
             pid = attempt.start(payload)
         except CannotStart as error:
             attempt.collect_output()
@@ -100,7 +105,11 @@ class Runner:
         else:
             origin = origin._replace(latest=tree.ticks(), session=pid)
             with suppress(OSError):  # the token alone finds all but a task that cleared it
-                seat.write(self._seat, seat.Record(job.token, origin))
+                self._note(seat.Record(job.token, origin))
+
+    def _note(self, record: seat.Record) -> None:
+        self._record = record  # first: a final record must not deny an attempt whose write failed
+        seat.write(self._seat, record)
 
     def _report(self, result: Result) -> None:
         attempt, self._attempt = self._attempt, None
@@ -110,13 +119,12 @@ class Runner:
             result = result._replace(out_of_memory=True)
         if result.duration and (attempt.left_processes or attempt.draining):
             self._detached, self._leaving = attempt, True
-        else:
-            attempt.clean_up()
         with suppress(OSError):  # the daemon may still hear of it
-            seat.write(self._seat, seat.Record(attempt.job.token, result=result))
-            os.fdatasync(self._seat)
+            self._note(seat.Record(attempt.job.token, result=result))
         if self._daemon:
             self._daemon.send({"result": result, "last": self._leaving})
+        if not self._detached:
+            attempt.clean_up()  # while the daemon commits
 
 
 class _OomKills:

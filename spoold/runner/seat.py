@@ -20,6 +20,7 @@ class Record(NamedTuple):
     token: str  # empty until the first attempt
     origin: Origin | None = None
     result: Result | None = None
+    final: bool = False  # the runner has left in good order, so it started nothing later
 
 
 def prepare(fd: int) -> None:
@@ -35,10 +36,11 @@ def read(fd: int) -> Record | None:
     checksum, _, text = os.pread(fd, SIZE, 0).partition(b"\n")[0].partition(b" ")
     if checksum != b"%08x" % crc32(text):
         return None
-    version, token, origin, result = json.loads(text)
+    version, *fields = json.loads(text)
     if version != VERSION:
         return None
-    return Record(token, origin and Origin(*origin), result and Result(*result))
+    token, origin, result, final = fields
+    return Record(token, origin and Origin(*origin), result and Result(*result), final)
 
 
 def _line(record: Record) -> bytes:

@@ -31,6 +31,7 @@ class Database:
         self.path = path
         self.vetted = False  # until then, a missing table is damage and not a bug of ours
         self._on_commit: list[Action] = []
+        self._urgent = 0  # how many of those go first
         self._on_rollback: list[Action] = []
         address = f"file:{quote(os.fsencode(path))}?mode={'rw' if writable else 'ro'}"
         try:
@@ -84,6 +85,7 @@ class Database:
     def transaction(self) -> Iterator[None]:
         """When this ends without an error, the changes are on disk."""
         self.run("BEGIN IMMEDIATE")
+        self._urgent = 0
         try:
             yield
             self.run("COMMIT")
@@ -94,9 +96,10 @@ class Database:
         for action in actions:
             action()
 
-    def on_commit(self, action: Action) -> None:
+    def on_commit(self, action: Action, *, urgent: bool = False) -> None:
         """For whatever must not happen, or be said, before the change is durable."""
-        self._on_commit.append(action)
+        self._on_commit.insert(self._urgent if urgent else len(self._on_commit), action)
+        self._urgent += urgent
 
     def on_rollback(self, action: Action) -> None:
         """For undoing a change that was made in memory alongside."""

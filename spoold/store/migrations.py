@@ -31,6 +31,7 @@ def open_to_write(places: Places, steps: Sequence[str] = STEPS) -> Database:
     try:
         db.run("PRAGMA synchronous = FULL")
         db.run("PRAGMA journal_mode = WAL")
+        db.run("PRAGMA wal_autocheckpoint = 4000")
         db.run("PRAGMA temp_store = MEMORY")
         db.run("PRAGMA secure_delete = FAST")
         db.run(f"PRAGMA journal_size_limit = {16 << 20}")
@@ -95,6 +96,7 @@ def _create(places: Places) -> None:
     with open(f"{os.path.dirname(__file__)}/schema.sql", encoding="utf-8") as file:
         schema = file.read()
     with closing(Database(draft, writable=True)) as db:
+        db.run("PRAGMA page_size = 1024")  # a commit changes a few bytes on each of ten pages
         stamp = f"PRAGMA application_id = {_APPLICATION_ID}; PRAGMA user_version = {VERSION}"
         db.script(f"{schema} {stamp}")
         db.run("PRAGMA journal_mode = WAL")

@@ -91,10 +91,8 @@ def test_a_task_whose_outcome_is_hidden_is_interrupted_and_not_run_again(make_ho
     [
         (rounds.drop, "daemon", Step("fsync", 1), "accepted twice"),
         (rounds.submit, "daemon", Step("fdatasync", 1), "an id was lost|ran without a record"),
-        # From its second task on: a seat that was never synced reads as torn, which is safe.
-        (rounds.dropped_batch, "runner", Step("fdatasync", 3), "run twice"),
     ],
-    ids=["of-the-spool", "of-the-state", "of-the-seat"],
+    ids=["of-the-spool", "of-the-state"],
 )
 def test_these_tests_fail_when_a_sync_is_taken_out(make_host, begin, victim, sync, harm):
     with pytest.raises(AssertionError, match=harm):

@@ -38,13 +38,13 @@ def every_pid():
 
 def of_root(root):
     """The daemon, runners, tasks and commands of one test's root."""
-    variable, state = f"SPOOLD_ROOT={root}".encode(), f"{root}/state".encode()
+    variable, inside = f"SPOOLD_ROOT={root}".encode(), f"{root}/".encode()
     return [
         pid
         for pid in every_pid()
         if pid != os.getpid()
         and (
             variable in _read(pid, "environ").split(b"\0")
-            or state in _read(pid, "cmdline").split(b"\0")
+            or any(word.startswith(inside) for word in _read(pid, "cmdline").split(b"\0"))
         )
     ]

@@ -18,7 +18,7 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 	git grep -lzE '^#!.*\b(ba)?sh$$|^# shellcheck ' -- ':!*.py' ':!*.md' ':!packaging/man/' | xargs -0 shellcheck
 
 bench: $(VENV)/.dev

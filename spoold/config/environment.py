@@ -1,4 +1,10 @@
-"""The environment that this process was given."""
+"""What this process was given to work with."""
+
+import os
+
+
+def usable_cpus() -> int:
+    return len(os.sched_getaffinity(0))
 
 
 def original() -> dict[bytes, bytes]:

@@ -10,6 +10,7 @@ from typing import Any
 import tomli
 
 from spoold.config import trust
+from spoold.config.environment import usable_cpus
 from spoold.config.keys import DAEMON_KEYS, QUEUE_KEYS, SLURM_KEYS, Key
 from spoold.config.places import Places
 from spoold.errors import BadConfig
@@ -36,7 +37,7 @@ class Slurm:
 class Queue:
     name: str
     spool: str
-    slots: int = field(default_factory=lambda: len(os.sched_getaffinity(0)))
+    slots: int = field(default_factory=usable_cpus)
     settle: float = 0.2
     keep: float = 30 * 86400
     user: int | None = None

@@ -1,6 +1,5 @@
 """This process's children: starting them, reaping them, and keeping track of their orphans."""
 
-import ctypes
 import errno
 import os
 import signal
@@ -11,11 +10,8 @@ from typing import NamedTuple
 from spoold.config import environment
 from spoold.fanout.ending import Ending
 from spoold.fanout.pool import Pool
-from spoold.runner import tree
+from spoold.runner import kernel, tree
 from spoold.runner.tree import Process
-
-_PR_SET_CHILD_SUBREAPER = 36
-_IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 
 
 class Launch(NamedTuple):
@@ -38,7 +34,7 @@ class Family:
         self._founded = tree.ticks()
         self._null = os.open(os.devnull, os.O_RDWR)
         # Ctrl-C kills a script at once, and its background jobs would slip away to init.
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
+        kernel.adopt_orphans()
         pool.loop.on_signal(signal.SIGCHLD, self._reap)
         pool.end_all = self._end_all
 
@@ -113,7 +109,7 @@ def _spawn(
             list(command),
             env,
             file_actions=actions,
-            setsigdef=_IGNORED_BY_PYTHON,
+            setsigdef=kernel.IGNORED_BY_PYTHON,
             setsigmask=(),
         )
     except OSError as error:

@@ -15,6 +15,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, Self
 
+from spoold.config.environment import usable_cpus
 from spoold.config.places import Places
 from spoold.errors import Refusal
 from spoold.fanout.ending import Ending
@@ -314,7 +315,3 @@ class Pool:
         if self.signal:
             raise Interrupted
         self.loop.call_later(_LAST_WORDS, self._give_up_if_signalled)
-
-
-def usable_cpus() -> int:
-    return len(os.sched_getaffinity(0))

@@ -4,7 +4,6 @@ Each packet on stdin names a work directory, and carries a locked seat and a lis
 All code is imported before the first fork, so an upgrade on disk cannot reach a runner.
 """
 
-import ctypes
 import gc
 import os
 import resource
@@ -15,16 +14,13 @@ import warnings  # noqa: F401  (os.execvp would import it late)
 from contextlib import suppress
 from typing import NoReturn
 
-from spoold.runner import tree
+from spoold.runner import kernel, tree
 from spoold.runner.resident import Runner
-
-_PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 15, 36
-_prctl = ctypes.CDLL(None).prctl
 
 
 def serve(open_files: int) -> None:
     _shed_inheritance(open_files)
-    _prctl(_PR_SET_NAME, b"spoold-nursery")
+    kernel.set_name(b"spoold-nursery")
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the kernel reaps the runners
     daemon = socket.socket(fileno=os.dup(0))
     os.dup2(1, 0)  # /dev/null
@@ -49,7 +45,7 @@ def serve(open_files: int) -> None:
 def _shed_inheritance(open_files: int) -> None:
     """Tasks get nothing from whoever started the daemon, such as the ignored HUP of nohup."""
     for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
-        if number not in (signal.SIGPIPE, signal.SIGXFSZ):
+        if number not in kernel.IGNORED_BY_PYTHON:
             signal.signal(number, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     os.umask(0o022)
@@ -59,8 +55,8 @@ def _shed_inheritance(open_files: int) -> None:
 
 def _be_runner(work: str, seat: int, listener: int) -> NoReturn:
     try:
-        _prctl(_PR_SET_NAME, b"spoold-runner")
-        _prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
+        kernel.set_name(b"spoold-runner")
+        kernel.adopt_orphans()
         os.set_inheritable(seat, False)
         os.set_inheritable(listener, False)
         Runner(seat, socket.socket(fileno=listener), work).serve()

@@ -8,11 +8,11 @@ import sys
 from typing import NoReturn
 
 from spoold.runner.job import Job
+from spoold.runner.kernel import IGNORED_BY_PYTHON
 
 # How to start this package in a fresh interpreter that heeds neither site nor environment.
 INTERPRETER = [sys.executable, "-I", "-S", "-Xutf8", f"{os.path.dirname(__file__)}/__main__.py"]
 
-_IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 _SHORTAGES = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
 _ARRIVED = b"."
 
@@ -34,7 +34,7 @@ def spawn(job: Job, streams: tuple[int, int, int]) -> int:
             job.env,
             file_actions=[(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in enumerate(streams)],
             setsid=True,
-            setsigdef=_IGNORED_BY_PYTHON,
+            setsigdef=IGNORED_BY_PYTHON,
         )
     except OSError as error:
         if error.errno in _SHORTAGES:
@@ -112,7 +112,7 @@ def _become(job: Job, report: int) -> NoReturn:
         doing = job.argv[0]
         os.umask(job.umask)
         _enter(job.directories)
-        for number in _IGNORED_BY_PYTHON:
+        for number in IGNORED_BY_PYTHON:
             signal.signal(number, signal.SIG_DFL)
         os.execve(_locate(job), job.argv, job.env)
     except OSError as error:

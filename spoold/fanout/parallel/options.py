@@ -5,10 +5,11 @@ import os
 import re
 from collections.abc import Callable
 
+from spoold.config.environment import usable_cpus
 from spoold.errors import Refusal, WrongUsage
 from spoold.fanout.flags import NOTHING, VALUE, Flag, Table, number
 from spoold.fanout.parallel.halt import Halt
-from spoold.fanout.pool import UNLIMITED, usable_cpus
+from spoold.fanout.pool import UNLIMITED
 
 FLAGS: Table = {
     "-0 --null": NOTHING,

@@ -46,6 +46,9 @@ class Backend(Protocol):
     def describe(self, token: str) -> dict[str, str]:
         """What `show` adds about a running attempt."""
 
+    def enclosing(self, pid: int) -> str | None:
+        """The token of the attempt that this process on our host is part of."""
+
     def drain(self, grace: float, kill: bool = False) -> None:
         """The daemon is stopping: end, after `grace`, whatever must not outlive it."""
 

@@ -16,6 +16,7 @@ from spoold.backends.seats import Seats
 from spoold.channel import Channel, Head
 from spoold.config.file import Queue
 from spoold.config.places import Places
+from spoold.errors import BadConfig, Refusal
 from spoold.loop import Loop
 from spoold.model.options import Settings
 from spoold.runner import seat, tree
@@ -50,7 +51,10 @@ class LocalBackend:
         self._runners: dict[str, _Runner] = {}  # by token
 
     def examine(self, queue: Queue) -> None:
-        self.check(queue, queue.options)
+        try:
+            self.check(queue, queue.options)
+        except Refusal as refusal:
+            raise BadConfig(f'{self._places.config}: queue "{queue.name}": {refusal}') from None
 
     def check(self, queue: Queue, options: Settings) -> None:
         scopes.require(options)
@@ -94,6 +98,14 @@ class LocalBackend:
 
     def describe(self, token: str) -> dict[str, str]:
         return {}
+
+    def enclosing(self, pid: int) -> str | None:
+        sessions = {process.session for process in tree.lineage(pid)}
+        for runner in self._runners.values():
+            record = self._read_seat(runner)
+            if record and record.origin and record.origin.session in sessions - {0}:
+                return runner.token
+        return None
 
     def drain(self, grace: float, kill: bool = False) -> None:
         for token in self._runners:
@@ -177,11 +189,7 @@ class LocalBackend:
 
     def _fate(self, runner: _Runner) -> Result | None:
         """None while anything is left of an attempt that lost its runner."""
-        try:
-            with open(self._seats.path(runner.seat), "rb") as file:
-                record = seat.read(file.fileno())
-        except FileNotFoundError:
-            record = None
+        record = self._read_seat(runner)
         if record and record.token == runner.token and record.result:
             return record.result
         # A power cut may have undone the record of a start, unless we were there all along.
@@ -195,6 +203,13 @@ class LocalBackend:
         if known and known.boot == tree.boot_id():
             return Result("lost", "its runner was killed, so its result is not known")
         return Result("lost", "the host went down, or its runner was killed; no result is known")
+
+    def _read_seat(self, runner: _Runner) -> seat.Record | None:
+        try:
+            with open(self._seats.path(runner.seat), "rb") as file:
+                return seat.read(file.fileno())
+        except FileNotFoundError:
+            return None
 
     def _remove_work(self, name: str) -> None:
         shutil.rmtree(f"{self._places.work}/{name}", ignore_errors=True)

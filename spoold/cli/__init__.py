@@ -14,24 +14,31 @@ DROP_INS = ("xargs", "parallel")
 
 
 def main() -> NoReturn:
-    # Names and variables pass between processes as text, so all must spell bytes the same way.
-    if sys.getfilesystemencoding() != "utf-8":
-        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
+    if sys.getfilesystemencoding() != "utf-8" or None in (sys.stdin, sys.stdout, sys.stderr):
+        _start_again()
     try:
         status = _run(sys.argv[1:])
         sys.stdout.flush()
     except Refusal as refusal:
         status = _complain(str(refusal), refusal.status)
     except KeyboardInterrupt:
-        _die_of(signal.SIGINT)
+        die_of(signal.SIGINT)
     except BrokenPipeError:
-        _die_of(signal.SIGPIPE)
+        die_of(signal.SIGPIPE)
     except OSError as error:
         where = (
             f"{os.fsdecode(error.filename)}: " if isinstance(error.filename, str | bytes) else ""
         )
         status = _complain(f"{where}{error.strerror or error}", 1)
     sys.exit(status)
+
+
+def _start_again() -> NoReturn:
+    """Names pass between processes as text, so all must spell bytes the same way. And the number
+    of a standard stream that was closed must not go to a descriptor of our own."""
+    while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(fd, True)
+    os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
 
 
 def _run(arguments: list[str]) -> int:
@@ -47,7 +54,7 @@ def _complain(message: str, status: int) -> int:
     return status
 
 
-def _die_of(number: int) -> NoReturn:
+def die_of(number: int) -> NoReturn:
     """A calling shell stops its script only if the command died of the signal."""
     signal.signal(number, signal.SIG_DFL)
     signal.raise_signal(number)

@@ -1,7 +1,6 @@
 """The commands that change tasks and queues."""
 
 import sys
-from collections.abc import Iterator
 
 import click
 
@@ -52,7 +51,8 @@ def cancel(tasks: tuple[str, ...], states: tuple[str, ...], queue: str | None) -
 def retry(tasks: tuple[str, ...], states: tuple[str, ...], queue: str | None) -> int:
     """Run tasks again that did not succeed.
 
-    The earlier attempts are kept. Of a batch, all that did not succeed runs, in stage order.
+    The earlier attempts are kept, and its retries count afresh. Of a batch, all that did not
+    succeed runs, in stage order.
 
     \b
     Example:
@@ -71,11 +71,18 @@ def _change(
     if bool(patterns) == bool(states) or (patterns and queue):
         raise WrongUsage("give either tasks, or --state with or without --queue.")
     session = Session(where(), needs_daemon=True)
-    # All are chosen first: one that starts or fails meanwhile was not asked for.
-    ids = session.find(patterns) if patterns else list(_in_state(session, states, queue))
-    if request is messages.Cancel:
-        ids.reverse()  # or what is to run after a cancelled task would be skipped first
+    cancelling = request is messages.Cancel
     status = 0
+    if patterns:
+        ids = session.find(patterns, cancel=cancelling)
+    else:  # all are chosen first: one that starts or fails meanwhile was not asked for
+        ids, borrowed = _in_state(session, states, queue)
+        if borrowed:
+            left = f"{count(borrowed, 'command')} of fan-outs, which only their callers control"
+            print(f"spoold: this leaves out {left}.", file=sys.stderr)
+            status = int(cancelling)
+    if cancelling:
+        ids.reverse()  # or what is to run after a cancelled task would be skipped first
     for first in range(0, len(ids), messages.MAX_CHANGED):
         answer = session.client.ask(request(ids[first : first + messages.MAX_CHANGED]))
         for label in answer["changed"]:
@@ -86,16 +93,23 @@ def _change(
     return status
 
 
-def _in_state(session: Session, states: tuple[str, ...], queue: str | None) -> Iterator[int]:
-    """A batch that has ended, or not begun, stands for its tasks."""
-    batch = 0
+def _in_state(
+    session: Session, states: tuple[str, ...], queue: str | None
+) -> tuple[list[int], int]:
+    """Their ids, where a batch may stand for its tasks; and how many more are borrowed."""
+    ids: dict[int, None] = {}
+    borrowed = 0
+    if "queued" in states:  # and so is a file that was dropped a moment ago
+        found = session.read(messages.Find([], queue))
+        ids |= dict.fromkeys(session.settled({**found, "ids": ()}, patient=False, cancel=True))
     for task in session.tasks(states, queue):
-        if task.kind == "batch":
-            if task.state != "running" or "queued" in states:
-                batch = task.id
-                yield task.id
-        elif task.kind != "borrowed" and task.batch != batch:
-            yield task.id
+        if task.kind == "borrowed":
+            borrowed += 1
+        elif task.kind == "batch" and task.state == "running" and "queued" not in states:
+            continue
+        elif task.batch not in ids:
+            ids[task.id] = None
+    return sorted(ids), borrowed
 
 
 @click.command()

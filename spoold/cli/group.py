@@ -1,10 +1,12 @@
 """The `spoold` command, which imports a subcommand only when it is asked for."""
 
+import signal
 from importlib import import_module
 
 import click
 
 from spoold import __version__
+from spoold.cli import die_of
 from spoold.cli.flags import place_flags
 from spoold.text import printable, suggestion
 
@@ -42,6 +44,12 @@ class _Commands(click.Group):
         if args[0] not in (names := self.list_commands(ctx)) and not ctx.resilient_parsing:
             ctx.fail(f'there is no command "{printable(args[0])}". {suggestion(args[0], names)}')
         return super().resolve_command(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:  # click would exit 1, which means that a task failed
+            die_of(signal.SIGPIPE)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, names in SECTIONS.items():

@@ -41,6 +41,7 @@ def command(states: tuple[str, ...], queue: str | None, everything: bool, as_jso
       spoold list --state failed --queue backup
     """
     session = Session(where())
+    session.warn_if_stale()
 
     def tasks(after: int = 0) -> Iterator[Task]:
         return (task for task in session.tasks(states, queue, after) if task.kind != "batch")

@@ -1,9 +1,14 @@
+import sys
+
 import click
 
 from spoold.cli import waiting
 from spoold.cli.flags import place_flags, task_argument, where
 from spoold.cli.relay import Relay
 from spoold.cli.session import Session
+from spoold.errors import Refusal
+from spoold.model.task import Task
+from spoold.protocol import messages
 
 
 @click.command("log")
@@ -17,6 +22,7 @@ def command(task: str, follow: bool, attempt: int | None) -> None:
     """Print a task's output.
 
     Its stdout goes to stdout, and its stderr to stderr. For a batch, it prints each task's in turn.
+    It fails only for a task that ended without running; `wait` gives the result.
 
     \b
     Example:
@@ -25,6 +31,13 @@ def command(task: str, follow: bool, attempt: int | None) -> None:
     session = Session(where())
     ids = session.find([task], patient=follow)
     if follow and session.is_live:
-        waiting.follow(session, ids, attempt)
+        outcome = waiting.follow(session, ids, attempt)
     else:
         Relay(session, ids, follow=False, attempt=attempt).catch_up()
+        outcome = None
+    if len(ids) == 1:
+        found = Task._make(session.read(messages.Look(ids[0]))["task"])
+        if found.reason and not found.attempts:  # silence would pass for success
+            raise Refusal(f"{found.label} never ran: {found.state}: {found.reason}")
+    if outcome and sys.stderr.isatty():
+        waiting.conclude(session, outcome)

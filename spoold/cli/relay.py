@@ -1,5 +1,6 @@
 """Copying tasks' output to our own."""
 
+import select
 import sys
 from collections.abc import Iterable, Iterator
 
@@ -22,10 +23,15 @@ class Relay:
         self._follow = follow
         self._attempt = attempt
         self._title: str | None = None
+        self._reader = select.poll()
+        self._reader.register(sys.stdout, 0)  # which leaves only its hanging up
+        self.cut: set[str] = set()  # the streams in which a gap was marked
         self._steps = self._relay_all(list(ids))
 
     def catch_up(self, *_: object) -> None:
         """Copy all that there is now."""
+        if self._reader.poll(0):  # as in `log -f | grep -m 1 ready`
+            raise BrokenPipeError
         next(self._steps, None)
 
     def _look(self, task_id: int) -> tuple[Task, int]:
@@ -64,6 +70,8 @@ class Relay:
         for stream, ours in zip(STREAMS, (sys.stdout, sys.stderr), strict=True):
             request = messages.Output(task_id, attempt, stream, offsets[stream])
             answer, data = self._session.fetch(request)
+            if answer["offset"] != offsets[stream] + len(data):
+                self.cut.add(stream)
             offsets[stream] = answer["offset"]
             if data and self._title:
                 print(printable(f"==> {self._title}"), file=sys.stderr, flush=True)

@@ -34,5 +34,5 @@ def command(
       spoold run -j 4 --quiet nightly.tasks
     """
     settings = options.parse(list(task_flags.given(flags)))
-    plans = [Plan(path, *sources.read(path), settings) for path in paths]
+    plans = [Plan(path, *sources.read(path, quiet=quiet), settings) for path in paths]
     return 0 if run(plans, jobs, Lender.named(queue, where()), quiet) else 1

@@ -1,5 +1,6 @@
 """A command's line to the daemon or, for one that only reads, to the state that it left."""
 
+import sys
 import time
 from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING
@@ -36,29 +37,38 @@ class Session:
     def is_live(self) -> bool:
         return not self._offline
 
+    def warn_if_stale(self) -> None:
+        if self._offline and self._offline.may_be_stale():
+            note = "the daemon is not running, so a task that shows as running may have ended."
+            print(f"spoold: {note}", file=sys.stderr)
+
     def read(self, request: Request) -> Head:
         return self.fetch(request)[0]
 
     def fetch(self, request: Request) -> tuple[Head, bytes]:
         return self._offline.answer(request) if self._offline else self.client.insist(request)
 
-    def find(self, patterns: Collection[str], *, patient: bool = False) -> list[int]:
+    def find(
+        self, patterns: Collection[str], *, patient: bool = False, cancel: bool = False
+    ) -> list[int]:
         """The ids that these TASKs mean, once any drop among them has been taken."""
-        found = self.read(messages.Find(list(patterns)))
+        return self.settled(self.read(messages.Find(list(patterns))), patient, cancel)
+
+    def settled(self, found: Head, patient: bool, cancel: bool) -> list[int]:
         self.client.deadline = None if patient else time.monotonic() + _TAKING
         try:
-            return self.with_drops(found, required=True)
+            return self.with_drops(found, required=True, cancel=cancel)
         except TimedOut:
             raise Refusal(
-                f'"{found["drops"][0][1]}" is dropped, and has not settled yet.'
+                f'"{found["drops"][0][1]}" is not taken yet. Is it still open for writing?'
             ) from None
         finally:
             self.client.deadline = None
 
-    def with_drops(self, found: Head, *, required: bool) -> list[int]:
+    def with_drops(self, found: Head, *, required: bool, cancel: bool = False) -> list[int]:
         ids = set(found["ids"])
         if found["drops"]:
-            taken = self.read(messages.Taken(found["drops"], found["mark"]))
+            taken = self.read(messages.Taken(found["drops"], found["mark"], cancel))
             if required and taken["vanished"]:
                 raise Refusal(f'"{taken["vanished"][0]}" left the spool, and is no task of yours.')
             ids.update(taken["ids"])

@@ -31,6 +31,7 @@ def command(task: str, script: bool, as_json: bool) -> None:
       spoold show backup.sh
     """
     session = Session(where())
+    session.warn_if_stale()
     ids = session.find([task])
     if script:
         sys.stdout.buffer.writelines(session.fetch(messages.Source(each))[1] for each in ids)

@@ -18,14 +18,14 @@ class Source(NamedTuple):
     is_batch: bool  # then `batch.members` reads the content
 
 
-def read(path: str, name: str | None = None) -> Source:
+def read(path: str, name: str | None = None, *, quiet: bool = False) -> Source:
     """`-` is standard input, which is a batch if `name` says so."""
     if path == "-":
         name = name or "stdin"
         return Source(name, _content(sys.stdin.buffer, name), names.is_batch(name))
     own_name = os.path.basename(os.path.abspath(path)) or "root"
     if os.path.isdir(path):
-        return Source(own_name, _pack(path, own_name), is_batch=True)
+        return Source(own_name, _pack(path, own_name, quiet), is_batch=True)
     with open(path, "rb") as file:
         return Source(own_name, _content(file, path), names.is_batch(own_name))
 
@@ -39,13 +39,13 @@ def _content(file: BinaryIO, name: str) -> bytes:
     return content
 
 
-def _pack(top: str, name: str) -> bytes:
+def _pack(top: str, name: str, quiet: bool) -> bytes:
     stages = [top] + [path for path in _entries(top) if _is_stage(path)]
     members: list[Member] = []
     length = 0
     for directory in stages:
         stage = members[-1].stage + 1 if members else 1
-        for path, content in _scripts(directory, stages):
+        for path, content in _scripts(directory, stages, quiet):
             label = f"{name}/{os.path.relpath(path, top)}"
             members.append(Member(stage, label, os.path.basename(path), content))
             if (length := length + len(content)) > script.MAX_SIZE:
@@ -64,14 +64,14 @@ def _is_stage(path: str) -> bool:
     return name[0] in "0123456789" and os.path.isdir(path) and not names.why_left_alone(name)
 
 
-def _scripts(directory: str, stages: list[str]) -> Iterator[tuple[str, bytes]]:
+def _scripts(directory: str, stages: list[str], quiet: bool) -> Iterator[tuple[str, bytes]]:
     """A script that cannot be read is an error: leaving it out would pass for success."""
     for path in _entries(directory):
         if path not in stages:
             found = _script(path)
             if isinstance(found, bytes):
                 yield path, found
-            else:
+            elif not quiet:
                 print(printable(f"spoold: {path} is left out: {found}"), file=sys.stderr)
 
 
@@ -86,7 +86,9 @@ def _script(path: str) -> bytes | str:
     if not stat.S_ISREG(status.st_mode) or not status.st_size:
         return "it is empty, or not a regular file"
     with open(path, "rb") as file:
-        if names.is_batch(name) or not script.is_meant_as_one(name, file.read(4096)):
+        if names.is_batch(name):
+            return "it is a batch of its own"
+        if not script.is_meant_as_one(name, file.read(4096)):
             return "it is not a script"
         file.seek(0)
         return _content(file, path)

@@ -1,5 +1,6 @@
 import os
 import sys
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -9,7 +10,8 @@ from spoold.cli.flags import place_flags, queue_flag, where
 from spoold.cli.session import Session
 from spoold.config import environment
 from spoold.errors import Refusal, WrongUsage
-from spoold.model.names import is_file_name
+from spoold.model import batch
+from spoold.model.names import among, is_file_name
 from spoold.protocol.messages import Submit
 from spoold.text import printable
 
@@ -18,7 +20,7 @@ from spoold.text import printable
 @click.argument(
     "paths", metavar="FILE... | DIR | - | -- COMMAND...", nargs=-1, type=click.Path(readable=False)
 )
-@queue_flag("The queue to put it in.")
+@queue_flag("The queue to put it in. Also: SPOOLD_QUEUE.")
 @click.option("--name", metavar="NAME", help="In place of the file's or the command's name.")
 @click.option("--wait", is_flag=True, help="Relay its output, and fail if it does.")
 @task_flags.task_flags()
@@ -39,11 +41,11 @@ def command(
     argv = click.get_current_context().meta.get("after --", [])
     if not paths or (argv and len(argv) != len(paths)):
         raise WrongUsage("give files, a directory, - for stdin, or -- and a command.")
-    base = _from_here(queue, task_flags.given(flags))
+    base = _from_here(queue or os.environ.get("SPOOLD_QUEUE") or None, task_flags.given(flags))
     if argv:
         requests = [(base._replace(name=name or os.path.basename(argv[0]), argv=argv), b"")]
     else:  # all are read first, so that a mistyped path queues nothing
-        requests = [_for_path(base, path, name) for path in paths]
+        requests = _in_order([_for_path(base, path, name) for path in paths])
     session = Session(where(), needs_daemon=True)
     ids = []
     for request, source in requests:
@@ -57,7 +59,14 @@ def command(
         return 0
     from spoold.cli import waiting
 
-    return waiting.conclude(session, waiting.follow(session, ids, attempt=1))
+    try:
+        return waiting.conclude(session, waiting.follow(session, ids, attempt=1))
+    except KeyboardInterrupt:
+        print(
+            f"spoold: it goes on. To end it: spoold cancel {' '.join(map(str, ids))}",
+            file=sys.stderr,
+        )
+        raise
 
 
 def _from_here(queue: str | None, flags: list[tuple[str, str]]) -> Submit:
@@ -71,8 +80,29 @@ def _from_here(queue: str | None, flags: list[tuple[str, str]]) -> Submit:
 
 
 def _for_path(base: Submit, path: str, name: str | None) -> tuple[Submit, bytes]:
+    if path != "-" and not os.path.lexists(path):
+        raise Refusal(f"{path}: No such file. To submit a command and its arguments, put -- first.")
     source = sources.read(path, name)
     # A script on stdin has no extension to go by, unless its name gives it one.
     keeps_name = path != "-" or (is_file_name(source.name) and source.name.endswith((".sh", ".py")))
     file = source.name if keeps_name else "stdin"
     return base._replace(name=name or source.name, file=file, batch=source.is_batch), source.content
+
+
+def _in_order(requests: list[tuple[Submit, bytes]]) -> list[tuple[Submit, bytes]]:
+    """A script goes after those that its `after` names, lest it mean their older namesakes."""
+    if len(requests) == 1:
+        return requests
+    places = {request.name: index for index, (request, _) in enumerate(requests)}
+    ordered: dict[int, None] = {}
+    seen = set()
+    stack = list(reversed(range(len(requests))))
+    while stack:
+        if (index := stack[-1]) in seen:
+            ordered[stack.pop()] = None
+            continue
+        seen.add(index)
+        with suppress(Refusal):  # the daemon words it
+            for pattern in batch.header(requests[index][1]).get("after", ()):
+                stack += [places[n] for n in among(pattern, places) if places[n] not in seen]
+    return [requests[index] for index in ordered]

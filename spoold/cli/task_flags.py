@@ -1,5 +1,7 @@
 """The task options as flags, made from the model's table."""
 
+import os
+import time
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
@@ -7,17 +9,24 @@ import click
 
 from spoold.cli.flags import F, complete_task
 from spoold.errors import Refusal, WrongUsage
-from spoold.model import options
+from spoold.model import options, values
 from spoold.model.options import OPTIONS
+from spoold.protocol.documents import timestamp
 
 
 class Command(click.Command):
-    """Takes `--kill_after` for `--kill-after`, and tells its function what followed a `--`."""
+    """Takes `--kill_after` for `--kill-after`, and a bare `--unique`; notes what followed `--`."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         ctx.token_normalize_func = lambda name: name.replace("_", "-")
-        if "--" in args:
-            ctx.meta["after --"] = args[args.index("--") + 1 :]
+        end = args.index("--") if "--" in args else len(args)
+        ctx.meta["after --"] = args[end + 1 :]
+        for index in [index for index in range(end) if args[index] == "--unique"]:
+            following = [*args, "-"][index + 1]
+            if following.startswith("-"):
+                args[index] = "--unique=true"
+            elif os.path.isfile(following):  # it would be taken for the key, and never run
+                raise WrongUsage(f"write --unique=true {following}, or --unique=KEY.")
         return super().parse_args(ctx, args)
 
 
@@ -53,4 +62,9 @@ def given(flags: Mapping[str, Any]) -> list[tuple[str, str]]:
         options.parse([(name.replace("_", "-"), value) for name, value in pairs])
     except Refusal as mistake:
         raise WrongUsage(f"--{mistake}") from None
-    return pairs
+    # On our clock: the daemon may be in another time zone.
+    return [(name, _in_full(value) if name == "at" else value) for name, value in pairs]
+
+
+def _in_full(moment: str) -> str:
+    return timestamp(values.next_moment(values.moment(moment), time.time())) or moment

@@ -26,6 +26,8 @@ def follow(session: Session, ids: list[int], attempt: int | None = None) -> Head
     )
     outcome = wait(session, ids, relay.catch_up)
     relay.catch_up()
+    if "stdout" in relay.cut:
+        _say("part of the output is missing, where it is marked: it was more than max_output.")
     return outcome
 
 

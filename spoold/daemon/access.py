@@ -15,7 +15,7 @@ _SO_PEERGROUPS = 59
 
 class Caller(NamedTuple):
     identity: Identity
-    pid: int  # for people to read, and never to signal
+    pid: int  # never to be signalled
 
     @property
     def uid(self) -> int:

@@ -21,6 +21,8 @@ def find(
     _refuse_left_alone(pattern, surveys, anything_else=bool(found or drops))
     if not found and not drops:
         hint = " of yours. Use sudo to see everyone's" if history.viewer else ""
+        if "/" in pattern:
+            hint = ". A task goes by its file's base name"
         what = f"task {pattern}" if names.is_id(pattern) else f'task named "{pattern[:300]}"'
         raise Refusal(f"there is no {what}{hint}.")
     replaced = {unicode(name) for _, name in drops}

@@ -6,7 +6,7 @@ import time
 
 from spoold.config import accounts
 from spoold.config.accounts import Account, Identity
-from spoold.config.file import Queue
+from spoold.config.file import Queue, default_shell
 from spoold.config.places import VARIABLES, Places
 from spoold.errors import Refusal
 from spoold.model import batch, script
@@ -39,7 +39,9 @@ class Jobs:
             payload = script.tidy(source)
             argv = script.interpreter(file, payload, queue.shell)
         if options.cwd:
-            directories = [os.path.join(context.cwd, options.cwd)]
+            home = context.env.get("HOME", "/")
+            cwd = home + options.cwd[1:] if f"{options.cwd}/".startswith("~/") else options.cwd
+            directories = [os.path.join(context.cwd, cwd)]
         else:
             directories = [context.cwd] if spec.context else [context.cwd, "/"]
         env = {**context.env, **options.env}
@@ -92,6 +94,8 @@ class Jobs:
 
     def _clean_context(self, account: Account) -> Context:
         identity, name, home, shell = account
+        if os.path.basename(shell) in ("nologin", "false"):  # flock -c and ssh -J run $SHELL
+            shell = default_shell()
         env = {"HOME": home, "USER": name, "LOGNAME": name, "SHELL": shell, **self._common}
         return Context(identity.gid, identity.groups, home, env, umask=0o022)
 

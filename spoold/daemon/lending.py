@@ -87,10 +87,8 @@ class Lending:
                 socket.send_fds(link.socket, [answer], [fd])
             finally:
                 os.close(fd)
-        parent = self._ledger.running.get(request.token or "")
-        nested = parent and History(self._ledger.db, caller.uid).sees(parent.task)
         loan.link, loan.caller, loan.queue = link, caller, request.queue
-        loan.within = request.token if nested else None
+        loan.within = request.token
         return loan
 
     def close(self, loan: Loan) -> None:

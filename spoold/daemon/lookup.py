@@ -1,6 +1,6 @@
 """Finding tasks while the daemon runs, counting the files that it has yet to take."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 
 from spoold.daemon import access, finding
 from spoold.daemon.access import Caller
@@ -9,6 +9,7 @@ from spoold.daemon.reports import Survey
 from spoold.daemon.server import Answering
 from spoold.errors import NotAllowed, Refusal
 from spoold.intake import directory
+from spoold.intake.settling import Sighting
 from spoold.model.names import is_glob
 from spoold.protocol.messages import Find, Taken
 from spoold.store.history import History
@@ -35,7 +36,7 @@ def surveys(
                 raise
             found[name] = Survey(*directory.survey(queue))
         else:
-            found[name] = Survey(spool.settling.by_name, (yield from spool.scan()))
+            found[name] = Survey(spool.settling.by_name, (yield from spool.scan(thorough=True)))
     return found
 
 
@@ -86,18 +87,25 @@ def taken(parts: Parts, caller: Caller, request: Taken) -> Answering:
     history = History(parts.db, caller.viewer)
     ids: list[int] = []
     vanished: list[str] = []
+
+    def pending(queue: str, name: str) -> Sequence[Sighting]:
+        spool = parts.spools.open.get(queue)
+        if not spool or not access.may_drop(caller, spool.queue):
+            return ()
+        return spool.settling.by_name.get(name, ())
+
+    def cancel() -> None:
+        for drop in request.drops if request.cancel else ():
+            for sighting in pending(*drop):
+                sighting.is_cancelled = True
+
+    cancel()
     for queue in {queue for queue, _ in request.drops}:
         yield from surveys(parts, caller, queue, whole=True)  # an earlier daemon may have seen them
-
-    def is_pending(queue: str, name: str) -> bool:
-        spool = parts.spools.open.get(queue)
-        return bool(
-            spool and access.may_drop(caller, spool.queue) and name in spool.settling.by_name
-        )
-
+    cancel()
     for number, (queue, name) in enumerate(request.drops, 1):
-        if is_pending(queue, name) or not number % _PIECE:
-            yield lambda: not is_pending(queue, name)  # noqa: B023
+        if pending(queue, name) or not number % _PIECE:
+            yield lambda: not pending(queue, name)  # noqa: B023
         arrived = history.arrived(queue, name, request.mark)
         ids += arrived
         if not arrived:

@@ -30,6 +30,9 @@ class Offline:
         self._history = History(db, 0)  # whoever can read the state can read all of it
         self._reports = Reports(self._history, Queues(db, self._config), places, live=None)
 
+    def may_be_stale(self) -> bool:
+        return bool(self._history.running())
+
     def answer(self, request: Request) -> tuple[Head, bytes]:
         match request:
             case messages.Status():

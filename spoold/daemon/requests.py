@@ -34,6 +34,8 @@ class Requests:
 
     def _route(self, connection: Connection, request: Request, payload: bytes) -> Answering:
         parts, caller = self._parts, connection.caller
+        if isinstance(request, messages.Borrow | messages.Find | messages.Wait):
+            request = request._replace(token=self._enclosing(caller, request.token))
         match request:
             case messages.Trade() | messages.Borrow():
                 self._lend(connection, request)
@@ -56,6 +58,15 @@ class Requests:
                 access.require_admin(caller)
                 return (yield from self._administer(caller, request))
         return self._reports(caller).answer(request)
+
+    def _enclosing(self, caller: Caller, claimed: str | None) -> str | None:
+        """The attempt that the caller runs in, also where sudo has cleared its token."""
+        parts = self._parts
+        running = parts.ledger.running.get(claimed or "")
+        if running and History(parts.db, caller.viewer).sees(running.task):
+            return claimed
+        found = (backend.enclosing(caller.pid) for backend in parts.backends.values())
+        return next(filter(parts.ledger.running.__contains__, found), None)
 
     def _administer(self, caller: Caller, request: Request) -> Answering:
         match request:

@@ -97,8 +97,7 @@ class Waits:
         unfinished = history.unfinished_among(request.ids)
         whole = [task.id for task in unfinished if task.kind == "batch"]
         waiter = _Waiter(set(request.ids), {task.id for task in unfinished}, whole)
-        own = self._ledger.running.get(request.token or "")
-        if own and history.sees(own.task):
+        if own := self._ledger.running.get(request.token or ""):
             if stuck := waiter.left & history.downstream([own.task.id]):
                 label = history.task(min(stuck)).label
                 raise Refusal(f"{label} cannot end before the task that would wait for it.")

@@ -1,6 +1,7 @@
 """A spool directory: who must own it, and what in it counts as a drop."""
 
 import os
+import re
 import stat
 
 from spoold.config import accounts, trust
@@ -12,12 +13,22 @@ CLAIM_PREFIX = ".spoold-"
 REJECTED = ".rejected"
 EMPTY = "it is empty"
 
+_HAS_ANOTHER_USE = re.compile(
+    r"/(boot|dev|etc|home|mnt|opt|root|run|srv|tmp|usr|var)|(/usr(/local)?)?/(s?bin|lib)"
+    r"|/home/[^/]+(/bin)?|/var/(backups|lib|log|spool|tmp|www)|/dev/shm|/etc/cron\.\w+"
+)
+
 
 def inspect(queue: Queue) -> None:
     """Raise what `prepare` would, and change nothing."""
     if queue.uid != os.geteuid() != 0:
         user = accounts.user_name(queue.uid)
         raise BadConfig(f'queue "{queue.name}" runs tasks as {user}, so the daemon must be root.')
+    if _HAS_ANOTHER_USE.fullmatch(os.path.realpath(queue.spool)):
+        raise BadConfig(
+            f'{queue.spool} cannot be the spool of queue "{queue.name}": all that is in it would '
+            "be run and removed. Give it a directory of its own."
+        )
     trust.require_safe_way(queue.spool, queue.uid)
     try:
         _require_fit(queue, os.stat(queue.spool))
@@ -76,7 +87,8 @@ def _require_fit(queue: Queue, status: os.stat_result) -> None:
         _require_ours_to_give(queue)
     elif status.st_uid != queue.uid:
         owner, user = accounts.user_name(status.st_uid), accounts.user_name(queue.uid)
-        raise BadConfig(f"{path} is not safe: it belongs to {owner}. Run: chown {user} {path}")
+        remedy = f"Run: chown {user} {path} && chmod 700 {path}"
+        raise BadConfig(f"{path} is not safe: it belongs to {owner}. {remedy}")
     require_closed(queue, status)
 
 

@@ -28,6 +28,7 @@ class Sighting:
     blocker: "Sighting | None" = None  # a drop that it is to run after, and so must follow
     followers: list[tuple["Settling", "Sighting"]] = field(default_factory=list)
     is_pending: bool = True
+    is_cancelled: bool = False
 
 
 class Settling:

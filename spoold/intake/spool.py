@@ -2,13 +2,13 @@
 
 import os
 import time
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import suppress
 
 from spoold.config.file import Queue
 from spoold.errors import BadConfig
 from spoold.intake import claim, directory, taking, tidying
-from spoold.intake.claim import Folder
+from spoold.intake.claim import Busy, Folder, Held
 from spoold.intake.settling import Settling, Sighting
 from spoold.intake.taking import Office, Site
 from spoold.intake.watch import NO_WATCH, Watch
@@ -75,8 +75,11 @@ class Spool:
         unseen = [name for name in names if not self.settling.find("", name)]
         self.settling.wait([*filter(None, map(self._see, unseen))], self.queue.settle)
 
-    def scan(self) -> Generator[None, None, dict[str, str]]:
-        """Notice every drop. Returns the files that are left alone, and why."""
+    def scan(self, *, thorough: bool = False) -> Generator[None, None, dict[str, str]]:
+        """Notice every drop. Returns the files that are left alone, and why.
+
+        With `thorough`, an empty file is a drop while its writer has it open, as in `curl > job`.
+        """
         left_alone: dict[str, str] = {}
         found: list[Sighting] = []
         fd = os.open(".", os.O_RDONLY, dir_fd=self._site.fd)  # scans may overlap
@@ -88,6 +91,8 @@ class Spool:
                         yield
                         if not self.is_open:
                             break
+            if thorough and self.is_open:
+                found += self._awaiting_first_byte(left_alone)
         finally:
             os.close(fd)
             # All together, or the order in which they are taken would be the directory's.
@@ -106,6 +111,16 @@ class Spool:
                 left_alone[name] = seen
             elif seen:
                 found.append(self.settling.see("", name, seen))
+
+    def _awaiting_first_byte(self, left_alone: dict[str, str]) -> Iterator[Sighting]:
+        empty = [name for name, why in left_alone.items() if why == directory.EMPTY]
+        for name in empty[:_SCAN_PIECE]:
+            with suppress(OSError):
+                try:
+                    Held(self._site.fd, name, self._site.leases_work).close()
+                except Busy:
+                    del left_alone[name]
+                    yield self.settling.see("", name, os.lstat(name, dir_fd=self._site.fd))
 
     def _see(self, name: str) -> Sighting | None:
         seen = directory.look(self._site.fd, name)

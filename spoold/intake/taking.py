@@ -214,7 +214,10 @@ def _enter(
         except Refusal as refusal:
             drop.objection = str(refusal)
         else:
-            return ledger.accept(proposal, needs)
+            task = ledger.accept(proposal, needs)
+            if sighting.is_cancelled and not (task := ledger.task(task.id)).ended_at:
+                ledger.cancel(task, task.accepted_at)
+            return task
     return ledger.reject(proposal, f"{drop.objection} It is kept at {aside}/{sighting.name}")
 
 

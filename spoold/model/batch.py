@@ -20,6 +20,7 @@ MAX_TASKS = 2_000_000
 LINE_SHELL = ["bash", "-o", "pipefail"]
 
 _PACKED = b"\0spoold directory 1\n"  # no .tasks file may hold a NUL
+_END_OF_BLOCK = re.compile(rb"(done|fi|esac|\})($|[\s;<>|&])")
 _BARRIER = re.compile(rb"wait\s*;?(\s+#.*)?")
 
 
@@ -99,8 +100,7 @@ def _lines(name: str, source: bytes) -> Iterator[Member]:
         if _BARRIER.fullmatch(line):
             stage, occupied = stage + occupied, False
             continue
-        if line.endswith((b"\\", b"&")) or 0 in line:
-            _check_line(number, line)
+        _check_line(number, line)
         occupied = True
         yield Member(stage, f"{name}:{number}", None, line)
 
@@ -108,15 +108,27 @@ def _lines(name: str, source: bytes) -> Iterator[Member]:
 def _check_line(number: int, line: bytes) -> None:
     if 0 in line:
         raise Refusal(f"line {number} is not text. Write one shell command a line.")
-    body = line.removesuffix(b"&")
-    escaped = (len(body) - len(body.rstrip(b"\\"))) % 2
-    if body == line and escaped:
+    if line.endswith(b"&&"):
+        raise Refusal(f"line {number} is unfinished. Write each command on one line.")
+    if line.endswith(b"\\") and _is_escaping(line):
         raise Refusal(f"line {number} ends with a backslash. Write each command on one line.")
-    if body != line and not escaped:
+    if _END_OF_BLOCK.match(line):
+        raise Refusal(f"line {number} ends a block. Write each command on one line.")
+    if b"&" in line and _is_in_background(line):
         raise Refusal(
             f'line {number} ends with "&", which would hide its result. '
             "Remove it: the lines of a stage already run side by side."
         )
+
+
+def _is_escaping(text: bytes) -> bool:
+    return (len(text) - len(text.rstrip(b"\\"))) % 2 == 1
+
+
+def _is_in_background(line: bytes) -> bool:
+    before, _, after = line.rpartition(b"&")
+    is_last = not after or (after.lstrip().startswith(b"#") and not re.search(rb"['\"]", after))
+    return is_last and not _is_escaping(before)
 
 
 def _scripts(source: bytes) -> Iterator[Member]:

@@ -140,7 +140,7 @@ def verdict(result: Result, timeout: float = 0) -> tuple[State, str | None]:
         case "cancel":
             return State.CANCELLED, "it was cancelled while it ran"
         case "stop":
-            return State.INTERRUPTED, "it was cut off because spoold was stopped"
+            return State.INTERRUPTED, "it was stopped before it had ended"
         case "error":
             return State.FAILED, f"it could not start: {result.problem}"
         case "lost":

@@ -19,6 +19,10 @@ RETRY_INTERVAL = 0.05
 _PATIENCE_AT_FIRST = 3.0
 
 
+class _Gone(Exception):
+    """Not a ConnectionError, which a callback may raise about a pipe of its own."""
+
+
 class Client:
     def __init__(self, places: Places, deadline: float | None = None) -> None:
         self.places = places
@@ -58,7 +62,7 @@ class Client:
         """For a request that must not be made twice."""
         try:
             return self._exchange(request, payload, None)[0]
-        except ConnectionError:
+        except _Gone:
             raise NoDaemon(
                 "the daemon went away before it answered. See with `spoold list` what it did."
             ) from None
@@ -70,7 +74,7 @@ class Client:
         while True:
             try:
                 return self._exchange(request, b"", progress)
-            except ConnectionError:
+            except _Gone:
                 time.sleep(RETRY_INTERVAL)
 
     def _patience(self) -> float:
@@ -92,13 +96,13 @@ class Client:
         frame = channel.encode(messages.encode(request), payload)
         connection = self.connect()
         try:
-            with suppress(BrokenPipeError):  # the daemon may have said why it hung up
+            with suppress(ConnectionError):  # the daemon may have said why it hung up
                 connection.settimeout(None)
                 connection.sendall(frame, socket.MSG_NOSIGNAL)
             while "progress" in (answer := self._receive(connection))[0]:
                 if progress:
                     progress(answer[0]["progress"])
-        except (ConnectionError, TimedOut):
+        except (_Gone, TimedOut):
             self.close()
             raise
         raise_if_refused(answer[0])
@@ -111,8 +115,10 @@ class Client:
                 data, descriptors, _, _ = socket.recv_fds(connection, 1 << 18, 1)
             except TimeoutError:
                 continue
+            except ConnectionError:
+                raise _Gone from None
             if not data:
-                raise ConnectionResetError
+                raise _Gone
             for fd in descriptors:
                 os.set_inheritable(fd, False)
             self.descriptors += descriptors

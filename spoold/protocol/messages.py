@@ -41,6 +41,7 @@ class Taken(NamedTuple):
 
     drops: list[tuple[str, str]]
     mark: int
+    cancel: bool = False  # as each is accepted, so that it never starts
 
 
 class Wait(NamedTuple):

@@ -3,7 +3,7 @@
 import os
 import signal
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
@@ -38,6 +38,13 @@ def boot_id() -> str:
 
 def descendants(pid: int) -> list[Process]:
     return _below({pid}, _processes())
+
+
+def lineage(pid: int) -> Iterator[Process]:
+    """The process, its parent, and so on."""
+    while process := _process(pid):
+        yield process
+        pid = process.parent
 
 
 def strays(origin: Origin, variable: str) -> list[Process]:

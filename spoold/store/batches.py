@@ -106,6 +106,10 @@ class Batches:
         )
         self.stir(batch_id)
 
+    def would_run(self, batch_id: int, stage: int) -> bool:
+        keep_going = progress(self._db, batch_id).keep_going
+        return model.stage_may_run(stage, self._first_bad_stage(batch_id), keep_going)
+
     def advance(self, now: float) -> None:
         for batch_id in list(self.restless):
             self.restless.remove(batch_id)
@@ -184,12 +188,15 @@ class Batches:
         )
         if not stage or not waiting:
             return False
-        bad_stage = next((task.stage for task in unsuccessful(self._db, batch.id, 1)), None)
+        bad_stage = self._first_bad_stage(batch.id)
         if not model.stage_may_run(stage, bad_stage, state.keep_going):
             return self._end_all(waiting, (State.SKIPPED, model.skipped_because(bad_stage)), now)
         for task in waiting:
             self._rows.hold(task, None)
         return len(waiting) == PIECE
+
+    def _first_bad_stage(self, batch_id: int) -> int | None:
+        return next((task.stage for task in unsuccessful(self._db, batch_id, 1)), None)
 
     def _end_all(self, piece: list[Task], verdict: tuple[State, str | None], now: float) -> bool:
         for task in piece:

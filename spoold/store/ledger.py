@@ -50,7 +50,7 @@ class Ledger:
             "SELECT * FROM attempts INDEXED BY attempts_by_end WHERE ended_at IS NULL"
         ):
             attempt = Attempt._make(row)
-            self._occupy(Running(self._task(attempt.task), attempt))
+            self._occupy(Running(self.task(attempt.task), attempt))
 
     def accept(self, proposal: Proposal, needs: Sequence[int] = ()) -> Task:
         task, spec, source, total = proposal
@@ -105,7 +105,7 @@ class Ledger:
         """The attempt may begin once this is committed."""
         self.db.insert("attempts", attempt)
         task = self.rows.run(task, attempt.started_at)
-        if task.batch and (batch := self._task(task.batch)).state == State.QUEUED:
+        if task.batch and (batch := self.task(task.batch)).state == State.QUEUED:
             self.rows.run(batch, attempt.started_at)
         running = Running(task, attempt)
         self._occupy(running)
@@ -139,8 +139,11 @@ class Ledger:
 
     def cancel(self, task: Task, now: float) -> list[Attempt]:
         """Returns the attempts that their back ends must now end."""
+        if task.state == State.CANCELLED:
+            return []
         if task.ended_at:
-            raise Refusal(f"{task.label} has already ended: {task.state}.")
+            why = f" ({task.reason})" if task.reason else ""
+            raise Refusal(f"{task.label} has already ended: {task.state}{why}.")
         if task.kind == "borrowed":
             raise Refusal(f"{task.label} belongs to a fan-out ({task.note}). Interrupt that.")
         if task.kind == "batch" or task.state == State.QUEUED:
@@ -156,7 +159,7 @@ class Ledger:
         return [running.attempt for running in cut]
 
     def retry(self, task: Task, now: float) -> None:
-        batch = self._task(task.batch) if task.batch else task
+        batch = self.task(task.batch) if task.batch else task
         self._require_retriable(task, batch)
         if task.batch:
             self.rows.queue_again(task._replace(hold="stage", retries_used=0))
@@ -168,7 +171,7 @@ class Ledger:
                 self.batches.reopen(batch.id, whole=not task.batch)
             self.holds.review([batch], now)
 
-    def _task(self, task_id: int) -> Task:
+    def task(self, task_id: int) -> Task:
         task = tasks.get(self.db, task_id)
         assert task
         return task
@@ -199,6 +202,8 @@ class Ledger:
             raise Refusal(f"{batch.label} is being pruned. Drop or submit it again.")
         if batch.id in self.batches.doomed:
             raise Refusal(f"{batch.label} is being {batches.progress(self.db, batch.id).fate}.")
+        if task.stage and not self.batches.would_run(batch.id, task.stage):
+            raise Refusal(f"an earlier stage did not succeed. Retry {batch.label}.")
         if batch.ended_at and (twin := self._twin(batch, self._key(batch))):
             raise Refusal(f"{batch.label} has the same unique key as {twin.label}.")
 

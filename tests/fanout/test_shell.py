@@ -1,5 +1,6 @@
 import os
 import signal
+import subprocess
 
 import pytest
 
@@ -187,3 +188,45 @@ def test_a_wrong_flag_makes_the_eval_fail(terminal):
     result = terminal.run(script("echo went on", jobs="many"))
     assert (result.returncode, result.stdout) == (2, "")
     assert "--jobs" in result.stderr
+
+
+def shell(daemon, script, program="bash"):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    process = daemon.popen([program, "-c", script], **pipes)
+    return *process.communicate(), process.returncode
+
+
+def test_a_second_eval_loses_no_failure(daemon):
+    again = 'eval "$(spoold shell)"'
+    script = f"set -eu; {again}; spoold_go false; {again}; spoold_wait || echo no; spoold_wait"
+    assert shell(daemon, script) == ("no\n", "spoold: false: exit status 1\n", 0)
+
+
+def test_a_script_may_use_the_usual_descriptors(daemon):
+    script = 'eval "$(spoold shell)"; exec 9>a 10>a 11>a 12>a 200>a; spoold_go echo ok; spoold_wait'
+    assert shell(daemon, script) == ("ok\n", "", 0)
+
+
+@pytest.mark.parametrize(
+    ("program", "code"), [("bash", "$(spoold shell)"), ("dash", '"$(spoold shell)"')]
+)
+def test_an_eval_without_quotes_or_bash_says_so(daemon, program, code):
+    out, err, status = shell(daemon, f"eval {code}; echo went on", program)
+    assert (out, status) == ("", 2) and "needs bash, and quotes" in err
+
+
+def test_a_subshell_does_not_take_its_siblings_failure(daemon):
+    script = f"""
+        eval "$(spoold shell -j 2)"
+        (spoold_go false; {daemon.mark("a")}; {daemon.gate("c")}; spoold_wait; echo a=$?) &
+        until grep -q a trace; do sleep 0.02; done
+        (spoold_go true; spoold_wait; echo c=$?; touch c)
+        wait
+    """
+    assert shell(daemon, script)[0] == "c=0\na=1\n"
+
+
+def test_a_script_may_have_its_own_echo_printf_and_read(daemon):
+    own = "echo() { :; }; printf() { :; }; read() { :; }"
+    script = f'{own}; eval "$(spoold shell)"; spoold_go false; spoold_wait'
+    assert shell(daemon, script)[2] == 1

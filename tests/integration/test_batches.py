@@ -120,3 +120,10 @@ def test_a_lines_text_stays_out_of_the_journal_and_of_ps(daemon):
     daemon.drop("b.tasks", "PASSWORD=hunter2 true; cat /proc/$$/cmdline; false")
     daemon.wait(status=1)
     assert "hunter2" not in daemon.journal() + daemon.log("b.tasks")
+
+
+def test_a_task_is_not_retried_only_to_be_skipped_again(daemon):
+    daemon.start(QUICK)
+    daemon.drop("b.tasks", lines("false", "wait", "true"))
+    daemon.wait(status=1)
+    assert "Retry batch 1" in daemon.run("retry", "b.tasks:3", status=1).stderr

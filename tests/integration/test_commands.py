@@ -221,3 +221,86 @@ def test_bytes_and_variables_pass_unchanged_in_any_locale(daemon, locale):
     env = daemon.env | {"C": "\udcff"}
     done = daemon.run("submit", "--wait", "-", input=script, env=env, text=False)
     assert done.stdout == "é ü ".encode() + b"\xff\n"
+
+
+@pytest.mark.parametrize("how", [["oops.sh", "oops.tasks"], ["--state", "queued"]])
+def test_a_drop_that_is_cancelled_while_it_settles_never_starts(daemon, how):
+    daemon.start("settle = 3")
+    for name in ("oops.sh", "oops.tasks"):
+        daemon.drop(name, daemon.mark("ran"))
+    assert daemon.run("cancel", *how).stdout.count("is cancelled") == 2
+    daemon.wait(status=1)
+    assert [(task["state"], task["attempts"]) for task in daemon.tasks()] == [("cancelled", 0)] * 2
+
+
+def test_a_file_that_its_writer_has_yet_to_fill_is_waited_for(daemon):
+    daemon.start()
+    with open(daemon.spool / "slow.sh", "w") as file:
+        daemon.run("wait", "--timeout", "0.5", status=124)
+        file.write("exit 3")
+    daemon.wait("slow.sh", status=1)
+
+
+def test_log_says_so_if_the_task_never_ran(daemon):
+    daemon.start()
+    daemon.drop("job.pl", "print 1")
+    assert "never ran: rejected" in daemon.run("log", "-f", "job.pl", status=1).stderr
+
+
+def test_log_leaves_when_its_reader_does(daemon):
+    daemon.start()
+    follower = daemon.begin("log", "-f", daemon.submit("echo ready; sleep 600"))
+    assert follower.stdout.readline() == "ready\n"
+    follower.stdout.close()
+    assert follower.wait() == -signal.SIGPIPE
+
+
+def test_a_relay_with_a_gap_is_told_on_stderr(daemon):
+    daemon.start('max_output = "1K"')
+    assert "max_output" in daemon.run("submit", "--wait", "--", "seq", "100000").stderr
+
+
+def test_files_that_are_submitted_together_run_after_each_other_and_not_after_old_ones(daemon):
+    daemon.start("slots = 2")
+    (daemon.scratch / "compress.sh").write_text(f"# spoold: after=dump.sh\n{daemon.mark('zip')}")
+    (daemon.scratch / "dump.sh").write_text(daemon.mark("dump"))
+    daemon.wait(daemon.submit("false", "--name", "dump.sh"), status=1)
+    daemon.run("submit", "--wait", "compress.sh", "dump.sh")
+    assert daemon.trace() == ["dump", "zip"]
+
+
+def test_a_bare_unique_swallows_nothing(daemon):
+    daemon.start()
+    daemon.run("pause")
+    (daemon.scratch / "a.sh").write_text(":")
+    assert "--unique=true" in daemon.run("submit", "--unique", "a.sh", "a.sh", status=2).stderr
+    for command in ("true", "false", "true"):
+        daemon.run("submit", "--unique", "--", command)
+    assert [task["state"] for task in daemon.tasks()] == ["queued", "queued", "skipped"]
+
+
+def test_a_time_of_day_is_the_submitters(daemon):
+    daemon.env["TZ"] = "UTC"
+    daemon.start()
+    daemon.submit(":", "--at", "03:00", env=daemon.env | {"TZ": "JST-9"})
+    assert "T18:00:00" in daemon.show(1)["waiting"]
+
+
+def test_a_nested_submit_stays_in_its_queue_and_a_tilde_is_the_home(daemon):
+    daemon.start("[queues.other]")
+    script = "spoold submit --wait --cwd '~/' --env HOME=/usr -- sh -c 'echo $SPOOLD_QUEUE $PWD'"
+    env = daemon.env | {"HOME": "/var"}
+    done = daemon.run("submit", "--wait", "--queue=other", "-", input=script, env=env)
+    assert done.stdout == "other /var\n"
+
+
+def test_closed_streams_are_as_good_as_dev_null(daemon):
+    (daemon.scratch / "a.sh").write_text(f"echo out; {daemon.mark('ran')}")
+    closed = daemon.popen(["sh", "-c", "spoold run a.sh <&- >&- 2>&-"])
+    assert (closed.wait(), daemon.trace()) == (0, ["ran"])
+
+
+@pytest.mark.parametrize("spool", ["/usr/local/bin", "/dev/shm"])
+def test_a_directory_with_another_use_is_no_spool(daemon, spool):
+    daemon.configure(f'spool = "{spool}"')
+    assert "a directory of its own" in daemon.run("check", status=78).stderr

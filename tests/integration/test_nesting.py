@@ -1,5 +1,7 @@
 """A task that waits lends its slots, so nesting cannot deadlock."""
 
+import pytest
+
 
 def test_a_chain_of_waiting_tasks_finishes_on_one_slot(daemon):
     daemon.start("slots = 1")
@@ -75,3 +77,12 @@ def test_a_loan_outlives_a_restart(daemon):
     daemon.open()
     daemon.wait(1)
     assert daemon.trace() == ["+a", "-a", "+b", "-b"]
+
+
+@pytest.mark.parametrize(
+    "nested", ["submit --wait -- echo deep", "xargs --queue default echo deep"]
+)
+def test_nesting_works_through_a_cleared_environment(daemon, nested):
+    daemon.start("slots = 1")
+    script = f"setsid --wait env -i PATH=$PATH SPOOLD_ROOT=$SPOOLD_ROOT spoold {nested}"
+    assert daemon.run("submit", "--wait", "-", input=script).stdout == "deep\n"

@@ -91,6 +91,8 @@ def test_a_tasks_line_keeps_its_number_and_an_escaped_last_character():
         ("# nothing\nwait\n", "no tasks"),
         ("ok\ntar c \\\n  /srv", "line 2 ends with a backslash"),
         ("backup a &\nwait", 'line 1 ends with "&"'),
+        ("backup a &  # slow", 'line 1 ends with "&"'),
+        ("for x in a b; do\n  rm -r /srv/$x\ndone", "line 3 ends a block"),
         ("echo one\0two", "line 1 is not text"),
     ],
 )

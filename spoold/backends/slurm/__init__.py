@@ -76,6 +76,9 @@ class SlurmBackend:
     def describe(self, token: str) -> dict[str, str]:
         return self._attempts[token].describe() if token in self._attempts else {}
 
+    def enclosing(self, pid: int) -> str | None:
+        return None
+
     def drain(self, grace: float, kill: bool = False) -> None:
         """Jobs go on, and the next daemon adopts them."""
 

@@ -3,9 +3,11 @@
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 
 from spoold.errors import Refusal
 from spoold.fanout.parallel.quoting import quote
+from spoold.runner import tree
 
 # Those that read quotes as POSIX says. Under any other an argument could become code.
 _SHELLS = {b"sh", b"bash", b"dash", b"ash", b"ksh", b"ksh93", b"mksh", b"zsh", b"yash", b"posh"}
@@ -56,11 +58,8 @@ def _choose(environment: Mapping[bytes, bytes]) -> bytes:
 
 
 def _calling_shell() -> bytes:
-    pid = os.getppid()
-    try:
-        while os.path.basename(program := os.readlink(b"/proc/%d/exe" % pid)) not in _SHELLS:
-            with open(f"/proc/{pid}/stat", "rb") as file:
-                pid = int(file.read().rpartition(b")")[2].split()[1])
-    except OSError:  # past init, or at another user's process
-        return b""
-    return program
+    with suppress(OSError):  # at another user's process
+        for process in tree.lineage(os.getppid()):
+            if os.path.basename(program := os.readlink(b"/proc/%d/exe" % process.pid)) in _SHELLS:
+                return program
+    return b""

@@ -10,6 +10,13 @@ from spoold.fanout.shell.broker import Broker
 
 _FUNCTIONS = os.path.join(os.path.dirname(__file__), "functions.bash")
 
+# Any shell can read this. If the eval lacks its quotes, the two lines join, and ":" is an argument.
+_GUARD = b"""_spoold_guard() { [ $# = 0 ] && [ -n "${BASH_VERSION-}" ] && return; \
+echo 'spoold: this needs bash, and quotes: eval "$(spoold shell)"' >&2; \
+case $- in *i*) ;; *) exit 2;; esac; }; _spoold_guard
+: ;
+"""
+
 
 def start(jobs: int | None, lender: Lender | None) -> int:
     """Leave a broker behind, which prints the code that leads bash to it."""
@@ -34,7 +41,7 @@ def _serve(pool: Pool, command: list[str], tell_ready: int) -> None:
         broker = Broker(pool)
         with open(_FUNCTIONS, "rb") as functions:
             call = shlex.join(["_spoold_begin", broker.requests.path, broker.notes.path, *command])
-            sys.stdout.buffer.write(functions.read() + os.fsencode(f"{call}\n"))
+            sys.stdout.buffer.write(_GUARD + functions.read() + os.fsencode(f"{call}\n"))
             sys.stdout.flush()
         null = os.open(os.devnull, os.O_RDWR)
         for fd in range(3):

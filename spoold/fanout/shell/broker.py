@@ -68,7 +68,7 @@ class Broker:
         self._commands: dict[bytes, _Command] = {}
         self._unstarted: dict[Caller, _Command] = {}
         self._at_barrier: set[Caller] = set()
-        self._failures: list[str] = []
+        self._failures: list[tuple[Caller, str]] = []
         pool.loop.watch(self.requests.fd, self._read)
         pool.loop.call_later(_NEVER_EVALUATED_AFTER, self.requests.let_go)
         pool.end_all = self._end_all
@@ -82,11 +82,26 @@ class Broker:
                     self._forget_request(caller)
                     caller.reply(refusal.status, complaint(str(refusal)))
         if self._at_barrier and self._pool.is_idle:
-            report = "".join(self._failures) + (complaint(str(refusal)) if refusal else "")
-            self._failures.clear()
-            while self._at_barrier:
-                self._at_barrier.pop().reply(refusal.status if refusal else bool(report), report)
+            # The script last, since it takes whatever is left.
+            for caller in sorted(self._at_barrier, key=lambda c: c.departure.pid == self._script):
+                report = self._take_failures(caller) + (complaint(str(refusal)) if refusal else "")
+                caller.reply(refusal.status if refusal else bool(report), report)
+            self._at_barrier.clear()
         return self._pool.is_idle and not (self._callers or self.requests.awaits_bash)
+
+    def _take_failures(self, caller: Caller) -> str:
+        """One subshell must not take those that another has yet to wait for."""
+        report, kept = "", []
+        for owner, line in self._failures:
+            if (
+                caller.departure.pid in (self._script, owner.departure.pid)
+                or owner.departure.is_past
+            ):
+                report += line
+            else:
+                kept.append((owner, line))
+        self._failures = kept
+        return report
 
     def _read(self) -> None:
         requests = self.requests.lines()
@@ -159,7 +174,7 @@ class Broker:
         self._pool.release(command, outcome)
         if outcome.failed:
             how = "killed" if outcome.signal else f"exit status {outcome.exit_code}"
-            self._failures.append(complaint(f"{command.text}: {how}"))
+            self._failures.append((command.caller, complaint(f"{command.text}: {how}")))
 
     def _reporter_gone(self, command: _Command) -> None:
         self._read()  # its last words may still be in the pipe

@@ -29,6 +29,10 @@ class Departure:
         else:
             loop.watch(self._fd, self._check)
 
+    @property
+    def is_past(self) -> bool:
+        return self._fd is None or is_ready(self._fd, select.POLLIN)
+
     def killer(self) -> int | None:
         """The signal that it died of. Once it is reaped, only Linux 6.15 and later can tell."""
         if self._fd is None:
@@ -50,5 +54,5 @@ class Departure:
 
     def _check(self) -> None:
         # The event may be meant for a closed descriptor that had this number earlier in the turn.
-        if self._fd is not None and is_ready(self._fd, select.POLLIN):
+        if self._fd is not None and self.is_past:
             self._gone()

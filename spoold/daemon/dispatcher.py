@@ -137,7 +137,7 @@ class Dispatcher:
         slot = self._ledger.free_slot(queue.name)
         attempt = Attempt(task.id, task.attempts + 1, token, queue.backend, seat, slot, weight, now)
         self._ledger.start(task, attempt)
-        spec, source = tasks.spec(self._db, task), tasks.source(self._db, task.id)
+        spec, source = tasks.body(self._db, task)
         try:
             job, payload = self._jobs.make(task, attempt, queue, spec, source)
         except Refusal as refusal:

@@ -20,7 +20,7 @@ from spoold.store.database import Unavailable
 _RESCAN = 3.0
 _SCAN_SHARE = 0.02  # of the time, at most, however many files are left alone
 _SCAN_PIECE = 500
-_GROUP, _GROUP_BYTES = 64, 1 << 20
+_GROUP, _GROUP_BYTES = 256, 1 << 20
 _AFTER_TROUBLE = 1.0
 _TROUBLE_LASTS = _RESCAN + 1
 
@@ -172,9 +172,10 @@ class Spool:
             self.settling.wait(seen, self.queue.settle)
 
     def _keep_taking(self) -> Chore:
+        most = min(_GROUP, os.sysconf("SC_OPEN_MAX") // 4)  # each is held open
         while True:
             yield self.settling.next_ripe
-            if not (group := self.settling.take_ripe(_GROUP, _GROUP_BYTES)):
+            if not (group := self.settling.take_ripe(most, _GROUP_BYTES)):
                 continue
             try:
                 directory.require_closed(self.queue, os.fstat(self._site.fd))

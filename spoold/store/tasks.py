@@ -37,7 +37,16 @@ def source(db: Database, task_id: int) -> bytes:
 
 
 def spec(db: Database, task: Task) -> Spec:
-    own = _spec(db, task.id)
+    return _complete(db, task, _spec(db, task.id))
+
+
+def body(db: Database, task: Task) -> tuple[Spec, bytes]:
+    """The spec and the source, in one query."""
+    own, source = db.rows("SELECT spec, source FROM bodies WHERE task = ?", task.id)[0]
+    return _complete(db, task, _parse(own)), source
+
+
+def _complete(db: Database, task: Task, own: Spec) -> Spec:
     if task.batch is None:
         return own
     shared = _spec(db, task.batch)
@@ -45,7 +54,11 @@ def spec(db: Database, task: Task) -> Spec:
 
 
 def _spec(db: Database, task_id: int) -> Spec:
-    found = Spec(*json.loads(db.value("SELECT spec FROM bodies WHERE task = ?", task_id)))
+    return _parse(db.value("SELECT spec FROM bodies WHERE task = ?", task_id))
+
+
+def _parse(text: str) -> Spec:
+    found = Spec(*json.loads(text))
     return found._replace(context=Context(*found.context)) if found.context else found
 
 

@@ -93,7 +93,8 @@ def test_a_swap_for_a_link_during_the_claim_gains_nothing(
     backup.shell(f"echo whoami > {spool}/later.sh")
     served.wait("later.sh")
     served.wait(status=None)
-    assert {served.log(task["id"]) for task in served.tasks()} <= {"backup\n", ""}
+    logs = {served.run("log", task["id"], status=None).stdout for task in served.tasks()}
+    assert logs <= {"backup\n", ""}
     require_untouched(served, secret)
 
 

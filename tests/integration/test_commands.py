@@ -304,3 +304,24 @@ def test_closed_streams_are_as_good_as_dev_null(daemon):
 def test_a_directory_with_another_use_is_no_spool(daemon, spool):
     daemon.configure(f'spool = "{spool}"')
     assert "a directory of its own" in daemon.run("check", status=78).stderr
+
+
+def test_cancel_by_state_says_that_it_leaves_a_fan_outs_commands(daemon):
+    daemon.start()
+    daemon.begin("xargs", "--queue", "default", "sh", "-c", daemon.gate())
+    daemon.until_count("running", 1)
+    assert "1 command of fan-outs" in daemon.run("cancel", "--state=running", status=1).stderr
+
+
+def test_a_task_that_shows_as_running_without_a_daemon_comes_with_a_caution(daemon):
+    daemon.start().submit(daemon.gate())
+    daemon.until_count("running", 1)
+    daemon.kill()
+    assert "may have ended" in daemon.run("list").stderr
+
+
+@pytest.mark.root
+def test_an_account_that_cannot_log_in_still_gets_a_shell(daemon):
+    daemon.start('user = "nobody"')
+    done = daemon.run("submit", "--wait", "--", "flock", daemon.scratch, "-c", "echo locked")
+    assert done.stdout == "locked\n"

@@ -7,8 +7,6 @@ from spoold.cli.flags import place_flags, task_argument, where
 from spoold.cli.relay import Relay
 from spoold.cli.session import Session
 from spoold.errors import Refusal
-from spoold.model.task import Task
-from spoold.protocol import messages
 
 
 @click.command("log")
@@ -36,7 +34,7 @@ def command(task: str, follow: bool, attempt: int | None) -> None:
         Relay(session, ids, follow=False, attempt=attempt).catch_up()
         outcome = None
     if len(ids) == 1:
-        found = Task._make(session.read(messages.Look(ids[0]))["task"])
+        found, _ = session.look(ids[0])
         if found.reason and not found.attempts:  # silence would pass for success
             raise Refusal(f"{found.label} never ran: {found.state}: {found.reason}")
     if outcome and sys.stderr.isatty():

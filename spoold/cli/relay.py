@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator
 
 from spoold.cli.session import Session
 from spoold.errors import Refusal
-from spoold.model.task import Task
 from spoold.protocol import messages
 from spoold.runner.output import STREAMS
 from spoold.text import count, printable
@@ -34,20 +33,16 @@ class Relay:
             raise BrokenPipeError
         next(self._steps, None)
 
-    def _look(self, task_id: int) -> tuple[Task, int]:
-        answer = self._session.read(messages.Look(task_id))
-        return Task._make(answer["task"]), answer["members"]
-
     def _relay_all(self, ids: list[int]) -> Iterator[None]:
         for task_id in ids:
-            task, members = self._look(task_id)
+            task, members = self._session.look(task_id)
             if not members and not self._follow and (self._attempt or 0) > task.attempts:
                 raise Refusal(f"{task.label} has had {count(task.attempts, 'attempt')}.")
             for each in range(task_id + 1, task_id + 1 + members) or [task_id]:
                 yield from self._relay(each, titled=bool(members) or len(ids) > 1)
 
     def _relay(self, task_id: int, titled: bool) -> Iterator[None]:
-        task, _ = self._look(task_id)
+        task, _ = self._session.look(task_id)
         attempt = self._attempt or max(task.attempts, 1)
         offsets = dict.fromkeys(STREAMS, 0)
         self._title = task.label if titled and sys.stderr.isatty() else None
@@ -60,7 +55,7 @@ class Relay:
             if task.attempts > attempt:
                 attempt, offsets = attempt + 1, dict.fromkeys(STREAMS, 0)
                 continue
-            seen, (task, _) = task, self._look(task_id)
+            seen, (task, _) = task, self._session.look(task_id)
             if task == seen:
                 yield
 

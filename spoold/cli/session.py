@@ -74,6 +74,11 @@ class Session:
             ids.update(taken["ids"])
         return sorted(ids)
 
+    def look(self, task_id: int) -> tuple[Task, int]:
+        """The task, and how many tasks it has if it is a batch."""
+        answer = self.read(messages.Look(task_id))
+        return Task._make(answer["task"]), answer["members"]
+
     def last_id(self) -> int:
         return int(
             self.read(messages.Page(after=1 << 60, last=None, states=[], queue=None))["last"]

@@ -53,6 +53,9 @@ class Places(NamedTuple):
     def output_of(self, task: int) -> str:
         return f"{self.output}/{task // 1000}/{task}"
 
+    def output_of_attempt(self, task: int, number: int) -> str:
+        return f"{self.output_of(task)}/{number}"
+
 
 SYSTEM = Places(
     config="/etc/spoold.toml",

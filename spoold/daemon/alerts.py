@@ -129,7 +129,7 @@ class Alerts:
         return "".join(f"{text.printable(line.expandtabs())}\n" for line in lines)
 
     def _last_words(self, task: Task) -> list[str]:
-        directory = f"{self._places.output_of(task.id)}/{task.attempts}"
+        directory = self._places.output_of_attempt(task.id, task.attempts)
         for stream in ("stderr", "stdout"):
             if tail := output.tail(directory, stream, _LINES):
                 return [f"The end of its {stream}:", *(f"    {line}" for line in tail)]

@@ -88,8 +88,7 @@ def resize(parts: Parts, caller: Caller, request: Slots) -> Head:
 
 
 def prune(parts: Parts, request: Prune) -> Answering:
-    if request.queue and request.queue not in History(parts.db, 0).tallies():
-        parts.queues.named(request.queue)
+    parts.queues.require_known(request.queue, History(parts.db, 0))
     return {"removed": (yield from parts.pruning.prune(request.older_than, request.queue))}
 
 

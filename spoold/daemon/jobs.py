@@ -65,7 +65,7 @@ class Jobs:
             env=env,
             umask=context.umask,
             credentials=self._credentials(identity),
-            output=f"{self._places.output_of(task.id)}/{attempt.number}",
+            output=self._places.output_of_attempt(task.id, attempt.number),
             max_output=queue.max_output,
             timeout=options.timeout or None,
             kill_after=options.kill_after,

@@ -42,15 +42,14 @@ def surveys(
 
 def find(parts: Parts, caller: Caller, request: Find) -> Answering:
     history = History(parts.db, caller.viewer)
-    queues = [request.queue] if request.queue else list(history.tallies())
-    if request.queue and request.queue not in history.tallies():
-        parts.queues.named(request.queue)
+    parts.queues.require_known(request.queue, history)
     _refuse_stranger(parts, caller, history)
     if request.patterns:
         return (yield from _find_named(parts, caller, request))
     # The scan takes turns, and no task that is accepted or ends in between may be missed.
     ids, first = history.unfinished(request.queue), history.last_id()
     if request.since is not None:
+        queues = [request.queue] if request.queue else history.tallies()
         ids += [each for queue in queues for each in history.ended_since(queue, request.since)]
     seen = yield from surveys(parts, caller, request.queue, whole=True)
     ids += history.accepted_after(first, request.queue)

@@ -8,6 +8,7 @@ from spoold.errors import Refusal
 from spoold.model.schedule import closed_gate
 from spoold.store import overrides
 from spoold.store.database import Database
+from spoold.store.history import History
 from spoold.store.overrides import Override
 
 _NONE = Override()
@@ -24,6 +25,11 @@ class Queues:
         if queue := self.config.queues.get(name):
             return queue
         raise Refusal(f'there is no queue "{name}". {text.suggestion(name, self.config.queues)}')
+
+    def require_known(self, name: str | None, history: History) -> None:
+        """For a filter, which may also name a queue that has left the config and has tasks."""
+        if name and name not in history.tallies():
+            self.named(name)
 
     def slots(self, queue: Queue) -> int:
         return self._overrides.get(queue.name, _NONE).slots_given(queue.slots)

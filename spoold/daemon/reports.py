@@ -89,7 +89,7 @@ class Reports:
         }
 
     def _page(self, request: messages.Page) -> Head:
-        self._require_known(request.queue)
+        self._queues.require_known(request.queue, self._history)
         last = self._history.last_id() if request.last is None else request.last
         found, reached = self._history.page(request.after, last, request.states, request.queue)
         return {"tasks": found, "reached": reached, "last": last}
@@ -113,7 +113,9 @@ class Reports:
             "waiting": self._why_waiting(task) if task.state == State.QUEUED else None,
             "backend": self._live.describe(attempts[-1]) if live and self._live else {},
             "history": [*map(documents.of_attempt, attempts)],
-            "stderr": output.tail(self._output(task, task.attempts), "stderr", _STDERR_LINES),
+            "stderr": output.tail(
+                self._places.output_of_attempt(task.id, task.attempts), "stderr", _STDERR_LINES
+            ),
             "tasks": self._members(task) if task.kind == "batch" else None,
         }
 
@@ -121,23 +123,18 @@ class Reports:
         if request.stream not in output.STREAMS:
             raise WrongUsage(f'there is no stream "{request.stream}".')
         task = self._history.task(request.id)
-        directory = self._output(task, request.attempt)
+        directory = self._places.output_of_attempt(task.id, request.attempt)
         data, offset = output.read(directory, request.stream, max(request.offset, 0), _PIECE)
         return {"offset": offset}, data
 
     def _timeline(self, request: messages.Timeline) -> Head:
-        self._require_known(request.queue)
+        self._queues.require_known(request.queue, self._history)
         return figures.timeline(self._history, self._queues, request)._asdict()
 
     def _metrics(self) -> Head:
         troubles = len(self._live.troubles) if self._live else 0
         queues = figures.metrics(self._history, self._queues)
         return {"up": bool(self._live), "troubles": troubles, "queues": queues}
-
-    def _require_known(self, queue: str | None) -> None:
-        """One that has left the config still has its history."""
-        if queue and queue not in self._history.tallies():
-            self._queues.named(queue)
 
     def _daemon(self) -> Document:
         if not self._live:
@@ -164,9 +161,6 @@ class Reports:
             ],
             "left_alone_count": len(left_alone),
         }
-
-    def _output(self, task: Task, attempt: int) -> str:
-        return f"{self._places.output_of(task.id)}/{attempt}"
 
     def _members(self, batch: Task) -> Document:
         db = self._history.db

@@ -46,7 +46,6 @@ def submit(parts: Parts, caller: Caller, request: Submit, source: bytes) -> Answ
         raise Refusal(f"{request.name} was refused: {refusal}") from None
     with parts.db.transaction():
         task = parts.ledger.accept(proposal, needs)
-    parts.inbox.stir()
     if kind == "batch":  # so that the next command finds all its tasks
         yield lambda: batches.is_settled(parts.db, task.id)
     task = tasks.get(parts.db, task.id) or task

@@ -1,12 +1,11 @@
 """submit, wait, log, the controls, and their exit statuses."""
 
-import os
 import signal
 from datetime import datetime
-from pathlib import Path
 
 import pytest
 
+from tests.rigs import processes
 from tests.rigs.waiting import until
 
 
@@ -111,7 +110,7 @@ def test_a_wait_for_a_drop_outlives_a_restart(daemon):
     daemon.start('settle = "1h"')
     daemon.drop("job.sh", "exit 3")
     waiter = daemon.begin("wait")
-    until(lambda: any("socket" in os.readlink(f) for f in Path(f"/proc/{waiter.pid}/fd").iterdir()))
+    until(lambda: processes.awaits_an_answer(waiter.pid))
     daemon.run("status")
     daemon.configure("")
     daemon.restart(signal.SIGKILL)

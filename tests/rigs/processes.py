@@ -1,6 +1,7 @@
 """What /proc says of the processes that a test started."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -30,6 +31,15 @@ def cpu_seconds(pid):
 
 def descriptors(pid):
     return len(os.listdir(f"/proc/{pid}/fd"))
+
+
+def awaits_an_answer(pid):
+    """A command that has a socket and sleeps has sent its request."""
+    targets = []
+    for fd in os.listdir(f"/proc/{pid}/fd"):
+        with suppress(FileNotFoundError):  # closed since it was listed
+            targets.append(os.readlink(f"/proc/{pid}/fd/{fd}"))
+    return any(target.startswith("socket:") for target in targets) and stat(pid)[0] == "S"
 
 
 def every_pid():

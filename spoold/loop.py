@@ -40,6 +40,7 @@ class Loop:
         self._timers: list[Timer] = []
         self._chores: dict[Chore, Callable[[], object] | None] = {}
         self._signals: dict[int, Callback] = {}
+        self._signalled = False
         self._woken, self._waker = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         self.watch(self._woken, self._read_wake_ups)
 
@@ -67,7 +68,7 @@ class Loop:
         """Call back within a turn, so never in the middle of other code."""
         self._signals[number] = callback
         signal.set_wakeup_fd(self._waker, warn_on_full_buffer=False)
-        signal.signal(number, lambda *_: None)
+        signal.signal(number, lambda *_: setattr(self, "_signalled", True))
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
 
     def wake(self) -> None:
@@ -95,6 +96,8 @@ class Loop:
             timeout = min(timeout, self._timers[0].due - time.monotonic())
         for fd, events in self._epoll.poll(0 if due else max(min(timeout, _LONGEST_SLEEP), 0)):
             self._dispatch(fd, events)
+        if self._signalled:  # too late for the poll, though what it caused may have been in time
+            self._read_wake_ups()
         now = time.monotonic()
         while self._timers and self._timers[0].due <= now:
             if callback := heapq.heappop(self._timers).callback:
@@ -111,6 +114,11 @@ class Loop:
             writable()
 
     def _read_wake_ups(self) -> None:
-        for number in os.read(self._woken, 4096):
+        self._signalled = False
+        try:
+            numbers = os.read(self._woken, 4096)
+        except BlockingIOError:
+            return
+        for number in numbers:
             if callback := self._signals.get(number):
                 callback()

@@ -172,6 +172,11 @@ class Pool:
         return not (self.running or self._asked or self._waiting or self._delayed)
 
     @property
+    def is_in_demand(self) -> bool:
+        """Whether a slot that came free might be used at once."""
+        return bool(self._waiting or self._borrower)
+
+    @property
     def is_aborted(self) -> bool:
         return self._ending is not None
 

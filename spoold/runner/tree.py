@@ -40,6 +40,16 @@ def descendants(pid: int) -> list[Process]:
     return _below({pid}, _processes())
 
 
+def children(pid: int) -> list[int]:
+    """Without a scan of /proc. Empty on a kernel that was built without this list."""
+    return [*map(int, _read(f"/proc/{pid}/task/{pid}/children").split())]
+
+
+def environment(pid: int) -> set[bytes]:
+    """Each NAME=VALUE that it was started with."""
+    return {*_read(f"/proc/{pid}/environ").split(b"\0")}
+
+
 def lineage(pid: int) -> Iterator[Process]:
     """The process, its parent, and so on."""
     while process := _process(pid):
@@ -53,7 +63,7 @@ def strays(origin: Origin, variable: str) -> list[Process]:
         return []
     younger = [process for process in _processes() if process.started >= origin.earliest]
     mark = variable.encode()
-    found = {p for p in younger if mark in _read(f"/proc/{p.pid}/environ").split(b"\0")}
+    found = {p for p in younger if mark in environment(p.pid)}
     session = {process for process in younger if process.session == origin.session != 0}
     leader_lives = any(p.pid == origin.session and p.started <= origin.latest for p in session)
     if leader_lives or session & found:  # else the number may be another session's by now

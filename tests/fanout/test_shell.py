@@ -51,11 +51,47 @@ def test_however_a_function_ends_its_status_is_reported(terminal, body, status):
     assert result.stderr == f"spoold: job: exit status {status}\n"
 
 
-def test_a_killed_subshell_takes_its_command_along_and_frees_the_slot(terminal):
-    code = "spoold_go linger a; await a.pid; kill -KILL $!; spoold_go echo next; spoold_wait"
+@pytest.mark.parametrize(
+    ("command", "status"),
+    [
+        ("./suicide", 137),
+        ("exit 5", 5),
+        ("exec ./suicide", 137),
+        ("eval exit\\ 6", 6),
+        ("command exit 7", 7),
+        ("source ./suicide", 137),
+    ],
+)
+def test_however_a_program_or_builtin_ends_only_its_status_is_reported(terminal, command, status):
+    terminal.write("suicide", "#!/bin/bash\nkill -KILL $BASHPID\n").chmod(0o755)
+    result = terminal.run(script(f"spoold_go {command}; spoold_wait"))
+    assert (result.returncode, result.stderr) == (1, f"spoold: {command}: exit status {status}\n")
+
+
+def test_a_program_has_the_scripts_streams_and_none_of_ours(terminal):
+    code = """
+    spoold_go sh -c 'readlink /proc/self/fd/0; ls -m /proc/self/fd; echo oops >&2'
+    spoold_go no-such-program 2>absent || :
+    spoold_go sh -c 'echo deaf' 2>&-
+    spoold_wait 2>/dev/null"""
+    result = terminal.run(script(code, jobs=1))
+    assert (result.stdout, result.stderr) == ("/dev/null\n0, 1, 2, 3\ndeaf\n", "oops\n")
+    assert "no-such-program: command not found" in (terminal / "absent").read_text()
+
+
+@pytest.mark.parametrize("command", ["linger a", "job a", "env -u SPOOLD_GO linger a"])
+def test_a_killed_subshell_takes_its_command_along_and_frees_the_slot(terminal, command):
+    code = f"""
+    job() {{ linger "$1"; }}
+    spoold_go {command}
+    await a.pid
+    if [[ "{command}" == env* ]]; then
+        until grep -qsx "Pid:.$!" "${{_spoold_broker%/fd/*}}"/fdinfo/*; do sleep 0.01; done
+    fi
+    kill -KILL $!; spoold_go echo next; spoold_wait"""
     result = terminal.run(script(code, jobs=1))
     assert (result.returncode, result.stdout) == (1, "next\n")
-    assert result.stderr == "spoold: linger a: killed\n"
+    assert result.stderr == f"spoold: {command}: killed\n"
     assert not is_alive(terminal.pid_of("a"))
 
 

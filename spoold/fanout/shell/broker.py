@@ -5,17 +5,21 @@ Bash writes these requests to one pipe:
     hello PID FD            reply to this process through its descriptor FD
     text PID PIECE          the start of a long command
     go PID NUMBER COMMAND   reply, with a key, when it may start
-    end KEY [STATUS]        it has ended, or failed
     wait PID NUMBER         reply when every command has ended
 
-Notes go to a second pipe, which is not watched: waking for each would slow short commands.
+Notes go to a second pipe, which is watched only while somebody waits for an end: waking for each
+would slow short commands.
 
     run KEY PID [PID]       it has started: the subshell that reports on it, and the command
+    end KEY [STATUS]        it has ended, or failed
+
+A program's pid is not told. If its reporter dies, it is known by SPOOLD_GO in its environment.
 """
 
 import os
 import shlex
 import signal
+from collections.abc import Collection
 from contextlib import suppress
 from functools import partial
 from itertools import count
@@ -55,6 +59,18 @@ class _Command(Job):
         self.caller.reply(0, code, self.key)
         self._allowed()
 
+    @property
+    def marks(self) -> set[bytes]:
+        return {b"SPOOLD_GO=%d.%b" % (reporter, self.key) for reporter in self.pids[:1]}
+
+
+def _is_root(commands: Collection[_Command], process: Process) -> bool:
+    """The mark is inherited, and a daemon that a command left in a session of its own is spared."""
+    if any(process.pid in command.pids for command in commands):
+        return True
+    settings = tree.environment(process.pid) if process.session == os.getsid(0) else set()
+    return any(command.marks & settings for command in commands)
+
 
 class Broker:
     def __init__(self, pool: Pool) -> None:
@@ -75,6 +91,7 @@ class Broker:
 
     def is_done(self) -> bool:
         """Called after each turn, which is when to answer those whose wait is over."""
+        self._watch_notes()
         refusal = self._pool.refusal
         if refusal:
             for caller, command in list(self._unstarted.items()):
@@ -88,6 +105,12 @@ class Broker:
                 caller.reply(refusal.status if refusal else bool(report), report)
             self._at_barrier.clear()
         return self._pool.is_idle and not (self._callers or self.requests.awaits_bash)
+
+    def _watch_notes(self) -> None:
+        if self._at_barrier or self._pool.is_in_demand:
+            self._pool.loop.watch(self.notes.fd, self._read)
+        else:
+            self._pool.loop.unwatch(self.notes.fd)
 
     def _take_failures(self, caller: Caller) -> str:
         """One subshell must not take those that another has yet to wait for."""
@@ -145,6 +168,7 @@ class Broker:
         self._read()
         for command in self._commands.values():
             if command.pids and not command.reporter:
+                command.pids += tree.children(command.pids[0])  # in case it has cleared its mark
                 gone = partial(self._reporter_gone, command)
                 command.reporter = Departure(self._pool.loop, command.pids[0], gone)
         self._is_looking = False
@@ -184,7 +208,7 @@ class Broker:
         command.reporter.close()
         # `kill $!` means the command, which must not go on without its slot.
         finish = partial(self._finish, command, outcome)
-        Ending(self._pool.loop, self._processes, lambda p: p.pid in command.pids, _GRACE, finish)
+        Ending(self._pool.loop, self._processes, partial(_is_root, [command]), _GRACE, finish)
 
     def _caller_gone(self, pid: int) -> None:
         self._read()
@@ -213,13 +237,11 @@ class Broker:
                 self._pool.withdraw(command)
 
     def _end_all(self) -> Ending:
-        def is_root(process: Process) -> bool:
-            return any(process.pid in command.pids for command in self._commands.values())
-
         def candidates() -> list[Process]:
             self._read()  # bash may still be starting a command that we allowed
             return self._processes()
 
+        is_root = partial(_is_root, self._commands.values())
         return Ending(self._pool.loop, candidates, is_root, _GRACE)
 
     def _processes(self) -> list[Process]:

@@ -13,15 +13,30 @@ spoold_go() {
     _spoold_request go || return
     # The outer subshell is there to report, whatever the command does to its own.
     {
-        _spoold_inside=1
         [[ -z $_spoold_text ]] || eval "$_spoold_text"
-        "$@" {_spoold_requests}>&- {_spoold_notes}>&- {_spoold_replies}<&- &
-        builtin echo "run $_spoold_key $BASHPID $!" >&"$_spoold_notes"
-        wait "$!" 2>&- || _spoold_key+=" $?"
-        builtin echo "end $_spoold_key" >&"$_spoold_requests"
-    } </dev/null &
+        if [[ $1 == @(.|builtin|command|eval|exec|exit|return|source) ]] ||
+            builtin declare -F -- "$1" >&0; then
+            _spoold_detach "$@"
+        else
+            # A program needs no subshell of its own, and is a tenth faster without. Bash would
+            # announce its death by a signal, so stderr, if there is one, is parked on 0.
+            {
+                SPOOLD_GO=$BASHPID.$_spoold_key "$@" 2>&0 </dev/null {_spoold_requests}>&- \
+                    {_spoold_notes}>&- {_spoold_replies}<&- || _spoold_key+=" $?"
+            } 0>&2 2>&- || _spoold_detach "$@"
+        fi
+        builtin echo "end $_spoold_key" >&"$_spoold_notes"
+    } <>/dev/null &
     builtin echo "run $_spoold_key $!" >&"$_spoold_notes"
     disown "$!" 2>&- || :
+}
+
+# For code that bash runs itself, which may exit or exec. After `&`, `set -e` still holds within it.
+_spoold_detach() {
+    _spoold_inside=1
+    "$@" </dev/null {_spoold_requests}>&- {_spoold_notes}>&- {_spoold_replies}<&- &
+    builtin echo "run $_spoold_key $BASHPID $!" >&"$_spoold_notes"
+    wait "$!" 2>&- || _spoold_key+=" $?"
 }
 
 # spoold_wait: wait for every command, and fail if any has failed since the last spoold_wait.

@@ -1,4 +1,3 @@
-import os
 import sys
 import time
 
@@ -9,7 +8,6 @@ from spoold.cli.flags import DURATION, PAST, place_flags, queue_flag, tasks_argu
 from spoold.cli.session import Session
 from spoold.errors import TimedOut, WrongUsage
 from spoold.protocol import messages
-from spoold.runner.job import TOKEN_VARIABLE
 from spoold.text import duration
 
 _LEAST_TIMEOUT = 0.25  # so that --timeout 0 asks once
@@ -39,15 +37,15 @@ def command(
     if timeout is not None:
         session.client.deadline = time.monotonic() + max(timeout, _LEAST_TIMEOUT)
     try:
-        request = messages.Find(list(tasks), queue, since, os.environ.get(TOKEN_VARIABLE))
+        request = messages.Find(list(tasks), queue, since)
         ids = session.with_drops(session.read(request), required=bool(tasks))
         if sys.stderr.isatty():
             from spoold.cli.progress import bar
 
             with bar() as show:
-                outcome = waiting.wait(session, ids, show)
+                outcome = waiting.wait(session, ids, show, bare=not tasks)
         else:
-            outcome = waiting.wait(session, ids)
+            outcome = waiting.wait(session, ids, None, bare=not tasks)
     except TimedOut:
         raise TimedOut(
             f"gave up waiting after {duration(timeout or 0)}. The tasks go on."

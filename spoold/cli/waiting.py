@@ -14,8 +14,10 @@ from spoold.text import printable
 _MOST_MEMBERS = 20
 
 
-def wait(session: Session, ids: list[int], progress: Callable[[Head], None] | None = None) -> Head:
-    request = messages.Wait(ids, os.environ.get(TOKEN_VARIABLE), progress=bool(progress))
+def wait(
+    session: Session, ids: list[int], progress: Callable[[Head], None] | None, bare: bool = False
+) -> Head:
+    request = messages.Wait(ids, os.environ.get(TOKEN_VARIABLE), bool(progress), bare)
     return session.client.insist(request, progress)[0]
 
 

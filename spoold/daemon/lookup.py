@@ -53,9 +53,6 @@ def find(parts: Parts, caller: Caller, request: Find) -> Answering:
         ids += [each for queue in queues for each in history.ended_since(queue, request.since)]
     seen = yield from surveys(parts, caller, request.queue, whole=True)
     ids += history.accepted_after(first, request.queue)
-    if own := parts.ledger.running.get(request.token or ""):
-        # Any task that is itself waiting may be waiting for this one.
-        ids = sorted(set(ids) - history.downstream([own.task.id, *parts.waits.lenders()]))
     drops = [(queue, name) for queue, survey in seen.items() for name in survey.drops]
     return {"ids": ids, "drops": drops, "mark": history.last_id()}
 

@@ -34,7 +34,7 @@ class Requests:
 
     def _route(self, connection: Connection, request: Request, payload: bytes) -> Answering:
         parts, caller = self._parts, connection.caller
-        if isinstance(request, messages.Borrow | messages.Find | messages.Wait):
+        if isinstance(request, messages.Borrow | messages.Wait):
             request = request._replace(token=self._enclosing(caller, request.token))
         match request:
             case messages.Trade() | messages.Borrow():

@@ -28,6 +28,7 @@ class _Waiter:
     ids: set[int]
     left: set[int]
     batches: list[int]
+    is_bare: bool
     lender: str | None = None  # a token
     wanted: dict[int, Task] = field(default_factory=dict)  # all that `left` cannot end without
 
@@ -49,9 +50,6 @@ class Waits:
             waiter.left.discard(task.id)
             waiter.wanted.pop(task.id, None)
 
-    def lenders(self) -> list[int]:
-        return [self._ledger.running[token].task.id for token in self._lending_tokens()]
-
     def usage(self, queue: Queue) -> Usage:
         lenders = (self._ledger.running[token] for token in self._lending_tokens())
         lent = sum(attempt.weight for task, attempt in lenders if task.queue == queue.name)
@@ -70,6 +68,8 @@ class Waits:
         self, request: Wait, history: History, show: Callable[[Document], None]
     ) -> Generator[Callable[[], object], None, Document]:
         waiter = self._waiter(request, history)
+        if request.token in self._ledger.running:
+            self._lend(waiter, request.token)
         self._waiters.append(waiter)
         self._inbox.stir()
 
@@ -85,7 +85,7 @@ class Waits:
                 yield is_over
         finally:
             self._waiters.remove(waiter)
-        unsuccessful = history.unsuccessful_among(request.ids)
+        unsuccessful = history.unsuccessful_among(sorted(waiter.ids))
         named = [
             documents.of_task(task) | {"kind": task.kind} for task in unsuccessful[:_MOST_NAMED]
         ]
@@ -96,15 +96,41 @@ class Waits:
             history.task(absent)  # raises
         unfinished = history.unfinished_among(request.ids)
         whole = [task.id for task in unfinished if task.kind == "batch"]
-        waiter = _Waiter(set(request.ids), {task.id for task in unfinished}, whole)
-        if own := self._ledger.running.get(request.token or ""):
-            if stuck := waiter.left & history.downstream([own.task.id]):
-                label = history.task(min(stuck)).label
-                raise Refusal(f"{label} cannot end before the task that would wait for it.")
-            waiter.lender = request.token
-            wanted = sorted(history.upstream(waiter.left), key=schedule.order)
-            waiter.wanted = {task.id: task for task in wanted}
-        return waiter
+        return _Waiter(set(request.ids), {task.id for task in unfinished}, whole, request.bare)
+
+    def _lend(self, new: _Waiter, token: str) -> None:
+        """Where waits would form a circle, a bare one gives way. Failing that, it is refused."""
+        new.lender = token
+        inside = [each for each in (*self._waiters, new) if each.lender in self._ledger.running]
+        named = [each for each in inside if not each.is_bare]
+        if not new.is_bare and (stuck := new.left & self._held_up_by(new, named)):
+            label = self._history.task(min(stuck)).label
+            raise Refusal(f"{label} cannot end before the task that would wait for it.")
+        for bare in (each for each in reversed(inside) if each.is_bare):
+            if new.left.isdisjoint(self._held_up_by(new, inside)):
+                break
+            self._leave_out(bare, self._held_up_by(bare, inside))
+        self._find_wanted(new)
+
+    def _held_up_by(self, waiter: _Waiter, waiters: list[_Waiter]) -> set[int]:
+        """All that cannot end before the task that this waiter is in."""
+        held: set[int] = set()
+        found = [waiter]
+        while fresh := {self._ledger.running[each.lender or ""].task.id for each in found} - held:
+            held |= self._history.downstream(fresh)
+            found = [each for each in waiters if not each.left.isdisjoint(held)]
+        return held
+
+    def _leave_out(self, waiter: _Waiter, ids: set[int]) -> None:
+        waiter.ids -= ids
+        waiter.left -= ids
+        waiter.batches = [batch for batch in waiter.batches if batch not in ids]
+        if waiter.wanted:
+            self._find_wanted(waiter)
+
+    def _find_wanted(self, waiter: _Waiter) -> None:
+        wanted = sorted(self._history.upstream(waiter.left), key=schedule.order)
+        waiter.wanted = {task.id: task for task in wanted}
 
     def _lending_tokens(self) -> set[str]:
         return {w.lender for w in self._waiters if w.lender and w.lender in self._ledger.running}

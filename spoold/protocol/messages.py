@@ -28,12 +28,11 @@ class Submit(NamedTuple):
 
 
 class Find(NamedTuple):
-    """With no patterns: all that has not ended, bar what waits on the task with this token."""
+    """With no patterns: all that has not ended."""
 
     patterns: list[str]
     queue: str | None = None
     since: float | None = None
-    token: str | None = None
 
 
 class Taken(NamedTuple):
@@ -48,6 +47,7 @@ class Wait(NamedTuple):
     ids: list[int]
     token: str | None = None  # of the task that waits, and so lends its slots
     progress: bool = False
+    bare: bool = False  # the user named none, so any that waits on the caller is left out
 
 
 class Status(NamedTuple):

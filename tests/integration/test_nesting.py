@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.rigs.waiting import until
+
 
 def test_a_chain_of_waiting_tasks_finishes_on_one_slot(daemon):
     daemon.start("slots = 1")
@@ -65,6 +67,50 @@ def test_a_task_that_would_wait_for_itself_is_told_so(daemon):
     daemon.start()
     done = daemon.run("submit", "--wait", "-", input="spoold wait $SPOOLD_TASK_ID", status=1)
     assert "cannot end before the task that would wait for it" in done.stderr
+
+
+def test_of_two_tasks_that_name_each_other_one_is_told_so(daemon):
+    daemon.start("slots = 2")
+    for other in (2, 1):
+        daemon.submit(f"{daemon.gate()}; spoold wait {other}")
+    daemon.open()
+    daemon.wait(status=1)
+    said = [daemon.run("log", task).stderr for task in (1, 2)]
+    assert sum("cannot end before the task that would wait for it" in each for each in said) == 1
+
+
+def test_tasks_that_drop_and_wait_at_the_same_moment_each_see_their_drop_end(daemon):
+    daemon.start('slots = 3\nsettle = "1s"')
+    for name in "abc":
+        drop = f"echo '{daemon.mark(name)}' > {daemon.spool}/{name}.sh"
+        daemon.submit(f"{daemon.gate()}; {drop}; spoold wait && {daemon.mark(name.upper())}")
+    daemon.open()
+    daemon.wait(1, 2, 3)
+    assert all(daemon.trace().index(name) < daemon.trace().index(name.upper()) for name in "abc")
+
+
+@pytest.mark.parametrize("first", ["bare", "named"])
+def test_a_bare_wait_gives_way_to_a_task_that_waits_for_it(daemon, first):
+    daemon.start("slots = 2")
+    daemon.submit(f"{daemon.gate('bare')}; spoold wait && {daemon.mark('bare')}")
+    daemon.submit(f"{daemon.gate('named')}; spoold wait 1 && {daemon.mark('named')}")
+    daemon.open(first)
+    until(daemon.waiters)
+    daemon.open("bare" if first == "named" else "named")
+    daemon.wait(1, 2)
+    assert daemon.trace() == ["bare", "named"]
+
+
+def test_a_bare_wait_covers_a_task_that_waits_for_something_else(daemon):
+    daemon.start("slots = 3")
+    inner = f"{daemon.mark('inner')}; {daemon.gate()}"
+    daemon.submit(f"spoold submit --wait -- sh -c '{inner}'; exit 3")
+    until(lambda: "inner" in daemon.trace() and daemon.waiters())
+    daemon.submit("spoold wait", "--name=bare")
+    until(lambda: len(daemon.waiters()) == 2)
+    daemon.run("status")
+    daemon.open()
+    daemon.wait("bare", status=1)
 
 
 def test_a_loan_outlives_a_restart(daemon):

@@ -87,7 +87,7 @@ def test_no_message_reads_or_changes_another_users_task_even_with_its_token(serv
             assert line.ask(request)["status"] == 77, request
         for request in filtered:
             assert "private" not in json.dumps(line.ask(request)), request
-        assert line.ask(messages.Find([], None, 0, token))["ids"] == []
+        assert line.ask(messages.Find([], None, 0))["ids"] == []
         assert line.ask(messages.Taken([("default", "private.sh")], 0))["ids"] == []
         own = line.ask(submission("/bin/true"))["id"]
         climb = f"../../{theirs}/1/stdout"

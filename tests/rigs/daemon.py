@@ -86,6 +86,11 @@ class Daemon:
     def processes(self, name=None):
         return [pid for pid in processes.of_root(self.root) if name in (None, processes.name(pid))]
 
+    def waiters(self):
+        """The commands that have asked the daemon something, and have no answer yet."""
+        commands = set(self.processes("spoold")) - {self.process.pid}
+        return [*filter(processes.awaits_an_answer, commands)]
+
     def clean_up(self):
         for process in self._started:
             process.kill()

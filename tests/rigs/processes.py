@@ -1,7 +1,6 @@
 """What /proc says of the processes that a test started."""
 
 import os
-from contextlib import suppress
 from pathlib import Path
 
 
@@ -35,11 +34,11 @@ def descriptors(pid):
 
 def awaits_an_answer(pid):
     """A command that has a socket and sleeps has sent its request."""
-    targets = []
-    for fd in os.listdir(f"/proc/{pid}/fd"):
-        with suppress(FileNotFoundError):  # closed since it was listed
-            targets.append(os.readlink(f"/proc/{pid}/fd/{fd}"))
-    return any(target.startswith("socket:") for target in targets) and stat(pid)[0] == "S"
+    try:
+        targets = [os.readlink(f"/proc/{pid}/fd/{fd}") for fd in os.listdir(f"/proc/{pid}/fd")]
+    except OSError:  # it has just closed one, or ended
+        return False
+    return any(target.startswith("socket:") for target in targets) and stat(pid)[:1] == ["S"]
 
 
 def every_pid():

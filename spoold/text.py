@@ -2,12 +2,16 @@
 
 from collections.abc import Iterable
 
+_CJK_SPACE = "\u3000"  # other odd spaces look like a plain one, and so are spelt out
+
 
 def printable(text: str) -> str:
     """One line that a terminal or the journal shows and does not obey."""
     if text.isprintable():
         return text
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in unicode(text))
+    return "".join(
+        c if c.isprintable() or c == _CJK_SPACE else ascii(c)[1:-1] for c in unicode(text)
+    )
 
 
 def unicode(text: str) -> str:

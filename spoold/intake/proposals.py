@@ -37,6 +37,8 @@ def examine(proposal: Proposal, queue: Queue, check: Check) -> Generator[None, N
         text = script.tidy(source)
         script.interpreter(spec.file, text, queue.shell)
         header = script.header(text)
+    if (spec.file or task.kind == "batch") and (remark := batch.late_header(source)):
+        task = task._replace(note="; ".join(filter(None, (task.note, remark))))
     settings = options.merge(queue.options, header, spec.options)
     check(queue, settings)
     after = settings.get("after", ())

@@ -42,6 +42,12 @@ def header(source: bytes) -> Settings:
     return {} if source.startswith(_PACKED) else script.header(script.tidy(source))
 
 
+def late_header(source: bytes) -> str | None:
+    """Of a `.tasks` file or a lone script."""
+    beginning = source[: script.MAX_HEADER]
+    return None if source.startswith(_PACKED) else script.late_header(script.plain(beginning))
+
+
 def members(name: str, source: bytes) -> Iterator[Member]:
     """In stage order. A mistake is raised when it is reached, so read all before running any."""
     found = _scripts(source) if source.startswith(_PACKED) else _lines(name, source)

@@ -104,6 +104,15 @@ def header(text: bytes) -> Settings:
         raise Refusal(f'its "# spoold:" header has a mistake: {mistake}') from None
 
 
+def late_header(text: bytes) -> str | None:
+    """A remark, and no refusal, since the line may be meant for a script that this one writes."""
+    first_command = COMMAND_LINE.search(text)
+    if not first_command or not (line := _HEADER_LINE.search(text, first_command.end())):
+        return None
+    number = text.count(b"\n", 0, line.start()) + 1
+    return f'the "# spoold:" on line {number} sets nothing, since a command stands above it'
+
+
 def _pairs(line: str) -> list[tuple[str, object]]:
     pairs: list[tuple[str, object]] = []
     position = 0

@@ -302,3 +302,12 @@ def test_each_queue_has_its_own_directory_slots_and_shell(daemon):
     daemon.drop("job.sh", "false; true", queue="strict")
     daemon.wait("--queue", "strict", "--since", "1h", status=1)
     assert daemon.states() == {"blocker.sh": "running", "job.sh": "failed"}
+
+
+def test_a_header_below_the_first_command_is_pointed_out(daemon):
+    daemon.start()
+    daemon.drop("週次\u3000報告.sh", "set -e\n# spoold: timeout=1\n")
+    daemon.wait()
+    remark = 'the "# spoold:" on line 2 sets nothing'
+    assert remark in daemon.show(1)["note"]
+    assert f"(週次\u3000報告.sh) in queue default accepted; {remark}" in daemon.journal()

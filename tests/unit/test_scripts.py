@@ -25,6 +25,11 @@ def test_a_header_may_be_spelt_in_many_ways(text):
     assert header(text) == {"timeout": 5400, "kill_after": 5}
 
 
+def test_a_header_that_comes_too_late_is_pointed_out_by_its_line():
+    assert "line 4 " in batch.late_header(b"\r\n#!/bin/sh\r\nset -e\r\n# spoold: timeout=1\r\n")
+    assert batch.late_header(b"#!/bin/sh\n# spoold: timeout=1\nset -e # spoold: no\n") is None
+
+
 def test_a_header_ends_at_the_first_command():
     assert header("# spoold: retries=1\necho\n# spoold: retries=2") == {"retries": 1}
 

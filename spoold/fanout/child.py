@@ -105,7 +105,7 @@ class Child(Job):
     def _must_wait(self) -> bool:
         if not self.waits_for_background_jobs or self._ending or self.pool.is_aborted:
             return False
-        jobs = filter(self.family.is_background_job, self.family.descendants())
+        jobs = self.family.background_jobs()
         # In the middle of an exec a process shows no environment at all.
         return any(self._has_mark(job, if_blank=job.started >= self._began) for job in jobs)
 

@@ -69,6 +69,9 @@ class Family:
     def descendants(self) -> list[Process]:
         return tree.descendants(self._pid)
 
+    def background_jobs(self) -> list[Process]:
+        return [*filter(self.is_background_job, tree.children(self._pid))]
+
     def is_orphan(self, process: Process) -> bool:
         return process.parent == self._pid and process.pid not in self._children
 

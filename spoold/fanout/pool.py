@@ -87,6 +87,7 @@ class Pool:
         self.signal: int | None = None
         self.is_stopped = False
         self.end_all: Callable[[], Ending] | None = None  # set by whoever knows the processes
+        self.readers: list[Callable[[bool], None]] = []  # told when to read ahead, and when not
         self._ending: Ending | None = None
         self.refusal: Refusal | None = None
         self._delayed: dict[Job, Timer] = {}
@@ -136,6 +137,7 @@ class Pool:
     def chunks(self, fd: int) -> Iterator[bytes]:
         inlet = Inlet(self.loop, self.outlet, fd)
         self._inlets.append(inlet)
+        self.readers.append(inlet.read_ahead)
         return iter(partial(self._read, inlet), b"")
 
     def drain(self) -> None:
@@ -300,8 +302,8 @@ class Pool:
             self._read_ahead(False)
 
     def _read_ahead(self, greedy: bool) -> None:
-        for inlet in self._inlets:
-            inlet.read_ahead(greedy)
+        for read_ahead in self.readers:
+            read_ahead(greedy)
 
     def _close(self) -> None:
         try:

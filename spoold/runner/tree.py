@@ -5,7 +5,7 @@ import signal
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 _NANOSECONDS_A_TICK = 10**9 // os.sysconf("SC_CLK_TCK")
@@ -40,9 +40,16 @@ def descendants(pid: int) -> list[Process]:
     return _below({pid}, _processes())
 
 
-def children(pid: int) -> list[int]:
-    """Without a scan of /proc. Empty on a kernel that was built without this list."""
-    return [*map(int, _read(f"/proc/{pid}/task/{pid}/children").split())]
+def children(pid: int) -> list[Process]:
+    """Of its first thread. A scan takes long on a busy host, and most kernels keep a list."""
+    if not os.path.exists("/proc/thread-self/children"):
+        return [process for process in _processes() if process.parent == pid]
+    listing = partial(_read, f"/proc/{pid}/task/{pid}/children")
+    while True:
+        listed = listing()
+        found = [process for process in map(_process, map(int, listed.split())) if process]
+        if listing() == listed:  # else one may have died meanwhile, and left a subreaper its own
+            return found
 
 
 def environment(pid: int) -> set[bytes]:

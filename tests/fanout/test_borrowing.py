@@ -123,6 +123,15 @@ def test_two_fan_outs_joined_by_a_pipe_share_one_slot(terminal, serve, reader):
     assert terminal.output(pipeline) == "120000\n"
 
 
+def test_a_while_read_loop_shares_one_slot_with_the_fan_out_that_feeds_it(terminal, serve):
+    serve(slots=1)
+    code = """
+    eval "$(spoold shell)"
+    echo 1 | spoold xargs -I{} seq -f %010000g 50 | while read -r n; do spoold_go echo x; done
+    spoold_wait"""
+    assert terminal.output(code) == "x\n" * 50
+
+
 def test_no_slot_is_held_while_input_is_awaited_or_output_is_unread(terminal, serve):
     daemon = serve(slots=1)
     process = terminal.start("exec spoold parallel seq")

@@ -88,6 +88,7 @@ class Broker:
         pool.loop.watch(self.requests.fd, self._read)
         pool.loop.call_later(_NEVER_EVALUATED_AFTER, self.requests.let_go)
         pool.end_all = self._end_all
+        pool.readers.append(self._read_ahead)
 
     def is_done(self) -> bool:
         """Called after each turn, which is when to answer those whose wait is over."""
@@ -111,6 +112,10 @@ class Broker:
             self._pool.loop.watch(self.notes.fd, self._read)
         else:
             self._pool.loop.unwatch(self.notes.fd)
+
+    def _read_ahead(self, greedy: bool) -> None:
+        for caller in self._unstarted if greedy else ():
+            caller.widen_input()
 
     def _take_failures(self, caller: Caller) -> str:
         """One subshell must not take those that another has yet to wait for."""
@@ -168,7 +173,8 @@ class Broker:
         self._read()
         for command in self._commands.values():
             if command.pids and not command.reporter:
-                command.pids += tree.children(command.pids[0])  # in case it has cleared its mark
+                # A program may have cleared its mark.
+                command.pids += [child.pid for child in tree.children(command.pids[0])]
                 gone = partial(self._reporter_gone, command)
                 command.reporter = Departure(self._pool.loop, command.pids[0], gone)
         self._is_looking = False

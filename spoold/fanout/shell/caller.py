@@ -1,11 +1,16 @@
 """A bash process that calls spoold_go or spoold_wait, and the replies that it is owed."""
 
+import fcntl
 import os
+import stat
+from contextlib import suppress
 
 from spoold.fanout.outlet import Outlet
 from spoold.fanout.shell.departure import Departure
 from spoold.loop import Callback, Loop
 from spoold.text import printable
+
+_PIPE_SIZES = (1 << 20, 64 << 20)  # what Linux lets anyone have, and what root gets
 
 
 class Caller:
@@ -29,6 +34,16 @@ class Caller:
         self._send(status, answer, key)
         while self._requests:
             self._send(1, complaint("spoold_go or spoold_wait was cut short by a trap."), b"-")
+
+    def widen_input(self) -> None:
+        """A `while read` loop cannot read ahead, but its pipe can be made to hold more."""
+        path = f"/proc/{self.departure.pid}/fd/0"
+        with suppress(OSError):
+            if stat.S_ISFIFO(os.stat(path).st_mode):
+                with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe:
+                    for size in _PIPE_SIZES:
+                        if fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ) < size:
+                            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, size)
 
     def close(self) -> None:
         self.departure.close()

@@ -68,6 +68,11 @@ def test_however_a_program_or_builtin_ends_only_its_status_is_reported(terminal,
     assert (result.returncode, result.stderr) == (1, f"spoold: {command}: exit status {status}\n")
 
 
+def test_posix_mode_changes_nothing(terminal):
+    result = terminal.run(script("set -o posix; spoold_go /bin/echo a; spoold_wait"))
+    assert (result.returncode, result.stdout, result.stderr) == (0, "a\n", "")
+
+
 def test_a_program_has_the_scripts_streams_and_none_of_ours(terminal):
     code = """
     spoold_go sh -c 'readlink /proc/self/fd/0; ls -m /proc/self/fd; echo oops >&2'
@@ -79,13 +84,16 @@ def test_a_program_has_the_scripts_streams_and_none_of_ours(terminal):
     assert "no-such-program: command not found" in (terminal / "absent").read_text()
 
 
-@pytest.mark.parametrize("command", ["linger a", "job a", "env -u SPOOLD_GO linger a"])
+@pytest.mark.parametrize(
+    "command",
+    ["linger a", "job a", "env -u SPOOLD_GO linger a", "setsid linger a", "nice setsid linger a"],
+)
 def test_a_killed_subshell_takes_its_command_along_and_frees_the_slot(terminal, command):
     code = f"""
     job() {{ linger "$1"; }}
     spoold_go {command}
     await a.pid
-    if [[ "{command}" == env* ]]; then
+    if [[ "{command}" == nice* ]]; then  # nothing leads to it until the broker has seen it
         until grep -qsx "Pid:.$!" "${{_spoold_broker%/fd/*}}"/fdinfo/*; do sleep 0.01; done
     fi
     kill -KILL $!; spoold_go echo next; spoold_wait"""

@@ -13,9 +13,10 @@ spoold_go() {
     _spoold_request go || return
     # The outer subshell is there to report, whatever the command does to its own.
     {
+        _spoold_inside=1
         [[ -z $_spoold_text ]] || eval "$_spoold_text"
-        if [[ $1 == @(.|builtin|command|eval|exec|exit|return|source) ]] ||
-            builtin declare -F -- "$1" >&0; then
+        if [[ $1 == @(.|builtin|command|eval|exec|exit|return|source|*env|*setsid) ]] ||
+            builtin declare -F -- "$1" >&0 2>&0; then
             _spoold_detach "$@"
         else
             # A program needs no subshell of its own, and is a tenth faster without. Bash would
@@ -31,9 +32,9 @@ spoold_go() {
     disown "$!" 2>&- || :
 }
 
-# For code that bash runs itself, which may exit or exec. After `&`, `set -e` still holds within it.
+# For code that bash runs itself, which may exit or exec, and for programs that shed what they are
+# found by. After `&`, `set -e` still holds within a function.
 _spoold_detach() {
-    _spoold_inside=1
     "$@" </dev/null {_spoold_requests}>&- {_spoold_notes}>&- {_spoold_replies}<&- &
     builtin echo "run $_spoold_key $BASHPID $!" >&"$_spoold_notes"
     wait "$!" 2>&- || _spoold_key+=" $?"

@@ -152,3 +152,7 @@ def test_the_bar_on_a_terminal_makes_way_for_output(terminal):
     lines = [line.rpartition(b"\r\x1b[K")[2] for line in seen.split(b"\r\n")]
     assert lines == [b"a", b"b", b"[####################] 100% 2/2 done", b""]
     assert process.wait() == 0
+
+
+def test_an_empty_list_runs_nothing_and_leaves_stdin_alone(terminal):
+    assert terminal.output("spoold parallel echo ran ::: $(true); cat", "x\n") == "x\n"

@@ -87,3 +87,14 @@ def test_waiting_tasks_cost_no_process_descriptor_or_wake_up(daemon):
         daemon.spool.chmod(0o750)
         until(lambda: daemon.spool.stat().st_mode & 0o777 == 0o700)
     assert wake_ups() - woken < 40
+
+
+def test_no_task_passes_an_earlier_one_in_a_run_of_brief_tasks(daemon):
+    """Each writer needs the reader after it, so two writers on the two slots would never end."""
+    daemon.start("slots = 2")
+    lines = [":"] * 40
+    for number in range(20):
+        os.mkfifo(daemon.scratch / str(number))
+        lines += [f"echo > {number}", f"cat {number}", *[":"] * (number % 4)]
+    daemon.wait(daemon.submit("\n".join(lines), "--name=pairs.tasks"))
+    assert daemon.counts()["succeeded"] == len(lines)

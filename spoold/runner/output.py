@@ -6,8 +6,10 @@ only the last two are kept. So a reader finds a gap by the names alone, even whi
 """
 
 import os
+import re
 from contextlib import suppress
 
+from spoold.disk import sync
 from spoold.text import size
 
 STREAMS = ("stdout", "stderr")
@@ -52,11 +54,7 @@ class Writer:
         """Make it outlive a power cut, as the result that follows it will."""
         try:
             for path in [*self._files, self._directory] if self._files else []:
-                fd = os.open(path, os.O_RDONLY)
-                try:
-                    os.fsync(fd)
-                finally:
-                    os.close(fd)
+                sync(path)
         except OSError as error:
             self.problem = error.strerror
 
@@ -109,7 +107,12 @@ def tail(directory: str, stream: str, lines: int) -> list[str]:
 
 def _starts(directory: str, stream: str) -> list[int]:
     try:
-        names = [name.partition(".") for name in os.listdir(directory)]
+        return starts_among(stream, os.listdir(directory))
     except FileNotFoundError:
         return []
-    return sorted(int(start) for kind, _, start in names if kind == stream)
+
+
+def starts_among(stream: str, names: list[str]) -> list[int]:
+    """The offsets at which the stream's files begin. Any other name is passed over."""
+    matches = (re.fullmatch(rf"{stream}\.([0-9]{{1,18}})", name) for name in names)
+    return sorted(int(match[1]) for match in matches if match)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import closing, suppress
 
 from spoold.config.places import Places
+from spoold.disk import sync
 from spoold.errors import BadState, NotAllowed, Refusal
 from spoold.model.task import CHANGES
 from spoold.store.database import Database, damaged
@@ -103,9 +104,7 @@ def _create(places: Places) -> None:
     os.rename(draft, places.database)
     for directory in (places.state, os.path.dirname(places.state)):
         with suppress(PermissionError):
-            fd = os.open(directory, os.O_RDONLY)
-            os.fsync(fd)
-            os.close(fd)
+            sync(directory)
 
 
 def _guard() -> str:

@@ -11,6 +11,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from tests.rigs import processes
+from tests.rigs.booting import Booted
 from tests.rigs.waiting import PATIENCE, until
 
 TOOLS = ("mmdebstrap", "systemd-nspawn", "nsenter")
@@ -41,7 +42,7 @@ def _image():
     return image
 
 
-class Box:
+class Box(Booted):
     def __init__(self, *shown):
         """Each directory in `shown` appears inside, read-only, at the same path."""
         image = _image()
@@ -54,14 +55,6 @@ class Box:
         self._leaves = [
             t / f"spoold-{self.root.name}" for t in trees if (t / "cgroup.procs").exists()
         ]
-
-    def __enter__(self):
-        try:
-            self._boot()
-        except BaseException:
-            self.__exit__()
-            raise
-        return self
 
     def __exit__(self, *_):
         self._halt()

@@ -11,6 +11,7 @@ import tempfile
 from pathlib import Path
 
 from tests.rigs import processes
+from tests.rigs.booting import Booted
 from tests.rigs.waiting import PATIENCE, until
 
 TOOLS = ("slurmctld", "slurmd", "sbatch", "munged", "mungekey", "ip", "unshare", "nsenter")
@@ -54,7 +55,7 @@ def intercept(daemon, command, script):
     daemon.env["PATH"] = f"{path.parent}:{daemon.env['PATH']}"
 
 
-class Cluster:
+class Cluster(Booted):
     def __init__(self, *settings, cpus=2):
         """`settings` are further lines for slurm.conf, and `cpus` are those of each node."""
         self.root = Path(tempfile.mkdtemp(prefix="spoold-slurm-")).resolve()
@@ -67,14 +68,6 @@ class Cluster:
         self.env = {"SLURM_CONF": str(config)}
         self.enter = []  # the command that runs another on the cluster's network
         self._running = {}
-
-    def __enter__(self):
-        try:
-            self._boot()
-        except BaseException:
-            self.__exit__()
-            raise
-        return self
 
     def __exit__(self, *_):
         for name in reversed([*self._running]):

@@ -4,12 +4,13 @@ import os
 import shutil
 
 from spoold.backends.slurm import commands, request
-from spoold.backends.slurm.commands import Answer, Credentials
+from spoold.backends.slurm.commands import Answer
 from spoold.config import accounts, trust
 from spoold.config.file import Queue
 from spoold.errors import BadConfig
 from spoold.loop import Chore, Loop
 from spoold.model.options import Options
+from spoold.runner.job import Credentials
 
 
 def examine(queue: Queue, directory: str) -> None:
@@ -28,7 +29,7 @@ def examine(queue: Queue, directory: str) -> None:
         raise BadConfig(f'Slurm does not take the tasks of queue "{queue.name}": {problem}.')
 
 
-def _try_request(queue: Queue, credentials: Credentials) -> Answer:
+def _try_request(queue: Queue, credentials: Credentials | None) -> Answer:
     argv = [*request.sbatch(queue.slurm, Options(**queue.options), "spoold-check"), "--test-only"]
     loop, answers = Loop(), []
 

@@ -8,13 +8,13 @@ from contextlib import ExitStack
 from typing import IO, NamedTuple, TypeVar
 
 from spoold.loop import Loop
+from spoold.runner.job import Credentials
 
 T = TypeVar("T")
 
 # A part of a chore that has a value: `value = yield from steps`.
 Steps = Generator[Callable[[], object] | None, None, T]
 
-Credentials = tuple[int, int, list[int]] | None
 
 _PATIENCE = 180.0  # sbatch itself tries a full controller for two minutes
 _LONGEST_MESSAGE = 500
@@ -47,7 +47,7 @@ class Answer(NamedTuple):
 def run(
     loop: Loop,
     argv: list[str],
-    credentials: Credentials = None,
+    credentials: Credentials | None = None,
     stdin: bytes = b"",
     **variables: str,
 ) -> Steps[Answer]:

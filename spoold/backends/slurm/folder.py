@@ -22,6 +22,7 @@ from contextlib import contextmanager, suppress
 from typing import IO
 
 from spoold.config import trust
+from spoold.disk import sync
 from spoold.runner.job import Job
 
 _MODE = 0o711  # of the directory: a task's user passes through it, and cannot list it
@@ -111,14 +112,6 @@ def remove(path: str) -> None:
             shutil.rmtree(path, ignore_errors=True)  # it follows no link, even one made meanwhile
         if not os.path.lexists(path):
             return
-
-
-def sync(path: str) -> None:
-    fd = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(fd)
-    finally:
-        os.close(fd)
 
 
 def _orders(job: Job, folder: str, quarter: int) -> bytes:

@@ -5,10 +5,10 @@ sizes of the files alone, so a new daemon goes on where the last one stopped.
 """
 
 import os
-import re
 from contextlib import suppress
 
-from spoold.backends.slurm.folder import Folder, sync
+from spoold.backends.slurm.folder import Folder
+from spoold.disk import sync
 from spoold.runner import output
 
 _LEAST_ON_NODE = 1 << 20  # each piece costs the wrapper several processes
@@ -42,7 +42,7 @@ class Mirror:
             self.problem = error.strerror
 
     def _copy_stream(self, stream: str, names: list[str]) -> int:
-        if not (sources := _starts(stream, names)):
+        if not (sources := output.starts_among(stream, names)):
             return 0
         with self._folder.open(f"{stream}.{sources[-1]}") as file:
             if not file:
@@ -60,7 +60,7 @@ class Mirror:
                 data = os.pread(file.fileno(), length, offset - source) if file else b""
             if data:
                 copied += self._write(path, offset - start, data)
-        for start in _starts(stream, self._names()):
+        for start in output.starts_among(stream, self._names()):
             if start not in pieces:
                 with suppress(OSError):
                     os.unlink(f"{self._directory}/{stream}.{start}")
@@ -86,8 +86,3 @@ class Mirror:
 
     def _names(self) -> list[str]:
         return os.listdir(self._directory) if os.path.isdir(self._directory) else []
-
-
-def _starts(stream: str, names: list[str]) -> list[int]:
-    matches = (re.fullmatch(rf"{stream}\.([0-9]{{1,18}})", name) for name in names)
-    return sorted(int(match[1]) for match in matches if match)

@@ -8,7 +8,7 @@ import json
 import os
 from typing import NamedTuple
 
-from spoold.backends.slurm.folder import sync
+from spoold.disk import sync
 
 
 class Receipt(NamedTuple):

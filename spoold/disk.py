@@ -1,0 +1,12 @@
+"""Making what was written outlive a power cut."""
+
+import os
+
+
+def sync(path: str) -> None:
+    """A file's content, or a directory's names."""
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(fd)
+    finally:
+        os.close(fd)

@@ -15,7 +15,7 @@ def megabytes(pid, kind):
 
 
 def own_processes(daemon):
-    helpers = daemon.processes("spoold-nursery") + daemon.processes("spoold-runner")
+    helpers = daemon.processes("spoold-forksrv") + daemon.processes("spoold-runner")
     return [daemon.process.pid, *helpers]
 
 
@@ -38,7 +38,7 @@ def idle():
 
     with method.scratch_daemon() as daemon:
         daemon.start()
-        time.sleep(1)  # the nursery starts in the background
+        time.sleep(1)  # the fork server starts in the background
         before = cpu_seconds()
         time.sleep(60)
         used = cpu_seconds() - before

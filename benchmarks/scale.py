@@ -7,7 +7,7 @@ from functools import partial
 
 from benchmarks import footprint, method, rates
 from spoold.errors import NoDaemon
-from spoold.runner.job import Result
+from spoold.model.launch import Result
 from spoold.store.ledger import Ledger
 from tests.rigs import store
 

@@ -57,7 +57,7 @@ def _decoration() -> tuple[dict[int, str], str]:
     return _LABELS, "\n"
 
 
-class Troubles:
+class Health:
     """What is wrong just now. Each trouble is logged when it begins and when it ends."""
 
     def __init__(self) -> None:

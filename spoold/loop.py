@@ -16,7 +16,7 @@ Callback = Callable[[], object]
 
 # Long work, cut into pieces so that it holds up nothing else. A bare `yield` goes on in the next
 # turn. `yield condition` goes on once the condition is true; it is tested after each turn.
-Chore = Generator[Callable[[], object] | None, None, None]
+Coroutine = Generator[Callable[[], object] | None, None, None]
 
 _LONGEST_SLEEP = 86400.0  # epoll counts milliseconds in 32 bits
 
@@ -38,7 +38,7 @@ class Loop:
         self._epoll = select.epoll()
         self._watched: dict[int, tuple[Callback | None, Callback | None]] = {}
         self._timers: list[Timer] = []
-        self._chores: dict[Chore, Callable[[], object] | None] = {}
+        self._coroutines: dict[Coroutine, Callable[[], object] | None] = {}
         self._signals: dict[int, Callback] = {}
         self._signalled = False
         self._woken, self._waker = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -60,7 +60,7 @@ class Loop:
         return timer
 
     def after(self, delay: float) -> Callable[[], bool]:
-        """A condition for a chore to yield."""
+        """A condition for a coroutine to yield."""
         due = self.call_later(delay, lambda: None).due
         return lambda: time.monotonic() >= due
 
@@ -76,20 +76,22 @@ class Loop:
         with suppress(BlockingIOError):
             os.write(self._waker, b"\0")
 
-    def begin(self, chore: Chore) -> None:
+    def begin(self, coroutine: Coroutine) -> None:
         """Do the first piece now, and the rest in later turns."""
         try:
-            self._chores[chore] = next(chore)
+            self._coroutines[coroutine] = next(coroutine)
         except StopIteration:
-            self._chores.pop(chore, None)
+            self._coroutines.pop(coroutine, None)
 
-    def abandon(self, chore: Chore) -> None:
-        self._chores.pop(chore, None)
-        chore.close()
+    def abandon(self, coroutine: Coroutine) -> None:
+        self._coroutines.pop(coroutine, None)
+        coroutine.close()
 
     def turn(self, timeout: float = _LONGEST_SLEEP) -> None:
         """Sleep until something happens, but no longer than `timeout`, and deal with it."""
-        due = [chore for chore, ready in self._chores.items() if ready is None or ready()]
+        due = [
+            coroutine for coroutine, ready in self._coroutines.items() if ready is None or ready()
+        ]
         while self._timers and self._timers[0].callback is None:
             heapq.heappop(self._timers)
         if self._timers:
@@ -102,9 +104,9 @@ class Loop:
         while self._timers and self._timers[0].due <= now:
             if callback := heapq.heappop(self._timers).callback:
                 callback()
-        for chore in due:
-            if chore in self._chores:
-                self.begin(chore)
+        for coroutine in due:
+            if coroutine in self._coroutines:
+                self.begin(coroutine)
 
     def _dispatch(self, fd: int, events: int) -> None:
         # Look each callback up at the last moment: an earlier one may have closed the descriptor.

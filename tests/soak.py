@@ -131,7 +131,7 @@ class Soak:
         return plan, "\n".join(lines)
 
     def _submit(self, name, source, batch):
-        with closing(Client(self.daemon.places)) as client:
+        with closing(Client(self.daemon.paths)) as client:
             client.connect(PATIENCE)
             request = submission(name=name, file=name, batch=batch, env=self.daemon.env)
             try:

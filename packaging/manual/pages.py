@@ -14,7 +14,7 @@ def commands() -> list[Block]:
 
 
 def config() -> list[Block]:
-    return [*_config_file(), *_places(), *_keys(), *_values()]
+    return [*_config_file(), *_paths(), *_keys(), *_values()]
 
 
 def task_options() -> list[Block]:
@@ -39,7 +39,7 @@ def spoold_1() -> list[Block]:
         *cli.by_section(),
         *_statuses(),
         *_environment(),
-        *_places("Files"),
+        *_paths("Files"),
         Heading("See also"),
         "`spoold.toml`(5), `systemctl`(1), `xargs`(1)",
     ]
@@ -56,7 +56,7 @@ def spoold_toml_5() -> list[Block]:
         *_options(),
         *_header(),
         *_values(),
-        *_places("Files"),
+        *_paths("Files"),
         Heading("See also"),
         "`spoold`(1)",
     ]
@@ -105,7 +105,7 @@ def _environment() -> list[Block]:
     ]
 
 
-def _places(title: str = "Places") -> list[Block]:
+def _paths(title: str = "Paths") -> list[Block]:
     return [
         Heading(title),
         tables.every_place(),

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from blocks import Table
 from spoold import errors
-from spoold.config import places
+from spoold.config import paths
 from spoold.config.keys import Key
 from spoold.model.options import OPTIONS
 
@@ -46,7 +46,7 @@ def every_place() -> Table:
     # Each directory is named after its variable, so that the paths read as patterns.
     names = ("XDG_CONFIG_HOME", "XDG_STATE_HOME", "XDG_RUNTIME_DIR")
     os.environ.update({name: f"/${name}" for name in names})
-    columns = (places.SYSTEM, places.find(user=True), places.find(root="/DIR"))
+    columns = (paths.SYSTEM, paths.find(user=True), paths.find(root="/DIR"))
 
     def row(title: str, field: str, ending: str = "") -> tuple[str, ...]:
         system, *others = (getattr(each, field) + ending for each in columns)

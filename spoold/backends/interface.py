@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Protocol
 
 from spoold.config.file import Queue
+from spoold.model.launch import Launch, Result
 from spoold.model.options import Settings
-from spoold.runner.job import Job, Result
 
 # Called once for each attempt, with its token, and never from within a method of the back end.
 Report = Callable[[str, Result], None]
@@ -30,10 +30,10 @@ class Backend(Protocol):
     def reserve(self, queue: Queue, token: str) -> str:
         """Return all that `adopt` needs, whatever the config then says, or raise OSError."""
 
-    def start(self, job: Job, payload: bytes) -> None:
-        """Its output must come to lie in `job.output`, in the format of `runner.output`."""
+    def start(self, launch: Launch, payload: bytes) -> None:
+        """Its output must come to lie in `launch.output`, in the format of `runner.output`."""
 
-    def adopt(self, seat: str, token: str) -> None: ...
+    def adopt(self, handle: str, token: str) -> None: ...
 
     def resume(self) -> None:
         """All has been adopted, so whatever else an earlier daemon left may go."""

@@ -8,7 +8,7 @@ from click.shell_completion import CompletionItem
 from spoold.cli.flags import where
 from spoold.cli.session import Session
 from spoold.config import file
-from spoold.config.places import Places
+from spoold.config.paths import Paths
 from spoold.errors import Refusal
 from spoold.protocol import messages
 from spoold.text import printable
@@ -39,14 +39,14 @@ def tasks(ctx: click.Context, typed: str) -> list[CompletionItem]:
     ]
 
 
-def _queue_names(places: Places) -> list[str]:
+def _queue_names(paths: Paths) -> list[str]:
     try:
-        return list(file.read(places).queues)
+        return list(file.read(paths).queues)
     except Refusal:  # it may be private, or have a mistake that the daemon has not taken up
-        return [queue["name"] for queue in _session(places).read(messages.Metrics())["queues"]]
+        return [queue["name"] for queue in _session(paths).read(messages.Metrics())["queues"]]
 
 
-def _session(places: Places) -> Session:
-    session = Session(places)
+def _session(paths: Paths) -> Session:
+    session = Session(paths)
     session.client.deadline = time.monotonic() + _PATIENCE
     return session

@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 
 import click
 
-from spoold.config import places
-from spoold.config.places import Places
+from spoold.config import paths
+from spoold.config.paths import Paths
 from spoold.errors import Refusal, WrongUsage
 from spoold.model import values
 
@@ -21,7 +21,7 @@ def _remember(ctx: click.Context, flag: click.Parameter, value: object) -> None:
         ctx.meta.setdefault(_PLACE, {})[flag.name] = value
 
 
-def place_flags(function: F) -> F:
+def path_flags(function: F) -> F:
     """They may stand before the subcommand or after it. `where()` has the result."""
     quiet: dict[str, Any] = {"expose_value": False, "callback": _remember, "is_eager": True}
     root = click.option(
@@ -35,11 +35,11 @@ def place_flags(function: F) -> F:
     return root(user(function))
 
 
-def where(ctx: click.Context | None = None) -> Places:
+def where(ctx: click.Context | None = None) -> Paths:
     chosen = (ctx or click.get_current_context()).meta.get(_PLACE, {})
     if len(chosen) > 1:
         raise WrongUsage("give --root or --user, not both.")
-    return places.find(**chosen)
+    return paths.find(**chosen)
 
 
 class Value(click.ParamType[Any]):

@@ -7,7 +7,7 @@ import click
 
 from spoold import __version__
 from spoold.cli import die_of
-from spoold.cli.flags import place_flags
+from spoold.cli.flags import path_flags
 from spoold.text import printable, suggestion
 
 SECTIONS = {
@@ -34,7 +34,7 @@ class _Commands(click.Group):
         if cmd_name not in self.list_commands(ctx):
             return None
         shared = next((m for m, names in _SHARED_MODULES.items() if cmd_name in names), None)
-        module = import_module(f"spoold.cli.{shared or cmd_name}")
+        module = import_module(f"spoold.cli.commands.{shared or cmd_name}")
         command: click.Command = getattr(module, cmd_name if shared else "command")
         return command
 
@@ -60,7 +60,7 @@ class _Commands(click.Group):
 
 @click.group("spoold", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, message="spoold %(version)s")
-@place_flags
+@path_flags
 def spoold() -> None:
     """Run the scripts that are copied into a directory, so many at a time.
 

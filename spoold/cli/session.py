@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING
 
 from spoold.channel import Head
-from spoold.config.places import Places
+from spoold.config.paths import Paths
 from spoold.errors import NoDaemon, Refusal, TimedOut
 from spoold.model.task import Task
 from spoold.protocol import messages
@@ -14,14 +14,14 @@ from spoold.protocol.client import Client
 from spoold.protocol.messages import Request
 
 if TYPE_CHECKING:
-    from spoold.daemon.offline import Offline
+    from spoold.daemon.api.offline import Offline
 
 _TAKING = 10.0  # how long a command that does not otherwise wait gives a drop to settle
 
 
 class Session:
-    def __init__(self, places: Places, *, needs_daemon: bool = False) -> None:
-        self.client = Client(places)
+    def __init__(self, paths: Paths, *, needs_daemon: bool = False) -> None:
+        self.client = Client(paths)
         self._offline: Offline | None = None
         if needs_daemon:
             self.client.connect()
@@ -29,9 +29,9 @@ class Session:
         try:
             self.client.connect(patience=0)
         except NoDaemon:
-            from spoold.daemon import offline
+            from spoold.daemon.api import offline
 
-            self._offline = offline.Offline(places)
+            self._offline = offline.Offline(paths)
 
     @property
     def is_live(self) -> bool:

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from spoold.channel import Head
 from spoold.cli.relay import Relay
 from spoold.cli.session import Session
+from spoold.model.launch import TOKEN_VARIABLE
 from spoold.protocol import messages
-from spoold.runner.job import TOKEN_VARIABLE
 from spoold.text import printable
 
 _MOST_MEMBERS = 20
@@ -24,7 +24,7 @@ def wait(
 def follow(session: Session, ids: list[int], attempt: int | None = None) -> Head:
     """The wait has a connection of its own, so that it goes on lending while output is copied."""
     relay = Relay(
-        Session(session.client.places, needs_daemon=True), ids, follow=True, attempt=attempt
+        Session(session.client.paths, needs_daemon=True), ids, follow=True, attempt=attempt
     )
     outcome = wait(session, ids, relay.catch_up)
     relay.catch_up()

@@ -12,7 +12,7 @@ import tomli
 from spoold.config import trust
 from spoold.config.environment import usable_cpus
 from spoold.config.keys import DAEMON_KEYS, QUEUE_KEYS, SLURM_KEYS, Key
-from spoold.config.places import Places
+from spoold.config.paths import Paths
 from spoold.errors import BadConfig
 from spoold.model import options, values
 from spoold.model.options import OPTIONS, Option, Settings
@@ -67,23 +67,23 @@ def default_shell() -> str:
     return shutil.which("bash", path="/bin:/usr/bin:/usr/local/bin") or "/bin/sh"
 
 
-def load(places: Places, slots: int | None = None) -> Config:
+def load(paths: Paths, slots: int | None = None) -> Config:
     """`slots` stands in for the file's top-level value."""
-    trust.require_own(places.config)
-    return read(places, slots)
+    trust.require_own(paths.config)
+    return read(paths, slots)
 
 
-def read(places: Places, slots: int | None = None) -> Config:
+def read(paths: Paths, slots: int | None = None) -> Config:
     """For a reader who runs nothing, and so need not trust the file."""
     try:
-        document = _document(places.config)
-        return _config(places, document if slots is None else {**document, "slots": slots})
+        document = _document(paths.config)
+        return _config(paths, document if slots is None else {**document, "slots": slots})
     except BadConfig as mistake:
-        raise BadConfig(f"{places.config}: {mistake}") from None
+        raise BadConfig(f"{paths.config}: {mistake}") from None
 
 
-def default(places: Places) -> Config:
-    return _config(places, {})
+def default(paths: Paths) -> Config:
+    return _config(paths, {})
 
 
 def _document(path: str) -> Table:
@@ -119,7 +119,7 @@ def _hint(error: tomli.TOMLDecodeError) -> str:
     return "A line is key = value, a [table] or a # comment."
 
 
-def _config(places: Places, document: Table) -> Config:
+def _config(paths: Paths, document: Table) -> Config:
     top = _section(document, "", {**DAEMON_KEYS, **QUEUE_KEYS, **OPTIONS}, "queues", "slurm")
     sections = {DEFAULT_QUEUE: top}
     inherited = {k: v for k, v in top.items() if k not in QUEUE_KEYS or QUEUE_KEYS[k].inherited}
@@ -132,8 +132,8 @@ def _config(places: Places, document: Table) -> Config:
         sections[name] = options.merge(base, own, {"slurm": slurm})
     if len(sections) > MAX_QUEUES:
         raise BadConfig(f"it has more than {MAX_QUEUES:,} queues.")
-    queues = {name: _queue(places, name, section) for name, section in sections.items()}
-    _require_separate(queues, places)
+    queues = {name: _queue(paths, name, section) for name, section in sections.items()}
+    _require_separate(queues, paths)
     return Config(queues, **{key: top[key] for key in DAEMON_KEYS if key in top})
 
 
@@ -166,8 +166,8 @@ def _section(table: object, title: str, keys: Mapping[str, Key | Option], *table
     return section
 
 
-def _queue(places: Places, name: str, section: Table) -> Queue:
-    spool = places.spool if name == DEFAULT_QUEUE else f"{places.queues}/{name}"
+def _queue(paths: Paths, name: str, section: Table) -> Queue:
+    spool = paths.spool if name == DEFAULT_QUEUE else f"{paths.queues}/{name}"
     keys = {key: value for key, value in section.items() if key in QUEUE_KEYS}
     keys["spool"] = os.path.normpath(keys.get("spool", spool))
     if "group" in keys and "user" not in keys:
@@ -179,14 +179,14 @@ def _queue(places: Places, name: str, section: Table) -> Queue:
     return Queue(name, **keys, slurm=Slurm(**section["slurm"]), options=defaults)
 
 
-def _require_separate(queues: dict[str, Queue], places: Places) -> None:
+def _require_separate(queues: dict[str, Queue], paths: Paths) -> None:
     """All that lies in a spool is taken, so none may hold another, the state or the config."""
     owners: dict[str, str] = {}
     for name, queue in queues.items():
         if (other := owners.setdefault(os.path.realpath(queue.spool), name)) != name:
             raise BadConfig(f'queues "{other}" and "{name}" have the same "spool".')
-    for path in [*owners, *map(os.path.realpath, (f"{places.state}/.", places.config))]:
-        parent = path if path not in owners or path == places.state else os.path.dirname(path)
+    for path in [*owners, *map(os.path.realpath, (f"{paths.state}/.", paths.config))]:
+        parent = path if path not in owners or path == paths.state else os.path.dirname(path)
         while parent not in owners and parent != "/":
             parent = os.path.dirname(parent)
         if parent in owners:

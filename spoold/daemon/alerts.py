@@ -7,14 +7,14 @@ from functools import partial
 from spoold import journal, text
 from spoold.backends.interface import Backend
 from spoold.config.file import Queue, default_shell
-from spoold.config.places import Places
-from spoold.daemon.jobs import Jobs
+from spoold.config.paths import Paths
 from spoold.daemon.queues import Queues
 from spoold.errors import Refusal
+from spoold.model.launch import Result
 from spoold.model.task import Attempt, Spec, State, Task, verdict
 from spoold.protocol.documents import timestamp
 from spoold.runner import output
-from spoold.runner.job import Result
+from spoold.scheduler.launcher import Launcher
 from spoold.store import alerts, batches
 from spoold.store.alerts import Alert
 from spoold.store.database import Database
@@ -29,21 +29,21 @@ _MOST_MEMBERS = 10
 
 class Alerts:
     def __init__(
-        self, db: Database, places: Places, queues: Queues, jobs: Jobs, backend: Backend
+        self, db: Database, paths: Paths, queues: Queues, launcher: Launcher, backend: Backend
     ) -> None:
         self._db = db
-        self._places = places
+        self._paths = paths
         self._queues = queues
-        self._jobs = jobs
+        self._launcher = launcher
         self._backend = backend
         self._history = History(db, 0)
         self._running: dict[str, Alert] = {}
 
     def recover(self) -> None:
         for alert in alerts.started(self._db):
-            assert alert.token and alert.seat
+            assert alert.token and alert.handle
             self._running[alert.token] = alert
-            self._backend.adopt(alert.seat, alert.token)
+            self._backend.adopt(alert.handle, alert.token)
 
     def start_due(self) -> None:
         for alert in alerts.waiting(self._db, max(AT_ONCE - len(self._running), 0)):
@@ -60,7 +60,7 @@ class Alerts:
         self._db.on_commit(partial(self._backend.release, token))
         # One that was cut off by a stop or a reboot may not have got its message out.
         if result.ending in ("postponed", "stop", "lost"):
-            alerts.save(self._db, alert._replace(token=None, seat=None))
+            alerts.save(self._db, alert._replace(token=None, handle=None))
             return
         alerts.remove(self._db, alert)
         state, reason = verdict(result, TIMEOUT)
@@ -73,7 +73,7 @@ class Alerts:
         journal.error(f"on_failure for {task.label} failed: {reason}{where}")
 
     def _output(self, task: Task) -> str:
-        return f"{self._places.output_of(task.id)}/on_failure"
+        return f"{self._paths.output_of(task.id)}/on_failure"
 
     def _start(self, alert: Alert, task: Task, queue: Queue) -> None:
         token = os.urandom(12).hex()
@@ -88,8 +88,8 @@ class Alerts:
         hook = task._replace(kind="command", uid=queue.uid, name=text.printable(task.name))
         attempt = Attempt(task.id, task.attempts, token, "local", "", 0, 0, 0)
         try:
-            job, _ = self._jobs.make(hook, attempt, queue, spec, b"")
-            seat = self._backend.reserve(queue, token)
+            launch, _ = self._launcher.make(hook, attempt, queue, spec, b"")
+            handle = self._backend.reserve(queue, token)
         except OSError:
             return  # it stays due
         except Refusal as refusal:
@@ -99,13 +99,13 @@ class Alerts:
         self._db.on_rollback(partial(self._backend.release, token))
         self._running[token] = alert
         self._db.on_rollback(partial(self._running.pop, token))
-        alerts.save(self._db, alert._replace(token=token, seat=seat))
+        alerts.save(self._db, alert._replace(token=token, handle=handle))
         shutil.rmtree(self._output(task), ignore_errors=True)
         # The queue may have been given to another user since the task was accepted.
         allowed = History(self._db, queue.uid).sees(task)
         report = self._report(alert, task) if allowed else f"{hook.label}: {alert.state}\n"
-        job = job._replace(output=self._output(task))
-        self._db.on_commit(partial(self._backend.start, job, report.encode()))
+        launch = launch._replace(output=self._output(task))
+        self._db.on_commit(partial(self._backend.start, launch, report.encode()))
 
     def _report(self, alert: Alert, task: Task) -> str:
         lines = [
@@ -129,7 +129,7 @@ class Alerts:
         return "".join(f"{text.printable(line.expandtabs())}\n" for line in lines)
 
     def _last_words(self, task: Task) -> list[str]:
-        directory = self._places.output_of_attempt(task.id, task.attempts)
+        directory = self._paths.output_of_attempt(task.id, task.attempts)
         for stream in ("stderr", "stdout"):
             if tail := output.tail(directory, stream, _LINES):
                 return [f"The end of its {stream}:", *(f"    {line}" for line in tail)]

@@ -10,19 +10,19 @@ from shlex import quote
 from spoold.backends.kinds import make_backends
 from spoold.config import accounts, mounts, trust
 from spoold.config.file import Config, Queue
-from spoold.config.places import SYSTEM, Places
+from spoold.config.paths import SYSTEM, Paths
 from spoold.daemon import startup
 from spoold.errors import BadConfig, NotAllowed, Refusal
 from spoold.intake import directory
 from spoold.intake.watch import NO_WATCH, Watch
-from spoold.journal import Troubles
+from spoold.journal import Health
 from spoold.loop import Loop
 from spoold.store import migrations
 
 
-def faults(places: Places, config: Config) -> Iterator[Refusal]:
+def faults(paths: Paths, config: Config) -> Iterator[Refusal]:
     """Each says how to mend it."""
-    for check in _checks(places, config):
+    for check in _checks(paths, config):
         try:
             check()
         except NotAllowed as refusal:
@@ -32,48 +32,48 @@ def faults(places: Places, config: Config) -> Iterator[Refusal]:
         except Refusal as fault:
             yield fault
         except OSError as error:
-            yield BadConfig(f"{error.filename or places.state}: {error.strerror}.")
+            yield BadConfig(f"{error.filename or paths.state}: {error.strerror}.")
 
 
-def _checks(places: Places, config: Config) -> Iterator[Callable[[], object]]:
-    yield partial(startup.inspect, places)
-    yield partial(_state_is_local, places)
-    yield partial(_state_has_room, places)
-    for path, mode in {**places.modes, places.database: 0o600}.items():
+def _checks(paths: Paths, config: Config) -> Iterator[Callable[[], object]]:
+    yield partial(startup.inspect, paths)
+    yield partial(_state_is_local, paths)
+    yield partial(_state_has_room, paths)
+    for path, mode in {**paths.modes, paths.database: 0o600}.items():
         yield partial(_is_private, path, mode)
-    yield partial(_state_is_whole, places)
+    yield partial(_state_is_whole, paths)
     yield _watches_are_left
-    backends = make_backends(Loop(), places, lambda *_: None, Troubles(), 0)
+    backends = make_backends(Loop(), paths, lambda *_: None, Health(), 0)
     for queue in config.queues.values():
         yield partial(directory.inspect, queue)
         yield partial(_shell_exists, queue)
-        yield partial(_script_is_reachable, places, queue)
+        yield partial(_script_is_reachable, paths, queue)
         yield partial(backends[queue.backend].examine, queue)
 
 
-def require_ours(places: Places) -> None:
+def require_ours(paths: Paths) -> None:
     """Root would find fault with all of a user's own daemon, and its advice would break it."""
     with suppress(OSError):
-        owners = {os.stat(path).st_uid for path in (places.state, places.daemon_lock)}
-        if places != SYSTEM and len(owners) == 1 and (owner := owners.pop()) != os.geteuid():
+        owners = {os.stat(path).st_uid for path in (paths.state, paths.daemon_lock)}
+        if paths != SYSTEM and len(owners) == 1 and (owner := owners.pop()) != os.geteuid():
             name = accounts.user_name(owner)
-            raise NotAllowed(f"{places.state} is served by {name}. Run the check as that user.")
+            raise NotAllowed(f"{paths.state} is served by {name}. Run the check as that user.")
 
 
-def _state_is_local(places: Places) -> None:
-    if kind := mounts.remote_type(os.stat(trust.nearest_existing(places.state)).st_dev):
+def _state_is_local(paths: Paths) -> None:
+    if kind := mounts.remote_type(os.stat(trust.nearest_existing(paths.state)).st_dev):
         raise BadConfig(
-            f"{places.state} is on {kind}, where the database's locks and syncs cannot be trusted. "
+            f"{paths.state} is on {kind}, where the database's locks and syncs cannot be trusted. "
             "Put it on a local disk."
         )
 
 
-def _state_has_room(places: Places) -> None:
-    disk = os.statvfs(trust.nearest_existing(places.state))
+def _state_has_room(paths: Paths) -> None:
+    disk = os.statvfs(trust.nearest_existing(paths.state))
     if disk.f_flag & os.ST_RDONLY:
-        raise BadConfig(f"{places.state} is on a read-only disk. Mount it read-write.")
+        raise BadConfig(f"{paths.state} is on a read-only disk. Mount it read-write.")
     if disk.f_blocks and not (disk.f_bavail if os.geteuid() else disk.f_bfree):
-        raise BadConfig(f"{places.state} is on a full disk. Make room there.")
+        raise BadConfig(f"{paths.state} is on a full disk. Make room there.")
 
 
 def _is_private(path: str, mode: int) -> None:
@@ -81,9 +81,9 @@ def _is_private(path: str, mode: int) -> None:
         raise BadConfig(f"{path} is open to other users. Run: chmod {mode:o} {quote(path)}")
 
 
-def _state_is_whole(places: Places) -> None:
-    if os.access(places.database, os.R_OK):
-        migrations.verify(places)
+def _state_is_whole(paths: Paths) -> None:
+    if os.access(paths.database, os.R_OK):
+        migrations.verify(paths)
 
 
 def _watches_are_left() -> None:
@@ -103,6 +103,6 @@ def _shell_exists(queue: Queue) -> None:
         )
 
 
-def _script_is_reachable(places: Places, queue: Queue) -> None:
+def _script_is_reachable(paths: Paths, queue: Queue) -> None:
     goal = f'the scripts of queue "{queue.name}"'
-    trust.require_passable(os.path.dirname(places.state), queue.uid, goal)
+    trust.require_passable(os.path.dirname(paths.state), queue.uid, goal)

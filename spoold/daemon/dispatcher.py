@@ -11,8 +11,8 @@ from spoold.daemon.parts import Parts
 from spoold.errors import Refusal
 from spoold.loop import Timer
 from spoold.model import schedule
+from spoold.model.launch import Result
 from spoold.model.task import Attempt, Task
-from spoold.runner.job import Result
 from spoold.store import tasks
 from spoold.store.database import Unavailable
 
@@ -30,11 +30,11 @@ class Dispatcher:
         self._inbox = parts.inbox
         self._queues = parts.queues
         self._backends = parts.backends
-        self._jobs = parts.jobs
+        self._launcher = parts.launcher
         self._lending = parts.lending
         self._waits = parts.waits
         self._alerts = parts.alerts
-        self._troubles = parts.troubles
+        self._health = parts.health
         self._alarm: Timer | None = None
         self._resting = False
         self._stalled: set[str] = set()  # queues whose back end has just failed to start a task
@@ -45,7 +45,7 @@ class Dispatcher:
             if attempt.backend == BORROWED:
                 self._lending.adopt(attempt)
                 continue
-            self._backends[attempt.backend].adopt(attempt.seat, token)
+            self._backends[attempt.backend].adopt(attempt.handle, token)
             if attempt.cancelled:
                 self._backends[attempt.backend].cancel(token)
         self._alerts.recover()
@@ -63,11 +63,11 @@ class Dispatcher:
             with self._db.transaction():
                 self._decide(time.time())
         except Unavailable as error:
-            self._troubles.report(STATE, f"{error} Results are kept, and nothing more starts.")
+            self._health.report(STATE, f"{error} Results are kept, and nothing more starts.")
             self._resting = True
             self._loop.call_later(_RETRY, self._rested)
         else:
-            self._troubles.clear(STATE)
+            self._health.clear(STATE)
             self._lending.tell()
 
     def _rested(self) -> None:
@@ -129,27 +129,29 @@ class Dispatcher:
     def _start(self, task: Task, queue: Queue, weight: int, now: float) -> bool:
         backend, token = self._backends[queue.backend], os.urandom(12).hex()
         try:
-            seat = backend.reserve(queue, token)
+            handle = backend.reserve(queue, token)
         except OSError as error:
             self._stall(queue.name, error.strerror or str(error))
             return False
         self._db.on_rollback(partial(backend.release, token))
         slot = self._ledger.free_slot(queue.name)
-        attempt = Attempt(task.id, task.attempts + 1, token, queue.backend, seat, slot, weight, now)
+        attempt = Attempt(
+            task.id, task.attempts + 1, token, queue.backend, handle, slot, weight, now
+        )
         self._ledger.start(task, attempt)
         spec, source = tasks.body(self._db, task)
         try:
-            job, payload = self._jobs.make(task, attempt, queue, spec, source)
+            launch, payload = self._launcher.make(task, attempt, queue, spec, source)
         except Refusal as refusal:
             self._db.on_commit(partial(self._inbox.report, token, Result("error", str(refusal))))
         else:
-            self._db.on_commit(partial(backend.start, job, payload), urgent=True)
+            self._db.on_commit(partial(backend.start, launch, payload), urgent=True)
         return True
 
     def _stall(self, queue: str, problem: str) -> None:
         """The host is short of something. Rest, and call it mended if it does not recur."""
         subject = f'starting tasks of queue "{queue}"'
-        self._troubles.report(subject, f"{problem}. They stay queued.", lasting=3 * _RETRY)
+        self._health.report(subject, f"{problem}. They stay queued.", lasting=3 * _RETRY)
         if queue not in self._stalled:
             self._stalled.add(queue)
             self._loop.call_later(_RETRY, partial(self._stalled.discard, queue))

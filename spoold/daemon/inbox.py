@@ -1,6 +1,6 @@
 """What has happened since the dispatcher's last turn."""
 
-from spoold.runner.job import Result
+from spoold.model.launch import Result
 
 
 class Inbox:

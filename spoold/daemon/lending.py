@@ -6,16 +6,16 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from spoold import channel
-from spoold.backends.seats import Seats
+from spoold.backends.lock_files import LockFiles
 from spoold.channel import BadMessage, Channel
 from spoold.config.keys import MAX_SLOTS
-from spoold.daemon.access import Caller
+from spoold.daemon.api.access import Caller
 from spoold.daemon.inbox import Inbox
 from spoold.loop import Loop
 from spoold.model import schedule
+from spoold.model.launch import Ending, Result
 from spoold.model.task import Attempt, Spec, Task
-from spoold.protocol.messages import Borrow, Trade
-from spoold.runner.job import Ending, Result
+from spoold.protocol.messages import Borrow, SlotUpdate
 from spoold.store.history import History
 from spoold.store.ledger import Ledger, Proposal
 
@@ -28,9 +28,9 @@ _ENDINGS: dict[str, Ending] = {"exit": "exit", "timeout": "timeout", "postponed"
 
 @dataclass(eq=False)
 class Loan:
-    """One fan-out. The token of each of its commands is the seat and the command's key."""
+    """One fan-out. The token of each of its commands is the handle and the command's key."""
 
-    seat: str
+    handle: str
     held: dict[int, Attempt] = field(default_factory=dict)  # by key
     asks: dict[int, "Ask"] = field(default_factory=dict)
     link: Channel | None = None  # none while it has not found this daemon
@@ -53,37 +53,37 @@ class Ask:
 
 
 class Lending:
-    def __init__(self, loop: Loop, ledger: Ledger, inbox: Inbox, seats: Seats) -> None:
+    def __init__(self, loop: Loop, ledger: Ledger, inbox: Inbox, lock_files: LockFiles) -> None:
         self._loop = loop
         self._ledger = ledger
         self._inbox = inbox
-        self._seats = seats
-        self._loans: dict[str, Loan] = {}  # by seat
+        self._lock_files = lock_files
+        self._loans: dict[str, Loan] = {}  # by handle
 
     def adopt(self, attempt: Attempt) -> None:
-        loan = self._loans.setdefault(attempt.seat, Loan(attempt.seat))
+        loan = self._loans.setdefault(attempt.handle, Loan(attempt.handle))
         loan.held[_key(attempt)] = attempt
 
     def resume(self) -> None:
-        for name in self._seats.names() - self._loans.keys():
+        for name in self._lock_files.names() - self._loans.keys():
             if name.startswith(_PREFIX):
-                self._seats.remove(name)
+                self._lock_files.remove(name)
         for loan in list(self._loans.values()):
             self._watch_over(loan)
 
     def open(self, request: Borrow, caller: Caller, link: Channel, slots: int) -> Loan:
-        """Answers the request too, since a new seat goes with the answer."""
+        """Answers the request too, since a new handle goes with the answer."""
         prefix = f"{_PREFIX}{caller.uid}-"
-        loan = self._loans.get(request.seat or "")
-        if loan and loan.seat.startswith(prefix) and not loan.link:
-            link.send({"seat": loan.seat, "slots": slots})
+        loan = self._loans.get(request.handle or "")
+        if loan and loan.handle.startswith(prefix) and not loan.link:
+            link.send({"handle": loan.handle, "slots": slots})
         else:
             loan = Loan(prefix + os.urandom(12).hex())
-            fd = self._seats.create(loan.seat, os.O_RDONLY)
-            self._loans[loan.seat] = loan
+            fd = self._lock_files.create(loan.handle, os.O_RDONLY)
+            self._loans[loan.handle] = loan
             self._loop.call_later(_POLL, partial(self._watch_over, loan))
             try:
-                answer = channel.encode({"seat": loan.seat, "slots": slots})
+                answer = channel.encode({"handle": loan.handle, "slots": slots})
                 socket.send_fds(link.socket, [answer], [fd])
             finally:
                 os.close(fd)
@@ -95,7 +95,7 @@ class Lending:
         loan.link, loan.asks, loan.granted, loan.recorded = None, {}, [], []
         self._watch_over(loan)
 
-    def trade(self, loan: Loan, request: Trade) -> None:
+    def trade(self, loan: Loan, request: SlotUpdate) -> None:
         place = History(self._ledger.db, 0).last_id() if request.asks else 0
         for key, name, command, weight, priority in request.asks:
             if key < 0 or weight < 1 or len(name) + len(command) > 2000:
@@ -136,7 +136,7 @@ class Lending:
         task = self._ledger.accept(Proposal(task, Spec({}, argv=[ask.command])))
         slot = self._ledger.free_slot(loan.queue) if weight else 0
         attempt = Attempt(
-            task.id, 1, f"{loan.seat}-{ask.key}", BORROWED, loan.seat, slot, weight, now
+            task.id, 1, f"{loan.handle}-{ask.key}", BORROWED, loan.handle, slot, weight, now
         )
         self._ledger.start(task, attempt)
         del loan.asks[ask.key]
@@ -144,7 +144,7 @@ class Lending:
         db.on_commit(partial(self._hand_over, loan, attempt))
 
     def release(self, attempt: Attempt) -> None:
-        loan = self._loans[attempt.seat]
+        loan = self._loans[attempt.handle]
         del loan.held[_key(attempt)]
         if loan.link:
             loan.recorded.append(_key(attempt))
@@ -165,12 +165,12 @@ class Lending:
 
     def _watch_over(self, loan: Loan) -> None:
         """While a borrower is not connected, only its lock tells whether it lives."""
-        if loan.link or self._loans.get(loan.seat) is not loan:
+        if loan.link or self._loans.get(loan.handle) is not loan:
             return
         if not loan.held:
-            self._seats.remove(self._loans.pop(loan.seat).seat)
+            self._lock_files.remove(self._loans.pop(loan.handle).handle)
             return
-        if not self._seats.is_held(loan.seat):
+        if not self._lock_files.is_held(loan.handle):
             for attempt in loan.held.values():
                 lost = Result("lost", "its fan-out ended without reporting the result")
                 self._inbox.report(attempt.token, lost)

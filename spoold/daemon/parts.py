@@ -2,21 +2,21 @@
 
 from spoold.backends.interface import Backend
 from spoold.backends.kinds import make_backends
-from spoold.backends.seats import Seats
+from spoold.backends.lock_files import LockFiles
 from spoold.config.file import Config, Queue
-from spoold.config.places import Places
-from spoold.daemon import chronicle
+from spoold.config.paths import Paths
+from spoold.daemon import event_log
 from spoold.daemon.alerts import Alerts
 from spoold.daemon.inbox import Inbox
-from spoold.daemon.jobs import Jobs
 from spoold.daemon.lending import Lending
 from spoold.daemon.pruning import Pruning
 from spoold.daemon.queues import Queues
 from spoold.daemon.waits import Waits
 from spoold.intake.spools import Spools
-from spoold.journal import Troubles
+from spoold.journal import Health
 from spoold.loop import Loop
 from spoold.model.options import Settings
+from spoold.scheduler.launcher import Launcher
 from spoold.store.database import Database
 from spoold.store.ledger import Ledger
 from spoold.store.tasks import Event
@@ -24,30 +24,30 @@ from spoold.store.tasks import Event
 
 class Parts:
     def __init__(
-        self, loop: Loop, db: Database, places: Places, config: Config, open_files: int
+        self, loop: Loop, db: Database, paths: Paths, config: Config, open_files: int
     ) -> None:
         self.loop = loop
         self.db = db
-        self.places = places
-        self.troubles = Troubles()
+        self.paths = paths
+        self.health = Health()
         self.inbox = Inbox()
         self.ledger = Ledger(db, self._tell)
         self.queues = Queues(db, config)
-        self.jobs = Jobs(places)
+        self.launcher = Launcher(paths)
         self.backends: dict[str, Backend] = make_backends(
-            loop, places, self.inbox.report, self.troubles, open_files
+            loop, paths, self.inbox.report, self.health, open_files
         )
-        self.spools = Spools(loop, self.ledger, self.check, self.troubles)
-        self.lending = Lending(loop, self.ledger, self.inbox, Seats(places.seats))
+        self.spools = Spools(loop, self.ledger, self.check, self.health)
+        self.lending = Lending(loop, self.ledger, self.inbox, LockFiles(paths.handles))
         self.waits = Waits(loop, self.ledger, self.inbox, self.queues)
-        self.alerts = Alerts(db, places, self.queues, self.jobs, self.backends["local"])
-        self.pruning = Pruning(db, places, self.queues, self.waits)
+        self.alerts = Alerts(db, paths, self.queues, self.launcher, self.backends["local"])
+        self.pruning = Pruning(db, paths, self.queues, self.waits)
 
     def check(self, queue: Queue, options: Settings) -> None:
         self.backends[queue.backend].check(queue, options)
 
     def _tell(self, event: Event) -> None:
-        chronicle.record(event)
+        event_log.record(event)
         if event.what == "ended":
             self.waits.ended(event.task)
         if not event.task.attempts:  # the dispatcher knows of all that comes of an attempt

@@ -7,7 +7,7 @@ from collections.abc import Container, Generator
 from contextlib import suppress
 
 from spoold.config.file import DEFAULT_QUEUE
-from spoold.config.places import Places
+from spoold.config.paths import Paths
 from spoold.daemon.queues import Queues
 from spoold.store import expiry
 from spoold.store.database import Database
@@ -17,9 +17,9 @@ _LONGEST_REST, _SHORTEST_REST = 600.0, 1.0
 
 
 class Pruning:
-    def __init__(self, db: Database, places: Places, queues: Queues, watched: Container[int]):
+    def __init__(self, db: Database, paths: Paths, queues: Queues, watched: Container[int]):
         self._db = db
-        self._places = places
+        self._paths = paths
         self._queues = queues
         self._watched = watched
 
@@ -43,12 +43,12 @@ class Pruning:
         return removed
 
     def _remove_output(self, piece: list[int]) -> None:
-        directories = [self._places.output_of(task) for task in piece]
+        directories = [self._paths.output_of(task) for task in piece]
         for directory in filter(os.path.exists, directories):
             shutil.rmtree(directory, ignore_errors=True)
         # A runner may be about to create its own directory in the parent of a task that runs.
         busy = {
-            os.path.dirname(self._places.output_of(t.id)) for t, _ in History(self._db, 0).running()
+            os.path.dirname(self._paths.output_of(t.id)) for t, _ in History(self._db, 0).running()
         }
         for parent in {*map(os.path.dirname, directories)} - busy:
             with suppress(OSError):

@@ -11,15 +11,15 @@ from contextlib import suppress
 from spoold import __version__, journal, text
 from spoold.config import file
 from spoold.config.file import Config
-from spoold.config.places import Places
+from spoold.config.paths import Paths
 from spoold.daemon import startup
+from spoold.daemon.api.router import Requests
+from spoold.daemon.api.server import Server
 from spoold.daemon.dispatcher import STATE, Dispatcher
 from spoold.daemon.parts import Parts
-from spoold.daemon.requests import Requests
-from spoold.daemon.server import Server
 from spoold.daemon.systemd import Systemd
 from spoold.errors import BadConfig, Refusal
-from spoold.loop import Chore, Loop
+from spoold.loop import Coroutine, Loop
 from spoold.model.task import FAILURES, State
 from spoold.store.database import Unavailable
 from spoold.store.history import History
@@ -29,7 +29,7 @@ _STATUS_LAG = 0.2
 _LAST_ANSWERS = 3  # turns that a stop gives to commands that wait for the last results
 
 
-def serve(places: Places, slots: int | None) -> None:
+def serve(paths: Paths, slots: int | None) -> None:
     open_files = startup.settle_process()
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGUSR2):
         signal.signal(number, lambda *_: os._exit(0))  # nothing needs finishing yet
@@ -37,10 +37,10 @@ def serve(places: Places, slots: int | None) -> None:
     loop = Loop()
     systemd = Systemd(loop)
     try:
-        config = file.load(places, slots)
-        lock, db, listener = startup.establish(places, config, loop, systemd)
+        config = file.load(paths, slots)
+        lock, db, listener = startup.establish(paths, config, loop, systemd)
         os.chdir("/")
-        Service(Parts(loop, db, places, config, open_files), systemd, slots).run(listener)
+        Service(Parts(loop, db, paths, config, open_files), systemd, slots).run(listener)
         db.close()
         lock.release()
     finally:
@@ -79,7 +79,7 @@ class Service:
             for _ in range(_LAST_ANSWERS):
                 self._turn(timeout=0)
             with suppress(OSError):  # its absence tells commands that no daemon is on its way
-                os.unlink(parts.places.socket)
+                os.unlink(parts.paths.socket)
             for backend in parts.backends.values():
                 backend.close()
             journal.info("stopped")
@@ -89,7 +89,7 @@ class Service:
         try:
             self._loop.turn(0 if self._dispatcher.has_work else timeout)
         except Unavailable as error:
-            self._parts.troubles.report(STATE, str(error))
+            self._parts.health.report(STATE, str(error))
         if self._dispatcher.has_work and not self._handing_over:
             self._dispatcher.turn()
             if self._systemd.is_listening and not self._status_due:
@@ -114,12 +114,12 @@ class Service:
             raise Refusal("the daemon is stopping.")
         self._systemd.reloading()
         try:
-            self._configure(file.load(self._parts.places, self._slots))
+            self._configure(file.load(self._parts.paths, self._slots))
         except BadConfig as mistake:
-            self._parts.troubles.report("reload", f"the old config stays in force: {mistake}")
+            self._parts.health.report("reload", f"the old config stays in force: {mistake}")
             raise
         else:
-            self._parts.troubles.clear("reload")
+            self._parts.health.clear("reload")
             journal.info(f"reloaded: {self._summary()}")
         finally:
             self._show_status()
@@ -159,14 +159,14 @@ class Service:
 
     def _patrol(self) -> None:
         self._loop.call_later(_PATROL, self._patrol)
-        self._parts.troubles.expire()
+        self._parts.health.expire()
         self._parts.inbox.stir()  # the clock may have been set
         if self._parts.queues.stopping:
             self._systemd.not_done_yet()
         else:
             self._parts.spools.patrol()
 
-    def _keep_pruning(self) -> Chore:
+    def _keep_pruning(self) -> Coroutine:
         pruning = self._parts.pruning
         while True:
             last = time.monotonic()
@@ -186,4 +186,4 @@ class Service:
         tally = sum(History(self._parts.db, 0).tallies().values(), Counter[str]())
         failed = sum(tally[state] for state in FAILURES)
         counts = f"{tally[State.RUNNING]} running, {tally[State.QUEUED]} queued, {failed} failed"
-        self._systemd.status("; ".join([counts, *self._parts.troubles.current()[:1]]))
+        self._systemd.status("; ".join([counts, *self._parts.health.current()[:1]]))

@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 from spoold import channel, journal
 from spoold.config import accounts, trust
 from spoold.config.file import Config
-from spoold.config.places import Places
+from spoold.config.paths import Paths
 from spoold.daemon.systemd import Systemd
 from spoold.errors import BadConfig, NotAllowed, Refusal
 from spoold.intake import directory
@@ -35,9 +35,9 @@ def settle_process() -> int:
     return soft
 
 
-def inspect(places: Places) -> None:
+def inspect(paths: Paths) -> None:
     """Raise what `establish` would about the directories, and change nothing."""
-    for path in [*places.modes, os.path.dirname(places.socket)]:
+    for path in [*paths.modes, os.path.dirname(paths.socket)]:
         trust.require_own(path)
         if os.path.lexists(path) and not os.path.isdir(path):
             raise BadConfig(f"{path} is not a directory.")
@@ -52,21 +52,21 @@ class Footing(NamedTuple):
     listener: socket.socket
 
 
-def establish(places: Places, config: Config, loop: Loop, systemd: Systemd) -> Footing:
+def establish(paths: Paths, config: Config, loop: Loop, systemd: Systemd) -> Footing:
     """Waits out a full disk. Exiting would only have systemd start us again and again."""
-    inspect(places)
-    lock = FileLock(places.daemon_lock, mode=0o600, fallback_to_soft=False)
-    troubles = journal.Troubles()
+    inspect(paths)
+    lock = FileLock(paths.daemon_lock, mode=0o600, fallback_to_soft=False)
+    health = journal.Health()
     db = None
     while True:
         try:
-            _make_directories(places)
+            _make_directories(paths)
             if not lock.is_locked:
-                _take(lock, places)
-            db = db or migrations.open_to_write(places)
+                _take(lock, paths)
+            db = db or migrations.open_to_write(paths)
             for queue in config.queues.values():
                 os.close(directory.prepare(queue))
-            listener = _listen(places.socket)
+            listener = _listen(paths.socket)
         except (OSError, Unavailable, BadConfig) as error:
             cause = error.__cause__ or error
             if (
@@ -74,14 +74,14 @@ def establish(places: Places, config: Config, loop: Loop, systemd: Systemd) -> F
                 and getattr(cause, "errno", 0) not in _DISK_TROUBLE
             ):
                 raise
-            problem = f"{places.state}: {error.strerror}." if isinstance(error, OSError) else error
-            troubles.report("starting", f"{problem} spoold starts once it can write there.")
+            problem = f"{paths.state}: {error.strerror}." if isinstance(error, OSError) else error
+            health.report("starting", f"{problem} spoold starts once it can write there.")
             journal.flush()
             systemd.status(f"waiting: {problem}")
             systemd.not_done_yet()
             loop.turn(1)
         else:
-            troubles.clear("starting")
+            health.clear("starting")
             return Footing(lock, db, listener)
 
 
@@ -96,30 +96,30 @@ def _listen(path: str) -> socket.socket:
     return listener
 
 
-def _make_directories(places: Places) -> None:
-    trust.make_directory(os.path.dirname(places.socket), 0o755)
-    for path, mode in places.modes.items():
+def _make_directories(paths: Paths) -> None:
+    trust.make_directory(os.path.dirname(paths.socket), 0o755)
+    for path, mode in paths.modes.items():
         trust.make_directory(path, mode)
-    inspect(places)  # again, for any step of the way that was missing
-    for path, mode in places.modes.items():
+    inspect(paths)  # again, for any step of the way that was missing
+    for path, mode in paths.modes.items():
         if os.stat(path).st_mode & 0o777 != mode:
             os.chmod(path, mode)
-    os.close(os.open(places.runner_log, os.O_WRONLY | os.O_CREAT, 0o600))
+    os.close(os.open(paths.runner_log, os.O_WRONLY | os.O_CREAT, 0o600))
 
 
-def _take(lock: FileLock, places: Places) -> None:
+def _take(lock: FileLock, paths: Paths) -> None:
     try:
         lock.acquire(timeout=0.5)  # one that was just killed needs a moment to be gone
     except Timeout:
         raise Refusal(
-            f"another spoold (process {_first(places)}) already serves {places.state}. "
+            f"another spoold (process {_first(paths)}) already serves {paths.state}. "
             "Stop it, or give this one a --root of its own."
         ) from None
-    with suppress(OSError), open(places.daemon_pid, "w", encoding="ascii") as file:
+    with suppress(OSError), open(paths.daemon_pid, "w", encoding="ascii") as file:
         print(os.getpid(), file=file)
 
 
-def _first(places: Places) -> str:
-    with suppress(OSError, ValueError), open(places.daemon_pid, encoding="ascii") as file:
+def _first(paths: Paths) -> str:
+    with suppress(OSError, ValueError), open(paths.daemon_pid, encoding="ascii") as file:
         return str(int(file.read()))
     return "unknown"

@@ -5,12 +5,12 @@ from functools import partial
 from itertools import count
 
 from spoold.fanout.capture import Capture
-from spoold.fanout.ending import Ending
-from spoold.fanout.family import Family, Launch
+from spoold.fanout.family import Family, Spawn
 from spoold.fanout.pool import Job, Outcome
 from spoold.loop import Timer
-from spoold.runner import tree
-from spoold.runner.tree import Process
+from spoold.process import tree
+from spoold.process.ending import Ending
+from spoold.process.tree import Process
 
 # An orphan's environment is all that still says which job it came from.
 _MARK = "SPOOLD_JOB"
@@ -38,7 +38,7 @@ class Child(Job):
         self._timer: Timer | None = None
         self._ending: Ending | None = None
 
-    def launch(self) -> Launch:
+    def launch(self) -> Spawn:
         raise NotImplementedError
 
     def ended(self, outcome: Outcome) -> None:
@@ -54,7 +54,7 @@ class Child(Job):
             launch = launch._replace(variables={**variables, **launch.variables})
         self._spawn(launch)
 
-    def _spawn(self, launch: Launch) -> None:
+    def _spawn(self, launch: Spawn) -> None:
         outputs = self.capture.open() if self.capture else {}
         try:
             self._pid = self.family.spawn(launch, outputs, self._exited)
@@ -72,7 +72,7 @@ class Child(Job):
         elif self.timeout:
             self._timer = self.pool.loop.call_later(self.timeout, self._time_out)
 
-    def _spawn_again(self, launch: Launch) -> None:
+    def _spawn_again(self, launch: Spawn) -> None:
         if self.pool.is_aborted:
             self._finish(Outcome(_CANNOT_RUN))
             return

@@ -8,13 +8,13 @@ from contextlib import chdir, nullcontext, suppress
 from typing import NamedTuple
 
 from spoold.config import environment
-from spoold.fanout.ending import Ending
 from spoold.fanout.pool import Pool
-from spoold.runner import kernel, tree
-from spoold.runner.tree import Process
+from spoold.process import kernel, tree
+from spoold.process.ending import Ending
+from spoold.process.tree import Process
 
 
-class Launch(NamedTuple):
+class Spawn(NamedTuple):
     command: Sequence[bytes]
     variables: Mapping[str, str]
     keeps_stdin: bool = False
@@ -43,7 +43,7 @@ class Family:
         return len(self._children)
 
     def spawn(
-        self, launch: Launch, outputs: Mapping[int, int], exited: Callable[[int], None]
+        self, launch: Spawn, outputs: Mapping[int, int], exited: Callable[[int], None]
     ) -> int:
         """`outputs` says what to put at stdout and stderr. `exited` gets the wait status."""
         env = self.environment

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from spoold.config import places
+from spoold.config import paths
 from spoold.errors import Refusal, WrongUsage
 from spoold.fanout.pool import Lender
 
@@ -42,7 +42,7 @@ def parse(tool: str, table: Table, arguments: Iterable[str]) -> tuple[list[Flag]
 def lender(given: Mapping[str, str | None]) -> Lender | None:
     if "--root" in given and "--user" in given:
         raise Refusal("give --root or --user, not both.")
-    return Lender.named(given.get("--queue"), places.find(given.get("--root"), "--user" in given))
+    return Lender.named(given.get("--queue"), paths.find(given.get("--root"), "--user" in given))
 
 
 def number(flag: str, text: str | None, least: int) -> int:

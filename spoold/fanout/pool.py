@@ -16,12 +16,12 @@ from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 from spoold.config.environment import usable_cpus
-from spoold.config.places import Places
+from spoold.config.paths import Paths
 from spoold.errors import Refusal
-from spoold.fanout.ending import Ending
 from spoold.fanout.inlet import Inlet
 from spoold.fanout.outlet import Outlet
 from spoold.loop import Loop, Timer
+from spoold.process.ending import Ending
 
 if TYPE_CHECKING:
     from spoold.protocol.borrower import Borrower
@@ -35,12 +35,12 @@ class Lender(NamedTuple):
     """The queue to borrow from, and where its daemon lives."""
 
     queue: str
-    places: Places
+    paths: Paths
 
     @classmethod
-    def named(cls, queue: str | None, places: Places) -> Self | None:
+    def named(cls, queue: str | None, paths: Paths) -> Self | None:
         queue = os.environ.get("SPOOLD_QUEUE") if queue is None else queue
-        return cls(queue, places) if queue else None
+        return cls(queue, paths) if queue else None
 
 
 class Outcome(NamedTuple):
@@ -273,7 +273,7 @@ class Pool:
     def _borrow_from(self, lender: Lender) -> "Borrower":
         from spoold.protocol.borrower import Borrower
 
-        return Borrower(self.loop, lender.places, lender.queue, self._granted, self._lost)
+        return Borrower(self.loop, lender.paths, lender.queue, self._granted, self._lost)
 
     def _lost(self, refusal: Refusal) -> None:
         self.refusal = refusal

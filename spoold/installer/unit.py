@@ -25,7 +25,7 @@ def for_system() -> str:
 
 
 def for_user() -> str:
-    # The user's manager does not read the shell's profile, and must still choose the same places.
+    # The user's manager does not read the shell's profile, and must still choose the same paths.
     chosen = [name for name in ("XDG_CONFIG_HOME", "XDG_STATE_HOME") if os.environ.get(name)]
     settings = "".join(f"Environment={_word(f'{name}={os.environ[name]}')}\n" for name in chosen)
     unit = _with_our_command(files.shipped("user.service"))

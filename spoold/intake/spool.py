@@ -9,11 +9,11 @@ from spoold.config.file import Queue
 from spoold.errors import BadConfig
 from spoold.intake import claim, directory, taking, tidying
 from spoold.intake.claim import Busy, Folder, Held
-from spoold.intake.settling import Settling, Sighting
-from spoold.intake.taking import Office, Site
+from spoold.intake.settling import PendingFile, Settling
+from spoold.intake.taking import IntakeContext, SpoolDir
 from spoold.intake.watch import NO_WATCH, Watch
-from spoold.journal import Troubles
-from spoold.loop import Chore, Loop, Timer
+from spoold.journal import Health
+from spoold.loop import Coroutine, Loop, Timer
 from spoold.store import claims
 from spoold.store.database import Unavailable
 
@@ -28,47 +28,47 @@ _TROUBLE_LASTS = _RESCAN + 1
 class Spool:
     """Lasts as long as its path leads to the same, safe directory."""
 
-    def __init__(self, loop: Loop, queue: Queue, fd: int, office: Office, troubles: Troubles):
+    def __init__(self, loop: Loop, queue: Queue, fd: int, context: IntakeContext, health: Health):
         self.settling = Settling(loop)
         self.is_open = True
         self._loop = loop
-        self._office = office
-        self._db = office.ledger.db
-        self._troubles = troubles
+        self._context = context
+        self._db = context.ledger.db
+        self._health = health
         prefix = f"{directory.CLAIM_PREFIX}{claims.state_id(self._db)}-"
-        self._site = Site(queue, fd, claim.leases_work(fd), prefix, self.settling, {})
+        self._spool_dir = SpoolDir(queue, fd, claim.leases_work(fd), prefix, self.settling, {})
         self._watch: Watch | None = None
         self._rescan_due = True
         self._rescan_timer: Timer | None = None
         self._start_watch()
-        self._chores = [self._keep_scanning(), self._keep_listening(), self._keep_taking()]
-        for chore in self._chores:
-            loop.begin(chore)
+        self._coroutines = [self._keep_scanning(), self._keep_listening(), self._keep_taking()]
+        for coroutine in self._coroutines:
+            loop.begin(coroutine)
 
     @property
     def queue(self) -> Queue:
-        return self._site.queue
+        return self._spool_dir.queue
 
     def is_at(self, fd: int) -> bool:
-        return os.path.sameopenfile(fd, self._site.fd)
+        return os.path.sameopenfile(fd, self._spool_dir.fd)
 
     def reconfigure(self, queue: Queue) -> None:
-        self._site = self._site._replace(queue=queue)
+        self._spool_dir = self._spool_dir._replace(queue=queue)
 
     def stop_taking(self) -> None:
-        self._loop.abandon(self._chores[-1])
+        self._loop.abandon(self._coroutines[-1])
 
     def close(self) -> None:
         self.is_open = False
-        for chore in self._chores:
-            self._loop.abandon(chore)
+        for coroutine in self._coroutines:
+            self._loop.abandon(coroutine)
         if self._watch:
             self._watch.stop()
         self.settling.clear()
-        for folder in self._site.folders.values():
+        for folder in self._spool_dir.folders.values():
             folder.close()
-        os.close(self._site.fd)
-        self._troubles.clear(f"watching {self.queue.spool}")
+        os.close(self._spool_dir.fd)
+        self._health.clear(f"watching {self.queue.spool}")
 
     def notice(self, names: Iterable[str]) -> None:
         """Look for these now, without waiting for a hint."""
@@ -81,8 +81,8 @@ class Spool:
         With `thorough`, an empty file is a drop while its writer has it open, as in `curl > job`.
         """
         left_alone: dict[str, str] = {}
-        found: list[Sighting] = []
-        fd = os.open(".", os.O_RDONLY, dir_fd=self._site.fd)  # scans may overlap
+        found: list[PendingFile] = []
+        fd = os.open(".", os.O_RDONLY, dir_fd=self._spool_dir.fd)  # scans may overlap
         try:
             with os.scandir(fd) as entries:
                 for number, entry in enumerate(entries, 1):
@@ -100,30 +100,30 @@ class Spool:
                 self.settling.wait([each for each in found if not each.turn], self.queue.settle)
         return left_alone
 
-    def _scan_entry(self, name: str, found: list[Sighting], left_alone: dict[str, str]) -> None:
-        if name.startswith(self._site.prefix) and name not in self._site.folders:
+    def _scan_entry(self, name: str, found: list[PendingFile], left_alone: dict[str, str]) -> None:
+        if name.startswith(self._spool_dir.prefix) and name not in self._spool_dir.folders:
             with suppress(OSError):  # then it is not ours
-                self._site.folders[name] = Folder(self._site.fd, name)
-                self._tidy([self._site.folders[name]])
+                self._spool_dir.folders[name] = Folder(self._spool_dir.fd, name)
+                self._tidy([self._spool_dir.folders[name]])
         elif not self.settling.find("", name):
-            seen = directory.look(self._site.fd, name)
+            seen = directory.look(self._spool_dir.fd, name)
             if isinstance(seen, str):
                 left_alone[name] = seen
             elif seen:
                 found.append(self.settling.see("", name, seen))
 
-    def _awaiting_first_byte(self, left_alone: dict[str, str]) -> Iterator[Sighting]:
+    def _awaiting_first_byte(self, left_alone: dict[str, str]) -> Iterator[PendingFile]:
         empty = [name for name, why in left_alone.items() if why == directory.EMPTY]
         for name in empty[:_SCAN_PIECE]:
             with suppress(OSError):
                 try:
-                    Held(self._site.fd, name, self._site.leases_work).close()
+                    Held(self._spool_dir.fd, name, self._spool_dir.leases_work).close()
                 except Busy:
                     del left_alone[name]
-                    yield self.settling.see("", name, os.lstat(name, dir_fd=self._site.fd))
+                    yield self.settling.see("", name, os.lstat(name, dir_fd=self._spool_dir.fd))
 
-    def _see(self, name: str) -> Sighting | None:
-        seen = directory.look(self._site.fd, name)
+    def _see(self, name: str) -> PendingFile | None:
+        seen = directory.look(self._spool_dir.fd, name)
         return self.settling.see("", name, seen) if isinstance(seen, os.stat_result) else None
 
     def _start_watch(self) -> None:
@@ -132,12 +132,12 @@ class Spool:
             watch = Watch(self._loop, self.queue.spool)
             watch.start()
         except OSError as error:
-            self._troubles.report(subject, f"{error.strerror}. {NO_WATCH}")
+            self._health.report(subject, f"{error.strerror}. {NO_WATCH}")
         else:
             self._watch = watch
-            self._troubles.clear(subject)
+            self._health.clear(subject)
 
-    def _keep_scanning(self) -> Chore:
+    def _keep_scanning(self) -> Coroutine:
         while True:
             self._rescan_due, began = False, time.process_time()
             if self._watch:
@@ -146,7 +146,7 @@ class Spool:
                 self._start_watch()
             try:
                 yield from self.scan()
-                self._tidy(self._site.folders.values())
+                self._tidy(self._spool_dir.folders.values())
             except (OSError, Unavailable) as error:
                 self._report(error)
             if self._rescan_timer:
@@ -158,7 +158,7 @@ class Spool:
     def _ask_for_rescan(self) -> None:
         self._rescan_due = True
 
-    def _keep_listening(self) -> Chore:
+    def _keep_listening(self) -> Coroutine:
         while True:
             yield lambda: self._watch and self._watch.hints
             assert self._watch
@@ -167,31 +167,31 @@ class Spool:
                 name, written = self._watch.hints.popleft()
                 writes[name] = writes.get(name, 0) + written
             seen = [*filter(None, map(self._see, writes))]
-            for sighting in seen:
-                sighting.writes += writes[sighting.name]
+            for pending_file in seen:
+                pending_file.writes += writes[pending_file.name]
             self.settling.wait(seen, self.queue.settle)
 
-    def _keep_taking(self) -> Chore:
+    def _keep_taking(self) -> Coroutine:
         most = min(_GROUP, os.sysconf("SC_OPEN_MAX") // 4)  # each is held open
         while True:
             yield self.settling.next_ripe
             if not (group := self.settling.take_ripe(most, _GROUP_BYTES)):
                 continue
             try:
-                directory.require_closed(self.queue, os.fstat(self._site.fd))
-                yield from taking.take(group, self._site, self._office)
+                directory.require_closed(self.queue, os.fstat(self._spool_dir.fd))
+                yield from taking.take(group, self._spool_dir, self._context)
             except (OSError, Unavailable, BadConfig) as error:
                 self._report(error)
                 self.settling.wait(group, _AFTER_TROUBLE)
                 yield self._loop.after(_AFTER_TROUBLE)
             else:
                 yield None  # let the tasks start first
-                self._tidy(self._site.folders.values())
+                self._tidy(self._spool_dir.folders.values())
 
     def _tidy(self, folders: Iterable[Folder]) -> None:
         for folder in list(folders):
             try:
-                tidying.tidy(folder, self._site, self._db)
+                tidying.tidy(folder, self._spool_dir, self._db)
             except (OSError, Unavailable) as error:
                 self._report(error)
 
@@ -200,4 +200,4 @@ class Spool:
         if isinstance(error, PermissionError):
             what = f"{error.filename}: {what}"
         message = f"{what} Dropped files are kept, and tried again."
-        self._troubles.report(f'the spool of queue "{self.queue.name}"', message, _TROUBLE_LASTS)
+        self._health.report(f'the spool of queue "{self.queue.name}"', message, _TROUBLE_LASTS)

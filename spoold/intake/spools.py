@@ -8,21 +8,21 @@ from spoold.config.file import Queue
 from spoold.errors import BadConfig, Refusal
 from spoold.intake import directory
 from spoold.intake.proposals import Check
-from spoold.intake.settling import Sighting
+from spoold.intake.settling import PendingFile
 from spoold.intake.spool import Spool
-from spoold.intake.taking import Office
-from spoold.journal import Troubles
+from spoold.intake.taking import IntakeContext
+from spoold.journal import Health
 from spoold.loop import Loop
 from spoold.model import names
 from spoold.store.ledger import Ledger
 
 
 class Spools:
-    def __init__(self, loop: Loop, ledger: Ledger, check: Check, troubles: Troubles) -> None:
+    def __init__(self, loop: Loop, ledger: Ledger, check: Check, health: Health) -> None:
         self.open: dict[str, Spool] = {}
         self._loop = loop
-        self._office = Office(ledger, check, self.pending)
-        self._troubles = troubles
+        self._context = IntakeContext(ledger, check, self.pending)
+        self._health = health
         self._queues: dict[str, Queue] = {}
         self._taking = True
 
@@ -37,7 +37,7 @@ class Spools:
                 stack.callback(os.close, opened[name])
             for name in self._queues.keys() - queues.keys():
                 self._close(name)
-                self._troubles.clear(f'queue "{name}"')
+                self._health.clear(f'queue "{name}"')
             self._queues = queues
             for name, fd in opened.items():
                 self._use(queues[name], fd)
@@ -54,7 +54,7 @@ class Spools:
             fd = directory.prepare(queue)
         except BadConfig as fault:
             self._close(queue.name)
-            self._troubles.report(f'queue "{queue.name}"', f"no drop is taken: {fault}")
+            self._health.report(f'queue "{queue.name}"', f"no drop is taken: {fault}")
             raise Refusal(f'queue "{queue.name}" takes no drops: {fault}') from None
         try:
             self._use(queue, fd)
@@ -67,7 +67,7 @@ class Spools:
         for spool in self.open.values():
             spool.stop_taking()
 
-    def pending(self, patterns: Collection[str], viewer: int) -> list[Sighting]:
+    def pending(self, patterns: Collection[str], viewer: int) -> list[PendingFile]:
         found = []
         for spool in self.open.values() if patterns else ():
             if viewer in (0, spool.queue.uid):
@@ -83,11 +83,11 @@ class Spools:
         else:
             self._close(queue.name)
             self.open[queue.name] = Spool(
-                self._loop, queue, os.dup(fd), self._office, self._troubles
+                self._loop, queue, os.dup(fd), self._context, self._health
             )
         if not self._taking:
             self.open[queue.name].stop_taking()
-        self._troubles.clear(f'queue "{queue.name}"')
+        self._health.clear(f'queue "{queue.name}"')
 
     def _close(self, name: str) -> None:
         if spool := self.open.pop(name, None):

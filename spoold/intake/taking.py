@@ -22,7 +22,7 @@ from spoold.config.file import Queue
 from spoold.errors import BadState, Refusal
 from spoold.intake import proposals
 from spoold.intake.claim import Busy, Folder, Held, stamp
-from spoold.intake.settling import Settling, Sighting, signature
+from spoold.intake.settling import PendingFile, Settling, signature
 from spoold.model.names import is_batch
 from spoold.model.task import Spec, Task
 from spoold.store import claims
@@ -35,16 +35,16 @@ _WHILE_LOCKED = 0.005
 _REWRITTEN = "its name was written more than once before it settled"
 
 
-class Office(NamedTuple):
+class IntakeContext(NamedTuple):
     """What all spools take their files to."""
 
     ledger: Ledger
     check: proposals.Check
     # The drops, still to be taken, that these patterns name for this user.
-    pending: Callable[[Collection[str], int], list[Sighting]]
+    pending: Callable[[Collection[str], int], list[PendingFile]]
 
 
-class Site(NamedTuple):
+class SpoolDir(NamedTuple):
     """One spool directory, while it is open."""
 
     queue: Queue
@@ -57,92 +57,103 @@ class Site(NamedTuple):
 
 @dataclass
 class _Drop:
-    sighting: Sighting
+    pending_file: PendingFile
     held: Held
     proposal: Proposal
     objection: str | None = None
 
 
-def take(group: list[Sighting], site: Site, office: Office) -> Generator[None, None, None]:
-    """Each sighting ends up forgotten or waiting again, unless this raises."""
+def take(
+    group: list[PendingFile], spool_dir: SpoolDir, context: IntakeContext
+) -> Generator[None, None, None]:
+    """Each pending_file ends up forgotten or waiting again, unless this raises."""
     with ExitStack() as stack:
-        folder = site.folders.get(group[0].folder)
+        folder = spool_dir.folders.get(group[0].folder)
         if group[0].folder and not folder:  # someone has emptied it
-            for sighting in group:
-                site.settling.forget(sighting)
+            for pending_file in group:
+                spool_dir.settling.forget(pending_file)
             return
-        held = _hold(group, folder.fd if folder else site.fd, site, stack)
-        if not held or not (folder := folder or _claim(held, site)):
+        held = _hold(group, folder.fd if folder else spool_dir.fd, spool_dir, stack)
+        if not held or not (folder := folder or _claim(held, spool_dir)):
             return
         folder.busy = True
         stack.callback(setattr, folder, "busy", False)
         intact = {each: file for each, file in held.items() if file.is_intact(folder.fd)}
-        site.settling.wait([each for each in held if each not in intact], site.queue.settle)
+        spool_dir.settling.wait(
+            [each for each in held if each not in intact], spool_dir.queue.settle
+        )
         os.fsync(folder.fd)
-        os.fsync(site.fd)
+        os.fsync(spool_dir.fd)
         drops = []
-        for sighting, file in intact.items():
-            drops.append((yield from _examine(sighting, file, site.queue, office)))
-        _accept(drops, folder, site, office)
+        for pending_file, file in intact.items():
+            drops.append((yield from _examine(pending_file, file, spool_dir.queue, context)))
+        _accept(drops, folder, spool_dir, context)
 
 
 def _hold(
-    group: list[Sighting], directory: int, site: Site, stack: ExitStack
-) -> dict[Sighting, Held]:
+    group: list[PendingFile], directory: int, spool_dir: SpoolDir, stack: ExitStack
+) -> dict[PendingFile, Held]:
     held = {}
-    for sighting in group:
+    for pending_file in group:
         try:
-            file = Held(directory, sighting.name, site.leases_work)
+            file = Held(directory, pending_file.name, spool_dir.leases_work)
         except FileNotFoundError:
-            site.settling.forget(sighting)
+            spool_dir.settling.forget(pending_file)
             continue
         except Busy:
-            site.settling.wait([sighting], max(site.queue.settle, _WHILE_BUSY))
+            spool_dir.settling.wait([pending_file], max(spool_dir.queue.settle, _WHILE_BUSY))
             continue
         stack.callback(file.close)
-        if file.fd is not None and not file.status.st_size and not sighting.folder:
-            site.settling.forget(sighting)
-        elif signature(file.status) == sighting.signature:
-            held[sighting] = file
+        if file.fd is not None and not file.status.st_size and not pending_file.folder:
+            spool_dir.settling.forget(pending_file)
+        elif signature(file.status) == pending_file.signature:
+            held[pending_file] = file
         else:
-            changed = site.settling.see(sighting.folder, sighting.name, file.status)
-            site.settling.wait([changed], site.queue.settle)
+            changed = spool_dir.settling.see(pending_file.folder, pending_file.name, file.status)
+            spool_dir.settling.wait([changed], spool_dir.queue.settle)
     return held
 
 
-def _claim(held: dict[Sighting, Held], site: Site) -> Folder | None:
+def _claim(held: dict[PendingFile, Held], spool_dir: SpoolDir) -> Folder | None:
     # The directory is its own lock: a lock file in it could be swapped for a link.
-    if not lock_descriptor(site.fd, blocking=False):
-        site.settling.wait(list(held), _WHILE_LOCKED)
+    if not lock_descriptor(spool_dir.fd, blocking=False):
+        spool_dir.settling.wait(list(held), _WHILE_LOCKED)
         return None
     try:
-        folder = Folder(site.fd, site.prefix + os.urandom(6).hex(), create=True)
-        site.folders[folder.name] = folder
-        for sighting in list(held):
+        folder = Folder(spool_dir.fd, spool_dir.prefix + os.urandom(6).hex(), create=True)
+        spool_dir.folders[folder.name] = folder
+        for pending_file in list(held):
             try:
-                os.rename(sighting.name, sighting.name, src_dir_fd=site.fd, dst_dir_fd=folder.fd)
-                sighting.folder = folder.name
+                os.rename(
+                    pending_file.name,
+                    pending_file.name,
+                    src_dir_fd=spool_dir.fd,
+                    dst_dir_fd=folder.fd,
+                )
+                pending_file.folder = folder.name
             except OSError as error:
-                del held[sighting]
-                _unclaimable(sighting, error, site)
+                del held[pending_file]
+                _unclaimable(pending_file, error, spool_dir)
     finally:
-        unlock_descriptor(site.fd)
+        unlock_descriptor(spool_dir.fd)
     return folder
 
 
-def _unclaimable(sighting: Sighting, error: OSError, site: Site) -> None:
+def _unclaimable(pending_file: PendingFile, error: OSError, spool_dir: SpoolDir) -> None:
     """One immutable file or mount point must not hold up the rest."""
     if isinstance(error, FileNotFoundError):  # another daemon has it
-        site.settling.forget(sighting)
+        spool_dir.settling.forget(pending_file)
     else:
-        journal.warning(f"{site.queue.spool}/{sighting.name} cannot be taken: {error.strerror}")
-        site.settling.wait([sighting], 10)
+        journal.warning(
+            f"{spool_dir.queue.spool}/{pending_file.name} cannot be taken: {error.strerror}"
+        )
+        spool_dir.settling.wait([pending_file], 10)
 
 
 def _examine(
-    sighting: Sighting, file: Held, queue: Queue, office: Office
+    pending_file: PendingFile, file: Held, queue: Queue, context: IntakeContext
 ) -> Generator[None, None, _Drop]:
-    name = sighting.name
+    name = pending_file.name
     task = Task(
         id=0,
         kind="batch" if is_batch(name) else "script",
@@ -151,39 +162,45 @@ def _examine(
         uid=queue.uid,
         submitter=proposals.dropper(file, queue),
         accepted_at=time.time(),
-        note=_REWRITTEN if sighting.writes > 1 else None,
+        note=_REWRITTEN if pending_file.writes > 1 else None,
     )
     try:
         bare = Proposal(task, Spec({}, name), proposals.contents(file, queue))
-        return _Drop(sighting, file, (yield from proposals.examine(bare, queue, office.check)))
+        return _Drop(pending_file, file, (yield from proposals.examine(bare, queue, context.check)))
     except Refusal as refusal:
         rejected = Proposal(task._replace(kind="script"), Spec({}, name))
-        return _Drop(sighting, file, rejected, str(refusal))
+        return _Drop(pending_file, file, rejected, str(refusal))
 
 
-def _accept(drops: list[_Drop], folder: Folder, site: Site, office: Office) -> None:
-    db = office.ledger.db
-    taken: dict[Sighting, tuple[_Drop, Task]] = {}
+def _accept(
+    drops: list[_Drop], folder: Folder, spool_dir: SpoolDir, context: IntakeContext
+) -> None:
+    db = context.ledger.db
+    taken: dict[PendingFile, tuple[_Drop, Task]] = {}
     with db.transaction():
         for drop in drops:
-            if task := _enter(drop, taken, f"{site.queue.spool}/{folder.aside}", site, office):
+            if task := _enter(
+                drop, taken, f"{spool_dir.queue.spool}/{folder.aside}", spool_dir, context
+            ):
                 read_as = None if drop.objection else stamp(drop.held.status)
                 claims.add(db, folder.name, drop.held.name, read_as)
-                taken[drop.sighting] = drop, task
+                taken[drop.pending_file] = drop, task
     if all(drop.objection or drop.held.is_intact(folder.fd) for drop, _ in taken.values()):
-        _let_go([drop for drop, _ in taken.values()], folder, site)
+        _let_go([drop for drop, _ in taken.values()], folder, spool_dir)
     else:
-        _withdraw(list(taken.values()), folder, site, office.ledger)
+        _withdraw(list(taken.values()), folder, spool_dir, context.ledger)
 
 
-def _let_go(drops: list[_Drop], folder: Folder, site: Site) -> None:
+def _let_go(drops: list[_Drop], folder: Folder, spool_dir: SpoolDir) -> None:
     for drop in drops:
-        site.settling.forget(drop.sighting)
+        spool_dir.settling.forget(drop.pending_file)
         with suppress(OSError):  # tidying the folder tries again, and reports it
             (folder.move_aside if drop.objection else folder.unlink)(drop.held.name)
 
 
-def _withdraw(taken: list[tuple[_Drop, Task]], folder: Folder, site: Site, ledger: Ledger) -> None:
+def _withdraw(
+    taken: list[tuple[_Drop, Task]], folder: Folder, spool_dir: SpoolDir, ledger: Ledger
+) -> None:
     """Nothing has started yet. The whole group goes back, because one may depend on another."""
     try:
         with ledger.db.transaction():
@@ -192,40 +209,46 @@ def _withdraw(taken: list[tuple[_Drop, Task]], folder: Folder, site: Site, ledge
                 claims.remove(ledger.db, folder.name, drop.held.name)
     except Unavailable:  # then they stand, and tidying moves aside what the writer wrote
         for drop, _ in taken:
-            site.settling.forget(drop.sighting)
+            spool_dir.settling.forget(drop.pending_file)
         raise
     for _, task in taken:
         journal.info(f"{task.label} is withdrawn, and settles again: a writer came back")
-    site.settling.wait([drop.sighting for drop, _ in taken], site.queue.settle)
+    spool_dir.settling.wait([drop.pending_file for drop, _ in taken], spool_dir.queue.settle)
 
 
 def _enter(
-    drop: _Drop, taken: Collection[Sighting], aside: str, site: Site, office: Office
+    drop: _Drop,
+    taken: Collection[PendingFile],
+    aside: str,
+    spool_dir: SpoolDir,
+    context: IntakeContext,
 ) -> Task | None:
     """None if it must wait for another drop."""
-    ledger, proposal, sighting = office.ledger, drop.proposal, drop.sighting
+    ledger, proposal, pending_file = context.ledger, drop.proposal, drop.pending_file
     if not drop.objection:
         try:
-            if _follows_another(drop, taken, site, office):
+            if _follows_another(drop, taken, spool_dir, context):
                 return None
-            needs = proposals.needs(proposal, History(ledger.db, site.queue.uid))
+            needs = proposals.needs(proposal, History(ledger.db, spool_dir.queue.uid))
         except (Unavailable, BadState):
             raise
         except Refusal as refusal:
             drop.objection = str(refusal)
         else:
             task = ledger.accept(proposal, needs)
-            if sighting.is_cancelled and not (task := ledger.task(task.id)).ended_at:
+            if pending_file.is_cancelled and not (task := ledger.task(task.id)).ended_at:
                 ledger.cancel(task, task.accepted_at)
             return task
-    return ledger.reject(proposal, f"{drop.objection} It is kept at {aside}/{sighting.name}")
+    return ledger.reject(proposal, f"{drop.objection} It is kept at {aside}/{pending_file.name}")
 
 
-def _follows_another(drop: _Drop, taken: Collection[Sighting], site: Site, office: Office) -> bool:
+def _follows_another(
+    drop: _Drop, taken: Collection[PendingFile], spool_dir: SpoolDir, context: IntakeContext
+) -> bool:
     """`cp *.sh` may bring a script before the one that its `after` names."""
-    for other in office.pending(drop.proposal.spec.options.get("after", ()), site.queue.uid):
-        if other.name != drop.sighting.name and other not in taken:
-            if not site.settling.follow(drop.sighting, other):
+    for other in context.pending(drop.proposal.spec.options.get("after", ()), spool_dir.queue.uid):
+        if other.name != drop.pending_file.name and other not in taken:
+            if not spool_dir.settling.follow(drop.pending_file, other):
                 raise Refusal(f'it and "{other.name}" are each to run after the other.')
             return True
     return False

@@ -5,7 +5,7 @@ from enum import StrEnum
 from typing import Any, Literal, NamedTuple
 
 from spoold import text
-from spoold.runner.job import Result
+from spoold.model.launch import Result
 
 
 class State(StrEnum):
@@ -111,7 +111,7 @@ class Attempt(NamedTuple):
     number: int
     token: str
     backend: str
-    seat: str  # where its back end finds it again
+    handle: str  # where its back end finds it again
     slot: int
     weight: int
     started_at: float

@@ -1,6 +1,6 @@
 """Borrowing a queue's slots for commands that the caller starts itself.
 
-The daemon lends against a seat: a lock that it hands over, and that the kernel frees when the
+The daemon lends against a handle: a lock that it hands over, and that the kernel frees when the
 borrower dies. So the slots stay counted while the daemon is away, and never leak.
 """
 
@@ -9,13 +9,13 @@ import time
 from collections.abc import Callable
 
 from spoold.channel import Channel, Head
-from spoold.config.places import Places
+from spoold.config.paths import Paths
 from spoold.errors import NoDaemon, Refusal
 from spoold.loop import Loop
+from spoold.model.launch import TOKEN_VARIABLE
 from spoold.protocol import messages
 from spoold.protocol.client import PATIENCE, RETRY_INTERVAL, Client, no_daemon, raise_if_refused
-from spoold.protocol.messages import Borrow, Trade
-from spoold.runner.job import TOKEN_VARIABLE
+from spoold.protocol.messages import Borrow, SlotUpdate
 
 _LONGEST_NAME, _LONGEST_COMMAND = 255, 1000  # characters that the history keeps
 
@@ -24,7 +24,7 @@ class Borrower:
     def __init__(
         self,
         loop: Loop,
-        places: Places,
+        paths: Paths,
         queue: str,
         granted: Callable[[int, dict[str, str]], None],
         lost: Callable[[Refusal], None],
@@ -32,16 +32,16 @@ class Borrower:
         """`granted` gets a key and further variables. `lost` is called at most once."""
         self.slots = 0
         self._loop = loop
-        self._places = places
+        self._paths = paths
         self._queue = queue
         self._granted = granted
         self._lost = lost
-        self._seat: str | None = None
+        self._handle: str | None = None
         self._channel: Channel | None = None
         self._given_up = False
         self._asks: dict[int, tuple[int, str, str, int, int]] = {}  # not granted yet
         self._returns: dict[int, tuple[int, str, int | None, int | None]] = {}  # not recorded yet
-        self._unsent = Trade([], [])
+        self._unsent = SlotUpdate([], [])
         self._connect(patience=None)
 
     def ask(self, key: int, name: str, command: str, *, weight: int = 1, priority: int = 0) -> None:
@@ -70,7 +70,7 @@ class Borrower:
         """Send what the other methods have gathered. Call it before each turn of the loop."""
         if self._channel and any(self._unsent):
             self._channel.send(messages.encode(self._unsent))
-            self._unsent = Trade([], [])
+            self._unsent = SlotUpdate([], [])
 
     def close(self) -> None:
         """Wait until the daemon has every result, or has stayed away."""
@@ -90,13 +90,13 @@ class Borrower:
         self._unsent.returns.append(self._returns[key])
 
     def _connect(self, patience: float | None) -> None:
-        client = Client(self._places)
+        client = Client(self._paths)
         client.connect(patience)
-        answer = client.ask(Borrow(self._queue, self._seat, os.environ.get(TOKEN_VARIABLE)))
-        # Any descriptor in `client.descriptors` is the seat. It stays open as long as we live.
-        self._seat, self.slots = answer["seat"], answer["slots"]
+        answer = client.ask(Borrow(self._queue, self._handle, os.environ.get(TOKEN_VARIABLE)))
+        # Any descriptor in `client.descriptors` is the handle. It stays open as long as we live.
+        self._handle, self.slots = answer["handle"], answer["slots"]
         self._channel = Channel(self._loop, client.detach(), self._hear, self._disconnected)
-        self._unsent = Trade(list(self._asks.values()), list(self._returns.values()))
+        self._unsent = SlotUpdate(list(self._asks.values()), list(self._returns.values()))
         self.flush()
 
     def _disconnected(self) -> None:
@@ -108,7 +108,7 @@ class Borrower:
             self._connect(patience=0)
         except NoDaemon:
             if time.monotonic() > give_up:
-                self._give_up(no_daemon(self._places))
+                self._give_up(no_daemon(self._paths))
             self._loop.call_later(RETRY_INTERVAL, lambda: self._reconnect(give_up))
         except Refusal as refusal:
             self._give_up(refusal)
@@ -129,4 +129,4 @@ class Borrower:
         for key, token in news["granted"]:
             if self._asks.pop(key, None):
                 variables = {"SPOOLD_QUEUE": self._queue, TOKEN_VARIABLE: token}
-                self._granted(key, {**self._places.environment, **variables})
+                self._granted(key, {**self._paths.environment, **variables})

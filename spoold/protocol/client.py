@@ -8,11 +8,11 @@ from contextlib import suppress
 
 from spoold import channel
 from spoold.channel import Head
-from spoold.config.places import SYSTEM, Places
+from spoold.config.paths import SYSTEM, Paths
 from spoold.errors import NoDaemon, NotAllowed, TimedOut, by_status
+from spoold.model.launch import TOKEN_VARIABLE
 from spoold.protocol import messages
 from spoold.protocol.messages import Request
-from spoold.runner.job import TOKEN_VARIABLE
 
 PATIENCE = 20.0  # for a daemon that was there to come back
 RETRY_INTERVAL = 0.05
@@ -24,8 +24,8 @@ class _Gone(Exception):
 
 
 class Client:
-    def __init__(self, places: Places, deadline: float | None = None) -> None:
-        self.places = places
+    def __init__(self, paths: Paths, deadline: float | None = None) -> None:
+        self.paths = paths
         self.deadline = deadline  # on the monotonic clock
         self.descriptors: list[int] = []  # any that came with an answer
         self._socket: socket.socket | None = None
@@ -38,12 +38,12 @@ class Client:
         give_up = time.monotonic() + patience
         while not self._socket:
             try:
-                self._socket = channel.connect(self.places.socket)
+                self._socket = channel.connect(self.paths.socket)
             except PermissionError:
-                raise NotAllowed(f"{self.places.socket} is closed to you. Use sudo.") from None
+                raise NotAllowed(f"{self.paths.socket} is closed to you. Use sudo.") from None
             except (FileNotFoundError, NotADirectoryError, ConnectionError):
                 if time.monotonic() >= give_up:
-                    raise no_daemon(self.places) from None
+                    raise no_daemon(self.paths) from None
                 time.sleep(min(RETRY_INTERVAL, self._time_left() or RETRY_INTERVAL))
         self._met = True
         return self._socket
@@ -81,7 +81,7 @@ class Client:
         if self._met or TOKEN_VARIABLE in os.environ:
             return PATIENCE
         # A stop removes the socket. One that is left means a restart or a crash.
-        return _PATIENCE_AT_FIRST if os.path.exists(self.places.socket) else 0
+        return _PATIENCE_AT_FIRST if os.path.exists(self.paths.socket) else 0
 
     def _time_left(self) -> float | None:
         if self.deadline is None:
@@ -131,11 +131,11 @@ def raise_if_refused(answer: Head) -> None:
         raise by_status(answer["status"])(answer["error"])
 
 
-def no_daemon(places: Places) -> NoDaemon:
-    if places == SYSTEM:
+def no_daemon(paths: Paths) -> NoDaemon:
+    if paths == SYSTEM:
         start = "sudo systemctl start spoold"
-    elif root := places.environment.get("SPOOLD_ROOT"):
+    elif root := paths.environment.get("SPOOLD_ROOT"):
         start = f"spoold serve --root {root}"
     else:
         start = "systemctl --user start spoold"
-    return NoDaemon(f"no daemon answers at {places.socket}. Start it: {start}")
+    return NoDaemon(f"no daemon answers at {paths.socket}. Start it: {start}")

@@ -124,14 +124,14 @@ class Reload(NamedTuple):
 
 
 class Borrow(NamedTuple):
-    """Unless `seat` still stands, a new one comes with the answer, as a locked descriptor."""
+    """Unless `handle` still stands, a new one comes with the answer, as a locked descriptor."""
 
     queue: str
-    seat: str | None
+    handle: str | None
     token: str | None  # of the task or borrowed command that the fan-out runs in
 
 
-class Trade(NamedTuple):
+class SlotUpdate(NamedTuple):
     """Saying a thing twice is harmless, so after a restart all that is unanswered is said again."""
 
     asks: list[tuple[int, str, str, int, int]]  # key, name, command, weight, priority
@@ -140,7 +140,7 @@ class Trade(NamedTuple):
 
 Request = (
     Submit | Find | Taken | Wait | Status | Page | Look | Show | Source | Output | Timeline
-    | Metrics | Cancel | Retry | Pause | Slots | Prune | Reload | Borrow | Trade
+    | Metrics | Cancel | Retry | Pause | Slots | Prune | Reload | Borrow | SlotUpdate
 )  # fmt: skip
 
 MAX_CHANGED = 500  # tasks in one Cancel or Retry, which is one commit

@@ -10,6 +10,6 @@ if sys.argv[1] == "scoped":
 
     resume_in_scope(int(sys.argv[2]), int(sys.argv[3]))
 else:
-    from spoold.runner.nursery import serve
+    from spoold.runner.fork_server import serve
 
     serve(open_files=int(sys.argv[2]))

@@ -7,8 +7,9 @@ from collections.abc import Callable
 from functools import partial
 
 from spoold.loop import Loop, Timer
-from spoold.runner import output, tree
-from spoold.runner.job import Ending, Job, Result
+from spoold.model.launch import Ending, Launch, Result
+from spoold.process import tree
+from spoold.runner import output
 from spoold.runner.spawn import spawn
 from spoold.runner.work import Work
 
@@ -19,13 +20,17 @@ _FIRST_LOOK, _SLOWEST_LOOK = 0.01, 2.0
 class Attempt:
     """The runner is a subreaper and has one attempt at a time, so all its descendants are ours."""
 
-    def __init__(self, loop: Loop, job: Job, work: Work, ended: Callable[[Result], None]) -> None:
-        self.job = job
+    def __init__(
+        self, loop: Loop, launch: Launch, work: Work, ended: Callable[[Result], None]
+    ) -> None:
+        self.launch = launch
         self.left_processes = False
         self._loop = loop
         self._work = work
         self._ended = ended
-        self._writers = [output.Writer(job.output, name, job.max_output) for name in output.STREAMS]
+        self._writers = [
+            output.Writer(launch.output, name, launch.max_output) for name in output.STREAMS
+        ]
         self._pipes: dict[int, output.Writer] = {}
         self._timers: list[Timer] = []
         self._next_look: Timer | None = None
@@ -43,19 +48,19 @@ class Attempt:
         return bool(self._pipes)
 
     def start(self, payload: bytes) -> int:
-        job = self.job
+        launch = self.launch
         theirs: list[int] = []
         try:
-            if job.file:
-                job = job._replace(argv=self._copy_script(job.file, payload, theirs))
-            theirs.append(_input(b"" if job.file else payload))
+            if launch.file:
+                launch = launch._replace(argv=self._copy_script(launch.file, payload, theirs))
+            theirs.append(_input(b"" if launch.file else payload))
             theirs.extend(self._pipe(writer) for writer in self._writers)
-            self._pid = spawn(job, (theirs[-3], theirs[-2], theirs[-1]))
+            self._pid = spawn(launch, (theirs[-3], theirs[-2], theirs[-1]))
         finally:
             for fd in theirs:
                 os.close(fd)
-        if job.timeout:
-            self.end("timeout", after=job.timeout)
+        if launch.timeout:
+            self.end("timeout", after=launch.timeout)
         return self._pid
 
     def end(self, ending: Ending, after: float = 0, kill: bool = False) -> None:
@@ -90,21 +95,21 @@ class Attempt:
     def clean_up(self) -> None:
         for pipe in list(self._pipes):
             self._close(pipe)
-        if self.job.file:
-            self._work.clear(self.job.file)
+        if self.launch.file:
+            self._work.clear(self.launch.file)
 
     def _copy_script(self, name: str, script: bytes, theirs: list[int]) -> list[str]:
-        path = self._work.put(name, script, self.job.credentials)
-        if not self.job.argv and os.statvfs(path).f_flag & os.ST_NOEXEC:
+        path = self._work.put(name, script, self.launch.credentials)
+        if not self.launch.argv and os.statvfs(path).f_flag & os.ST_NOEXEC:
             theirs.append(_input(script))
             return [f"/proc/self/fd/{theirs[-1]}"]
-        return [*self.job.argv, path]
+        return [*self.launch.argv, path]
 
     def _pipe(self, writer: output.Writer) -> int:
         ours, theirs = os.pipe()
         os.set_blocking(ours, False)
-        if self.job.credentials:  # or it could not open /dev/stdout
-            os.fchown(theirs, *self.job.credentials[:2])
+        if self.launch.credentials:  # or it could not open /dev/stdout
+            os.fchown(theirs, *self.launch.credentials[:2])
         self._pipes[ours] = writer
         self._loop.watch(ours, partial(self._read, ours))
         return theirs
@@ -130,7 +135,7 @@ class Attempt:
             processes = tree.descendants(os.getpid())
             tree.send(processes, signal.SIGTERM)
             tree.send(processes, signal.SIGCONT)  # a stopped process cannot act on TERM
-            self.end(ending, after=self.job.kill_after, kill=True)
+            self.end(ending, after=self.launch.kill_after, kill=True)
         if self._ending == "exit":
             self._ending = ending
         self._killing |= kill

@@ -1,7 +1,7 @@
-"""A runner: it holds a seat, takes jobs from the daemon one at a time, and outlives the daemon.
+"""A runner: it holds a lock file, runs one attempt at a time, and outlives the daemon.
 
-The daemon sends {"run": Job} with the payload, and {"end": [ending, after, kill]}.
-The runner answers each job with {"result": Result, "last": whether it takes no more}.
+The daemon sends {"run": Launch} with the payload, and {"end": [ending, after, kill]}.
+The runner answers each launch with {"result": Result, "last": whether it takes no more}.
 """
 
 import os
@@ -12,26 +12,27 @@ from contextlib import suppress
 
 from spoold.channel import Channel, Head
 from spoold.loop import Loop
-from spoold.runner import seat, tree
+from spoold.model.launch import Launch, Result
+from spoold.process import tree
+from spoold.runner import lock_file
 from spoold.runner.attempt import Attempt
-from spoold.runner.job import Job, Result
 from spoold.runner.spawn import CannotStart
 from spoold.runner.work import Work
 
-_LONGEST_PROBLEM = 250  # characters, so that a result always fits its seat
+_LONGEST_PROBLEM = 250  # characters, so that a result always fits its lock file
 _GRACE_FOR_DETACHED = 1.0  # for a process that has just detached to open the script again
 
 
 class Runner:
-    def __init__(self, seat_fd: int, listener: socket.socket, work: str) -> None:
+    def __init__(self, lock_fd: int, listener: socket.socket, work: str) -> None:
         self._loop = Loop()
-        self._seat = seat_fd
+        self._lock_fd = lock_fd
         self._listener = listener
         self._work = Work(work)
         self._daemon: Channel | None = None
         self._attempt: Attempt | None = None
         self._detached: Attempt | None = None
-        self._record = seat.Record("")
+        self._record = lock_file.Record("")
         self._leaving = False
         self._oom_kills = _OomKills()
 
@@ -43,10 +44,10 @@ class Runner:
             self._loop.turn()
         with suppress(OSError):  # while a daemon listens, its commit is what makes a result durable
             self._note(self._record._replace(final=True))
-            os.fdatasync(self._seat)
+            os.fdatasync(self._lock_fd)
         if not self._detached:
             self._work.remove()
-        os.close(self._seat)  # first, so that a daemon that sees us hang up finds the lock free
+        os.close(self._lock_fd)  # first, so that a daemon that sees us hang up finds the lock free
         self._loop.unwatch(self._listener.fileno())
         self._listener.close()
         if self._daemon:
@@ -86,16 +87,16 @@ class Runner:
 
     def _obey(self, order: Head, payload: bytes) -> None:
         if "run" in order:
-            self._run(Job(*order["run"]), payload)
+            self._run(Launch(*order["run"]), payload)
         elif "end" in order and self._attempt:
             self._attempt.end(*order["end"])
 
-    def _run(self, job: Job, payload: bytes) -> None:
-        attempt = self._attempt = Attempt(self._loop, job, self._work, self._report)
+    def _run(self, launch: Launch, payload: bytes) -> None:
+        attempt = self._attempt = Attempt(self._loop, launch, self._work, self._report)
         self._oom_kills.mark()
         origin = tree.Origin(tree.boot_id(), tree.ticks())
         try:
-            self._note(seat.Record(job.token, origin))
+            self._note(lock_file.Record(launch.token, origin))
             pid = attempt.start(payload)
         except CannotStart as error:
             attempt.collect_output()
@@ -105,11 +106,11 @@ class Runner:
         else:
             origin = origin._replace(latest=tree.ticks(), session=pid)
             with suppress(OSError):  # the token alone finds all but a task that cleared it
-                self._note(seat.Record(job.token, origin))
+                self._note(lock_file.Record(launch.token, origin))
 
-    def _note(self, record: seat.Record) -> None:
+    def _note(self, record: lock_file.Record) -> None:
         self._record = record  # first: a final record must not deny an attempt whose write failed
-        seat.write(self._seat, record)
+        lock_file.write(self._lock_fd, record)
 
     def _report(self, result: Result) -> None:
         attempt, self._attempt = self._attempt, None
@@ -120,7 +121,7 @@ class Runner:
         if result.duration and (attempt.left_processes or attempt.draining):
             self._detached, self._leaving = attempt, True
         with suppress(OSError):  # the daemon may still hear of it
-            self._note(seat.Record(attempt.job.token, result=result))
+            self._note(lock_file.Record(attempt.launch.token, result=result))
         if self._daemon:
             self._daemon.send({"result": result, "last": self._leaving})
         if not self._detached:

@@ -8,7 +8,7 @@ import os
 import shutil
 from contextlib import suppress
 
-from spoold.runner.job import Credentials
+from spoold.model.launch import Credentials
 
 
 class Work:

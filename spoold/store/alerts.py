@@ -11,7 +11,7 @@ class Alert(NamedTuple):
     state: str
     reason: str
     token: str | None
-    seat: str | None
+    handle: str | None
 
 
 def started(db: Database) -> list[Alert]:
@@ -24,7 +24,9 @@ def waiting(db: Database, limit: int) -> list[Alert]:
 
 
 def save(db: Database, alert: Alert) -> None:
-    db.run("UPDATE alerts SET token = ?, seat = ? WHERE id = ?", alert.token, alert.seat, alert.id)
+    db.run(
+        "UPDATE alerts SET token = ?, seat = ? WHERE id = ?", alert.token, alert.handle, alert.id
+    )
 
 
 def remove(db: Database, alert: Alert) -> None:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from spoold.model import batch as model
 from spoold.model import options
+from spoold.model.launch import Result
 from spoold.model.task import Spec, State, Task
-from spoold.runner.job import Result
 from spoold.store import tasks
 from spoold.store.database import Database
 from spoold.store.tasks import Event, Tasks

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from spoold import text
 from spoold.errors import Refusal
+from spoold.model.launch import Result
 from spoold.model.options import Options
 from spoold.model.task import CHANGES, RETRIED, Attempt, Spec, State, Task, verdict
-from spoold.runner.job import Result
 from spoold.store import batches, tasks
 from spoold.store.database import Database
 from spoold.store.holds import Holds

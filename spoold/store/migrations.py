@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from contextlib import closing, suppress
 
-from spoold.config.places import Places
+from spoold.config.paths import Paths
 from spoold.disk import sync
 from spoold.errors import BadState, NotAllowed, Refusal
 from spoold.model.task import CHANGES
@@ -17,18 +17,18 @@ VERSION = len(STEPS) + 1
 _APPLICATION_ID = int.from_bytes(b"spld")
 
 
-def open_to_write(places: Places, steps: Sequence[str] = STEPS) -> Database:
+def open_to_write(paths: Paths, steps: Sequence[str] = STEPS) -> Database:
     """For the daemon, which holds the state's lock."""
-    if not os.path.lexists(places.database):
-        _create(places)
+    if not os.path.lexists(paths.database):
+        _create(paths)
     for suffix in ("", "-wal", "-shm"):  # a restored backup may have lost its mode
         with suppress(FileNotFoundError):
-            if os.stat(places.database + suffix).st_mode & 0o077:
-                os.chmod(places.database + suffix, 0o600)
+            if os.stat(paths.database + suffix).st_mode & 0o077:
+                os.chmod(paths.database + suffix, 0o600)
     # Look through a connection that cannot write: merely closing any other changes the files.
-    with closing(Database(places.database, writable=False)) as reader:
+    with closing(Database(paths.database, writable=False)) as reader:
         version = _version(reader, newest=len(steps) + 1)
-    db = Database(places.database, writable=True)
+    db = Database(paths.database, writable=True)
     try:
         db.run("PRAGMA synchronous = FULL")
         db.run("PRAGMA journal_mode = WAL")
@@ -46,25 +46,25 @@ def open_to_write(places: Places, steps: Sequence[str] = STEPS) -> Database:
     return db
 
 
-def open_to_read(places: Places) -> Database | None:
+def open_to_read(paths: Paths) -> Database | None:
     """None if no daemon has made a state yet."""
     try:
-        os.stat(places.database)
+        os.stat(paths.database)
     except FileNotFoundError:
         return None
     except PermissionError:
         pass
-    if not os.access(places.database, os.R_OK):
-        raise NotAllowed(f"the daemon is not running, and {places.state} is private. Use sudo.")
-    db = Database(places.database, writable=False)
+    if not os.access(paths.database, os.R_OK):
+        raise NotAllowed(f"the daemon is not running, and {paths.state} is private. Use sudo.")
+    db = Database(paths.database, writable=False)
     if _version(db, VERSION) < VERSION:
         raise Refusal(f"{db.path} is in an older format. Start the daemon, which updates it.")
     return db
 
 
-def verify(places: Places) -> None:
+def verify(paths: Paths) -> None:
     """Reads every page, which the daemon cannot afford at each start."""
-    with closing(Database(places.database, writable=False)) as db:
+    with closing(Database(paths.database, writable=False)) as db:
         _version(db, VERSION)
         if (verdict := db.value("PRAGMA quick_check(1)")) != "ok":
             raise damaged(db.path, " ".join(verdict.split()))
@@ -85,11 +85,11 @@ def _version(db: Database, newest: int) -> int:
     return version
 
 
-def _create(places: Places) -> None:
+def _create(paths: Paths) -> None:
     """Built aside and renamed, so that a crash leaves a whole database or none."""
-    if os.listdir(places.output) or os.path.exists(f"{places.database}-wal"):
-        raise damaged(places.database, "it is missing, and the rest of the state is there")
-    draft = f"{places.database}.new"
+    if os.listdir(paths.output) or os.path.exists(f"{paths.database}-wal"):
+        raise damaged(paths.database, "it is missing, and the rest of the state is there")
+    draft = f"{paths.database}.new"
     for leftover in (draft, f"{draft}-journal"):
         with suppress(FileNotFoundError):
             os.unlink(leftover)
@@ -101,8 +101,8 @@ def _create(places: Places) -> None:
         stamp = f"PRAGMA application_id = {_APPLICATION_ID}; PRAGMA user_version = {VERSION}"
         db.script(f"{schema} {stamp}")
         db.run("PRAGMA journal_mode = WAL")
-    os.rename(draft, places.database)
-    for directory in (places.state, os.path.dirname(places.state)):
+    os.rename(draft, paths.database)
+    for directory in (paths.state, os.path.dirname(paths.state)):
         with suppress(PermissionError):
             sync(directory)
 

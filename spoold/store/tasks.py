@@ -6,8 +6,8 @@ from functools import partial
 from typing import Literal, NamedTuple
 
 from spoold.model import options
+from spoold.model.launch import Result
 from spoold.model.task import FAILURES, Context, Hold, Spec, State, Task
-from spoold.runner.job import Result
 from spoold.store.database import Database
 
 _NO_RESULT = Result("exit")

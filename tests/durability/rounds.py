@@ -110,7 +110,7 @@ class Rounds:
         assert (task.state, task.exit_code) == ("failed" if status else "succeeded", status)
         assert task.attempts == 1
         if task.kind != "borrowed":
-            stdout = Path(self.daemon.places.output_of(task.id), "1", "stdout.0")
+            stdout = Path(self.daemon.paths.output_of(task.id), "1", "stdout.0")
             assert stdout.read_text() == f"output of {word}\n"
 
     def require_kept_aside(self, task):
@@ -136,15 +136,15 @@ class Rounds:
         for runner in daemon.processes("spoold-runner"):
             with suppress(ProcessLookupError):
                 os.kill(runner, signal.SIGKILL)
-        until(lambda: not os.listdir(daemon.places.seats))
+        until(lambda: not os.listdir(daemon.paths.handles))
         if self._victim == "daemon":
             return Tracer(daemon.process.pid, **options)
-        return Tracer(until(self._nursery), children=True, **options)
+        return Tracer(until(self._fork_server), children=True, **options)
 
-    def _nursery(self):
+    def _fork_server(self):
         parent = [str(self.daemon.process.pid)]
-        nurseries = self.daemon.processes("spoold-nursery")
-        return next((pid for pid in nurseries if processes.stat(pid)[1:2] == parent), None)
+        servers = self.daemon.processes("spoold-forksrv")
+        return next((pid for pid in servers if processes.stat(pid)[1:2] == parent), None)
 
     def _stopped(self):
         return next((p for p in self.daemon.processes() if processes.stat(p)[:1] == ["T"]), None)
@@ -162,5 +162,5 @@ class Rounds:
 
 
 def _query(daemon, sql):
-    with closing(sqlite3.connect(daemon.places.database)) as db:
+    with closing(sqlite3.connect(daemon.paths.database)) as db:
         return db.execute(sql).fetchall()

@@ -81,7 +81,7 @@ def test_a_task_runs_once_or_is_interrupted_wherever_its_runner_dies(daemon):
 
     each.at_each_step(lambda runner: os.kill(runner, signal.SIGKILL), check)
     assert states == {"succeeded", "failed", "interrupted"}
-    assert not os.listdir(daemon.places.work), "a script's copy was left behind"
+    assert not os.listdir(daemon.paths.work), "a script's copy was left behind"
 
 
 def test_a_short_soak_finds_no_fault(daemon):

@@ -213,8 +213,8 @@ def test_nothing_is_lost_or_repeated_while_a_disk_gives_errors(daemon, call):
 
 def test_a_task_whose_start_cannot_be_recorded_by_its_runner_stays_queued(daemon):
     daemon.start(CONFIG)
-    (nursery,) = until(lambda: daemon.processes("spoold-nursery"))
-    with Tracer(nursery, "pwrite64", fail="pwrite64", children=True):
+    (server,) = until(lambda: daemon.processes("spoold-forksrv"))
+    with Tracer(server, "pwrite64", fail="pwrite64", children=True):
         daemon.submit(daemon.traced("a"))
         until_it_says(daemon, "Input/output error. They stay queued")
         assert daemon.trace() == []

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from spoold import channel
-from spoold.daemon import server
+from spoold.daemon.api import server
 from spoold.model import script
 from spoold.protocol import messages
 from tests.rigs import processes

@@ -85,10 +85,10 @@ def test_a_retry_never_overlaps_an_attempt_whose_runner_was_killed(daemon):
     assert (first["state"], "runner was killed" in first["reason"]) == ("interrupted", True)
 
 
-def test_a_killed_nursery_is_replaced(daemon):
+def test_a_killed_fork_server_is_replaced(daemon):
     daemon.start()
-    (nursery,) = until(lambda: daemon.processes("spoold-nursery"))
-    os.kill(nursery, signal.SIGKILL)
+    (server,) = until(lambda: daemon.processes("spoold-forksrv"))
+    os.kill(server, signal.SIGKILL)
     daemon.wait(daemon.submit(":"))
 
 

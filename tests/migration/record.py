@@ -27,7 +27,7 @@ def live_a_little(daemon):
     daemon.drop("stages.tasks", "echo one\nwait\necho two")
     daemon.until_count("queued", 3)
     daemon.kill()
-    (daemon.root / "go").touch()  # so one result lies in its seat, unrecorded
+    (daemon.root / "go").touch()  # so one result lies in its handle, unrecorded
     until(lambda: not daemon.processes())
 
 
@@ -50,4 +50,4 @@ with tempfile.TemporaryDirectory() as root:
         daemon.clean_up()
     passing = shutil.ignore_patterns("spoold.db*", "*.sock", "daemon.*", "*.log", "work")
     shutil.copytree(daemon.state, TARGET, ignore=passing)
-    (TARGET / "spoold.sql").write_text(dump(daemon.places.database))
+    (TARGET / "spoold.sql").write_text(dump(daemon.paths.database))

@@ -18,7 +18,7 @@ STATES = Path(__file__).parent / "states"
 def restore(daemon, version):
     """Each folder is a state as that format's daemon left it, with the database as its dump."""
     shutil.copytree(STATES / str(version), daemon.state)
-    with closing(sqlite3.connect(daemon.places.database)) as db:
+    with closing(sqlite3.connect(daemon.paths.database)) as db:
         db.executescript((daemon.state / "spoold.sql").read_text())
         db.execute("UPDATE tasks SET uid = ?1, submitter = ?1", [os.getuid()])
         db.execute("UPDATE tallies SET uid = ?1, submitter = ?1", [os.getuid()])
@@ -53,8 +53,8 @@ def test_migrations_run_in_order_and_each_wholly_or_not_at_all(daemon):
     store.open_state(daemon.root).close()
     steps = [*migrations.STEPS, "CREATE TABLE more (x)", "INSERT INTO more VALUES (1)"]
     with pytest.raises(BadState):
-        migrations.open_to_write(daemon.places, [*steps[:-1], steps[-1] + "; nonsense"])
-    db = migrations.open_to_write(daemon.places, steps)
+        migrations.open_to_write(daemon.paths, [*steps[:-1], steps[-1] + "; nonsense"])
+    db = migrations.open_to_write(daemon.paths, steps)
     assert db.column("SELECT x FROM more") == [1]
     assert db.value("PRAGMA user_version") == migrations.VERSION + 2
 
@@ -93,7 +93,7 @@ def scramble_tasks(path):
 def test_a_damaged_or_newer_state_is_refused_and_left_as_it_is(daemon, harm, words):
     daemon.start().wait(daemon.submit("echo kept"))
     daemon.stop()
-    database = Path(daemon.places.database)
+    database = Path(daemon.paths.database)
     harm(database)
     before, dropped = database.read_bytes(), daemon.drop("job.sh", ":")
 
@@ -109,5 +109,5 @@ def test_a_damaged_or_newer_state_is_refused_and_left_as_it_is(daemon, harm, wor
 def test_a_state_that_lost_its_database_does_not_hand_out_old_output(daemon):
     daemon.start().wait(daemon.submit("echo secret"))
     daemon.stop()
-    Path(daemon.places.database).unlink()
+    Path(daemon.paths.database).unlink()
     assert "it is missing" in daemon.run("serve", status=65).stderr

@@ -108,7 +108,7 @@ def test_what_the_config_names_must_exist(daemon, config, advice):
 
 
 def test_a_damaged_state_is_found(served):
-    with open(served.places.database, "r+b") as database:
+    with open(served.paths.database, "r+b") as database:
         database.seek(4096)
         database.write(b"\xff" * 40960)
     assert "is damaged" in faults(served, status=65)

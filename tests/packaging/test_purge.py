@@ -21,7 +21,7 @@ def is_purged(daemon, path="/usr/bin:/bin"):
     (top / "var/lib/spoold").symlink_to(daemon.state)
     script = PROJECT / "packaging/debian/spoold.postrm"
     said = run("/bin/sh", script, "purge", env={"DPKG_ROOT": top, "PATH": path})
-    gone = not Path(daemon.places.database).exists()
+    gone = not Path(daemon.paths.database).exists()
     assert ("is kept" in said) != gone
     return gone
 
@@ -46,7 +46,7 @@ def test_a_state_that_a_daemon_serves_is_kept(ran):
 
 def test_a_state_that_cannot_be_read_is_kept(ran):
     ran.stop()
-    Path(ran.places.database).write_text("damaged" * 1000)
+    Path(ran.paths.database).write_text("damaged" * 1000)
     assert not is_purged(ran)
 
 

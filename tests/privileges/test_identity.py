@@ -82,8 +82,8 @@ def test_on_failure_runs_as_the_queues_user(daemon):
 @pytest.mark.rig
 @pytest.mark.parametrize("call", ["setgroups", "setresgid", "setresuid"])
 def test_a_task_does_not_start_if_a_step_of_the_privilege_drop_silently_fails(served, call):
-    (nursery,) = until(lambda: served.processes("spoold-nursery"))
-    with Tracer(nursery, call, skip=Step(call, 1), children=True):
+    (server,) = until(lambda: served.processes("spoold-forksrv"))
+    with Tracer(server, call, skip=Step(call, 1), children=True):
         task = served.submit(served.mark("ran"), "--queue=own")
         served.wait(task, status=1)
     assert "privileges were not dropped" in served.show(task)["reason"]
@@ -141,8 +141,8 @@ def test_of_all_the_state_a_user_can_open_only_the_copy_of_their_own_script(serv
         user(name).submit(f"echo output; {served.traced(name, served.gate())}", f"--name={name}.sh")
     served.until_marked("+games", "+www-data")
     until(lambda: len([*served.state.glob("output/*/*/1/stdout.0")]) == 2)
-    paths = " ".join(map(str, [served.state, *served.state.rglob("*")]))
-    probe = f"for p in {paths}; do if [ -r $p ] || [ -w $p ]; then basename $p; fi; done"
+    inside = " ".join(map(str, [served.state, *served.state.rglob("*")]))
+    probe = f"for p in {inside}; do if [ -r $p ] || [ -w $p ]; then basename $p; fi; done"
     assert user("games").shell(probe).stdout == "games.sh\n"
     assert user("nobody").shell(probe).stdout == ""
 
@@ -163,7 +163,7 @@ def test_a_state_that_was_opened_to_others_is_closed_again_at_the_start(daemon):
     for path in [daemon.state, *daemon.state.iterdir()]:
         path.chmod(0o755 if path.is_dir() else 0o644)
     daemon.start().submit("true")
-    private = [*daemon.state.glob("spoold.db*"), daemon.state / "output", daemon.state / "seats"]
+    private = [*daemon.state.glob("spoold.db*"), daemon.state / "output", daemon.state / "handles"]
     assert [path.name for path in private if path.stat().st_mode & 0o077] == []
 
 

@@ -162,7 +162,7 @@ def test_another_users_token_gives_no_slot_beyond_the_cap(served, user, theirs):
     games = user("games")
     with games.connect() as borrower, games.connect() as waiter:
         borrower.ask(messages.Borrow("default", None, token))
-        borrower.send(messages.Trade([(1, "borrowed", "true", 1, 0)], []))
+        borrower.send(messages.SlotUpdate([(1, "borrowed", "true", 1, 0)], []))
         own = games.submit(served.traced("own"))
         waiter.send(messages.Wait([own], token))
         assert served.states() == {"private.sh": "running", "stdin": "queued"}
@@ -174,13 +174,13 @@ def test_another_users_seat_cannot_be_taken_over_to_report_its_results(served, u
     (job := served.scratch / "job.sh").write_text(served.traced("job", served.gate()) + "; exit 3")
     fan_out = user("www-data").begin("run", "--queue=default", job)
     served.until_marked("+job")
-    (seat,) = (path.name for path in served.state.glob("seats/borrower-*"))
-    fan_out.send_signal(signal.SIGSTOP)  # so that the next daemon finds its seat unattended
+    (handle,) = (path.name for path in served.state.glob("handles/borrower-*"))
+    fan_out.send_signal(signal.SIGSTOP)  # so that the next daemon finds its handle unattended
     served.kill()
     served.start(wrapper=with_groups(served))
     with user("games").connect() as line:
-        assert line.ask(messages.Borrow("default", seat, None))["seat"] != seat
-        assert line.ask(messages.Trade([], [(1, "exit", 0, None)]))["recorded"] == [1]
+        assert line.ask(messages.Borrow("default", handle, None))["handle"] != handle
+        assert line.ask(messages.SlotUpdate([], [(1, "exit", 0, None)]))["recorded"] == [1]
     assert served.counts()["running"] == 1
     fan_out.send_signal(signal.SIGCONT)
     served.open()
@@ -201,11 +201,11 @@ def test_a_cancel_spares_a_process_of_another_user_that_shows_the_tasks_token(se
 def test_a_slot_that_a_user_borrows_and_withdraws_leaves_no_one_waiting(served, user):
     with user("games").connect() as line, user("root").connect() as root:
         line.ask(messages.Borrow("default", None, None))
-        line.ask(messages.Trade([(1, "borrowed", "true", 1, 0)], []))
+        line.ask(messages.SlotUpdate([(1, "borrowed", "true", 1, 0)], []))
         (borrowed,) = served.tasks()
         root.send(messages.Wait([borrowed["id"]]))
         later = served.submit("true", "--after", borrowed["id"])
-        line.ask(messages.Trade([], [(1, "postponed", None, None)]))
+        line.ask(messages.SlotUpdate([], [(1, "postponed", None, None)]))
         until(lambda: served.show(later)["ended_at"])
         assert "error" not in root.receive()
 

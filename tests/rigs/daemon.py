@@ -8,7 +8,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from spoold.config import places
+from spoold.config import paths
 from spoold.protocol import messages
 from spoold.protocol.client import Client
 from tests.rigs import processes
@@ -28,7 +28,7 @@ class Daemon:
         self.root = Path(root)
         self.spool = self.root / "spool"
         self.state = self.root / "state"
-        self.places = places.find(root=str(root))
+        self.paths = paths.find(root=str(root))
         self.env = clean_environment() | {"SPOOLD_ROOT": str(root)}
         self.command = [str(BIN / "spoold")]
         self.process = None
@@ -155,7 +155,7 @@ class Daemon:
 
     def ask(self, request):
         """Through the socket, for polling: it is a hundred times cheaper than a command."""
-        client = Client(self.places)
+        client = Client(self.paths)
         try:
             return client.ask(request)
         finally:

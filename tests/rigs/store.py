@@ -3,7 +3,7 @@
 import os
 from itertools import count
 
-from spoold.config import file, places
+from spoold.config import file, paths
 from spoold.intake import proposals
 from spoold.model.task import Attempt, Spec, Task
 from spoold.store import migrations
@@ -13,7 +13,7 @@ _tokens = count()
 
 
 def open_state(root):
-    where = places.find(root=str(root))
+    where = paths.find(root=str(root))
     for path in where.modes:
         os.makedirs(path, exist_ok=True)
     return migrations.open_to_write(where)

@@ -59,7 +59,7 @@ class User:
     def connect(self):
         """The daemon knows a caller by whoever called connect, so a child of this user does."""
         connection = socket.socket(socket.AF_UNIX)
-        fd, address = connection.fileno(), self._daemon.places.socket
+        fd, address = connection.fileno(), self._daemon.paths.socket
         self._run([bundle.PYTHON, "-IS", "-c", _CONNECT, fd, address], 0, pass_fds=[fd])
         return Line(connection)
 
@@ -88,7 +88,7 @@ class Line:
 
     @classmethod
     def to(cls, daemon):
-        return cls(channel.connect(daemon.places.socket))
+        return cls(channel.connect(daemon.paths.socket))
 
     def __enter__(self):
         return self

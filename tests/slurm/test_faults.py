@@ -83,7 +83,7 @@ def test_a_job_whose_receipt_was_deleted_is_ended_and_not_run_again(daemon, clus
     daemon.start(SLURM).submit(f"{daemon.mark('ran')}; sleep 600")
     daemon.until_marked("ran")
     daemon.kill()
-    shutil.rmtree(daemon.state / "seats")
+    shutil.rmtree(daemon.state / "handles")
     daemon.start().wait(status=1)
     until(lambda: not cluster.jobs() and is_tidy(daemon))
     assert (daemon.show(1)["state"], daemon.trace()) == ("interrupted", ["ran"])

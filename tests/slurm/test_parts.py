@@ -14,9 +14,9 @@ from spoold.backends.slurm import results
 from spoold.backends.slurm.folder import Folder
 from spoold.backends.slurm.mirror import Mirror
 from spoold.backends.slurm.roll import Entry
+from spoold.model.launch import Result
 from spoold.model.task import verdict
 from spoold.runner import output
-from spoold.runner.job import Result
 
 LIMIT = output.MIN_LIMIT
 

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from spoold.config import file, places
+from spoold.config import file, paths
 from spoold.errors import BadConfig
 
 SHIPPED = Path(__file__).parents[2] / "etc/spoold.toml"
@@ -14,7 +14,7 @@ def load(tmp_path):
     def load(content):
         content = content.encode() if isinstance(content, str) else content
         (tmp_path / "spoold.toml").write_bytes(content)
-        return file.load(places.find(root=str(tmp_path)))
+        return file.load(paths.find(root=str(tmp_path)))
 
     return load
 

@@ -11,8 +11,8 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 
 from spoold.errors import Refusal
 from spoold.model import schedule
+from spoold.model.launch import Result
 from spoold.model.task import CHANGES, State
-from spoold.runner.job import Result
 from spoold.store import batches, tasks
 from spoold.store.history import History
 from spoold.store.ledger import Ledger

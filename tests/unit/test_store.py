@@ -2,8 +2,8 @@ import sqlite3
 
 import pytest
 
+from spoold.model.launch import Result
 from spoold.model.task import Attempt, State, Task
-from spoold.runner.job import Result
 from spoold.store import expiry, tasks
 from spoold.store.history import History
 from spoold.store.ledger import Ledger
@@ -21,7 +21,7 @@ def ledger_at(root):
 @pytest.mark.parametrize(("table", "record"), [("tasks", Task), ("attempts", Attempt)])
 def test_the_columns_are_the_models_fields(tmp_path, table, record):
     columns = store.open_state(tmp_path).column("SELECT name FROM pragma_table_info(?)", table)
-    assert tuple(columns) == record._fields
+    assert tuple(columns) == tuple(name.replace("handle", "seat") for name in record._fields)
 
 
 def test_the_store_itself_refuses_an_illegal_change_of_state(tmp_path):

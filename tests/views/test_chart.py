@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from spoold import channel
-from spoold.cli.chart import captions, characters, layout, picture
-from spoold.cli.sheet import Grid, pieces
-from spoold.cli.widths import width
+from spoold.cli.views.chart import captions, characters, layout, picture
+from spoold.cli.views.sheet import Grid, pieces
+from spoold.cli.views.widths import width
 from spoold.protocol.bars import MAX_BARS, MAX_NAME, Bar, Record
 
 EPOCH = 1_900_000_000.0

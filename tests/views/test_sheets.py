@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rich.cells import cell_len
 
-from spoold.cli.widths import shorten, width
+from spoold.cli.views.widths import shorten, width
 from tests.rigs.waiting import until
 from tests.views.terminal import HIDE_CURSOR, SHOW_CURSOR, STYLE, has_colour, lines, widest
 

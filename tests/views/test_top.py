@@ -2,8 +2,8 @@ import signal
 
 import pytest
 
-from spoold.cli.dashboard import _share
-from spoold.daemon.figures import pace
+from spoold.cli.views.dashboard import _share
+from spoold.daemon.api.figures import pace
 from spoold.model.task import Attempt
 from tests.rigs.waiting import until
 from tests.views.terminal import ENTER_SCREEN, lines, widest

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 
 from spoold.backends.interface import Report
 from spoold.config.file import Queue
-from spoold.config.places import Places
-from spoold.journal import Troubles
+from spoold.config.paths import Paths
+from spoold.journal import Health
 from spoold.loop import Loop
+from spoold.model.launch import Launch
 from spoold.model.options import Settings
-from spoold.runner.job import Job
 
 if TYPE_CHECKING:
     from spoold.backends.slurm.attempt import Attempt
@@ -23,15 +23,15 @@ _PREFIX = "slurm-"
 
 
 class SlurmBackend:
-    """A seat is the path of the job's folder, and its last part is the job's name in Slurm."""
+    """A handle is the path of the job's folder, and its last part is the job's name in Slurm."""
 
     lends_slots = False
 
-    def __init__(self, loop: Loop, places: Places, report: Report, troubles: Troubles) -> None:
+    def __init__(self, loop: Loop, paths: Paths, report: Report, health: Health) -> None:
         self._loop = loop
-        self._places = places
+        self._paths = paths
         self._report = report
-        self._troubles = troubles
+        self._health = health
         self._reserved: dict[str, tuple[str, Queue]] = {}
         self._attempts: dict[str, Attempt] = {}
 
@@ -45,21 +45,21 @@ class SlurmBackend:
 
     def reserve(self, queue: Queue, token: str) -> str:
         # Not named after the token: anyone on the cluster can read a job's name.
-        seat = f"{self._directory(queue)}/spoold-{os.urandom(12).hex()}"
-        self._reserved[token] = seat, queue
-        return seat
+        handle = f"{self._directory(queue)}/spoold-{os.urandom(12).hex()}"
+        self._reserved[token] = handle, queue
+        return handle
 
-    def start(self, job: Job, payload: bytes) -> None:
-        seat, queue = self._reserved.pop(job.token)
-        self._attempts[job.token] = self._attempt(seat, job.token)
+    def start(self, job: Launch, payload: bytes) -> None:
+        handle, queue = self._reserved.pop(job.token)
+        self._attempts[job.token] = self._attempt(handle, job.token)
         self._attempts[job.token].start(job, payload, queue.slurm)
 
-    def adopt(self, seat: str, token: str) -> None:
-        self._attempts[token] = self._attempt(seat, token)
+    def adopt(self, handle: str, token: str) -> None:
+        self._attempts[token] = self._attempt(handle, token)
         self._attempts[token].adopt()
 
     def resume(self) -> None:
-        for name in os.listdir(self._places.seats):
+        for name in os.listdir(self._paths.handles):
             token = name.removeprefix(_PREFIX)
             if token != name and token not in self._attempts:
                 self._site.clear_away(self._receipt(token))
@@ -80,7 +80,7 @@ class SlurmBackend:
         return None
 
     def drain(self, grace: float, kill: bool = False) -> None:
-        """Jobs go on, and the next daemon adopts them."""
+        """Launcher go on, and the next daemon adopts them."""
 
     def is_drained(self) -> bool:
         return True
@@ -92,15 +92,15 @@ class SlurmBackend:
     def _site(self) -> "Site":
         from spoold.backends.slurm.site import Site
 
-        return Site(self._loop, self._troubles)
+        return Site(self._loop, self._health)
 
-    def _attempt(self, seat: str, token: str) -> "Attempt":
+    def _attempt(self, handle: str, token: str) -> "Attempt":
         from spoold.backends.slurm.attempt import Attempt
 
-        return Attempt(self._site, seat, self._receipt(token), lambda r: self._report(token, r))
+        return Attempt(self._site, handle, self._receipt(token), lambda r: self._report(token, r))
 
     def _receipt(self, token: str) -> str:
-        return f"{self._places.seats}/{_PREFIX}{token}"
+        return f"{self._paths.handles}/{_PREFIX}{token}"
 
     def _directory(self, queue: Queue) -> str:
-        return os.path.normpath(queue.slurm.directory or f"{self._places.state}/slurm")
+        return os.path.normpath(queue.slurm.directory or f"{self._paths.state}/slurm")

@@ -18,8 +18,8 @@ from spoold.backends.slurm.roll import ENDS, Entry
 from spoold.backends.slurm.site import RETRY, Site
 from spoold.config.file import Slurm
 from spoold.errors import Refusal
-from spoold.loop import Chore
-from spoold.runner.job import Job, Result
+from spoold.loop import Coroutine
+from spoold.model.launch import Launch, Result
 
 _FASTEST_LOOK, _SLOWEST_LOOK = 0.05, 1.0
 _LOOKS_A_SECOND = 200  # for all jobs together
@@ -29,12 +29,12 @@ _MISCONFIGURED = (errno.EACCES, errno.EPERM, errno.ENOTDIR, errno.ENOENT, errno.
 
 class Attempt:
     def __init__(
-        self, site: Site, seat: str, receipt_path: str, report: Callable[[Result], None]
+        self, site: Site, handle: str, receipt_path: str, report: Callable[[Result], None]
     ) -> None:
         self._site = site
         self._roll = site.roll
-        self._seat = seat
-        self._name = os.path.basename(seat)
+        self._handle = handle
+        self._name = os.path.basename(handle)
         self._receipt_path = receipt_path
         self._report = report
         self._id: str | None = None
@@ -45,7 +45,7 @@ class Attempt:
         self._heeded_at: float | None = None  # when Slurm was first told so
         self._next_signal = 0.0
 
-    def start(self, job: Job, payload: bytes, settings: Slurm) -> None:
+    def start(self, job: Launch, payload: bytes, settings: Slurm) -> None:
         self._site.loop.begin(self._see_through(self._start(job, payload, settings)))
 
     def adopt(self) -> None:
@@ -55,7 +55,7 @@ class Attempt:
         self._is_cancelled = True
 
     def release(self) -> None:
-        tidying = self._site.tidy(self._seat, self._receipt_path, self._may_be_in_slurm)
+        tidying = self._site.tidy(self._handle, self._receipt_path, self._may_be_in_slurm)
         self._site.loop.begin(tidying)
 
     def describe(self) -> dict[str, str]:
@@ -69,7 +69,7 @@ class Attempt:
             facts["slurm"] = problem
         return facts
 
-    def _see_through(self, steps: Steps[Result]) -> Chore:
+    def _see_through(self, steps: Steps[Result]) -> Coroutine:
         yield None  # never report from within a method of the back end
         result = yield from steps
         self._roll.remove(self._name)
@@ -77,15 +77,17 @@ class Attempt:
             result = result._replace(ending="cancel", problem=None)
         self._report(result)
 
-    def _start(self, job: Job, payload: bytes, settings: Slurm) -> Steps[Result]:
+    def _start(self, job: Launch, payload: bytes, settings: Slurm) -> Steps[Result]:
         uid = job.credentials[0] if job.credentials else os.geteuid()
-        issued = Receipt(self._seat, uid, job.output, job.max_output, job.kill_after, time.time())
+        issued = Receipt(self._handle, uid, job.output, job.max_output, job.kill_after, time.time())
         try:
-            yield from self._site.clerk(self._seat).do(partial(self._prepare, job, payload, issued))
+            yield from self._site.clerk(self._handle).do(
+                partial(self._prepare, job, payload, issued)
+            )
         except Refusal as refusal:
             return Result("error", str(refusal))
         except OSError as error:
-            problem = f"{os.path.dirname(error.filename or self._seat)}: {error.strerror}"
+            problem = f"{os.path.dirname(error.filename or self._handle)}: {error.strerror}"
             return Result("error" if error.errno in _MISCONFIGURED else "postponed", problem)
         del payload  # it may be large, and the job long
         with self._site.place_in_line() as is_first:
@@ -97,21 +99,21 @@ class Attempt:
             self._learn_id(printed[0])
         return (yield from self._follow(issued))
 
-    def _prepare(self, job: Job, payload: bytes, issued: Receipt) -> None:
-        Folder(self._seat, issued.uid).prepare(job, payload, node_quarter(job.max_output))
+    def _prepare(self, job: Launch, payload: bytes, issued: Receipt) -> None:
+        Folder(self._handle, issued.uid).prepare(job, payload, node_quarter(job.max_output))
         receipt.write(self._receipt_path, issued)
 
-    def _submit(self, job: Job, settings: Slurm) -> Steps[Answer]:
-        argv = [*request.sbatch(settings, job, self._name), *request.placing(self._seat)]
+    def _submit(self, job: Launch, settings: Slurm) -> Steps[Answer]:
+        argv = [*request.sbatch(settings, job, self._name), *request.placing(self._handle)]
         return commands.run(
-            self._site.loop, argv, job.credentials, request.WRAPPER, SPOOLD_FOLDER=self._seat
+            self._site.loop, argv, job.credentials, request.WRAPPER, SPOOLD_FOLDER=self._handle
         )
 
     def _adopt(self) -> Steps[Result]:
         issued, self._id = receipt.read(self._receipt_path)
         if issued:
             return (yield from self._follow(issued))
-        if (yield from self._site.clerk(self._seat).do(partial(folder.abandon, self._seat))):
+        if (yield from self._site.clerk(self._handle).do(partial(folder.abandon, self._handle))):
             self._may_be_in_slurm = True
             return Result("lost", f"the record of its Slurm job, {self._receipt_path}, is gone")
         return Result("postponed")
@@ -122,7 +124,7 @@ class Attempt:
             receipt.add_id(self._receipt_path, job_id)
 
     def _follow(self, issued: Receipt) -> Steps[Result]:
-        lookout, clerk = Lookout(issued), self._site.clerk(self._seat)
+        lookout, clerk = Lookout(issued), self._site.clerk(self._handle)
         self._roll.add(self._name, issued.uid)
         due_in_slurm = last_news = time.monotonic()
         while True:
@@ -170,30 +172,30 @@ class Attempt:
         if self._is_cancelled:
             return Result("cancel")
         if self._id and is_over:
-            return results.never_began(self._id, entry, os.path.dirname(self._seat))
+            return results.never_began(self._id, entry, os.path.dirname(self._handle))
         return Result("error" if self._answer.is_refusal else "postponed", self._answer.problem)
 
-    def _pass_on_cancel(self, issued: Receipt) -> Chore:
+    def _pass_on_cancel(self, issued: Receipt) -> Coroutine:
         """To the wrapper alone, which gives the task its kill_after where Slurm would not."""
         if self._is_cancelled and time.monotonic() >= self._next_signal:
             self._heeded_at = self._heeded_at or time.monotonic()
             is_overdue = time.monotonic() > self._heeded_at + issued.kill_after + _LAST_RESORT
             is_gentle = self._has_begun and not is_overdue
             flags = ["--state=RUNNING", "--batch", "--signal=USR1"] if is_gentle else []
-            if (yield from self._site.scancel(self._seat, *flags)).problem:
+            if (yield from self._site.scancel(self._handle, *flags)).problem:
                 self._heeded_at = None
             self._next_signal = time.monotonic() + RETRY
             self._roll.hurry()
 
-    def _rest(self, quiet_for: float) -> Chore:
+    def _rest(self, quiet_for: float) -> Coroutine:
         interval = min(max(quiet_for / 10, _FASTEST_LOOK), _SLOWEST_LOOK)
         if (beat := len(self._roll) / _LOOKS_A_SECOND) > interval:
             interval = beat - time.monotonic() % beat  # all at once, which takes few turns
         was = self._is_cancelled
         yield from commands.pause(self._site.loop, interval, lambda: self._is_cancelled != was)
 
-    def _wait_out(self, error: OSError, issued: Receipt) -> Chore:
+    def _wait_out(self, error: OSError, issued: Receipt) -> Coroutine:
         problem = f"{error.strerror}. Its tasks wait for it."
-        self._site.troubles.report(os.path.dirname(self._seat), problem, lasting=3 * _SLOWEST_LOOK)
+        self._site.health.report(os.path.dirname(self._handle), problem, lasting=3 * _SLOWEST_LOOK)
         yield from self._pass_on_cancel(issued)
         yield from commands.pause(self._site.loop, _SLOWEST_LOOK)

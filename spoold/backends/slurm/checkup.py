@@ -8,9 +8,9 @@ from spoold.backends.slurm.commands import Answer
 from spoold.config import accounts, trust
 from spoold.config.file import Queue
 from spoold.errors import BadConfig
-from spoold.loop import Chore, Loop
+from spoold.loop import Coroutine, Loop
+from spoold.model.launch import Credentials
 from spoold.model.options import Options
-from spoold.runner.job import Credentials
 
 
 def examine(queue: Queue, directory: str) -> None:
@@ -33,7 +33,7 @@ def _try_request(queue: Queue, credentials: Credentials | None) -> Answer:
     argv = [*request.sbatch(queue.slurm, Options(**queue.options), "spoold-check"), "--test-only"]
     loop, answers = Loop(), []
 
-    def ask() -> Chore:
+    def ask() -> Coroutine:
         answers.append((yield from commands.run(loop, argv, credentials, request.WRAPPER)))
 
     loop.begin(ask())

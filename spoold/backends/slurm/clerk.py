@@ -7,7 +7,7 @@ from queue import SimpleQueue
 from typing import Any
 
 from spoold.backends.slurm.commands import Steps, T
-from spoold.journal import Troubles
+from spoold.journal import Health
 from spoold.loop import Loop, Timer
 
 _SLOW = 10.0
@@ -16,9 +16,9 @@ _SLOW = 10.0
 class Clerk:
     """Works in order. Not an executor, whose thread would have to end before the daemon can."""
 
-    def __init__(self, loop: Loop, troubles: Troubles, directory: str) -> None:
+    def __init__(self, loop: Loop, health: Health, directory: str) -> None:
         self._loop = loop
-        self._troubles = troubles
+        self._health = health
         self._subject = f"access to {directory}"
         self._work: SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = SimpleQueue()
         self._waiting = 0
@@ -37,13 +37,13 @@ class Clerk:
 
     def _note_progress(self) -> None:
         """A long backlog is no trouble while it moves."""
-        self._troubles.clear(self._subject)
+        self._health.clear(self._subject)
         if self._alarm:
             self._alarm.cancel()
         self._alarm = self._loop.call_later(_SLOW, self._complain) if self._waiting else None
 
     def _complain(self) -> None:
-        self._troubles.report(self._subject, "it is slow to answer. Its tasks wait for it.")
+        self._health.report(self._subject, "it is slow to answer. Its tasks wait for it.")
 
     def _serve(self) -> None:
         while True:

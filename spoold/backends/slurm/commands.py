@@ -8,11 +8,11 @@ from contextlib import ExitStack
 from typing import IO, NamedTuple, TypeVar
 
 from spoold.loop import Loop
-from spoold.runner.job import Credentials
+from spoold.model.launch import Credentials
 
 T = TypeVar("T")
 
-# A part of a chore that has a value: `value = yield from steps`.
+# A part of a coroutine that has a value: `value = yield from steps`.
 Steps = Generator[Callable[[], object] | None, None, T]
 
 

@@ -23,7 +23,7 @@ from typing import IO
 
 from spoold.config import trust
 from spoold.disk import sync
-from spoold.runner.job import Job
+from spoold.model.launch import Launch
 
 _MODE = 0o711  # of the directory: a task's user passes through it, and cannot list it
 _SWEEPS = 10
@@ -34,7 +34,7 @@ class Folder:
         self.path = path
         self._uid = uid
 
-    def prepare(self, job: Job, payload: bytes, quarter: int) -> None:
+    def prepare(self, job: Launch, payload: bytes, quarter: int) -> None:
         """Synced, because Slurm may still start the job after we have had a power cut."""
         directory = os.path.dirname(self.path)
         trust.require_own(directory)
@@ -114,7 +114,7 @@ def remove(path: str) -> None:
             return
 
 
-def _orders(job: Job, folder: str, quarter: int) -> bytes:
+def _orders(job: Launch, folder: str, quarter: int) -> bytes:
     """Assignments for the wrapper to source."""
     # No daemon is within reach of a node, so a fan-out there must not ask for a queue's slots.
     env = {name: value for name, value in job.env.items() if name != "SPOOLD_QUEUE"}

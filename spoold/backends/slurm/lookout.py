@@ -8,7 +8,7 @@ from spoold.backends.slurm import results
 from spoold.backends.slurm.folder import Folder
 from spoold.backends.slurm.mirror import AT_ONCE, Mirror
 from spoold.backends.slurm.receipt import Receipt
-from spoold.runner.job import Result
+from spoold.model.launch import Result
 
 
 class Sight(NamedTuple):

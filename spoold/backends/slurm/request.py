@@ -4,14 +4,14 @@ import math
 from pathlib import Path
 
 from spoold.config.file import Slurm
+from spoold.model.launch import Launch
 from spoold.model.options import Options
-from spoold.runner.job import Job
 
 # Read once, so that it stays in step with this code when an upgrade replaces the file.
 WRAPPER = Path(__file__).with_name("wrapper.sh").read_bytes()
 
 
-def sbatch(settings: Slurm, needs: Job | Options, name: str) -> list[str]:
+def sbatch(settings: Slurm, needs: Launch | Options, name: str) -> list[str]:
     """The last word wins: the queue may override our defaults, and a task the queue."""
     argv = ["sbatch", "--propagate=NONE"]  # the daemon's resource limits are not the task's
     if needs.timeout:

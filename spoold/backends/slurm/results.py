@@ -5,7 +5,7 @@ import signal
 from typing import cast
 
 from spoold.backends.slurm.roll import ENDS, Entry
-from spoold.runner.job import Ending, Result
+from spoold.model.launch import Ending, Result
 
 LONGEST = 8192
 

@@ -5,8 +5,8 @@ import time
 from typing import NamedTuple
 
 from spoold.backends.slurm import commands
-from spoold.journal import Troubles
-from spoold.loop import Chore, Loop
+from spoold.journal import Health
+from spoold.loop import Coroutine, Loop
 
 _SUBJECT = "Slurm"
 _FASTEST, _SLOWEST = 2.0, 15.0
@@ -36,11 +36,11 @@ class Entry(NamedTuple):
 
 
 class Roll:
-    def __init__(self, loop: Loop, troubles: Troubles) -> None:
+    def __init__(self, loop: Loop, health: Health) -> None:
         self.taken_at = 0.0  # when the call that gave the entries began
         self.problem: str | None = None
         self._loop = loop
-        self._troubles = troubles
+        self._health = health
         self._users: dict[str, int] = {}  # by the name of the job
         self._entries: dict[str, Entry] = {}
         self._polling = False
@@ -66,7 +66,7 @@ class Roll:
         """Something has changed, so ask again as soon as the rate allows."""
         self._hurried = True
 
-    def _poll(self) -> Chore:
+    def _poll(self) -> Coroutine:
         interval = _FASTEST
         while self._users:
             yield from commands.pause(self._loop, _FASTEST, lambda: not self._users)
@@ -78,9 +78,9 @@ class Roll:
             if self._users:
                 yield from self._take()
         self._polling, self.problem = False, None
-        self._troubles.clear(_SUBJECT)
+        self._health.clear(_SUBJECT)
 
-    def _take(self) -> Chore:
+    def _take(self) -> Coroutine:
         began, users = time.monotonic(), set(self._users.values())
         argv = ["squeue", "--noheader", "--all", "--states=all", f"--format={_FORMAT}"]
         if len(users) == 1:  # the only filter that saves the controller any work
@@ -88,9 +88,9 @@ class Roll:
         answer = yield from commands.run(self._loop, argv)
         self.problem = answer.problem
         if answer.problem:
-            self._troubles.report(_SUBJECT, f"{answer.problem}. Its tasks wait for it.")
+            self._health.report(_SUBJECT, f"{answer.problem}. Its tasks wait for it.")
             return
-        self._troubles.clear(_SUBJECT)
+        self._health.clear(_SUBJECT)
         self.taken_at = began
         entries: dict[str, Entry] = {}
         for name, uid, *fields in _LINE.findall(answer.output):

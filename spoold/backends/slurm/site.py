@@ -10,24 +10,24 @@ from spoold.backends.slurm import commands, folder, receipt
 from spoold.backends.slurm.clerk import Clerk
 from spoold.backends.slurm.commands import Answer, Steps
 from spoold.backends.slurm.roll import Roll
-from spoold.journal import Troubles
-from spoold.loop import Chore, Loop
+from spoold.journal import Health
+from spoold.loop import Coroutine, Loop
 
 RETRY = 5.0
 
 
 class Site:
-    def __init__(self, loop: Loop, troubles: Troubles) -> None:
+    def __init__(self, loop: Loop, health: Health) -> None:
         self.loop = loop
-        self.troubles = troubles
-        self.roll = Roll(loop, troubles)
+        self.health = health
+        self.roll = Roll(loop, health)
         self._clerks: dict[str, Clerk] = {}
         self._line: deque[object] = deque()
 
-    def clerk(self, seat: str) -> Clerk:
+    def clerk(self, handle: str) -> Clerk:
         """One for each directory, so that one that hangs holds up no other."""
-        if (directory := os.path.dirname(seat)) not in self._clerks:
-            self._clerks[directory] = Clerk(self.loop, self.troubles, directory)
+        if (directory := os.path.dirname(handle)) not in self._clerks:
+            self._clerks[directory] = Clerk(self.loop, self.health, directory)
         return self._clerks[directory]
 
     @contextmanager
@@ -39,11 +39,11 @@ class Site:
         finally:
             self._line.remove(place)
 
-    def scancel(self, seat: str, *flags: str) -> Steps[Answer]:
+    def scancel(self, handle: str, *flags: str) -> Steps[Answer]:
         """By name: a controller that has lost a job may give its id to another."""
         with self.place_in_line() as is_first:
             yield is_first
-            argv = ["scancel", f"--name={os.path.basename(seat)}", *flags]
+            argv = ["scancel", f"--name={os.path.basename(handle)}", *flags]
             return (yield from commands.run(self.loop, argv))
 
     def clear_away(self, receipt_path: str) -> None:
@@ -54,10 +54,10 @@ class Site:
         else:
             _remove(receipt_path)
 
-    def tidy(self, seat: str, receipt_path: str, may_be_in_slurm: bool) -> Chore:
-        while may_be_in_slurm and (yield from self.scancel(seat)).may_pass:
+    def tidy(self, handle: str, receipt_path: str, may_be_in_slurm: bool) -> Coroutine:
+        while may_be_in_slurm and (yield from self.scancel(handle)).may_pass:
             yield from commands.pause(self.loop, RETRY)
-        yield from self.clerk(seat).do(partial(folder.remove, seat))
+        yield from self.clerk(handle).do(partial(folder.remove, handle))
         _remove(receipt_path)
 
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from spoold.fanout.backlog import Backlog
 from spoold.fanout.capture import Capture, most_captures
 from spoold.fanout.child import Child
-from spoold.fanout.family import Family, Launch
+from spoold.fanout.family import Family, Spawn
 from spoold.fanout.outlet import STDOUT
 from spoold.fanout.parallel.joblog import Joblog
 from spoold.fanout.parallel.options import Options
@@ -122,13 +122,13 @@ class _Job(Child):
         self.pool.release(self, None)
         self.ended(Outcome(0))
 
-    def launch(self) -> Launch:
+    def launch(self) -> Spawn:
         shell = self._jobs.shell
         variables = {"PARALLEL_SEQ": str(self.number), "PARALLEL_JOBSLOT": str(self.slot)}
         through_shell = shell.command(self.code)
         if shortcut := shell.shortcut(self.code):
-            return Launch(shortcut, variables, fallback=through_shell)
-        return Launch(through_shell, variables)
+            return Spawn(shortcut, variables, fallback=through_shell)
+        return Spawn(through_shell, variables)
 
     def ended(self, outcome: Outcome) -> None:
         if self.pool.is_aborted:

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from spoold.errors import Refusal
 from spoold.fanout.parallel.quoting import quote
-from spoold.runner import tree
+from spoold.process import tree
 
 # Those that read quotes as POSIX says. Under any other an argument could become code.
 _SHELLS = {b"sh", b"bash", b"dash", b"ash", b"ksh", b"ksh93", b"mksh", b"zsh", b"yash", b"posh"}

@@ -8,12 +8,12 @@ from tempfile import TemporaryDirectory
 
 from spoold.fanout.capture import Capture
 from spoold.fanout.child import Child
-from spoold.fanout.family import Family, Launch
+from spoold.fanout.family import Family, Spawn
 from spoold.fanout.pool import Outcome
 from spoold.fanout.run.plan import Step
 from spoold.model import batch, script
+from spoold.model.launch import Result
 from spoold.model.task import RETRIED, State, verdict
-from spoold.runner.job import Result
 from spoold.text import duration
 
 _LONGEST_ARGUMENT = 128 * 1024 - 1
@@ -48,7 +48,7 @@ class Task(Child):
         member = self._member
         return member.name, self._path if member.file else os.fsdecode(member.source)
 
-    def launch(self) -> Launch:
+    def launch(self) -> Spawn:
         self._attempt += 1
         command = self._command()
         if self._options.nice:
@@ -59,7 +59,7 @@ class Task(Child):
             "SPOOLD_SLOT": str(self.slot),
             **self._options.env,
         }
-        return Launch([os.fsencode(word) for word in command], variables, cwd=self._options.cwd)
+        return Spawn([os.fsencode(word) for word in command], variables, cwd=self._options.cwd)
 
     def ended(self, outcome: Outcome) -> None:
         if self._copy:

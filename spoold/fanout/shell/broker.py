@@ -24,14 +24,14 @@ from contextlib import suppress
 from functools import partial
 from itertools import count
 
-from spoold.fanout.ending import Ending
 from spoold.fanout.pool import Job, Outcome, Pool
 from spoold.fanout.shell.caller import Caller, complaint
 from spoold.fanout.shell.departure import Departure
 from spoold.fanout.shell.letterbox import Letterbox
 from spoold.loop import Callback
-from spoold.runner import tree
-from spoold.runner.tree import Process
+from spoold.process import tree
+from spoold.process.ending import Ending
+from spoold.process.tree import Process
 
 _GRACE = 10.0
 _NEVER_EVALUATED_AFTER = 60.0

@@ -6,7 +6,7 @@ import sys
 from spoold.errors import Refusal, WrongUsage
 from spoold.fanout import flags
 from spoold.fanout.child import Child
-from spoold.fanout.family import Family, Launch
+from spoold.fanout.family import Family, Spawn
 from spoold.fanout.inlet import open_input
 from spoold.fanout.outlet import STDERR
 from spoold.fanout.pool import Outcome, Pool
@@ -95,12 +95,12 @@ class _Command(Child):
     def describe(self) -> tuple[str, str]:
         return os.path.basename(os.fsdecode(self._line[0])), os.fsdecode(traced(self._line)[:-1])
 
-    def launch(self) -> Launch:
+    def launch(self) -> Spawn:
         options = self._run.options
         if options.traces:
             self.pool.outlet.write(STDERR, traced(self._line))
         variables = {options.slot_variable: str(self.slot - 1)} if options.slot_variable else {}
-        return Launch(self._line, variables, keeps_stdin=options.file != b"-")
+        return Spawn(self._line, variables, keeps_stdin=options.file != b"-")
 
     def ended(self, outcome: Outcome) -> None:
         if not outcome.failed or self.pool.is_aborted:

@@ -1,0 +1,1 @@
+"""One module for each subcommand: it parses its arguments, calls, and prints."""

@@ -1,0 +1,29 @@
+"""xargs and parallel, for the list of commands and for when --root stands before them."""
+
+import os
+from importlib import import_module
+
+import click
+
+from spoold.cli.flags import where
+from spoold.config.paths import VARIABLES
+
+
+class DropIn(click.Command):
+    """Leaves all arguments, --help too, to the front end's own parser."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.args = args
+        return []
+
+    def invoke(self, ctx: click.Context) -> int:
+        environment = where(ctx).environment
+        for name in VARIABLES:
+            os.environ.pop(name, None)
+        os.environ.update(environment)
+        status: int = import_module(f"spoold.fanout.{self.name}").main(ctx.args)
+        return status
+
+
+xargs = DropIn("xargs", short_help="Stand in for GNU xargs.")
+parallel = DropIn("parallel", short_help="Stand in for GNU parallel.")

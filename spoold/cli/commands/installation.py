@@ -1,0 +1,61 @@
+"""`spoold install` and `spoold uninstall`."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import click
+
+from spoold.cli.flags import where
+from spoold.config import paths
+from spoold.errors import WrongUsage
+from spoold.text import printable
+
+if TYPE_CHECKING:
+    from spoold.installer.service import Service
+
+_user_flag = click.option("--user", is_flag=True, help="Your own service, and not the system's.")
+
+
+@click.command("install")
+@_user_flag
+@click.option("--no-start", is_flag=True, help="Neither enable nor start the service.")
+def install(user: bool, no_start: bool) -> None:
+    """Set up and start the systemd service.
+
+    This is for a spoold that came from pip, pipx or uv. It writes the unit and the config, makes
+    the directories, and overwrites no file that you have edited. Run it again after an upgrade:
+    running tasks go on.
+
+    \b
+    Example:
+      sudo /opt/spoold/bin/spoold install
+    """
+    _tell(_service(user).install(start=not no_start))
+
+
+@click.command("uninstall")
+@_user_flag
+def uninstall(user: bool) -> None:
+    """Stop the service, and undo `spoold install`.
+
+    Files that you have edited are kept, and so are all tasks and their history.
+
+    \b
+    Example:
+      spoold uninstall --user
+    """
+    _tell(_service(user).uninstall())
+
+
+def _service(user: bool) -> "Service":
+    from spoold.installer.service import Service
+
+    chosen = paths.find(user=True) if user else where()
+    if "SPOOLD_ROOT" in chosen.environment:
+        raise WrongUsage("a daemon under --root or SPOOLD_ROOT has no service. Run: spoold serve")
+    return Service(chosen)
+
+
+def _tell(steps: Iterable[str]) -> None:
+    for step in steps:
+        print(printable(step), flush=True)

@@ -1,0 +1,27 @@
+import click
+
+from spoold.cli.flags import Value, path_flags, where
+from spoold.config.keys import QUEUE_KEYS
+
+
+@click.command("serve")
+@click.option(
+    "--slots",
+    metavar="N",
+    type=Value("slots", QUEUE_KEYS["slots"].parse),
+    help="In place of the config's top-level slots.",
+)
+@path_flags
+def command(slots: int | None) -> None:
+    """Run the daemon in the foreground.
+
+    It makes the directories that are missing, and logs to stderr. TERM lets running tasks end,
+    Ctrl-C ends them, HUP rereads the config, and USR2 leaves them to the next daemon.
+
+    \b
+    Example:
+      spoold serve --root /tmp/try --slots 4
+    """
+    from spoold.daemon.service import serve
+
+    serve(where(), slots)

@@ -1,0 +1,48 @@
+import sys
+
+import click
+
+from spoold.cli.flags import path_flags, where
+from spoold.cli.pool_flags import jobs_flag, lender_flag
+from spoold.errors import Refusal, WrongUsage
+from spoold.fanout import shell
+from spoold.fanout.pool import Lender
+
+
+class _Command(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.UsageError as error:
+            _make_eval_fail(error.exit_code)
+            raise
+
+
+@click.command("shell", cls=_Command)
+@jobs_flag
+@lender_flag
+@path_flags
+def command(jobs: int | None, queue: str | None) -> int:
+    """Give a bash script spoold_go and spoold_wait.
+
+    spoold_go waits for a slot and runs a command or function in the background. spoold_wait waits
+    for them all, names those that failed, and fails if any did.
+
+    \b
+    Example:
+      eval "$(spoold shell -j 10)"
+      for host in "${hosts[@]}"; do spoold_go backup "$host"; done
+      spoold_wait
+    """
+    if sys.stdout.isatty():
+        raise WrongUsage('this prints code for bash. Run: eval "$(spoold shell)"')
+    try:
+        return shell.start(jobs, Lender.named(queue, where()))
+    except Refusal as refusal:
+        _make_eval_fail(refusal.status)
+        raise
+
+
+def _make_eval_fail(status: int) -> None:
+    if not sys.stdout.isatty():
+        print(shell.refusing_code(status))

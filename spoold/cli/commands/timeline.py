@@ -1,0 +1,70 @@
+import shutil
+import sys
+from pathlib import Path
+
+import click
+
+from spoold.cli.flags import PAST, path_flags, queue_flag, task_argument, where
+from spoold.cli.session import Session
+from spoold.errors import Refusal
+from spoold.protocol import messages
+from spoold.protocol.bars import MAX_BARS, Bar, Record
+
+
+@click.command("timeline")
+@task_argument(required=False)
+@click.option("--since", type=PAST, help="Begin then, as in 1h or 03:00.")
+@queue_flag("Only this queue.")
+@click.option(
+    "--svg",
+    metavar="FILE",
+    type=click.Path(dir_okay=False, readable=False, allow_dash=True),
+    help="Draw it as a picture in FILE, or on stdout for -.",
+)
+@path_flags
+def command(task: str | None, since: float | None, queue: str | None, svg: str | None) -> None:
+    """Chart the slots against time.
+
+    With no TASK and no --since, it shows the latest spell of work.
+
+    \b
+    Example:
+      spoold timeline nightly.tasks --svg nightly.svg
+    """
+    from spoold.cli.views import sheet
+    from spoold.cli.views.chart import characters, layout, picture
+
+    session = Session(where())
+    if task is None:
+        record = _fetch(session, messages.Timeline(None, since or 0, queue))
+    else:
+        record = _of_tasks(session, session.find([task]), since or 0, queue)
+    if task is None and since is None:
+        chart = layout.of_latest_spell(record)
+    else:
+        chart = layout.arrange(record, since or 0)
+    if svg is None:
+        sheet.show(characters.draw(chart, shutil.get_terminal_size().columns))
+    elif svg == "-":
+        sys.stdout.buffer.write(picture.draw(chart))
+    else:
+        Path(svg).write_bytes(picture.draw(chart))
+
+
+def _fetch(session: Session, request: messages.Timeline) -> Record:
+    record = Record(**session.read(request))
+    return record._replace(bars=[*map(Bar._make, record.bars)])
+
+
+def _of_tasks(session: Session, ids: list[int], since: float, queue: str | None) -> Record:
+    if len(ids) > MAX_BARS:
+        raise Refusal(f"a chart holds {MAX_BARS:,} tasks, and {len(ids):,} match. Narrow it.")
+    whole = _fetch(session, messages.Timeline(ids[0], since, queue))
+    for each in ids[1:]:
+        if len(whole.bars) >= MAX_BARS:
+            return whole._replace(cut=True)
+        part = _fetch(session, messages.Timeline(each, since, queue))
+        whole.bars.extend(part.bars)
+        title = f"{len(ids):,} tasks or batches"
+        whole = whole._replace(title=title, cut=whole.cut or part.cut)
+    return whole

@@ -1,0 +1,26 @@
+import sys
+
+import click
+
+from spoold.cli.flags import path_flags, where
+from spoold.cli.views import dashboard, sheet
+
+
+@click.command("top")
+@path_flags
+def command() -> None:
+    """Watch the queues, with throughput and time left.
+
+    Leave with q or Ctrl-C. In a pipe it prints one frame.
+
+    \b
+    Example:
+      spoold top
+    """
+    board = dashboard.Dashboard(where())
+    if sys.stdout.isatty():
+        from spoold.cli.views import screen
+
+        screen.watch(board)
+    else:
+        sheet.show(board.frame())

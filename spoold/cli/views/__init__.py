@@ -1,0 +1,1 @@
+"""Drawing replies as tables, charts and metrics."""

@@ -1,0 +1,103 @@
+"""Every path that spoold uses."""
+
+import os
+from typing import NamedTuple
+
+from spoold.errors import BadConfig
+
+# The variables that lead a command to its daemon.
+VARIABLES = ("SPOOLD_ROOT", "SPOOLD_USER")
+
+
+class Paths(NamedTuple):
+    config: str
+    spool: str
+    queues: str
+    state: str
+    socket: str
+    environment: dict[str, str]  # what a task needs for `find` to give these paths again
+
+    @property
+    def database(self) -> str:
+        return f"{self.state}/spoold.db"
+
+    @property
+    def daemon_lock(self) -> str:
+        return f"{self.state}/daemon.lock"
+
+    @property
+    def daemon_pid(self) -> str:
+        return f"{self.state}/daemon.pid"
+
+    @property
+    def handles(self) -> str:
+        return f"{self.state}/seats"
+
+    @property
+    def work(self) -> str:
+        return f"{self.state}/work"
+
+    @property
+    def output(self) -> str:
+        return f"{self.state}/output"
+
+    @property
+    def runner_log(self) -> str:
+        return f"{self.state}/runners.log"
+
+    @property
+    def modes(self) -> dict[str, int]:
+        """The daemon's directories. A task passes through `state` and `work` to its script."""
+        return {self.state: 0o711, self.work: 0o711, self.handles: 0o700, self.output: 0o700}
+
+    def output_of(self, task: int) -> str:
+        return f"{self.output}/{task // 1000}/{task}"
+
+    def output_of_attempt(self, task: int, number: int) -> str:
+        return f"{self.output_of(task)}/{number}"
+
+
+SYSTEM = Paths(
+    config="/etc/spoold.toml",
+    spool="/var/spool/spoold",
+    queues="/var/spool/spoold.d",
+    state="/var/lib/spoold",
+    socket="/run/spoold/spoold.sock",
+    environment={},
+)
+
+
+def find(root: str | None = None, user: bool = False) -> Paths:
+    """The paths that `--root` or `--user` name, else those that the environment names."""
+    if not root and not user:
+        root, user = os.environ.get("SPOOLD_ROOT"), os.environ.get("SPOOLD_USER") == "1"
+    if root:
+        return _under(os.path.abspath(root))
+    return _of_user() if user else SYSTEM
+
+
+def _under(root: str) -> Paths:
+    names = ("spoold.toml", "spool", "spool.d", "state", "run/spoold.sock")
+    config, spool, queues, state, socket = (os.path.join(root, name) for name in names)
+    return Paths(config, spool, queues, state, socket, {"SPOOLD_ROOT": root})
+
+
+def _of_user() -> Paths:
+    defaults = {
+        "XDG_CONFIG_HOME": os.path.expanduser("~/.config"),
+        "XDG_STATE_HOME": os.path.expanduser("~/.local/state"),
+        "XDG_RUNTIME_DIR": f"/run/user/{os.getuid()}",  # cron does not set it
+    }
+    xdg = {name: os.environ.get(name) or default for name, default in defaults.items()}
+    for name, path in xdg.items():
+        if not os.path.isabs(path):
+            raise BadConfig(f'{name} is "{path}". Set it to an absolute path.')
+    base = f"{xdg['XDG_STATE_HOME']}/spoold"
+    return Paths(
+        config=f"{xdg['XDG_CONFIG_HOME']}/spoold.toml",
+        spool=f"{base}/spool",
+        queues=f"{base}/spool.d",
+        state=f"{base}/state",
+        socket=f"{xdg['XDG_RUNTIME_DIR']}/spoold.sock",
+        environment={"SPOOLD_USER": "1", **xdg},
+    )

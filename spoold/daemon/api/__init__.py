@@ -1,0 +1,1 @@
+"""The commands and queries that the daemon answers on its socket."""

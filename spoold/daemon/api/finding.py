@@ -1,0 +1,40 @@
+"""What a TASK on the command line means, given the tasks and what lies in the spools."""
+
+from spoold.daemon.api.reports import Survey
+from spoold.errors import Refusal
+from spoold.intake.directory import EMPTY
+from spoold.model import names
+from spoold.store.history import History
+from spoold.text import unicode
+
+Drop = tuple[str, str]  # a queue and a file's name
+
+
+def find(
+    pattern: str, queue: str | None, history: History, surveys: dict[str, Survey]
+) -> tuple[list[int], list[Drop]]:
+    """A file that is yet to be taken is newer than any task of its name."""
+    found = history.matching(pattern, queue)
+    if [str(task.id) for task in found] == [pattern]:
+        return [found[0].id], []
+    drops = [(q, name) for q, seen in surveys.items() for name in names.among(pattern, seen.drops)]
+    _refuse_left_alone(pattern, surveys, anything_else=bool(found or drops))
+    if not found and not drops:
+        hint = " of yours. Use sudo to see everyone's" if history.viewer else ""
+        if "/" in pattern:
+            hint = ". A task goes by its file's base name"
+        what = f"task {pattern}" if names.is_id(pattern) else f'task named "{pattern[:300]}"'
+        raise Refusal(f"there is no {what}{hint}.")
+    replaced = {unicode(name) for _, name in drops}
+    return [task.id for task in found if task.name not in replaced], drops
+
+
+def _refuse_left_alone(pattern: str, surveys: dict[str, Survey], anything_else: bool) -> None:
+    """`launch*` is not spoilt by an editor's `launch.sh~`, but it is by an empty `launch.sh`."""
+    for queue, (_, left_alone) in surveys.items():
+        for name in names.among(pattern, left_alone):
+            if name == pattern or left_alone[name] == EMPTY or not anything_else:
+                raise Refusal(
+                    f'"{name}" lies in the spool of queue "{queue}" and will not run: '
+                    f"{left_alone[name]}."
+                )

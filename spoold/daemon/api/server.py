@@ -1,0 +1,106 @@
+"""The socket: its connections, their limits, and one request at a time on each."""
+
+import resource
+import socket
+import traceback
+from collections.abc import Callable, Generator
+
+from spoold import journal
+from spoold.channel import BadMessage, Channel, Head
+from spoold.daemon.api.access import caller_of
+from spoold.errors import BadState, Refusal
+from spoold.loop import Coroutine, Loop
+from spoold.protocol import messages
+from spoold.protocol.messages import Request
+
+MAX_CONNECTIONS = 1024  # for each user, as is the next
+MAX_BUFFERED = 256 << 20
+
+# A coroutine that returns the answer, with or without a payload. None: there is nothing to send.
+Answering = Generator[Callable[[], object] | None, None, Head | tuple[Head, bytes] | None]
+
+
+class Connection:
+    def __init__(self, server: "Server", accepted: socket.socket) -> None:
+        self.caller = caller_of(accepted)
+        self.channel = Channel(server.loop, accepted, self._receive, self._closed)
+        self.channel.swollen = self._watch_memory
+        self.on_close: Callable[[], None] | None = None
+        self._server = server
+        self._coroutine: Coroutine | None = None
+
+    def refuse(self, refusal: Refusal) -> None:
+        self.channel.send({"error": str(refusal)[:4096], "status": refusal.status})
+
+    def _receive(self, head: Head, payload: bytes) -> None:
+        if self._coroutine:
+            raise BadMessage("a request came before the last one was answered.")
+        self._coroutine = self._answer(messages.decode(head), payload)
+        self._server.loop.begin(self._coroutine)
+
+    def _answer(self, request: Request, payload: bytes) -> Coroutine:
+        try:
+            if answer := (yield from self._server.handle(self, request, payload)):
+                self.channel.send(*answer if isinstance(answer, tuple) else (answer,))
+        except BadState:
+            raise
+        except Refusal as refusal:
+            self.refuse(refusal)
+        except OSError as error:
+            self.refuse(Refusal(f"the daemon cannot do that now: {error.strerror}."))
+        except Exception as error:  # no user's request may bring down everyone's daemon
+            where = traceback.extract_tb(error.__traceback__)[-1]
+            fault = f"{type(error).__name__} at {where.filename}:{where.lineno}"
+            journal.error(f"a bug in answering {type(request).__name__}: {fault}")
+            self.refuse(Refusal(f"the daemon has a bug: {fault}. Please report it."))
+        self._coroutine = None
+        if self.channel.congested:
+            self._watch_memory()
+
+    def _watch_memory(self) -> None:
+        theirs = self._server.connections.get(self.caller.uid, ())
+        if sum(each.channel.buffered for each in theirs) > MAX_BUFFERED:
+            self.refuse(Refusal(f"you have more than {MAX_BUFFERED >> 20} MiB on its way at once."))
+            self.channel.hang_up()
+
+    def _closed(self) -> None:
+        self._server.connections[self.caller.uid].discard(self)
+        if self._coroutine:
+            self._server.loop.abandon(self._coroutine)
+        if self.on_close:
+            self.on_close()
+
+
+class Server:
+    def __init__(
+        self,
+        loop: Loop,
+        listener: socket.socket,
+        handle: Callable[[Connection, Request, bytes], Answering],
+    ) -> None:
+        self.loop = loop
+        self.handle = handle
+        self.connections: dict[int, set[Connection]] = {}  # by user
+        self._listener = listener
+        open_files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+        self._most = min(MAX_CONNECTIONS, open_files // 4)
+        self._listen()
+
+    def _listen(self) -> None:
+        self.loop.watch(self._listener.fileno(), self._accept)
+
+    def _accept(self) -> None:
+        try:
+            accepted, _ = self._listener.accept()
+        except BlockingIOError:
+            return
+        except OSError:  # out of descriptors
+            self.loop.unwatch(self._listener.fileno())
+            self.loop.call_later(0.1, self._listen)
+            return
+        connection = Connection(self, accepted)
+        theirs = self.connections.setdefault(connection.caller.uid, set())
+        theirs.add(connection)
+        if len(theirs) > self._most:
+            connection.refuse(Refusal(f"you have more than {self._most:,} connections open."))
+            connection.channel.hang_up()

@@ -1,0 +1,1 @@
+"""Spawning, owning and ending a tree of processes. Standard library only."""

@@ -1,0 +1,66 @@
+"""The lean process that runners are forked from: the daemon has threads, and is three times larger.
+
+Each packet on stdin names a work directory, and carries a locked lock file and a listening socket.
+All code is imported before the first fork, so an upgrade on disk cannot reach a runner.
+"""
+
+import gc
+import os
+import resource
+import signal
+import socket
+import sys
+import warnings  # noqa: F401  (os.execvp would import it late)
+from contextlib import suppress
+from typing import NoReturn
+
+from spoold.process import kernel, tree
+from spoold.runner.resident import Runner
+
+
+def serve(open_files: int) -> None:
+    _shed_inheritance(open_files)
+    kernel.set_name(b"spoold-forksrv")
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the kernel reaps the runners
+    daemon = socket.socket(fileno=os.dup(0))
+    os.dup2(1, 0)  # /dev/null
+    tree.boot_id()
+    gc.freeze()  # or each runner's first collection would copy every shared page
+    while True:
+        work, fds, _, _ = socket.recv_fds(daemon, 8192, 2)
+        if not work:
+            break
+        with suppress(OSError):  # the daemon finds the lock file empty, and tries again
+            if not os.fork():
+                daemon.close()
+                _be_runner(os.fsdecode(work), *fds)
+        for fd in fds:
+            os.close(fd)
+    # A stopping daemon waits for us, and we for the idle runners; the busy ones stay.
+    signal.setitimer(signal.ITIMER_REAL, 0.5)
+    with suppress(ChildProcessError):
+        os.wait()
+
+
+def _shed_inheritance(open_files: int) -> None:
+    """Tasks get nothing from whoever started the daemon, such as the ignored HUP of nohup."""
+    for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
+        if number not in kernel.IGNORED_BY_PYTHON:
+            signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    os.umask(0o022)
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (open_files, hard))
+
+
+def _be_runner(work: str, lock_fd: int, listener: int) -> NoReturn:
+    try:
+        kernel.set_name(b"spoold-runner")
+        kernel.adopt_orphans()
+        os.set_inheritable(lock_fd, False)
+        os.set_inheritable(listener, False)
+        Runner(lock_fd, socket.socket(fileno=listener), work).serve()
+    except Exception:
+        sys.excepthook(*sys.exc_info())
+    finally:
+        os._exit(0)

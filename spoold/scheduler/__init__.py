@@ -1,0 +1,1 @@
+"""Every decision about a task after it is accepted."""

@@ -8,7 +8,6 @@ from functools import partial
 from benchmarks import footprint, method, rates
 from spoold.errors import NoDaemon
 from spoold.model.launch import Result
-from spoold.store.ledger import Ledger
 from tests.rigs import store
 
 MILLION = 1_000_000
@@ -16,14 +15,14 @@ MILLION = 1_000_000
 
 def invent_history(daemon):
     """Through the store, since running them would take a quarter of an hour."""
-    ledger, now = Ledger(store.open_state(daemon.root), lambda event: None), time.time()
+    scheduler, now = store.open_scheduler(daemon.root), time.time()
     for first in range(0, MILLION, 10_000):
-        with ledger.db.transaction():
+        with scheduler.db.transaction():
             for number in range(first, first + 10_000):
-                task = ledger.accept(store.proposal(now, name=f"old{number}.sh"))
+                task = scheduler.accept(store.proposal(now, name=f"old{number}.sh"))
                 result = Result("exit", exit_code=int(number % 50 == 0))
-                ledger.finish(store.start(ledger, task, 1, now), result, now)
-    ledger.db.close()
+                scheduler.finish(store.start(scheduler, task, 1, now), result, now)
+    scheduler.db.close()
 
 
 def queue_backlog(daemon):

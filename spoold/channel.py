@@ -110,9 +110,9 @@ class Channel:
     ) -> None:
         self.socket = connection
         self.swollen: Callable[[], None] | None = None  # called while a large message arrives
+        self.on_close: list[Callable[[], object]] = [closed]  # called when the other side hangs up
         self._loop = loop
         self._received = received
-        self._closed = closed
         self._incoming = bytearray()
         self._outgoing = bytearray()
         self._congested = False
@@ -146,7 +146,8 @@ class Channel:
         """Close, and tell the owner as if the other side had."""
         if self.is_open:
             self.close()
-            self._closed()
+            for callback in self.on_close:
+                callback()
 
     def _write(self) -> None:
         try:

@@ -55,31 +55,3 @@ def _decoration() -> tuple[dict[int, str], str]:
     if os.isatty(2) and not os.environ.get("NO_COLOR"):
         return {level: _COLOURS[level] + label for level, label in _LABELS.items()}, "\033[0m\n"
     return _LABELS, "\n"
-
-
-class Health:
-    """What is wrong just now. Each trouble is logged when it begins and when it ends."""
-
-    def __init__(self) -> None:
-        self._current: dict[str, str] = {}
-        self._expiry: dict[str, float] = {}
-
-    def report(self, subject: str, message: str, lasting: float | None = None) -> None:
-        """With `lasting`, it is over when it has not been reported for that many seconds."""
-        if lasting:
-            self._expiry[subject] = time.monotonic() + lasting
-        if self._current.get(subject) != message:
-            self._current[subject] = message
-            error(f"{subject}: {message}")
-
-    def clear(self, subject: str) -> None:
-        if self._current.pop(subject, None):
-            info(f"{subject}: in order again")
-
-    def expire(self) -> None:
-        for subject in [s for s, end in self._expiry.items() if end < time.monotonic()]:
-            del self._expiry[subject]
-            self.clear(subject)
-
-    def current(self) -> list[str]:
-        return [f"{subject}: {message}" for subject, message in self._current.items()]

@@ -15,7 +15,8 @@ from contextlib import suppress
 Callback = Callable[[], object]
 
 # Long work, cut into pieces so that it holds up nothing else. A bare `yield` goes on in the next
-# turn. `yield condition` goes on once the condition is true; it is tested after each turn.
+# turn. `yield flag` goes on once the Flag is set, and costs nothing until then. `yield condition`
+# goes on once that function returns true, and costs a call of it in each turn.
 Coroutine = Generator[Callable[[], object] | None, None, None]
 
 _LONGEST_SLEEP = 86400.0  # epoll counts milliseconds in 32 bits
@@ -29,8 +30,32 @@ class Timer:
     def __lt__(self, other: "Timer") -> bool:
         return self.due < other.due
 
+    @property
+    def left(self) -> float:
+        return self.due - time.monotonic()
+
     def cancel(self) -> None:
         self.callback = None
+
+
+class Flag:
+    """A condition that wakes the coroutines which wait for it. It stays set until it is cleared."""
+
+    def __init__(self) -> None:
+        self._is_set = False
+        self.sleepers: dict[Coroutine, Loop] = {}
+
+    def __call__(self) -> bool:
+        return self._is_set
+
+    def set(self) -> None:
+        self._is_set = True
+        while self.sleepers:
+            coroutine, loop = self.sleepers.popitem()
+            loop.resume(coroutine)
+
+    def clear(self) -> None:
+        self._is_set = False
 
 
 class Loop:
@@ -39,6 +64,7 @@ class Loop:
         self._watched: dict[int, tuple[Callback | None, Callback | None]] = {}
         self._timers: list[Timer] = []
         self._coroutines: dict[Coroutine, Callable[[], object] | None] = {}
+        self._asleep: dict[Coroutine, Flag] = {}
         self._signals: dict[int, Callback] = {}
         self._signalled = False
         self._woken, self._waker = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -59,10 +85,11 @@ class Loop:
         heapq.heappush(self._timers, timer)
         return timer
 
-    def after(self, delay: float) -> Callable[[], bool]:
-        """A condition for a coroutine to yield."""
-        due = self.call_later(delay, lambda: None).due
-        return lambda: time.monotonic() >= due
+    def after(self, delay: float) -> Flag:
+        """Return a flag that is set after `delay` seconds, for a coroutine to yield."""
+        flag = Flag()
+        self.call_later(delay, flag.set)
+        return flag
 
     def on_signal(self, number: int, callback: Callback) -> None:
         """Call back within a turn, so never in the middle of other code."""
@@ -79,12 +106,25 @@ class Loop:
     def begin(self, coroutine: Coroutine) -> None:
         """Do the first piece now, and the rest in later turns."""
         try:
-            self._coroutines[coroutine] = next(coroutine)
+            condition = next(coroutine)
         except StopIteration:
             self._coroutines.pop(coroutine, None)
+            return
+        if isinstance(condition, Flag) and not condition():
+            self._coroutines.pop(coroutine, None)
+            self._asleep[coroutine], condition.sleepers[coroutine] = condition, self
+        else:
+            self._coroutines[coroutine] = condition
+
+    def resume(self, coroutine: Coroutine) -> None:
+        """Let a coroutine whose flag was set go on in the next turn."""
+        del self._asleep[coroutine]
+        self._coroutines[coroutine] = None
 
     def abandon(self, coroutine: Coroutine) -> None:
         self._coroutines.pop(coroutine, None)
+        if flag := self._asleep.pop(coroutine, None):
+            del flag.sleepers[coroutine]
         coroutine.close()
 
     def turn(self, timeout: float = _LONGEST_SLEEP) -> None:

@@ -1,5 +1,6 @@
 """Values as people read them."""
 
+import time
 from collections.abc import Iterable
 
 _CJK_SPACE = "\u3000"  # other odd spaces look like a plain one, and so are spelt out
@@ -33,6 +34,12 @@ def duration(seconds: float) -> str:
     while not parts[0][0]:
         del parts[0]
     return " ".join(f"{number}{unit}" for number, unit in parts[:2] if number)
+
+
+def until(moment: float, now: float) -> str:
+    """Spell a time to come, on the local clock and as a span."""
+    clock = time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(moment))
+    return f"until {clock} (in {duration(max(moment - now, 0))})"
 
 
 def size(length: float) -> str:

@@ -87,4 +87,4 @@ def make_box():
     needs.root()
     needs.tools(*boxes.TOOLS)
     with ExitStack() as stack:
-        yield lambda *shown: stack.enter_context(boxes.Box(*shown))
+        yield lambda *shown, **options: stack.enter_context(boxes.Box(*shown, **options))

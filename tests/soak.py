@@ -19,8 +19,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from spoold.errors import NoDaemon
-from spoold.protocol import messages
 from spoold.protocol.client import Client
+from spoold.protocol.queries import Metrics
 from tests.rigs import processes
 from tests.rigs.daemon import Daemon
 from tests.rigs.users import submission
@@ -134,8 +134,9 @@ class Soak:
         with closing(Client(self.daemon.paths)) as client:
             client.connect(PATIENCE)
             request = submission(name=name, file=name, batch=batch, env=self.daemon.env)
+            request.source = source.encode()
             try:
-                return client.ask(request, source.encode())["id"]
+                return client.ask(request).id
             except NoDaemon:
                 return None
 
@@ -171,9 +172,7 @@ class Soak:
         pid = self.daemon.process.pid
         pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
         # The least of a few looks leaves out the files of a group that is being taken.
-        looks = [
-            processes.descriptors(pid) for _ in range(20) if self.daemon.ask(messages.Metrics())
-        ]
+        looks = [processes.descriptors(pid) for _ in range(20) if self.daemon.ask(Metrics())]
         return Sample(pages * os.sysconf("SC_PAGE_SIZE"), min(looks))
 
 

@@ -4,7 +4,7 @@ from spoold.backends.interface import Backend, Report
 from spoold.backends.local import LocalBackend
 from spoold.backends.slurm import SlurmBackend
 from spoold.config.paths import Paths
-from spoold.journal import Health
+from spoold.health import Health
 from spoold.loop import Loop
 
 

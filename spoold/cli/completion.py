@@ -10,7 +10,7 @@ from spoold.cli.session import Session
 from spoold.config import file
 from spoold.config.paths import Paths
 from spoold.errors import Refusal
-from spoold.protocol import messages
+from spoold.protocol.queries import Metrics
 from spoold.text import printable
 
 _NEWEST = 200
@@ -43,7 +43,7 @@ def _queue_names(paths: Paths) -> list[str]:
     try:
         return list(file.read(paths).queues)
     except Refusal:  # it may be private, or have a mistake that the daemon has not taken up
-        return [queue["name"] for queue in _session(paths).read(messages.Metrics())["queues"]]
+        return [queue["name"] for queue in _session(paths).read(Metrics())["queues"]]
 
 
 def _session(paths: Paths) -> Session:

@@ -20,7 +20,7 @@ SECTIONS = {
 
 # A command is `command` in the module of its name, or has its own name in one of these.
 _SHARED_MODULES = {
-    "control": ("cancel", "retry", "pause", "resume", "slots", "prune", "reload"),
+    "control": ("cancel", "retry", "pause", "resume", "slots", "reload"),
     "drop_ins": ("xargs", "parallel"),
     "installation": ("install", "uninstall"),
 }

@@ -4,9 +4,11 @@ import select
 import sys
 from collections.abc import Iterable, Iterator
 
+from spoold.cli import waiting
 from spoold.cli.session import Session
 from spoold.errors import Refusal
-from spoold.protocol import messages
+from spoold.protocol.output import Output
+from spoold.protocol.queries import Waited
 from spoold.runner.output import STREAMS
 from spoold.text import count, printable
 
@@ -63,14 +65,27 @@ class Relay:
         """A piece of each stream. False if there was none."""
         before = dict(offsets)
         for stream, ours in zip(STREAMS, (sys.stdout, sys.stderr), strict=True):
-            request = messages.Output(task_id, attempt, stream, offsets[stream])
-            answer, data = self._session.fetch(request)
-            if answer["offset"] != offsets[stream] + len(data):
+            request = Output(task_id, attempt, stream, offsets[stream])
+            offset, data = self._session.read(request)
+            if offset != offsets[stream] + len(data):
                 self.cut.add(stream)
-            offsets[stream] = answer["offset"]
+            offsets[stream] = offset
             if data and self._title:
                 print(printable(f"==> {self._title}"), file=sys.stderr, flush=True)
                 self._title = None
             ours.buffer.write(data)
             ours.buffer.flush()
         return offsets != before
+
+
+def follow(session: Session, ids: list[int], attempt: int | None = None) -> Waited:
+    """The wait has a connection of its own, so that it goes on lending while output is copied."""
+    relay = Relay(
+        Session(session.client.paths, needs_daemon=True), ids, follow=True, attempt=attempt
+    )
+    outcome = waiting.wait(session, ids, relay.catch_up)
+    relay.catch_up()
+    if "stdout" in relay.cut:
+        note = "part of the output is missing, where it is marked: it was more than max_output."
+        print(f"spoold: {note}", file=sys.stderr)
+    return outcome

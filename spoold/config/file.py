@@ -4,18 +4,21 @@ import os
 import re
 import shutil
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import tomli
 
-from spoold.config import trust
+from spoold.config import accounts, hot_folder, trust
 from spoold.config.environment import usable_cpus
-from spoold.config.keys import DAEMON_KEYS, QUEUE_KEYS, SLURM_KEYS, Key
+from spoold.config.hot_folder import HotFolder
+from spoold.config.key import Key
+from spoold.config.keys import DAEMON_KEYS, QUEUE_KEYS, SLURM_KEYS
 from spoold.config.paths import Paths
 from spoold.errors import BadConfig
 from spoold.model import options, values
 from spoold.model.options import OPTIONS, Option, Settings
+from spoold.model.window import Window
 from spoold.text import suggestion
 
 DEFAULT_QUEUE = "default"
@@ -40,13 +43,19 @@ class Queue:
     slots: int = field(default_factory=usable_cpus)
     settle: float = 0.2
     keep: float = 30 * 86400
+    user_name: str | None = None  # these two as the config spells them
+    group_name: str | None = None
     user: int | None = None
     group: int | None = None
+    fault: str | None = None  # why it is out of service: its user or its group does not exist
     shell: list[str] = field(default_factory=lambda: [default_shell()])
     max_output: int = 1 << 30
     max_load: float | None = None
     min_free_memory: int | None = None
+    rate: values.Rate | None = None
+    window: list[Window] = field(default_factory=list)
     on_failure: str | None = None
+    hot_folder: HotFolder | None = None
     backend: str = "local"
     slurm: Slurm = Slurm()
     options: Settings = field(default_factory=dict)
@@ -56,11 +65,31 @@ class Queue:
         """Whom its drops run as."""
         return os.geteuid() if self.user is None else self.user
 
+    @property
+    def drop_group(self) -> int | None:
+        """The group that may write its spool. Without a `user`, the `group` may only submit."""
+        return None if self.user is None else self.group
+
+    def with_accounts(self) -> "Queue":
+        """Look its user and group up again. If either is missing, it has a fault and no owner."""
+        try:
+            user = None if self.user_name is None else accounts.user_id(self.user_name)
+            group = None if self.group_name is None else accounts.group_id(self.group_name)
+        except values.BadValue as error:
+            return replace(self, user=None, group=None, fault=f"{error}.")
+        return replace(self, user=user, group=group, fault=None)
+
 
 @dataclass(frozen=True)
 class Config:
     queues: dict[str, Queue]
     stop_timeout: float = 60
+    max_output_total: int | None = None
+
+    def with_accounts(self) -> "Config":
+        """Look again for the users and groups that were missing."""
+        found = {name: queue.with_accounts() for name, queue in self.queues.items() if queue.fault}
+        return replace(self, queues=self.queues | found)
 
 
 def default_shell() -> str:
@@ -168,15 +197,13 @@ def _section(table: object, title: str, keys: Mapping[str, Key | Option], *table
 
 def _queue(paths: Paths, name: str, section: Table) -> Queue:
     spool = paths.spool if name == DEFAULT_QUEUE else f"{paths.queues}/{name}"
-    keys = {key: value for key, value in section.items() if key in QUEUE_KEYS}
+    keys = {k: v for k, v in section.items() if k in QUEUE_KEYS and k not in hot_folder.KEYS}
     keys["spool"] = os.path.normpath(keys.get("spool", spool))
-    if "group" in keys and "user" not in keys:
-        raise BadConfig(
-            f'queue "{name}" has a "group" and no "user". '
-            "The group's members can act as that user, so name it."
-        )
+    keys["user_name"], keys["group_name"] = keys.pop("user", None), keys.pop("group", None)
+    if folder := hot_folder.of_queue(name, keys["spool"], section):
+        keys = {"settle": hot_folder.SETTLE, **keys, "hot_folder": folder}
     defaults = {key: value for key, value in section.items() if key in OPTIONS}
-    return Queue(name, **keys, slurm=Slurm(**section["slurm"]), options=defaults)
+    return Queue(name, **keys, slurm=Slurm(**section["slurm"]), options=defaults).with_accounts()
 
 
 def _require_separate(queues: dict[str, Queue], paths: Paths) -> None:

@@ -1,22 +1,14 @@
 """The keys of the config file. These tables drive its reader and its reference page."""
 
 import shlex
-from collections.abc import Callable
-from typing import Any, NamedTuple
 
-from spoold.config import accounts
-from spoold.model import values
+from spoold.config import hot_folder
+from spoold.config.key import Key
+from spoold.model import values, window
 from spoold.runner.output import MIN_LIMIT
 
 MAX_SLOTS = 10_000
 BACKENDS = ("local", "slurm")
-
-
-class Key(NamedTuple):
-    parse: Callable[[object], Any]
-    meaning: str
-    default: str = "none"  # as the manual words it
-    inherited: bool = True
 
 
 def _command(value: object) -> list[str]:
@@ -40,6 +32,11 @@ def _hook(value: object) -> str | None:
 
 DAEMON_KEYS = {
     "stop_timeout": Key(values.duration, "How long a stop waits for running tasks.", "60s"),
+    "max_output_total": Key(
+        values.size_from(MIN_LIMIT, "1K"),
+        "How much output is kept in all. That of the oldest successes goes first.",
+        "a tenth of the file system",
+    ),
 }
 
 QUEUE_KEYS = {
@@ -47,10 +44,11 @@ QUEUE_KEYS = {
     "settle": Key(values.duration, "How long a dropped file must stay unchanged.", "200ms"),
     "keep": Key(values.duration, "How long an ended task and its output are kept.", "30d"),
     "spool": Key(values.absolute_path, "The queue's directory.", "by its name", inherited=False),
-    "user": Key(accounts.user_id, "Whom dropped files run as.", "the daemon's", inherited=False),
+    "user": Key(values.word, "Whom dropped files run as.", "the daemon's", inherited=False),
     "group": Key(
-        accounts.group_id,
-        "A group that may drop files too, and so act as the user, who must be named.",
+        values.word,
+        "With user: its members may drop files too, and so act as that user. "
+        "Without: only they may submit or borrow, each as themselves.",
         inherited=False,
     ),
     "shell": Key(_command, "What runs a script that has no #! line.", "bash, else sh"),
@@ -61,8 +59,14 @@ QUEUE_KEYS = {
     ),
     "max_load": Key(values.positive, "Start nothing while the one-minute load is above this."),
     "min_free_memory": Key(values.size, "Start nothing while less memory than this is available."),
+    "rate": Key(values.rate, 'At most so many starts in any such span, as in "10/m" or "100/2h".'),
+    "window": Key(
+        window.parse,
+        'Start nothing outside these hours, as in "Mon-Fri 22:00-06:00"; one or a list.',
+    ),
     "on_failure": Key(_hook, "A shell command to run, with a report on stdin, after a failure."),
     "backend": Key(_backend, "Where tasks run: local or slurm.", "local"),
+    **hot_folder.KEYS,
 }
 
 SLURM_KEYS = {

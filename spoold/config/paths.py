@@ -31,7 +31,7 @@ class Paths(NamedTuple):
 
     @property
     def handles(self) -> str:
-        return f"{self.state}/seats"
+        return f"{self.state}/handles"
 
     @property
     def work(self) -> str:

@@ -13,11 +13,12 @@ from spoold.config.file import Config, Queue
 from spoold.config.paths import SYSTEM, Paths
 from spoold.daemon import startup
 from spoold.errors import BadConfig, NotAllowed, Refusal
+from spoold.health import Health
 from spoold.intake import directory
 from spoold.intake.watch import NO_WATCH, Watch
-from spoold.journal import Health
 from spoold.loop import Loop
 from spoold.store import migrations
+from spoold.text import count
 
 
 def faults(paths: Paths, config: Config) -> Iterator[Refusal]:
@@ -45,10 +46,26 @@ def _checks(paths: Paths, config: Config) -> Iterator[Callable[[], object]]:
     yield _watches_are_left
     backends = make_backends(Loop(), paths, lambda *_: None, Health(), 0)
     for queue in config.queues.values():
+        if queue.fault:
+            yield partial(require_accounts, paths, queue)
+            continue
         yield partial(directory.inspect, queue)
         yield partial(_shell_exists, queue)
         yield partial(_script_is_reachable, paths, queue)
         yield partial(backends[queue.backend].examine, queue)
+
+
+def require_accounts(paths: Paths, queue: Queue) -> None:
+    if queue.fault:
+        raise BadConfig(f'{paths.config}: queue "{queue.name}": {queue.fault}')
+
+
+def stranded(queue: str, number: int) -> str:
+    """Word the fault of a queue that has left the config while it has queued tasks."""
+    return (
+        f'there is no queue "{queue}" in the config, and {count(number, "task")} of it '
+        f"cannot start. Put it back, or run: spoold cancel --state queued --queue {quote(queue)}"
+    )
 
 
 def require_ours(paths: Paths) -> None:

@@ -1,12 +1,21 @@
 """The journal's line for each event. It never holds a script, an argument or any output."""
 
+from functools import partial
+
 from spoold import journal, text
-from spoold.model.task import FAILURES
-from spoold.store.tasks import Event
+from spoold.model.task import FAILURES, Event
+from spoold.store.database import Database
 
 
-def record(event: Event) -> None:
-    what, task, duration, detail = event
+def observe(db: Database, event: Event) -> None:
+    """Log an event once it is durable."""
+    if event.task.kind != "hook":
+        db.on_commit(partial(_record, event))
+
+
+def _record(event: Event) -> None:
+    what, task, result, detail = event
+    duration, note = (result.duration, result.note) if result else (None, None)
     subject = f"{task.label} in queue {task.queue}"
     took = "" if duration is None else f" after {text.duration(duration)}"
     match what:
@@ -19,6 +28,6 @@ def record(event: Event) -> None:
         case "deferred":
             journal.warning(f"{subject} ended attempt {task.attempts}{took}: {detail}")
         case "ended":
-            log = journal.warning if task.state in FAILURES or detail else journal.info
+            log = journal.warning if task.state in FAILURES or note else journal.info
             reason = f": {task.reason}" if task.reason else ""
-            log(f"{subject} ended{took}: {task.state}{reason}{f'; {detail}' if detail else ''}")
+            log(f"{subject} ended{took}: {task.state}{reason}{f'; {note}' if note else ''}")

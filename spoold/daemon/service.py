@@ -4,7 +4,6 @@ import gc
 import os
 import signal
 import socket
-import time
 from collections import Counter
 from contextlib import suppress
 
@@ -12,16 +11,18 @@ from spoold import __version__, journal, text
 from spoold.config import file
 from spoold.config.file import Config
 from spoold.config.paths import Paths
-from spoold.daemon import startup
-from spoold.daemon.api.router import Requests
+from spoold.daemon import checkup, startup
 from spoold.daemon.api.server import Server
-from spoold.daemon.dispatcher import STATE, Dispatcher
-from spoold.daemon.parts import Parts
 from spoold.daemon.systemd import Systemd
+from spoold.daemon.wiring import wire
 from spoold.errors import BadConfig, Refusal
-from spoold.loop import Coroutine, Loop
+from spoold.health import Health
+from spoold.intake import directory
+from spoold.loop import Loop
 from spoold.model.task import FAILURES, State
-from spoold.store.database import Unavailable
+from spoold.scheduler.dispatcher import STATE
+from spoold.store import tasks
+from spoold.store.database import Database, Unavailable
 from spoold.store.history import History
 
 _PATROL = 3.0
@@ -40,7 +41,7 @@ def serve(paths: Paths, slots: int | None) -> None:
         config = file.load(paths, slots)
         lock, db, listener = startup.establish(paths, config, loop, systemd)
         os.chdir("/")
-        Service(Parts(loop, db, paths, config, open_files), systemd, slots).run(listener)
+        Service(loop, db, paths, config, systemd, slots, open_files).run(listener)
         db.close()
         lock.release()
     finally:
@@ -48,26 +49,43 @@ def serve(paths: Paths, slots: int | None) -> None:
 
 
 class Service:
-    def __init__(self, parts: Parts, systemd: Systemd, slots: int | None) -> None:
-        self._parts = parts
-        self._loop = parts.loop
+    """Drives the loop, and answers signals and systemd."""
+
+    def __init__(
+        self,
+        loop: Loop,
+        db: Database,
+        paths: Paths,
+        config: Config,
+        systemd: Systemd,
+        slots: int | None,
+        open_files: int,
+    ) -> None:
+        self._loop = loop
+        self._db = db
+        self._paths = paths
         self._systemd = systemd
         self._slots = slots
-        self._dispatcher = Dispatcher(parts)
+        self._health = Health()
+        self._scheduler, self._dispatcher, self._spools, self._router = wire(
+            loop, db, paths, config, self._health, open_files, self._reload
+        )
+        self._queues = self._scheduler.queues
+        self._supervisors = self._dispatcher.supervisors.values()
+        self._faulty: set[str] = set()  # the queues that are reported as out of service
         self._interrupted = False
         self._handing_over = False
         self._status_due = False
 
     def run(self, listener: socket.socket) -> None:
-        parts, loop = self._parts, self._loop
+        loop = self._loop
         loop.on_signal(signal.SIGTERM, self._terminate)
         loop.on_signal(signal.SIGINT, self._interrupt)
         loop.on_signal(signal.SIGHUP, self._hang_up)
         loop.on_signal(signal.SIGUSR2, self._hand_over)
-        self._configure(parts.queues.config)
+        self._configure(self._queues.config)
         self._dispatcher.recover()
-        Server(loop, listener, Requests(parts, self._reload).handle)
-        loop.begin(self._keep_pruning())
+        Server(loop, listener, self._router, self._health)
         loop.call_later(_PATROL, self._patrol)
         gc.freeze()
         journal.info(f"spoold {__version__} is ready: {self._summary()}")
@@ -79,9 +97,9 @@ class Service:
             for _ in range(_LAST_ANSWERS):
                 self._turn(timeout=0)
             with suppress(OSError):  # its absence tells commands that no daemon is on its way
-                os.unlink(parts.paths.socket)
-            for backend in parts.backends.values():
-                backend.close()
+                os.unlink(self._paths.socket)
+            for supervisor in self._supervisors:
+                supervisor.close()
             journal.info("stopped")
 
     def _turn(self, timeout: float = _PATROL) -> None:
@@ -89,7 +107,7 @@ class Service:
         try:
             self._loop.turn(0 if self._dispatcher.has_work else timeout)
         except Unavailable as error:
-            self._parts.health.report(STATE, str(error))
+            self._health.report(STATE, str(error))
         if self._dispatcher.has_work and not self._handing_over:
             self._dispatcher.turn()
             if self._systemd.is_listening and not self._status_due:
@@ -97,29 +115,51 @@ class Service:
                 self._loop.call_later(_STATUS_LAG, self._show_status)
 
     def _is_drained(self) -> bool:
-        parts = self._parts
-        return parts.queues.stopping and all(each.is_drained() for each in parts.backends.values())
+        return self._queues.stopping and all(each.is_drained() for each in self._supervisors)
 
     def _configure(self, config: Config) -> None:
-        parts = self._parts
-        parts.spools.configure(config.queues)
-        parts.queues.config = config
-        parts.ledger.rows.alerting = {name for name, q in config.queues.items() if q.on_failure}
+        self._spools.configure({name: q for name, q in config.queues.items() if not q.fault})
+        self._queues.config = config
         with suppress(Unavailable):  # they are ignored while the config differs, stored or not
-            parts.queues.drop_outdated()
-        parts.inbox.stir()
+            self._queues.drop_outdated()
+        self._report_faults()
+        self._dispatcher.wake()
+
+    def _report_faults(self) -> None:
+        """Make a trouble of each queue that is out of service, or has left tasks behind."""
+        configured = self._queues.config.queues
+        faults = {
+            name: f"it is out of service: {q.fault}" for name, q in configured.items() if q.fault
+        }
+        for name, number in tasks.queued_counts(self._db).items():
+            if name not in configured:
+                faults[name] = checkup.stranded(name, number)
+        for name in self._faulty - faults.keys():
+            self._health.clear(f'the config of queue "{name}"')
+        for name, fault in faults.items():
+            self._health.report(f'the config of queue "{name}"', fault, queue=name)
+        self._faulty = set(faults)
+
+    def _load(self) -> Config:
+        """Read the config again. A queue that was edited must be sound; an old fault may stay."""
+        config = file.load(self._paths, self._slots)
+        for name, queue in config.queues.items():
+            if queue != self._queues.config.queues.get(name):
+                checkup.require_accounts(self._paths, queue)
+                directory.inspect(queue)
+        return config
 
     def _reload(self) -> None:
-        if self._parts.queues.stopping:
+        if self._queues.stopping:
             raise Refusal("the daemon is stopping.")
         self._systemd.reloading()
         try:
-            self._configure(file.load(self._parts.paths, self._slots))
+            self._configure(self._load())
         except BadConfig as mistake:
-            self._parts.health.report("reload", f"the old config stays in force: {mistake}")
+            self._health.report("reload", f"the old config stays in force: {mistake}")
             raise
         else:
-            self._parts.health.clear("reload")
+            self._health.clear("reload")
             journal.info(f"reloaded: {self._summary()}")
         finally:
             self._show_status()
@@ -132,8 +172,8 @@ class Service:
     def _terminate(self) -> None:
         if self._interrupted:
             self._interrupt()
-        elif not self._parts.queues.stopping:
-            grace = self._parts.queues.config.stop_timeout
+        elif not self._queues.stopping:
+            grace = self._queues.config.stop_timeout
             self._stop(grace, f"running tasks get {text.duration(grace)} to end")
 
     def _interrupt(self) -> None:
@@ -144,14 +184,13 @@ class Service:
             self._stop(0, "running tasks get TERM; interrupt again for KILL")
 
     def _stop(self, grace: float, how: str, kill: bool = False) -> None:
-        parts = self._parts
         journal.info(f"stopping: {how}")
-        parts.queues.stopping = True
-        parts.spools.stop_taking()
+        self._queues.stopping = True
+        self._spools.stop_taking()
         self._systemd.stopping()
         self._systemd.not_done_yet()
-        for backend in parts.backends.values():
-            backend.drain(grace, kill)
+        for supervisor in self._supervisors:
+            supervisor.drain(grace, kill)
 
     def _hand_over(self) -> None:
         journal.info("exiting at once: the next daemon adopts the running tasks")
@@ -159,31 +198,25 @@ class Service:
 
     def _patrol(self) -> None:
         self._loop.call_later(_PATROL, self._patrol)
-        self._parts.health.expire()
-        self._parts.inbox.stir()  # the clock may have been set
-        if self._parts.queues.stopping:
+        self._health.expire()
+        self._dispatcher.wake()  # the clock may have been set
+        if self._queues.stopping:
             self._systemd.not_done_yet()
         else:
-            self._parts.spools.patrol()
-
-    def _keep_pruning(self) -> Coroutine:
-        pruning = self._parts.pruning
-        while True:
-            last = time.monotonic()
-            yield lambda: time.monotonic() - last > pruning.interval  # noqa: B023
-            with suppress(Unavailable):  # the dispatcher reports the disk's troubles
-                yield from pruning.prune(None, None)
+            self._spools.patrol()
+            if self._faulty:  # a missing user may have been made, or stranded tasks cancelled
+                self._configure(self._queues.config.with_accounts())
 
     def _summary(self) -> str:
-        queues = self._parts.queues
+        queues = self._queues
         return "; ".join(
-            f"queue {name} has {text.count(queues.slots(queue), 'slot')} and watches {queue.spool}"
+            f"queue {name} has {text.count(queues.slots(name), 'slot')} and watches {queue.spool}"
             for name, queue in queues.config.queues.items()
         )
 
     def _show_status(self) -> None:
         self._status_due = False
-        tally = sum(History(self._parts.db, 0).tallies().values(), Counter[str]())
+        tally = sum(History(self._db, 0).tallies().values(), Counter[str]())
         failed = sum(tally[state] for state in FAILURES)
         counts = f"{tally[State.RUNNING]} running, {tally[State.QUEUED]} queued, {failed} failed"
-        self._systemd.status("; ".join([counts, *self._parts.health.current()[:1]]))
+        self._systemd.status("; ".join([counts, *self._health.troubles()[:1]]))

@@ -16,6 +16,7 @@ from spoold.config.file import Config
 from spoold.config.paths import Paths
 from spoold.daemon.systemd import Systemd
 from spoold.errors import BadConfig, NotAllowed, Refusal
+from spoold.health import Health
 from spoold.intake import directory
 from spoold.loop import Loop
 from spoold.store import migrations
@@ -56,7 +57,7 @@ def establish(paths: Paths, config: Config, loop: Loop, systemd: Systemd) -> Foo
     """Waits out a full disk. Exiting would only have systemd start us again and again."""
     inspect(paths)
     lock = FileLock(paths.daemon_lock, mode=0o600, fallback_to_soft=False)
-    health = journal.Health()
+    health = Health()
     db = None
     while True:
         try:
@@ -64,7 +65,7 @@ def establish(paths: Paths, config: Config, loop: Loop, systemd: Systemd) -> Foo
             if not lock.is_locked:
                 _take(lock, paths)
             db = db or migrations.open_to_write(paths)
-            for queue in config.queues.values():
+            for queue in [each for each in config.queues.values() if not each.fault]:
                 os.close(directory.prepare(queue))
             listener = _listen(paths.socket)
         except (OSError, Unavailable, BadConfig) as error:

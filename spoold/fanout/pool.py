@@ -24,7 +24,7 @@ from spoold.loop import Loop, Timer
 from spoold.process.ending import Ending
 
 if TYPE_CHECKING:
-    from spoold.protocol.borrower import Borrower
+    from spoold.protocol.borrower import SlotClient
 
 UNLIMITED = sys.maxsize
 _PATIENCE = 0.1  # how long to wait for a slot before suspecting that our own input's writer has it
@@ -270,10 +270,10 @@ class Pool:
         self._used -= job.weight
         heapq.heappush(self._free_slots, job.slot)
 
-    def _borrow_from(self, lender: Lender) -> "Borrower":
-        from spoold.protocol.borrower import Borrower
+    def _borrow_from(self, lender: Lender) -> "SlotClient":
+        from spoold.protocol.borrower import SlotClient
 
-        return Borrower(self.loop, lender.paths, lender.queue, self._granted, self._lost)
+        return SlotClient(self.loop, lender.paths, lender.queue, self._granted, self._lost)
 
     def _lost(self, refusal: Refusal) -> None:
         self.refusal = refusal

@@ -3,6 +3,8 @@
 import os
 import re
 import stat
+from collections.abc import Collection
+from typing import NamedTuple
 
 from spoold.config import accounts, trust
 from spoold.config.file import Queue
@@ -17,6 +19,13 @@ _HAS_ANOTHER_USE = re.compile(
     r"/(boot|dev|etc|home|mnt|opt|root|run|srv|tmp|usr|var)|(/usr(/local)?)?/(s?bin|lib)"
     r"|/home/[^/]+(/bin)?|/var/(backups|lib|log|spool|tmp|www)|/dev/shm|/etc/cron\.\w+"
 )
+
+
+class Survey(NamedTuple):
+    """What lies in a spool directory."""
+
+    drops: Collection[str]
+    left_alone: dict[str, str]  # with the reason for each
 
 
 def inspect(queue: Queue) -> None:
@@ -55,10 +64,10 @@ def prepare(queue: Queue) -> int:
             trust.require_safe_way(queue.spool, whole=True)
             if not os.path.samestat(status, os.lstat(queue.spool)):
                 raise BadConfig(f"{queue.spool} is a link. Give its target to the queue's user.")
-        gid = status.st_gid if queue.group is None else queue.group
+        gid = status.st_gid if queue.drop_group is None else queue.drop_group
         if (status.st_uid, status.st_gid) != (queue.uid, gid):
             os.fchown(fd, queue.uid, gid)
-        if status.st_mode & 0o777 != (mode := 0o700 if queue.group is None else 0o770):
+        if status.st_mode & 0o777 != (mode := 0o700 if queue.drop_group is None else 0o770):
             os.fchmod(fd, mode)
     except OSError as error:
         os.close(fd)
@@ -72,7 +81,7 @@ def prepare(queue: Queue) -> int:
 def require_closed(queue: Queue, status: os.stat_result) -> None:
     if status.st_mode & stat.S_IWOTH or (
         status.st_mode & stat.S_IWGRP
-        and status.st_gid != queue.group
+        and status.st_gid != queue.drop_group
         and not accounts.is_private(status.st_gid, {queue.uid})
     ):
         path = queue.spool
@@ -116,15 +125,15 @@ def look(directory: int, name: str) -> os.stat_result | str | None:
     return EMPTY if stat.S_ISREG(status.st_mode) and not status.st_size else status
 
 
-def survey(queue: Queue) -> tuple[list[str], dict[str, str]]:
+def survey(queue: Queue) -> Survey:
     """The drops and the files that are left alone, for when no daemon keeps track of them."""
     try:
         fd = os.open(queue.spool, os.O_RDONLY | os.O_DIRECTORY)
     except OSError:
-        return [], {}
+        return Survey([], {})
     try:
         found = {name: look(fd, name) for name in os.listdir(fd)}
     finally:
         os.close(fd)
     drops = [name for name, seen in found.items() if isinstance(seen, os.stat_result)]
-    return drops, {name: seen for name, seen in found.items() if isinstance(seen, str)}
+    return Survey(drops, {name: seen for name, seen in found.items() if isinstance(seen, str)})

@@ -11,8 +11,8 @@ from spoold.intake.claim import Held
 from spoold.model import batch, options, script
 from spoold.model.names import is_glob
 from spoold.model.options import Settings
+from spoold.model.task import Proposal
 from spoold.store.history import History
-from spoold.store.ledger import Proposal
 
 # Raises a Refusal if the queue's back end cannot honour the options.
 Check = Callable[[Queue, Settings], None]
@@ -29,7 +29,7 @@ _NOT_FILES = {
 
 def examine(proposal: Proposal, queue: Queue, check: Check) -> Generator[None, None, Proposal]:
     """Its options come in as its flags alone. They go out with the config's and the header's."""
-    task, spec, source, _ = proposal
+    task, spec, source = proposal[:3]
     header: Settings = {}
     if task.kind == "batch":
         header = batch.header(source)
@@ -45,14 +45,15 @@ def examine(proposal: Proposal, queue: Queue, check: Check) -> Generator[None, N
     if len(after) > MAX_AFTER or sum(map(is_glob, after)) > MAX_AFTER_GLOBS:
         raise Refusal(f"after may name {MAX_AFTER:,} tasks, {MAX_AFTER_GLOBS} of them by a glob.")
     if task.kind != "batch":
-        return Proposal(task, spec._replace(options=settings), source)
+        return proposal._replace(task=task, spec=spec._replace(options=settings))
     total = 0
     for total, member in enumerate(batch.members(task.name, source), 1):
         if own := batch.member_header(member):
             check(queue, options.merge(settings, own, spec.options))
         if not total % _PIECE:
             yield
-    return Proposal(task, spec._replace(options=settings, flags=spec.options), source, total)
+    spec = spec._replace(options=settings, flags=spec.options)
+    return proposal._replace(task=task, spec=spec, total=total)
 
 
 def needs(proposal: Proposal, history: History) -> list[int]:
@@ -81,10 +82,10 @@ def contents(held: Held, queue: Queue) -> bytes:
 
 def dropper(held: Held, queue: Queue) -> int:
     """A member of the queue's group counts as the submitter of their own files."""
-    if queue.group is None:
+    if queue.drop_group is None:
         return queue.uid
     owner = accounts.account(held.status.st_uid)
-    return owner.identity.uid if owner and owner.identity.is_in(queue.group) else queue.uid
+    return owner.identity.uid if owner and owner.identity.is_in(queue.drop_group) else queue.uid
 
 
 def _can_read(uid: int, held: Held) -> bool:

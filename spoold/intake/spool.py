@@ -7,12 +7,12 @@ from contextlib import suppress
 
 from spoold.config.file import Queue
 from spoold.errors import BadConfig
+from spoold.health import Health
 from spoold.intake import claim, directory, taking, tidying
 from spoold.intake.claim import Busy, Folder, Held
 from spoold.intake.settling import PendingFile, Settling
 from spoold.intake.taking import IntakeContext, SpoolDir
 from spoold.intake.watch import NO_WATCH, Watch
-from spoold.journal import Health
 from spoold.loop import Coroutine, Loop, Timer
 from spoold.store import claims
 from spoold.store.database import Unavailable
@@ -33,7 +33,7 @@ class Spool:
         self.is_open = True
         self._loop = loop
         self._context = context
-        self._db = context.ledger.db
+        self._db = context.acceptor.db
         self._health = health
         prefix = f"{directory.CLAIM_PREFIX}{claims.state_id(self._db)}-"
         self._spool_dir = SpoolDir(queue, fd, claim.leases_work(fd), prefix, self.settling, {})

@@ -1,27 +1,32 @@
 """The spools of all queues."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Generator, Sequence
 from contextlib import ExitStack, suppress
 
 from spoold.config.file import Queue
+from spoold.config.paths import Paths
 from spoold.errors import BadConfig, Refusal
+from spoold.health import Health
 from spoold.intake import directory
+from spoold.intake.acceptor import Acceptor
+from spoold.intake.directory import Survey
 from spoold.intake.proposals import Check
 from spoold.intake.settling import PendingFile
 from spoold.intake.spool import Spool
 from spoold.intake.taking import IntakeContext
-from spoold.journal import Health
-from spoold.loop import Loop
+from spoold.loop import Coroutine, Loop
 from spoold.model import names
-from spoold.store.ledger import Ledger
+from spoold.model.task import Proposal
 
 
 class Spools:
-    def __init__(self, loop: Loop, ledger: Ledger, check: Check, health: Health) -> None:
+    def __init__(
+        self, loop: Loop, acceptor: Acceptor, check: Check, health: Health, paths: Paths
+    ) -> None:
         self.open: dict[str, Spool] = {}
         self._loop = loop
-        self._context = IntakeContext(ledger, check, self.pending)
+        self._context = IntakeContext(acceptor, check, self.pending)
         self._health = health
         self._queues: dict[str, Queue] = {}
         self._taking = True
@@ -66,6 +71,50 @@ class Spools:
         self._taking = False
         for spool in self.open.values():
             spool.stop_taking()
+
+    def survey(self, queues: list[str], *, whole: bool) -> Generator[None, None, dict[str, Survey]]:
+        """Scan these queues' spools afresh, so that a command sees a file copied just before it.
+
+        With `whole`, a spool that is out of service is an error, lest its drops pass for done.
+        """
+        found = {}
+        for queue in filter(None, map(self._queues.get, queues)):
+            try:
+                spool = self.verified(queue)
+            except Refusal:
+                if whole:
+                    raise
+                found[queue.name] = directory.survey(queue)
+            else:
+                left_alone = yield from spool.scan(thorough=True)
+                found[queue.name] = Survey(spool.settling.by_name, left_alone)
+        return found
+
+    def until_taken(self, drops: list[tuple[str, str]], *, cancel: bool) -> Coroutine:
+        """Wait until these files, each a queue and a name, have been taken or have gone."""
+
+        def pending(queue: str, name: str) -> Sequence[PendingFile]:
+            spool = self.open.get(queue)
+            return spool.settling.by_name.get(name, ()) if spool else ()
+
+        def mark_cancelled() -> None:
+            for drop in drops if cancel else ():
+                for file in pending(*drop):
+                    file.is_cancelled = True
+
+        mark_cancelled()
+        # An earlier daemon may have been the one that saw them.
+        yield from self.survey(list({queue for queue, _ in drops}), whole=True)
+        mark_cancelled()
+        for drop in drops:
+            if pending(*drop):
+                yield lambda: not pending(*drop)  # noqa: B023
+
+    def until_needs_are_taken(self, proposal: Proposal, viewer: int) -> Coroutine:
+        """Wait until no file that a submission's `after` names is left to be taken."""
+        files = self.pending(proposal.spec.options.get("after", ()), viewer)
+        while files := [file for file in files if file.is_pending]:
+            yield lambda: not files[-1].is_pending
 
     def pending(self, patterns: Collection[str], viewer: int) -> list[PendingFile]:
         found = []

@@ -21,14 +21,14 @@ from spoold import journal
 from spoold.config.file import Queue
 from spoold.errors import BadState, Refusal
 from spoold.intake import proposals
+from spoold.intake.acceptor import Acceptor
 from spoold.intake.claim import Busy, Folder, Held, stamp
 from spoold.intake.settling import PendingFile, Settling, signature
 from spoold.model.names import is_batch
-from spoold.model.task import Spec, Task
+from spoold.model.task import Proposal, Spec, Task
 from spoold.store import claims
 from spoold.store.database import Unavailable
 from spoold.store.history import History
-from spoold.store.ledger import Ledger, Proposal
 
 _WHILE_BUSY = 0.5  # between looks at a file that is open for writing; its close is a hint too
 _WHILE_LOCKED = 0.005
@@ -38,7 +38,7 @@ _REWRITTEN = "its name was written more than once before it settled"
 class IntakeContext(NamedTuple):
     """What all spools take their files to."""
 
-    ledger: Ledger
+    acceptor: Acceptor
     check: proposals.Check
     # The drops, still to be taken, that these patterns name for this user.
     pending: Callable[[Collection[str], int], list[PendingFile]]
@@ -175,7 +175,7 @@ def _examine(
 def _accept(
     drops: list[_Drop], folder: Folder, spool_dir: SpoolDir, context: IntakeContext
 ) -> None:
-    db = context.ledger.db
+    db = context.acceptor.db
     taken: dict[PendingFile, tuple[_Drop, Task]] = {}
     with db.transaction():
         for drop in drops:
@@ -188,7 +188,7 @@ def _accept(
     if all(drop.objection or drop.held.is_intact(folder.fd) for drop, _ in taken.values()):
         _let_go([drop for drop, _ in taken.values()], folder, spool_dir)
     else:
-        _withdraw(list(taken.values()), folder, spool_dir, context.ledger)
+        _withdraw(list(taken.values()), folder, spool_dir, context.acceptor)
 
 
 def _let_go(drops: list[_Drop], folder: Folder, spool_dir: SpoolDir) -> None:
@@ -199,14 +199,14 @@ def _let_go(drops: list[_Drop], folder: Folder, spool_dir: SpoolDir) -> None:
 
 
 def _withdraw(
-    taken: list[tuple[_Drop, Task]], folder: Folder, spool_dir: SpoolDir, ledger: Ledger
+    taken: list[tuple[_Drop, Task]], folder: Folder, spool_dir: SpoolDir, acceptor: Acceptor
 ) -> None:
     """Nothing has started yet. The whole group goes back, because one may depend on another."""
     try:
-        with ledger.db.transaction():
+        with acceptor.db.transaction():
             for drop, task in taken:
-                ledger.withdraw(task)
-                claims.remove(ledger.db, folder.name, drop.held.name)
+                acceptor.withdraw(task)
+                claims.remove(acceptor.db, folder.name, drop.held.name)
     except Unavailable:  # then they stand, and tidying moves aside what the writer wrote
         for drop, _ in taken:
             spool_dir.settling.forget(drop.pending_file)
@@ -224,22 +224,22 @@ def _enter(
     context: IntakeContext,
 ) -> Task | None:
     """None if it must wait for another drop."""
-    ledger, proposal, pending_file = context.ledger, drop.proposal, drop.pending_file
+    acceptor, proposal, pending_file = context.acceptor, drop.proposal, drop.pending_file
     if not drop.objection:
         try:
             if _follows_another(drop, taken, spool_dir, context):
                 return None
-            needs = proposals.needs(proposal, History(ledger.db, spool_dir.queue.uid))
+            needs = proposals.needs(proposal, History(acceptor.db, spool_dir.queue.uid))
         except (Unavailable, BadState):
             raise
         except Refusal as refusal:
             drop.objection = str(refusal)
         else:
-            task = ledger.accept(proposal, needs)
-            if pending_file.is_cancelled and not (task := ledger.task(task.id)).ended_at:
-                ledger.cancel(task, task.accepted_at)
+            task = acceptor.accept(proposal, needs)
+            if pending_file.is_cancelled and not (task := acceptor.task(task.id)).ended_at:
+                acceptor.cancel(task)
             return task
-    return ledger.reject(proposal, f"{drop.objection} It is kept at {aside}/{pending_file.name}")
+    return acceptor.reject(proposal, f"{drop.objection} It is kept at {aside}/{pending_file.name}")
 
 
 def _follows_another(

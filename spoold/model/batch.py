@@ -76,12 +76,10 @@ def member_header(member: Member) -> Settings:
     return settings
 
 
-def stage_may_run(stage: int, first_bad_stage: int | None, keep_going: bool) -> bool:
-    """Asked once every earlier stage has wholly ended."""
-    return keep_going or first_bad_stage is None or first_bad_stage >= stage
-
-
-def skipped_because(first_bad_stage: int | None) -> str:
+def why_skipped(stage: int, first_bad_stage: int | None, keep_going: bool) -> str | None:
+    """Return why a stage must not run, or None if it may, once all before it have ended."""
+    if keep_going or first_bad_stage is None or first_bad_stage >= stage:
+        return None
     return f"stage {first_bad_stage} did not succeed"
 
 

@@ -62,7 +62,11 @@ class Options:
     weight: int = field(
         default=1,
         metadata=_about(
-            values.whole(1, 10_000), "N", "The slots it takes, or all if the queue has fewer.", "1"
+            values.whole(0, 10_000),
+            "N",
+            "The slots it takes, or all if the queue has fewer; "
+            "0: none, and it waits for no slot, pause, rate or window.",
+            "1",
         ),
     )
     delay: float = field(
@@ -93,9 +97,19 @@ class Options:
         metadata=_about(
             values.switch_or_word,
             "KEY",
-            "Be skipped if a task with this key is queued or running; true: its name is the key.",
+            "Be skipped if a task with this key is queued or running; "
+            "true: if the same script, command or --name is.",
             "off",
             whole_batch=True,
+        ),
+    )
+    lock: list[str] = field(
+        default_factory=list,
+        metadata=_about(
+            values.lock_names,
+            "NAME",
+            "Never run beside another task of the same user that has this lock.",
+            repeats=True,
         ),
     )
     memory: int | None = field(
@@ -108,6 +122,12 @@ class Options:
     )
     nice: int = field(
         default=0, metadata=_about(values.whole(-20, 19), "N", "Its niceness, from -20 to 19.")
+    )
+    umask: str | None = field(
+        default=None,
+        metadata=_about(
+            values.umask, "MASK", "Its umask, as in 077.", "the submitter's, or cron's"
+        ),
     )
     cwd: str | None = field(
         default=None,
@@ -135,15 +155,6 @@ class Options:
 
     def not_before(self, now: float) -> float:
         return max(now + self.delay, values.next_moment(self.at, now) if self.at else now)
-
-    def unique_key(self, name: str) -> str | None:
-        return name if self.unique is True else self.unique or None
-
-    def pause_before_retry(self, retries_used: int) -> float | None:
-        """None when the retries are used up."""
-        if retries_used >= self.retries:
-            return None
-        return self.retry_delay * (1 << min(retries_used, 20))
 
 
 OPTIONS: dict[str, Option] = {each.name: each.metadata["option"] for each in fields(Options)}
@@ -174,9 +185,14 @@ def parse(pairs: list[tuple[str, object]]) -> Settings:
 
 
 def merge(*sources: Mapping[str, Any]) -> Settings:
-    """A later source wins. Variables are merged one by one."""
+    """Merge several sources, of which a later one wins. Variables and locks add up."""
     merged: Settings = {}
     for source in sources:
         for name, value in source.items():
-            merged[name] = {**merged.get(name, {}), **value} if name == "env" else value
+            if name == "env":
+                merged[name] = {**merged.get(name, {}), **value}
+            elif name == "lock":
+                merged[name] = [*merged.get(name, []), *value]
+            else:
+                merged[name] = value
     return merged

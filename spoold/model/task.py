@@ -1,10 +1,8 @@
-"""A task, its states, and how the end of an attempt decides the next one."""
+"""A task, its states, and what is stored of it."""
 
-import signal
 from enum import StrEnum
 from typing import Any, Literal, NamedTuple
 
-from spoold import text
 from spoold.model.launch import Result
 
 
@@ -44,10 +42,10 @@ CHANGES: dict[State, set[State]] = {
 RETRIED = {State.FAILED, State.TIMED_OUT, State.INTERRUPTED}
 FAILURES = {*RETRIED, State.REJECTED}  # what `on_failure` is told of
 
-Kind = Literal["script", "line", "command", "borrowed", "batch"]
+Kind = Literal["script", "line", "command", "borrowed", "batch", "data", "hook"]
 
-# What keeps a queued task from being ready. A "delay" is a span, and an "at" a time on the clock.
-Hold = Literal["after", "delay", "at", "stage"]
+# The queue of the daemon's own hooks. No config can name it, and no user sees it.
+HOOK_QUEUE = ""
 
 
 class Task(NamedTuple):
@@ -66,7 +64,7 @@ class Task(NamedTuple):
     stage: int | None = None
     priority: int = 0
     weight: int = 1
-    hold: Hold | None = None
+    hold: str | None = None  # the cause that keeps a queued task from being ready
     not_before: float | None = None
     unique_key: str | None = None
     note: str | None = None
@@ -76,6 +74,11 @@ class Task(NamedTuple):
     ended_at: float | None = None
     exit_code: int | None = None
     signal: int | None = None
+    locks: str | None = None  # their names, one a line
+
+    @property
+    def lock_names(self) -> list[str]:
+        return self.locks.split("\n") if self.locks else []
 
     @property
     def is_ready(self) -> bool:
@@ -94,19 +97,47 @@ class Context(NamedTuple):
     cwd: str
     env: dict[str, str]
     umask: int
+    limits: dict[str, tuple[int, int]] | None = None  # soft and hard, by names such as NOFILE
 
 
 class Spec(NamedTuple):
-    """How a task starts. It may hold secrets."""
+    """How a task starts. It may hold secrets.
+
+    It is stored by position, so a field may be added at the end, with a default, and no more.
+    """
 
     options: dict[str, Any]
     file: str | None = None  # a script's or a batch's base name
     argv: list[str] | None = None
     context: Context | None = None  # None: it runs as a drop does
     flags: dict[str, Any] | None = None  # those of a batch, which outrank its scripts' headers
+    path: str | None = None  # where a submitted script or directory lay
+    caller_is_told: bool = False  # its submitter waits for the result, and needs no mail
+    variables: dict[str, str] | None = None  # a hook's, which outrank the SPOOLD_ ones
+    output: str | None = None  # a hook's output directory
+
+
+class Body(NamedTuple):
+    """All that is needed to start a task."""
+
+    spec: Spec
+    source: bytes = b""  # the script or the batch, as it was given
+    stdin: bytes = b""
+
+
+class Proposal(NamedTuple):
+    """A task or a batch that has been checked, and lacks only an id."""
+
+    task: Task
+    spec: Spec
+    source: bytes = b""
+    total: int = 0  # a batch's tasks
+    stdin: bytes = b""
 
 
 class Attempt(NamedTuple):
+    """One run of a task."""
+
     task: int
     number: int
     token: str
@@ -127,32 +158,18 @@ class Attempt(NamedTuple):
     note: str | None = None
 
 
-def verdict(result: Result, timeout: float = 0) -> tuple[State, str | None]:
-    """The state that an attempt ends in, and the reason."""
-    match result.ending:
-        case "exit" if result.exit_code == 0:
-            return State.SUCCEEDED, None
-        case "exit":
-            return State.FAILED, _how_it_ended(result)
-        case "timeout":
-            limit = f" of {text.duration(timeout)}" if timeout else ""
-            return State.TIMED_OUT, f"it ran past its timeout{limit}"
-        case "cancel":
-            return State.CANCELLED, "it was cancelled while it ran"
-        case "stop":
-            return State.INTERRUPTED, "it was stopped before it had ended"
-        case "error":
-            return State.FAILED, f"it could not start: {result.problem}"
-        case "lost":
-            return State.INTERRUPTED, result.problem
-        case "postponed":
-            return State.CANCELLED, "it got a slot, and was not started"
+class Event(NamedTuple):
+    """A change to a task. Observers get it within the transaction that stores it."""
 
-
-def _how_it_ended(result: Result) -> str:
-    if result.signal is None:
-        how = f"exit status {result.exit_code}"
-    else:
-        names = {int(number): number.name for number in signal.Signals}
-        how = f"killed by {names.get(result.signal, 'a signal')} ({result.signal})"
-    return f"{how}: the kernel killed it for lack of memory" if result.out_of_memory else how
+    what: Literal[
+        "accepted",
+        "started",
+        "cancelling",  # its running attempt is to be ended
+        "deferred",  # an attempt did not succeed, and another will follow
+        "postponed",  # an attempt never began, so the task is queued as before
+        "reopened",  # it had ended, and is queued again
+        "ended",
+    ]
+    task: Task
+    result: Result | None = None  # of the attempt that has just ended
+    detail: str | None = None

@@ -3,8 +3,10 @@
 import math
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import date, datetime, timedelta
 from datetime import time as time_of_day
+from typing import NamedTuple
 
 from spoold.errors import Refusal
 
@@ -21,6 +23,7 @@ _SECONDS = {
     }.items()
     for spelling in spellings.split()
 }
+_MOST_LOCKS, _LONGEST_LOCK = 100, 255
 _CENTURY = 100 * 365 * 86400
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
@@ -52,6 +55,29 @@ def duration(value: object) -> float:
         if seconds <= _CENTURY:
             return seconds
     raise BadValue(value, 'a duration such as 90, 1.5s or "1h 30m"')
+
+
+class Rate(NamedTuple):
+    starts: int
+    span: float  # in seconds
+
+
+def rate(value: object) -> Rate | None:
+    """Read `10/m` or `100/2h`. An empty text means that there is no limit."""
+    if value == "":
+        return None
+    starts, _, span = (part.strip() for part in _text(value).partition("/"))
+    with suppress(BadValue):
+        if seconds := duration(f"1{span}" if span[:1].isalpha() else span):
+            return Rate(whole(1, 10**6)(starts), seconds)
+    raise BadValue(value, 'a rate such as "10/m" or "100/2h"')
+
+
+def umask(value: object) -> str:
+    """Read a mask in octal. A TOML number will not do, since 0o77 and 63 look alike by now."""
+    if isinstance(value, str) and re.fullmatch(r"(0o?)?[0-7]{1,3}", value.strip()):
+        return f"{int(value, 8):03o}"
+    raise BadValue(value, 'a umask in octal such as "077"; in the config it needs the quotes')
 
 
 def size(value: object) -> int:
@@ -127,6 +153,15 @@ def absolute_path(value: object) -> str:
 def words(value: object) -> list[str]:
     parts = value if isinstance(value, list) else word(value).split(",")
     return [word(word(part).strip()) for part in parts]
+
+
+def lock_names(value: object) -> list[str]:
+    names = words(value)
+    if len(names) > _MOST_LOCKS or any(
+        len(n) > _LONGEST_LOCK or not n.isprintable() for n in names
+    ):
+        raise BadValue(value, f"up to {_MOST_LOCKS} names of {_LONGEST_LOCK} printable characters")
+    return names
 
 
 def variables(value: object) -> dict[str, str]:

@@ -15,12 +15,12 @@ from spoold.loop import Loop
 from spoold.model.launch import TOKEN_VARIABLE
 from spoold.protocol import messages
 from spoold.protocol.client import PATIENCE, RETRY_INTERVAL, Client, no_daemon, raise_if_refused
-from spoold.protocol.messages import Borrow, SlotUpdate
+from spoold.protocol.slots import Borrow, SlotNews, SlotUpdate
 
 _LONGEST_NAME, _LONGEST_COMMAND = 255, 1000  # characters that the history keeps
 
 
-class Borrower:
+class SlotClient:
     def __init__(
         self,
         loop: Loop,
@@ -68,8 +68,8 @@ class Borrower:
 
     def flush(self) -> None:
         """Send what the other methods have gathered. Call it before each turn of the loop."""
-        if self._channel and any(self._unsent):
-            self._channel.send(messages.encode(self._unsent))
+        if self._channel and (self._unsent.asks or self._unsent.returns):
+            self._channel.send(*messages.encode(self._unsent))
             self._unsent = SlotUpdate([], [])
 
     def close(self) -> None:
@@ -94,7 +94,7 @@ class Borrower:
         client.connect(patience)
         answer = client.ask(Borrow(self._queue, self._handle, os.environ.get(TOKEN_VARIABLE)))
         # Any descriptor in `client.descriptors` is the handle. It stays open as long as we live.
-        self._handle, self.slots = answer["handle"], answer["slots"]
+        self._handle, self.slots = answer
         self._channel = Channel(self._loop, client.detach(), self._hear, self._disconnected)
         self._unsent = SlotUpdate(list(self._asks.values()), list(self._returns.values()))
         self.flush()
@@ -124,9 +124,10 @@ class Borrower:
         except Refusal as refusal:
             self._give_up(refusal)
             return
-        for key in news["recorded"]:
+        granted, recorded = messages.decode(SlotNews, news)
+        for key in recorded:
             self._returns.pop(key, None)
-        for key, token in news["granted"]:
+        for key, token in granted:
             if self._asks.pop(key, None):
                 variables = {"SPOOLD_QUEUE": self._queue, TOKEN_VARIABLE: token}
                 self._granted(key, {**self._paths.environment, **variables})

@@ -12,7 +12,7 @@ from spoold.config.paths import SYSTEM, Paths
 from spoold.errors import NoDaemon, NotAllowed, TimedOut, by_status
 from spoold.model.launch import TOKEN_VARIABLE
 from spoold.protocol import messages
-from spoold.protocol.messages import Request
+from spoold.protocol.messages import Reply, Request
 
 PATIENCE = 20.0  # for a daemon that was there to come back
 RETRY_INTERVAL = 0.05
@@ -58,22 +58,22 @@ class Client:
         self._socket = None
         return connection
 
-    def ask(self, request: Request, payload: bytes = b"") -> Head:
-        """For a request that must not be made twice."""
+    def ask(self, request: Request[Reply]) -> Reply:
+        """Make a request that must not be made twice."""
         try:
-            return self._exchange(request, payload, None)[0]
+            return self._exchange(request, None)
         except _Gone:
             raise NoDaemon(
                 "the daemon went away before it answered. See with `spoold list` what it did."
             ) from None
 
     def insist(
-        self, request: Request, progress: Callable[[Head], None] | None = None
-    ) -> tuple[Head, bytes]:
-        """For a request that can be made again, and so outlives a restart of the daemon."""
+        self, request: Request[Reply], progress: Callable[[Head], None] | None = None
+    ) -> Reply:
+        """Make a request that can be made again, and so outlives a restart of the daemon."""
         while True:
             try:
-                return self._exchange(request, b"", progress)
+                return self._exchange(request, progress)
             except _Gone:
                 time.sleep(RETRY_INTERVAL)
 
@@ -90,10 +90,8 @@ class Client:
             raise TimedOut("the time is up.")
         return left
 
-    def _exchange(
-        self, request: Request, payload: bytes, progress: Callable[[Head], None] | None
-    ) -> tuple[Head, bytes]:
-        frame = channel.encode(messages.encode(request), payload)
+    def _exchange(self, request: Request[Reply], progress: Callable[[Head], None] | None) -> Reply:
+        frame = channel.encode(*messages.encode(request))
         connection = self.connect()
         try:
             with suppress(ConnectionError):  # the daemon may have said why it hung up
@@ -106,7 +104,7 @@ class Client:
             self.close()
             raise
         raise_if_refused(answer[0])
-        return answer
+        return messages.decode(request.reply_type(), *answer)
 
     def _receive(self, connection: socket.socket) -> tuple[Head, bytes]:
         while not (message := channel.take(self._buffer)):

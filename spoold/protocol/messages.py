@@ -1,191 +1,173 @@
-"""The requests that a command may send to the daemon.
+"""How typed requests and replies cross the socket: as JSON objects, by field name.
 
-A request is a frame whose head has "ask", the name of one of these classes, and its fields. The
-answer is one frame, which has "error" and "status" if the request was refused. `Wait` may be sent
-frames with "progress" before that. After `Borrow`, both sides send whenever they have news.
+A request's frame has "ask", the name of its class, and its fields. The reply is one frame, which
+has "error" and "status" if the request was refused; frames with "progress" may come before it.
+A `bytes` field stands in the JSON as its length, and its content follows in the frame's payload.
 """
 
+import dataclasses
+import io
 import math
+from collections.abc import Callable, Mapping
+from functools import cache
 from types import NoneType, UnionType
-from typing import Any, NamedTuple, get_args, get_origin
+from typing import (
+    Any,
+    ClassVar,
+    Generic,
+    Literal,
+    TypeVar,
+    Union,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
 from spoold.channel import BadMessage, Head
 from spoold.model.names import is_os_text
 
+Reply = TypeVar("Reply")
+T = TypeVar("T")
 
-class Submit(NamedTuple):
-    """The payload is the script, or the batch's source."""
-
-    queue: str | None
-    name: str
-    file: str | None
-    argv: list[str]
-    batch: bool
-    flags: list[tuple[str, str]]
-    cwd: str
-    env: dict[str, str]
-    umask: int
+_Convert = Callable[[Any, Any], Any]  # takes a value, and the payload's parts or its reader
 
 
-class Find(NamedTuple):
-    """With no patterns: all that has not ended."""
+class Request(Generic[Reply]):
+    """The base of every request. A subclass is a dataclass, and names the type of its reply."""
 
-    patterns: list[str]
-    queue: str | None = None
-    since: float | None = None
+    longest: ClassVar[Mapping[str, int]] = {}  # for the lists that may be longer than usual
 
-
-class Taken(NamedTuple):
-    """Answered when the drops that `Find` named have been taken; their ids are above `mark`."""
-
-    drops: list[tuple[str, str]]
-    mark: int
-    cancel: bool = False  # as each is accepted, so that it never starts
+    @classmethod
+    def reply_type(cls) -> type[Reply]:
+        kind: type[Reply] = get_args(cls.__orig_bases__[0])[0]  # type: ignore[attr-defined]
+        return kind
 
 
-class Wait(NamedTuple):
-    ids: list[int]
-    token: str | None = None  # of the task that waits, and so lends its slots
-    progress: bool = False
-    bare: bool = False  # the user named none, so any that waits on the caller is left out
+def name_of(kind: type[Request[Any]]) -> str:
+    return kind.__name__.lower()
 
 
-class Status(NamedTuple):
-    activity: bool = False  # with the recent throughput
+def encode(message: object) -> tuple[Head, bytes]:
+    """Return the head and the payload of a request's or a reply's frame."""
+    parts: list[bytes] = []
+    shape: Any = type(message)
+    head: Head = _converter(shape, sending=True)(message, parts) or {}
+    if isinstance(message, Request):
+        head["ask"] = name_of(type(message))
+    return head, b"".join(parts)
 
 
-class Page(NamedTuple):
-    after: int
-    last: int | None
-    states: list[str]
-    queue: str | None
+def decode(kind: type[T], head: Head, payload: bytes = b"") -> T:
+    """Read a message that comes from the daemon, and so needs no checking."""
+    shape: Any = kind
+    message: T = _converter(shape, sending=False)(head, io.BytesIO(payload))
+    return message
 
 
-class Look(NamedTuple):
-    """A task's row alone."""
-
-    id: int
-
-
-class Show(NamedTuple):
-    id: int
-
-
-class Source(NamedTuple):
-    """The answer's payload is the script as it was given."""
-
-    id: int
-
-
-class Output(NamedTuple):
-    """The answer's payload is the next piece."""
-
-    id: int
-    attempt: int
-    stream: str
-    offset: int
-
-
-class Timeline(NamedTuple):
-    id: int | None
-    since: float
-    queue: str | None
-
-
-class Metrics(NamedTuple):
-    pass
-
-
-class Cancel(NamedTuple):
-    ids: list[int]
-
-
-class Retry(NamedTuple):
-    ids: list[int]
-
-
-class Pause(NamedTuple):
-    queue: str | None
-    paused: bool
-
-
-class Slots(NamedTuple):
-    queue: str | None
-    slots: int
-
-
-class Prune(NamedTuple):
-    older_than: float | None
-    queue: str | None
-
-
-class Reload(NamedTuple):
-    pass
-
-
-class Borrow(NamedTuple):
-    """Unless `handle` still stands, a new one comes with the answer, as a locked descriptor."""
-
-    queue: str
-    handle: str | None
-    token: str | None  # of the task or borrowed command that the fan-out runs in
-
-
-class SlotUpdate(NamedTuple):
-    """Saying a thing twice is harmless, so after a restart all that is unanswered is said again."""
-
-    asks: list[tuple[int, str, str, int, int]]  # key, name, command, weight, priority
-    returns: list[tuple[int, str, int | None, int | None]]  # key, ending, exit code, signal
-
-
-Request = (
-    Submit | Find | Taken | Wait | Status | Page | Look | Show | Source | Output | Timeline
-    | Metrics | Cancel | Retry | Pause | Slots | Prune | Reload | Borrow | SlotUpdate
-)  # fmt: skip
-
-MAX_CHANGED = 500  # tasks in one Cancel or Retry, which is one commit
-
-_LONGEST = {"ids": 1_000_000, "drops": 200_000, "argv": 200_000}
-_LONGEST_OTHER = 30_000
-_BY_NAME = {kind.__name__.lower(): kind for kind in get_args(Request)}
-
-
-def encode(request: Request) -> Head:
-    return {"ask": type(request).__name__.lower(), **request._asdict()}
-
-
-def decode(head: Head) -> Request:
-    """Any local user can send anything, so each field is held to its annotation."""
+def decode_request(
+    kinds: Mapping[str, type[Request[Any]]], head: Head, payload: bytes = b""
+) -> Request[Any]:
+    """Read a request. Any local user can send anything, so each field is held to its type."""
     fields = dict(head)
-    kind = _BY_NAME.get(str(fields.pop("ask", None)))
-    if not kind or fields.keys() != kind.__annotations__.keys():
+    kind: Any = kinds.get(str(fields.pop("ask", None)))
+    if not kind or fields.keys() != _fields(kind).keys():
         raise BadMessage("the request is unknown. If spoold was upgraded, restart the daemon.")
-    for name, shape in kind.__annotations__.items():
-        most = MAX_CHANGED if kind in (Cancel, Retry) else _LONGEST.get(name, _LONGEST_OTHER)
+    for name, shape in _fields(kind).items():
+        most = kind.longest.get(name, 30_000)
         if isinstance(fields[name], list) and len(fields[name]) > most:
             raise BadMessage(f"a request may have at most {most:,} {name}. Make it in parts.")
         if not _fits(fields[name], shape):
             raise BadMessage(f'the request is garbled: "{name}" has a bad value.')
-    request: Request = kind(**fields)
+    request: Request[Any] = decode(kind, fields, payload)
     return request
+
+
+@cache
+def _fields(shape: Any) -> dict[str, Any]:
+    """Return the types of a dataclass's or a named tuple's fields, or nothing for another type."""
+    names = getattr(shape, "_fields", ())
+    if dataclasses.is_dataclass(shape):
+        names = [field.name for field in dataclasses.fields(shape)]
+    hints = get_type_hints(shape) if names else {}
+    return {name: hints[name] for name in names}
+
+
+def _unchanged(value: Any, _: Any) -> Any:
+    return value
+
+
+@cache
+def _converter(shape: Any, *, sending: bool) -> _Convert:
+    """Return what turns a value of this type into JSON's types, or back."""
+    if shape is bytes:
+        return _put_bytes if sending else lambda length, payload: payload.read(length)
+    if shape is NoneType:
+        return lambda *_: None
+    if _fields(shape) or dataclasses.is_dataclass(shape):
+        return _record_converter(shape, sending)
+    origin, parts = get_origin(shape), [p for p in get_args(shape) if p is not NoneType]
+    if origin is tuple and not sending:
+        return lambda value, _: tuple(value)
+    if origin not in (list, dict, Union, UnionType):
+        return _unchanged
+    if (inner := _converter(parts[-1], sending=sending)) is _unchanged:
+        return _unchanged
+    if origin is list:
+        return lambda value, payload: [inner(item, payload) for item in value]
+    if origin is dict:
+        return lambda value, payload: {key: inner(item, payload) for key, item in value.items()}
+    return lambda value, payload: None if value is None else inner(value, payload)
+
+
+def _record_converter(shape: Any, sending: bool) -> _Convert:
+    names = list(_fields(shape))
+    converters = {name: _converter(each, sending=sending) for name, each in _fields(shape).items()}
+    nested = [(name, each) for name, each in converters.items() if each is not _unchanged]
+
+    def convert(value: Any, payload: Any) -> Any:
+        if not sending:
+            fields = {**value}
+        elif isinstance(value, tuple):
+            fields = dict(zip(names, value, strict=True))
+        else:
+            fields = {name: getattr(value, name) for name in names}
+        for name, inner in nested:
+            fields[name] = inner(fields[name], payload)
+        return fields if sending else shape(**fields)
+
+    return convert
+
+
+def _put_bytes(value: bytes, parts: list[bytes]) -> int:
+    parts.append(value)
+    return len(value)
 
 
 def _fits(value: Any, shape: Any) -> bool:
     if shape is str:
         return is_os_text(value)
-    if shape is int:
+    if shape in (int, bytes):
         return type(value) is int and abs(value) < 1 << 62
     if shape is float:
         return _fits(value, int) or (type(value) is float and math.isfinite(value))
     if shape in (bool, NoneType):
         return type(value) is shape
     origin, parts = get_origin(shape), get_args(shape)
-    if origin is UnionType:
+    if origin in (Union, UnionType):
         return any(_fits(value, part) for part in parts)
-    if origin is dict:
-        return type(value) is dict and all(map(is_os_text, [*value, *value.values()]))
-    if type(value) is not list:
+    if origin is Literal:
+        return value in parts
+    if origin in (list, tuple):
+        return type(value) is list and _items_fit(value, origin, parts)
+    if type(value) is not dict:
         return False
+    if origin is dict:
+        return all(is_os_text(key) and _fits(item, parts[1]) for key, item in value.items())
+    fields = _fields(shape)
+    return value.keys() == fields.keys() and all(_fits(value[n], fields[n]) for n in fields)
+
+
+def _items_fit(value: list[Any], origin: Any, parts: tuple[Any, ...]) -> bool:
     if origin is tuple:
         return len(value) == len(parts) and all(map(_fits, value, parts))
     if parts[0] is int and value:  # there may be a million

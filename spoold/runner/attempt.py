@@ -9,11 +9,10 @@ from functools import partial
 from spoold.loop import Loop, Timer
 from spoold.model.launch import Ending, Launch, Result
 from spoold.process import tree
-from spoold.runner import output
+from spoold.runner.recorder import Recorder
 from spoold.runner.spawn import spawn
 from spoold.runner.work import Work
 
-_PIPE_CAPACITY = 1 << 20  # the most that a task can raise it to
 _FIRST_LOOK, _SLOWEST_LOOK = 0.01, 2.0
 
 
@@ -28,10 +27,7 @@ class Attempt:
         self._loop = loop
         self._work = work
         self._ended = ended
-        self._writers = [
-            output.Writer(launch.output, name, launch.max_output) for name in output.STREAMS
-        ]
-        self._pipes: dict[int, output.Writer] = {}
+        self.recorder = Recorder(loop, launch)
         self._timers: list[Timer] = []
         self._next_look: Timer | None = None
         self._look_interval = _FIRST_LOOK
@@ -43,10 +39,6 @@ class Attempt:
         self._peak_memory = 0
         self._began = time.monotonic()
 
-    @property
-    def draining(self) -> bool:
-        return bool(self._pipes)
-
     def start(self, payload: bytes) -> int:
         launch = self.launch
         theirs: list[int] = []
@@ -54,7 +46,7 @@ class Attempt:
             if launch.file:
                 launch = launch._replace(argv=self._copy_script(launch.file, payload, theirs))
             theirs.append(_input(b"" if launch.file else payload))
-            theirs.extend(self._pipe(writer) for writer in self._writers)
+            theirs.extend(map(self.recorder.pipe, (1, 2)))
             self._pid = spawn(launch, (theirs[-3], theirs[-2], theirs[-1]))
         finally:
             for fd in theirs:
@@ -86,15 +78,8 @@ class Attempt:
         self._next_look = self._loop.call_later(self._look_interval, self.look)
         self._look_interval = min(self._look_interval * 1.5, _SLOWEST_LOOK)
 
-    def collect_output(self) -> None:
-        for pipe in list(self._pipes):
-            self._read(pipe, _PIPE_CAPACITY)
-            if pipe in self._pipes:
-                self._read(pipe)  # to see its end
-
     def clean_up(self) -> None:
-        for pipe in list(self._pipes):
-            self._close(pipe)
+        self.recorder.close()
         if self.launch.file:
             self._work.clear(self.launch.file)
 
@@ -104,30 +89,6 @@ class Attempt:
             theirs.append(_input(script))
             return [f"/proc/self/fd/{theirs[-1]}"]
         return [*self.launch.argv, path]
-
-    def _pipe(self, writer: output.Writer) -> int:
-        ours, theirs = os.pipe()
-        os.set_blocking(ours, False)
-        if self.launch.credentials:  # or it could not open /dev/stdout
-            os.fchown(theirs, *self.launch.credentials[:2])
-        self._pipes[ours] = writer
-        self._loop.watch(ours, partial(self._read, ours))
-        return theirs
-
-    def _read(self, pipe: int, length: int = 1 << 16) -> None:
-        try:
-            data = os.read(pipe, length)
-        except BlockingIOError:
-            return
-        if data:
-            self._pipes[pipe].write(data)
-        else:
-            self._close(pipe)
-
-    def _close(self, pipe: int) -> None:
-        self._loop.unwatch(pipe)
-        os.close(pipe)
-        self._pipes.pop(pipe).close()
 
     def _cut_off(self, ending: Ending, kill: bool) -> None:
         self._look_interval = _FIRST_LOOK
@@ -159,12 +120,6 @@ class Attempt:
         for timer in filter(None, [*self._timers, self._next_look]):
             timer.cancel()
         duration = time.monotonic() - self._began
-        self.collect_output()
-        note = None
-        for writer in self._writers:
-            writer.sync()
-            if writer.problem:
-                note = f"some of its output could not be kept: {writer.problem}"
         result = Result(
             self._ending,
             exit_code=code if code >= 0 else None,
@@ -173,9 +128,8 @@ class Attempt:
             duration=duration,
             cpu_time=self._cpu_time,
             peak_memory=self._peak_memory,
-            note=note,
         )
-        self._ended(result)
+        self._ended(self.recorder.finish(result))
 
 
 def _input(content: bytes) -> int:

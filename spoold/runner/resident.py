@@ -59,7 +59,7 @@ class Runner:
         """Processes that a task left behind would die of SIGPIPE if nobody read their output."""
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        while attempt.draining:
+        while attempt.recorder.is_open:
             self._loop.turn()
         time.sleep(_GRACE_FOR_DETACHED)
         self._work.remove()
@@ -99,8 +99,7 @@ class Runner:
             self._note(lock_file.Record(launch.token, origin))
             pid = attempt.start(payload)
         except CannotStart as error:
-            attempt.collect_output()
-            self._report(Result("error", str(error)[-_LONGEST_PROBLEM:]))
+            self._report(attempt.recorder.finish(Result("error", str(error)[-_LONGEST_PROBLEM:])))
         except OSError as error:
             self._report(Result("postponed", error.strerror))
         else:
@@ -118,7 +117,7 @@ class Runner:
         killed = result.signal == signal.SIGKILL or result.exit_code == 128 + signal.SIGKILL
         if killed and result.ending == "exit" and self._oom_kills.rose():
             result = result._replace(out_of_memory=True)
-        if result.duration and (attempt.left_processes or attempt.draining):
+        if result.duration and (attempt.left_processes or attempt.recorder.is_open):
             self._detached, self._leaving = attempt, True
         with suppress(OSError):  # the daemon may still hear of it
             self._note(lock_file.Record(attempt.launch.token, result=result))

@@ -1,1 +1,1 @@
-"""Every decision about a task after it is accepted."""
+"""Every decision about a task after it is accepted. Start reading at core.py."""

@@ -12,7 +12,7 @@ from spoold.errors import Refusal
 from spoold.model import batch, script
 from spoold.model.launch import TOKEN_VARIABLE, Launch
 from spoold.model.options import Options
-from spoold.model.task import Attempt, Context, Spec, Task
+from spoold.model.task import Attempt, Body, Context, Task
 
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _ACCOUNTS_LAST = 5.0  # a look-up may go over the network, so a burst shares one
@@ -27,12 +27,11 @@ class Launcher:
         locale = {k: v for k, v in os.environ.items() if k.startswith(("LANG", "LC_"))}
         self._common = {"LANG": "C.UTF-8", **locale, "PATH": _path()}
 
-    def make(
-        self, task: Task, attempt: Attempt, queue: Queue, spec: Spec, source: bytes
-    ) -> tuple[Launch, bytes]:
+    def make(self, task: Task, attempt: Attempt, queue: Queue, body: Body) -> tuple[Launch, bytes]:
+        spec, source, stdin = body
         options = Options(**spec.options)
         context = spec.context or self._as_a_drop(task.uid)
-        argv, file, payload = spec.argv or [], spec.file, source
+        argv, file, payload = spec.argv or [], spec.file, stdin
         if task.kind == "line":
             argv, file, payload = batch.LINE_SHELL, f"line-{task.name.rpartition(':')[2]}", source
         elif file:
@@ -56,6 +55,7 @@ class Launcher:
             "SPOOLD_SLOT": str(attempt.slot),
             TOKEN_VARIABLE: attempt.token,
         }
+        env |= spec.variables or {}
         identity = Identity(task.uid, context.gid, context.groups)
         launch = Launch(
             token=attempt.token,
@@ -63,9 +63,9 @@ class Launcher:
             file=file,
             directories=directories,
             env=env,
-            umask=context.umask,
+            umask=int(options.umask, 8) if options.umask else context.umask,
             credentials=self._credentials(identity),
-            output=self._paths.output_of_attempt(task.id, attempt.number),
+            output=spec.output or self._paths.output_of_attempt(task.id, attempt.number),
             max_output=queue.max_output,
             timeout=options.timeout or None,
             kill_after=options.kill_after,

@@ -1,7 +1,8 @@
-"""Failures that `on_failure` has yet to hear of."""
+"""Failures that nobody has been told of yet."""
 
 from typing import NamedTuple
 
+from spoold.model.task import Task
 from spoold.store.database import Database
 
 
@@ -10,23 +11,14 @@ class Alert(NamedTuple):
     task: int
     state: str
     reason: str
-    token: str | None
-    handle: str | None
 
 
-def started(db: Database) -> list[Alert]:
-    return [*map(Alert._make, db.rows("SELECT * FROM alerts WHERE token IS NOT NULL"))]
+def add(db: Database, task: Task) -> None:
+    db.insert("alerts", (None, task.id, task.state, task.reason))
 
 
 def waiting(db: Database, limit: int) -> list[Alert]:
-    rows = db.rows("SELECT * FROM alerts WHERE token IS NULL ORDER BY id LIMIT ?", limit)
-    return [*map(Alert._make, rows)]
-
-
-def save(db: Database, alert: Alert) -> None:
-    db.run(
-        "UPDATE alerts SET token = ?, seat = ? WHERE id = ?", alert.token, alert.handle, alert.id
-    )
+    return [*map(Alert._make, db.rows("SELECT * FROM alerts ORDER BY id LIMIT ?", limit))]
 
 
 def remove(db: Database, alert: Alert) -> None:

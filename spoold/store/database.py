@@ -4,7 +4,8 @@ import os
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any
+from functools import cache
+from typing import Any, TypeVar
 from urllib.parse import quote
 
 from spoold import text
@@ -12,6 +13,7 @@ from spoold.errors import BadState, Refusal
 
 Row = tuple[Any, ...]
 Action = Callable[[], object]
+T = TypeVar("T")
 
 
 class Unavailable(Refusal):
@@ -32,7 +34,7 @@ class Database:
         self.vetted = False  # until then, a missing table is damage and not a bug of ours
         self._on_commit: list[Action] = []
         self._urgent = 0  # how many of those go first
-        self._on_rollback: list[Action] = []
+        self._forgetters: list[Action] = []
         address = f"file:{quote(os.fsencode(path))}?mode={'rw' if writable else 'ro'}"
         try:
             self._connection = sqlite3.connect(address, uri=True, isolation_level=None, timeout=1)
@@ -83,7 +85,7 @@ class Database:
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        """When this ends without an error, the changes are on disk."""
+        """Make the changes within it all or none. If it ends without an error, they are on disk."""
         self.run("BEGIN IMMEDIATE")
         self._urgent = 0
         try:
@@ -92,25 +94,31 @@ class Database:
         except BaseException:
             self._roll_back()
             raise
-        actions, self._on_commit, self._on_rollback = self._on_commit, [], []
+        actions, self._on_commit = self._on_commit, []
         for action in actions:
             action()
 
     def on_commit(self, action: Action, *, urgent: bool = False) -> None:
-        """For whatever must not happen, or be said, before the change is durable."""
+        """Put off an action until the transaction is durable. Urgent ones go first."""
         self._on_commit.insert(self._urgent if urgent else len(self._on_commit), action)
         self._urgent += urgent
 
-    def on_rollback(self, action: Action) -> None:
-        """For undoing a change that was made in memory alongside."""
-        self._on_rollback.append(action)
+    def cached(self, load: Callable[[], T]) -> Callable[[], T]:
+        """Return a getter for a value in memory that mirrors the database.
+
+        Its owner changes both together, and gets it before changing the rows. A rollback drops
+        the value and the next call loads it again, so nothing has to be undone by hand.
+        """
+        getter = cache(load)
+        self._forgetters.append(getter.cache_clear)
+        return getter
 
     def _roll_back(self) -> None:
         with suppress(sqlite3.Error):  # SQLite has often done it already
             self._connection.rollback()
-        actions, self._on_commit, self._on_rollback = self._on_rollback, [], []
-        for action in reversed(actions):
-            action()
+        self._on_commit = []
+        for forget in self._forgetters:
+            forget()
 
     def _explain(self, error: sqlite3.Error) -> Exception:
         code = (getattr(error, "sqlite_errorcode", None) or 0) & 0xFF

@@ -34,4 +34,4 @@ def expired(db: Database, queue: str, before: float, watched: Container[int]) ->
 
 def remove(db: Database, piece: list[int]) -> None:
     for task_id in piece:
-        db.run("DELETE FROM tasks WHERE id = ?", task_id)
+        tasks.remove(db, task_id)

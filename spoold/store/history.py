@@ -7,9 +7,10 @@ from collections.abc import Collection
 
 from spoold.errors import NotAllowed, Refusal
 from spoold.model.names import is_glob, is_id, is_task_name
-from spoold.model.task import Attempt, Task
-from spoold.store import batches, tasks
+from spoold.model.task import HOOK_QUEUE, Attempt, Task
+from spoold.store import tasks
 from spoold.store.database import Database
+from spoold.text import suggestion
 
 MAX_MATCHES = 100_000
 PAGE = 1000
@@ -20,7 +21,9 @@ class History:
     def __init__(self, db: Database, viewer: int) -> None:
         self.db = db
         self.viewer = viewer
-        self._mine = f"{viewer:d} IN (uid, submitter)" if viewer else "true"
+        self._mine = f"queue != '{HOOK_QUEUE}'"
+        if viewer:
+            self._mine += f" AND {viewer:d} IN (uid, submitter)"
 
     def sees(self, task: Task) -> bool:
         return self.viewer in (0, task.uid, task.submitter)
@@ -33,8 +36,13 @@ class History:
             raise NotAllowed(f"task {task_id} is another user's. Use sudo.")
         return task
 
+    def require_queue(self, name: str | None, configured: Collection[str]) -> None:
+        """Refuse a filter that names neither a configured queue nor one that still has tasks."""
+        if name and name not in configured and name not in self.tallies():
+            raise Refusal(f'there is no queue "{name}". {suggestion(name, configured)}')
+
     def last_id(self) -> int:
-        return self.db.value("SELECT seq FROM sqlite_sequence WHERE name = 'tasks'") or 0
+        return tasks.last_id(self.db)
 
     def matching(self, pattern: str, queue: str | None = None) -> list[Task]:
         """The task with this id, or the newest of each name that matches."""
@@ -91,11 +99,8 @@ class History:
             queue,
         )
 
-    def unfinished_among(self, ids: Collection[int]) -> list[Task]:
-        return self._among(ids, "ended_at IS NULL")
-
     def unsuccessful_among(self, ids: Collection[int]) -> list[Task]:
-        return self._among(ids, "reason IS NOT NULL")
+        return tasks.among(self.db, ids, f"reason IS NOT NULL AND {self._mine}")
 
     def absent_among(self, ids: Collection[int]) -> int | None:
         """One of them that is gone, or hidden."""
@@ -127,44 +132,6 @@ class History:
             *(first, end, json.dumps(list(states)), queue, PAGE),
         )
         return found, found[-1].id if len(found) == PAGE else end
-
-    def needs(self, task: Task) -> list[Task]:
-        return tasks.select(
-            self.db, "dependencies CROSS JOIN tasks ON id = needs WHERE task = ?", task.id
-        )
-
-    def downstream(self, ids: Collection[int]) -> set[int]:
-        """These, their batches, and all that cannot end before them."""
-        return {
-            *self.db.column(
-                """WITH RECURSIVE later (id) AS (
-                       SELECT value FROM json_each(?)
-                       UNION SELECT batch FROM later JOIN tasks USING (id) WHERE batch NOT NULL
-                       UNION SELECT task FROM later JOIN dependencies ON needs = later.id)
-                   SELECT id FROM later""",
-                json.dumps(list(ids)),
-            )
-        }
-
-    def upstream(self, ids: Collection[int]) -> list[Task]:
-        """Those of these that have not ended, and all unfinished that they cannot end without."""
-        return tasks.select(
-            self.db,
-            """(WITH RECURSIVE earlier (id) AS (
-                    SELECT value FROM json_each(?)
-                    UNION SELECT batch FROM earlier JOIN tasks USING (id) WHERE hold = 'stage'
-                    UNION SELECT needs FROM earlier JOIN dependencies ON task = earlier.id)
-                SELECT id FROM earlier) CROSS JOIN tasks USING (id) WHERE ended_at IS NULL""",
-            json.dumps(list(ids)),
-        )
-
-    def ready_in(self, batch: int, limit: int) -> list[Task]:
-        return tasks.select(
-            self.db,
-            "tasks INDEXED BY unfinished WHERE batch = ? AND stage = ? AND ended_at IS NULL"
-            " AND state = 'queued' AND hold IS NULL LIMIT ?",
-            *(batch, batches.current_stage(self.db, batch), limit),
-        )
 
     def attempts(self, task: Task) -> list[Attempt]:
         rows = self.db.rows("SELECT * FROM attempts WHERE task = ? ORDER BY number", task.id)
@@ -232,13 +199,6 @@ class History:
             queue,
         )
         return max(time.time() - accepted_at, 0.0) if accepted_at else 0.0
-
-    def _among(self, ids: Collection[int], condition: str) -> list[Task]:
-        return tasks.select(
-            self.db,
-            f"json_each(?) CROSS JOIN tasks ON tasks.id = value WHERE {condition} AND {self._mine}",
-            json.dumps(list(ids)),
-        )
 
     def _with_attempts(self, index: str, rest: str, *values: object) -> list[tuple[Task, Attempt]]:
         rows = self.db.rows(

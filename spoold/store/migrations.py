@@ -1,8 +1,12 @@
-"""The state's format: making it, checking it, and bringing an older one up to date."""
+"""The state's format: making it, checking it, and bringing an older one up to date.
+
+schema/ is the newest format, and makes only what is missing. Format N is upgraded in one
+transaction: upgrades/N-before*.sql, then the schema, then upgrades/N-after*.sql.
+"""
 
 import os
-from collections.abc import Sequence
 from contextlib import closing, suppress
+from pathlib import Path
 
 from spoold.config.paths import Paths
 from spoold.disk import sync
@@ -10,15 +14,14 @@ from spoold.errors import BadState, NotAllowed, Refusal
 from spoold.model.task import CHANGES
 from spoold.store.database import Database, damaged
 
-# STEPS[0] is the SQL that turns format 1 into format 2, and so on. Only ever append.
-STEPS: list[str] = []
-VERSION = len(STEPS) + 1
+VERSION = 2
 
+_HERE = Path(__file__).parent
 _APPLICATION_ID = int.from_bytes(b"spld")
 
 
-def open_to_write(paths: Paths, steps: Sequence[str] = STEPS) -> Database:
-    """For the daemon, which holds the state's lock."""
+def open_to_write(paths: Paths) -> Database:
+    """Open the state for the daemon, which holds its lock. Make or upgrade it if need be."""
     if not os.path.lexists(paths.database):
         _create(paths)
     for suffix in ("", "-wal", "-shm"):  # a restored backup may have lost its mode
@@ -27,7 +30,7 @@ def open_to_write(paths: Paths, steps: Sequence[str] = STEPS) -> Database:
                 os.chmod(paths.database + suffix, 0o600)
     # Look through a connection that cannot write: merely closing any other changes the files.
     with closing(Database(paths.database, writable=False)) as reader:
-        version = _version(reader, newest=len(steps) + 1)
+        version = _version(reader)
     db = Database(paths.database, writable=True)
     try:
         db.run("PRAGMA synchronous = FULL")
@@ -36,8 +39,8 @@ def open_to_write(paths: Paths, steps: Sequence[str] = STEPS) -> Database:
         db.run("PRAGMA temp_store = MEMORY")
         db.run("PRAGMA secure_delete = FAST")
         db.run(f"PRAGMA journal_size_limit = {16 << 20}")
-        for number, step in enumerate(steps[version - 1 :], version + 1):
-            db.script(f"{step}; PRAGMA user_version = {number}")
+        if version < VERSION:
+            _upgrade(db, paths, version)
         db.run(_guard())
         db.vetted = True
     except Refusal:
@@ -57,7 +60,7 @@ def open_to_read(paths: Paths) -> Database | None:
     if not os.access(paths.database, os.R_OK):
         raise NotAllowed(f"the daemon is not running, and {paths.state} is private. Use sudo.")
     db = Database(paths.database, writable=False)
-    if _version(db, VERSION) < VERSION:
+    if _version(db) < VERSION:
         raise Refusal(f"{db.path} is in an older format. Start the daemon, which updates it.")
     return db
 
@@ -65,19 +68,19 @@ def open_to_read(paths: Paths) -> Database | None:
 def verify(paths: Paths) -> None:
     """Reads every page, which the daemon cannot afford at each start."""
     with closing(Database(paths.database, writable=False)) as db:
-        _version(db, VERSION)
+        _version(db)
         if (verdict := db.value("PRAGMA quick_check(1)")) != "ok":
             raise damaged(db.path, " ".join(verdict.split()))
 
 
-def _version(db: Database, newest: int) -> int:
+def _version(db: Database) -> int:
     # SQLite would take an empty file for a new database, and delete its log.
     if not os.path.getsize(db.path) or db.value("PRAGMA application_id") != _APPLICATION_ID:
         raise damaged(db.path, "it is empty, or not spoold's")
     version: int = db.value("PRAGMA user_version")
-    if version > newest:
+    if version > VERSION:
         raise BadState(
-            f"{db.path} is in format {version}, and this spoold knows only up to {newest}. "
+            f"{db.path} is in format {version}, and this spoold knows only up to {VERSION}. "
             "It was left as it is. Install the newer spoold again."
         )
     if version < 1 or not db.value("SELECT id FROM identity"):
@@ -94,17 +97,28 @@ def _create(paths: Paths) -> None:
         with suppress(FileNotFoundError):
             os.unlink(leftover)
     os.close(os.open(draft, os.O_CREAT | os.O_EXCL, 0o600))
-    with open(f"{os.path.dirname(__file__)}/schema.sql", encoding="utf-8") as file:
-        schema = file.read()
     with closing(Database(draft, writable=True)) as db:
         db.run("PRAGMA page_size = 1024")  # a commit changes a few bytes on each of ten pages
         stamp = f"PRAGMA application_id = {_APPLICATION_ID}; PRAGMA user_version = {VERSION}"
-        db.script(f"{schema} {stamp}")
+        db.script(_sql("schema/*") + stamp)
         db.run("PRAGMA journal_mode = WAL")
     os.rename(draft, paths.database)
     for directory in (paths.state, os.path.dirname(paths.state)):
         with suppress(PermissionError):
             sync(directory)
+
+
+def _upgrade(db: Database, paths: Paths, version: int) -> None:
+    with suppress(FileNotFoundError):  # format 1's name; a runner keeps its lock and its socket
+        os.rename(f"{paths.state}/seats", paths.handles)
+        sync(paths.state)
+    steps = _sql(f"upgrades/{version}-before*", "schema/*", f"upgrades/{version}-after*")
+    db.script(f"{steps} PRAGMA user_version = {VERSION}")
+
+
+def _sql(*patterns: str) -> str:
+    files = [file for each in patterns for file in sorted(_HERE.glob(f"{each}.sql"))]
+    return "".join(file.read_text(encoding="utf-8") for file in files)
 
 
 def _guard() -> str:

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from spoold.model.task import Task
-from spoold.protocol import messages
+from spoold.protocol.commands import Pause
+from spoold.protocol.queries import Page
 from tests.rigs import disk, processes
 from tests.rigs.tracer import Tracer
 from tests.rigs.waiting import PATIENCE, until
@@ -97,8 +98,8 @@ class Rounds:
 
     def tasks(self, work):
         """By the word that each marks."""
-        page = self.daemon.ask(messages.Page(self._mark, None, [], None))
-        found = [task for task in map(Task._make, page["tasks"]) if task.kind != "batch"]
+        page = self.daemon.ask(Page(self._mark, None, [], None))
+        found = [Task(**task) for task in page["tasks"] if task["kind"] != "batch"]
         named = {os.path.basename(task.name): task for task in found}
         assert len(named) == len(found), "accepted twice"
         assert named.keys() <= work.statuses.keys(), "accepted twice"
@@ -131,8 +132,8 @@ class Rounds:
         daemon = self.daemon
         _query(daemon, "PRAGMA wal_checkpoint(RESTART)")
         for paused in (True, False):
-            daemon.ask(messages.Pause(None, paused))
-        self._mark = daemon.ask(messages.Page(1 << 60, None, [], None))["last"]
+            daemon.ask(Pause(None, paused))
+        self._mark = daemon.ask(Page(1 << 60, None, [], None))["last"]
         for runner in daemon.processes("spoold-runner"):
             with suppress(ProcessLookupError):
                 os.kill(runner, signal.SIGKILL)

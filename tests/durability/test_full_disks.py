@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from spoold.protocol import messages
+from spoold.protocol.queries import Status
 from tests.rigs.tracer import Tracer
 from tests.rigs.waiting import until
 
@@ -24,7 +24,7 @@ def state_disk(daemon, make_disk):
 
 
 def troubles(daemon):
-    return " ".join(daemon.ask(messages.Status())["troubles"])
+    return " ".join(daemon.ask(Status())["troubles"])
 
 
 def until_it_says(daemon, *words):

@@ -15,6 +15,9 @@ from spoold import channel
 from spoold.daemon.api import server
 from spoold.model import script
 from spoold.protocol import messages
+from spoold.protocol.commands import Cancel
+from spoold.protocol.output import Output
+from spoold.protocol.queries import Find, Metrics, Status, Wait
 from tests.rigs import processes
 from tests.rigs.users import Line, User, submission
 from tests.rigs.waiting import PATIENCE, until
@@ -42,13 +45,13 @@ def figure(daemon, file, name):
 
 def test_clients_that_stall_hold_up_nothing(served):
     served.wait(task := served.submit("seq 300000"))
-    whole = channel.encode(messages.encode(submission("/bin/true")))
+    whole = channel.encode(*messages.encode(submission("/bin/true")))
     with ExitStack() as stack:
         lines = [stack.enter_context(Line.to(served)) for _ in range(5)]
         for line, length in zip(lines, (0, 1, 9, len(whole) - 1), strict=False):
             line.socket.sendall(whole[:length])
         for _ in range(20):  # far more than its socket holds, and it reads none
-            lines[-1].send(messages.Output(task, 1, "stdout", 0))
+            lines[-1].send(Output(task, 1, "stdout", 0))
         require_service(served)
     assert "by-hand" not in served.states()
 
@@ -105,7 +108,7 @@ def test_a_pattern_that_is_too_long_for_the_database_is_only_refused(served):
 
 
 def test_a_submission_that_only_just_fits_a_message_does_not_end_the_daemon(served):
-    room = channel.MAX_HEAD - len(channel.encode(messages.encode(submission("/bin/true")))) - 10
+    room = channel.MAX_HEAD - len(channel.encode(*messages.encode(submission("/bin/true")))) - 10
     with Line.to(served) as line:
         answer = line.ask(submission("/bin/true", env={"A": "x" * room}))
     if "error" not in answer:
@@ -113,9 +116,7 @@ def test_a_submission_that_only_just_fits_a_message_does_not_end_the_daemon(serv
     require_service(served)
 
 
-@pytest.mark.parametrize(
-    ("kind", "item"), [(messages.Cancel, 1), (messages.Wait, 1), (messages.Find, "*")]
-)
+@pytest.mark.parametrize(("kind", "item"), [(Cancel, 1), (Wait, 1), (Find, "*")])
 def test_a_request_with_millions_of_items_is_refused(served, kind, item):
     served.submit("true")
     with Line.to(served) as line:
@@ -156,11 +157,11 @@ def test_a_hundred_thousand_ignored_files_hold_up_nothing(daemon):
     descriptors = processes.descriptors(daemon.process.pid)
     with Line.to(daemon) as other, Line.to(daemon) as scanning, select.epoll() as answers:
         for line in (other, scanning):
-            line.ask(messages.Metrics())
+            line.ask(Metrics())
             answers.register(line.socket, select.EPOLLIN)
         daemon.process.send_signal(signal.SIGSTOP)  # so that it finds both requests waiting
-        scanning.send(messages.Status())
-        other.send(messages.Metrics())
+        scanning.send(Status())
+        other.send(Metrics())
         daemon.process.send_signal(signal.SIGCONT)
         first, _ = answers.poll(PATIENCE)[0]  # epoll keeps the order in which they came
         assert first == other.socket.fileno()

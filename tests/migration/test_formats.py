@@ -32,7 +32,7 @@ def schema(db):
 SCHEMA = "SELECT name, coalesce(sql, '') FROM sqlite_schema"
 
 
-@pytest.mark.parametrize("version", range(1, migrations.VERSION + 1))
+@pytest.mark.parametrize("version", sorted(int(path.name) for path in STATES.iterdir()))
 def test_a_stored_state_opens_whole_and_its_work_goes_on(daemon, tmp_path, version):
     restore(daemon, version)
     daemon.start('keep = "36500d"\nslots = 2')
@@ -49,14 +49,15 @@ def test_a_stored_state_opens_whole_and_its_work_goes_on(daemon, tmp_path, versi
     assert schema(store.open_state(daemon.root)) == schema(store.open_state(tmp_path))
 
 
-def test_migrations_run_in_order_and_each_wholly_or_not_at_all(daemon):
-    store.open_state(daemon.root).close()
-    steps = [*migrations.STEPS, "CREATE TABLE more (x)", "INSERT INTO more VALUES (1)"]
+def test_an_upgrade_that_fails_half_way_changes_nothing(daemon):
+    restore(daemon, 1)
+    with closing(sqlite3.connect(daemon.paths.database)) as db:
+        db.execute("CREATE TABLE old_alerts (x)")  # which the upgrade wants for itself
+        before = list(db.iterdump())
     with pytest.raises(BadState):
-        migrations.open_to_write(daemon.paths, [*steps[:-1], steps[-1] + "; nonsense"])
-    db = migrations.open_to_write(daemon.paths, steps)
-    assert db.column("SELECT x FROM more") == [1]
-    assert db.value("PRAGMA user_version") == migrations.VERSION + 2
+        store.open_state(daemon.root)
+    with closing(sqlite3.connect(daemon.paths.database)) as db:
+        assert list(db.iterdump()) == before
 
 
 def make_newer(path):

@@ -6,7 +6,21 @@ import signal
 import pytest
 
 from spoold.model import batch
-from spoold.protocol import messages
+from spoold.protocol.commands import Cancel, Retry
+from spoold.protocol.output import Output
+from spoold.protocol.queries import (
+    Find,
+    Look,
+    Metrics,
+    Page,
+    Show,
+    Source,
+    Status,
+    Taken,
+    Timeline,
+    Wait,
+)
+from spoold.protocol.slots import Borrow, SlotUpdate
 from tests.rigs.users import submission, with_groups
 from tests.rigs.waiting import until
 
@@ -39,7 +53,7 @@ def test_who_may_submit_to_each_queue_and_borrow_from_it(served, user, name, sub
         with user(name).connect() as line:
             answer = line.ask(submission("/bin/true", queue=queue))
             assert answer.get("status") == (None if queue in submits else 77), (queue, answer)
-            answer = line.ask(messages.Borrow(queue, None, None))
+            answer = line.ask(Borrow(queue, None, None))
             assert answer.get("status") == (None if queue in borrows else 77), (queue, answer)
     assert [task["queue"] for task in served.tasks()] == [*submits]
 
@@ -76,22 +90,22 @@ def test_no_command_shows_or_changes_another_users_task(served, user, theirs):
 def test_no_message_reads_or_changes_another_users_task_even_with_its_token(served, user, theirs):
     served.wait(failed := user("www-data").submit("exit 1", "--name=private-too"), status=1)
     token = (served.scratch / "token").read_text().strip()
-    refused = [messages.Look(theirs), messages.Show(theirs), messages.Source(theirs)]
-    refused += [messages.Output(theirs, 1, "stdout", 0), messages.Timeline(theirs, 0, None)]
-    refused += [messages.Wait([theirs], token), messages.Find([str(theirs)])]
-    filtered = [messages.Status(activity=True), messages.Page(0, None, [], None)]
-    filtered += [messages.Timeline(None, 0, None), messages.Metrics(), messages.Find(["p*"])]
-    filtered += [messages.Taken([], 0), messages.Cancel([theirs]), messages.Retry([failed])]
+    refused = [Look(theirs), Show(theirs), Source(theirs)]
+    refused += [Output(theirs, 1, "stdout", 0), Timeline(theirs, 0, None)]
+    refused += [Wait([theirs], token), Find([str(theirs)])]
+    filtered = [Status(activity=True), Page(0, None, [], None)]
+    filtered += [Timeline(None, 0, None), Metrics(), Find(["p*"])]
+    filtered += [Taken([], 0), Cancel([theirs]), Retry([failed])]
     with user("games").connect() as line:
         for request in refused:
             assert line.ask(request)["status"] == 77, request
         for request in filtered:
             assert "private" not in json.dumps(line.ask(request)), request
-        assert line.ask(messages.Find([], None, 0))["ids"] == []
-        assert line.ask(messages.Taken([("default", "private.sh")], 0))["ids"] == []
+        assert line.ask(Find([], None, 0))["ids"] == []
+        assert line.ask(Taken([("default", "private.sh")], 0))["ids"] == []
         own = line.ask(submission("/bin/true"))["id"]
         climb = f"../../{theirs}/1/stdout"
-        assert "error" in line.ask(messages.Output(own, 1, climb, 0)) and not line.payload
+        assert "error" in line.ask(Output(own, 1, climb, 0)) and not line.payload
     served.open()
     served.wait(theirs)
     assert served.show(failed)["attempts"] == 1
@@ -142,14 +156,14 @@ def test_one_users_unique_key_skips_nothing_of_anothers(served, user, theirs):
 )
 def test_a_submission_with_a_forged_field_is_refused(served, user, forged):
     with user("games").connect() as line:
-        assert "error" in line.ask(submission("/bin/true"), b"true", **forged)
+        assert "error" in line.ask(submission("/bin/true", source=b"true"), **forged)
     assert served.tasks() == []
 
 
 def test_a_packed_batch_cannot_place_a_script_outside_its_directory(served, user):
     packed = batch.pack([batch.Member(1, "a", "../../../scratch/planted", b"true")])
     with user("games").connect() as line:
-        assert "garbled" in line.ask(submission(batch=True), packed)["error"]
+        assert "garbled" in line.ask(submission(batch=True, source=packed))["error"]
     served.drop("a.tasks", packed, queue="own")
     served.wait(status=1)
     assert served.states() == {"a.tasks": "rejected"}
@@ -161,10 +175,10 @@ def test_another_users_token_gives_no_slot_beyond_the_cap(served, user, theirs):
     token = (served.scratch / "token").read_text().strip()
     games = user("games")
     with games.connect() as borrower, games.connect() as waiter:
-        borrower.ask(messages.Borrow("default", None, token))
-        borrower.send(messages.SlotUpdate([(1, "borrowed", "true", 1, 0)], []))
+        borrower.ask(Borrow("default", None, token))
+        borrower.send(SlotUpdate([(1, "borrowed", "true", 1, 0)], []))
         own = games.submit(served.traced("own"))
-        waiter.send(messages.Wait([own], token))
+        waiter.send(Wait([own], token))
         assert served.states() == {"private.sh": "running", "stdin": "queued"}
         served.open()
         assert borrower.receive()["granted"]
@@ -179,8 +193,8 @@ def test_another_users_seat_cannot_be_taken_over_to_report_its_results(served, u
     served.kill()
     served.start(wrapper=with_groups(served))
     with user("games").connect() as line:
-        assert line.ask(messages.Borrow("default", handle, None))["handle"] != handle
-        assert line.ask(messages.SlotUpdate([], [(1, "exit", 0, None)]))["recorded"] == [1]
+        assert line.ask(Borrow("default", handle, None))["handle"] != handle
+        assert line.ask(SlotUpdate([], [(1, "exit", 0, None)]))["recorded"] == [1]
     assert served.counts()["running"] == 1
     fan_out.send_signal(signal.SIGCONT)
     served.open()
@@ -200,12 +214,12 @@ def test_a_cancel_spares_a_process_of_another_user_that_shows_the_tasks_token(se
 
 def test_a_slot_that_a_user_borrows_and_withdraws_leaves_no_one_waiting(served, user):
     with user("games").connect() as line, user("root").connect() as root:
-        line.ask(messages.Borrow("default", None, None))
-        line.ask(messages.SlotUpdate([(1, "borrowed", "true", 1, 0)], []))
+        line.ask(Borrow("default", None, None))
+        line.ask(SlotUpdate([(1, "borrowed", "true", 1, 0)], []))
         (borrowed,) = served.tasks()
-        root.send(messages.Wait([borrowed["id"]]))
+        root.send(Wait([borrowed["id"]]))
         later = served.submit("true", "--after", borrowed["id"])
-        line.ask(messages.SlotUpdate([], [(1, "postponed", None, None)]))
+        line.ask(SlotUpdate([], [(1, "postponed", None, None)]))
         until(lambda: served.show(later)["ended_at"])
         assert "error" not in root.receive()
 

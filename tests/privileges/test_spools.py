@@ -227,11 +227,6 @@ def test_a_root_that_a_user_makes_just_before_the_daemon_does_is_refused(daemon,
     assert not (root / "state/spoold.db").exists()
 
 
-def test_a_group_needs_a_user(daemon):
-    daemon.configure("group = 'games'")
-    assert 'no "user"' in daemon.run("serve", status=78).stderr
-
-
 def test_a_spool_that_is_opened_to_others_later_is_not_served(daemon, user):
     daemon.start("settle = 0.01")
     daemon.spool.chmod(0o777)

@@ -23,11 +23,12 @@ _HOME = Path("/var/tmp/spoold-box")
 _ENVIRONMENT = ["HOME=/root", "LANG=C.UTF-8", "PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"]
 
 
-def _image():
+def _image(suite, extra):
     """Built once for the machine, from the machine's own package sources."""
     _HOME.mkdir(mode=0o700, exist_ok=True)
-    image = _HOME / f"image-{zlib.crc32(_PACKAGES.encode()):08x}"
-    with FileLock(_HOME / "lock"):
+    packages = ",".join([_PACKAGES, *sorted(extra)])
+    image = _HOME / f"{suite}-{zlib.crc32(packages.encode()):08x}"
+    with FileLock(f"{image}.lock"):
         if not image.exists():
             lists = [
                 Path("/etc/apt/sources.list"),
@@ -35,17 +36,18 @@ def _image():
             ]
             sources = next(path for path in lists if path.exists() and path.stat().st_size)
             draft = Path(tempfile.mkdtemp(dir=_HOME))
-            build = ["mmdebstrap", "--quiet", "--variant=minbase", f"--include={_PACKAGES}"]
-            subprocess.run([*build, "bookworm", draft, sources], check=True)
+            build = ["mmdebstrap", "--quiet", "--variant=minbase", f"--include={packages}"]
+            listed = sources.read_text().replace("bookworm", suite)
+            subprocess.run([*build, suite, draft, "-"], input=listed, text=True, check=True)
             draft.chmod(0o755)
             draft.rename(image)
     return image
 
 
 class Box(Booted):
-    def __init__(self, *shown):
+    def __init__(self, *shown, suite="bookworm", packages=()):
         """Each directory in `shown` appears inside, read-only, at the same path."""
-        image = _image()
+        image = _image(suite, packages)
         self.root = Path(tempfile.mkdtemp(prefix="run-", dir=_HOME))
         subprocess.run(["cp", "-a", f"{image}/.", self.root], check=True)
         self._shown = shown

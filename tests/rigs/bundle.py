@@ -10,8 +10,8 @@ from pathlib import Path
 
 PYTHON = "/usr/bin/python3"
 _PACKAGES = (
-    "spoold click filelock markdown_it mdurl prometheus_client pygments rich sdnotify tomli"
-    " watchdog"
+    "spoold click cronsim filelock markdown_it mdurl prometheus_client pygments rich sdnotify"
+    " tomli watchdog"
 )
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from spoold.config import paths
 from spoold.protocol import messages
 from spoold.protocol.client import Client
+from spoold.protocol.queries import Status
 from tests.rigs import processes
 from tests.rigs.waiting import PATIENCE, until
 
@@ -154,15 +155,15 @@ class Daemon:
         return {task["name"]: task["state"] for task in self.tasks()}
 
     def ask(self, request):
-        """Through the socket, for polling: it is a hundred times cheaper than a command."""
+        """The reply as JSON. It is for polling: a hundred times cheaper than a command."""
         client = Client(self.paths)
         try:
-            return client.ask(request)
+            return messages.encode(client.ask(request))[0]
         finally:
             client.close()
 
     def counts(self):
-        return self.ask(messages.Status())["counts"]
+        return self.ask(Status())["counts"]
 
     def until_count(self, state, number):
         until(lambda: self.counts()[state] == number)

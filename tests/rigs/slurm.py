@@ -42,7 +42,7 @@ PartitionName=closed Nodes=ALL State=DOWN
 
 def is_tidy(daemon):
     """Whether it has cleared away the files of all its jobs."""
-    return not [*daemon.state.glob("slurm/*"), *daemon.state.glob("seats/slurm-*")]
+    return not [*daemon.state.glob("slurm/*"), *daemon.state.glob("handles/slurm-*")]
 
 
 def intercept(daemon, command, script):

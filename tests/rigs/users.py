@@ -4,10 +4,12 @@ import json
 import pwd
 import socket
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 from spoold import channel
 from spoold.protocol import messages
+from spoold.protocol.commands import Submit
 from tests.rigs import bundle, needs
 from tests.rigs.waiting import PATIENCE
 
@@ -96,11 +98,12 @@ class Line:
     def __exit__(self, *_):
         self.socket.close()
 
-    def send(self, request, payload=b"", **fields):
-        self.socket.sendall(channel.encode(messages.encode(request) | fields, payload))
+    def send(self, request, **fields):
+        head, payload = messages.encode(request)
+        self.socket.sendall(channel.encode(head | fields, payload))
 
-    def ask(self, request, payload=b"", **fields):
-        self.send(request, payload, **fields)
+    def ask(self, request, **fields):
+        self.send(request, **fields)
         return self.receive()
 
     def receive(self):
@@ -118,6 +121,4 @@ class Line:
 
 
 def submission(*argv, **fields):
-    return messages.Submit(None, "by-hand", None, [*argv], False, [], "/", {}, 0o022)._replace(
-        **fields
-    )
+    return replace(Submit(None, "by-hand", None, [*argv], False, [], "/", {}, 0o022), **fields)

@@ -15,7 +15,8 @@ from spoold.backends.slurm.folder import Folder
 from spoold.backends.slurm.mirror import Mirror
 from spoold.backends.slurm.roll import Entry
 from spoold.model.launch import Result
-from spoold.model.task import verdict
+from spoold.model.options import Options
+from spoold.model.retry import judge
 from spoold.runner import output
 
 LIMIT = output.MIN_LIMIT
@@ -59,7 +60,7 @@ def test_the_mirror_ends_up_with_a_writers_files_whenever_it_looks(writes, facto
 )
 def test_slurms_word_explains_an_end_that_the_wrapper_cannot(written, state, expected):
     entry = state and Entry("7", state, "n1", "None")
-    ended, reason = verdict(results.explained(written, "7", entry))
+    ended, reason = judge(results.explained(written, "7", entry), Options(), 0)[:2]
     assert ended == expected[0] and reason.endswith(expected[1])
 
 

@@ -1,6 +1,6 @@
+import dataclasses
 import json
 from contextlib import suppress
-from typing import get_args
 
 import pytest
 from hypothesis import given
@@ -8,11 +8,17 @@ from hypothesis import strategies as st
 
 from spoold import channel
 from spoold.channel import BadMessage
-from spoold.protocol import messages
+from spoold.protocol import commands, messages, output, queries, slots
 
 LEAVES = st.none() | st.booleans() | st.integers() | st.floats() | st.text(st.characters())
 JSON = st.recursive(LEAVES, lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner))
-KINDS = st.sampled_from(get_args(messages.Request))
+REQUESTS = {
+    messages.name_of(kind): kind
+    for module in (commands, output, queries, slots)
+    for kind in vars(module).values()
+    if dataclasses.is_dataclass(kind) and issubclass(kind, messages.Request)
+}
+KINDS = st.sampled_from(list(REQUESTS.values()))
 
 
 @given(st.lists(st.binary()), st.integers(1, 20))
@@ -51,9 +57,11 @@ def test_a_bad_frame_is_refused_without_waiting_for_the_rest(frame, words):
 
 @given(KINDS, st.data())
 def test_any_fields_make_a_request_or_a_clear_error(kind, data):
-    head = {"ask": kind.__name__.lower()} | {name: data.draw(JSON) for name in kind._fields}
+    head = {"ask": kind.__name__.lower()} | {
+        f.name: data.draw(JSON) for f in dataclasses.fields(kind)
+    }
     try:
-        assert messages.encode(messages.decode(head)) == head
+        assert type(messages.decode_request(REQUESTS, head)) is kind
     except BadMessage as error:
         assert "has a bad value" in str(error)
 
@@ -73,8 +81,8 @@ def test_any_fields_make_a_request_or_a_clear_error(kind, data):
     ],
 )
 def test_a_request_is_held_to_its_shape(change):
-    request = messages.Submit(None, "\udcff", None, ["ls"], False, [["a", "b"]], "/", {"A": ""}, 0)
-    head = json.loads(json.dumps(messages.encode(request)))
-    assert messages.decode(head) == request
+    request = commands.Submit(None, "\udcff", None, ["ls"], False, [("a", "b")], "/", {"A": ""}, 0)
+    head = json.loads(json.dumps(messages.encode(request)[0]))
+    assert messages.decode_request(REQUESTS, head) == request
     with pytest.raises(BadMessage):
-        messages.decode(head | change)
+        messages.decode_request(REQUESTS, head | change)

@@ -1,18 +1,22 @@
 from typing import NamedTuple
 
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spoold.model import batch, schedule
+from spoold.model import batch, retry, schedule
+from spoold.model.launch import Result
 from spoold.model.options import Options
-from spoold.model.schedule import Usage, admit
+from spoold.model.schedule import Usage
 
 
 class Waiting(NamedTuple):
     id: int
     weight: int = 1
     priority: int = 0
+
+
+def admit(*arguments):
+    return list(schedule.admit(*arguments))
 
 
 A, B, C = Waiting(1), Waiting(2), Waiting(3)
@@ -63,21 +67,12 @@ def test_what_works_never_passes_the_cap(slots, working, lent, weights, data):
     assert chosen or working or not awaited  # else the lenders would wait for ever
 
 
-@pytest.mark.parametrize(
-    ("load", "free", "words"), [(4.5, 2048, "above max_load"), (4, 1023, "below min_free_memory")]
-)
-def test_a_gate_closes_only_past_its_limit(load, free, words):
-    assert words in schedule.closed_gate(load, 4, free, 1024)
-    assert schedule.closed_gate(4, 4, 1024, 1024) is None
-    assert schedule.closed_gate(load, None, free, None) is None
-
-
 def test_the_pause_before_a_retry_doubles_until_they_are_used_up():
-    options = Options(retries=3)
-    assert [options.pause_before_retry(used) for used in range(4)] == [10, 20, 40, None]
+    failure, options = Result("exit", exit_code=1), Options(retries=3)
+    assert [retry.judge(failure, options, used).pause for used in range(4)] == [10, 20, 40, None]
 
 
 def test_only_a_failure_in_an_earlier_stage_skips_a_stage():
-    assert batch.stage_may_run(2, first_bad_stage=2, keep_going=False)
-    assert not batch.stage_may_run(3, first_bad_stage=2, keep_going=False)
-    assert batch.stage_may_run(3, first_bad_stage=2, keep_going=True)
+    assert not batch.why_skipped(2, first_bad_stage=2, keep_going=False)
+    assert batch.why_skipped(3, first_bad_stage=2, keep_going=False) == "stage 2 did not succeed"
+    assert not batch.why_skipped(3, first_bad_stage=2, keep_going=True)

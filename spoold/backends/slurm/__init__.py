@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from spoold.backends.interface import Report
 from spoold.config.file import Queue
 from spoold.config.paths import Paths
-from spoold.journal import Health
+from spoold.health import Health
 from spoold.loop import Loop
 from spoold.model.launch import Launch
 from spoold.model.options import Settings

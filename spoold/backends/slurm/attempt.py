@@ -29,7 +29,7 @@ _MISCONFIGURED = (errno.EACCES, errno.EPERM, errno.ENOTDIR, errno.ENOENT, errno.
 
 class Attempt:
     def __init__(
-        self, site: Site, handle: str, receipt_path: str, report: Callable[[Result], None]
+        self, site: Site, handle: str, receipt_path: str, report: Callable[[Result], object]
     ) -> None:
         self._site = site
         self._roll = site.roll

@@ -7,7 +7,7 @@ from queue import SimpleQueue
 from typing import Any
 
 from spoold.backends.slurm.commands import Steps, T
-from spoold.journal import Health
+from spoold.health import Health
 from spoold.loop import Loop, Timer
 
 _SLOW = 10.0

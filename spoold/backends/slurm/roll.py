@@ -5,7 +5,7 @@ import time
 from typing import NamedTuple
 
 from spoold.backends.slurm import commands
-from spoold.journal import Health
+from spoold.health import Health
 from spoold.loop import Coroutine, Loop
 
 _SUBJECT = "Slurm"

@@ -10,7 +10,7 @@ from spoold.backends.slurm import commands, folder, receipt
 from spoold.backends.slurm.clerk import Clerk
 from spoold.backends.slurm.commands import Answer, Steps
 from spoold.backends.slurm.roll import Roll
-from spoold.journal import Health
+from spoold.health import Health
 from spoold.loop import Coroutine, Loop
 
 RETRY = 5.0

@@ -5,7 +5,6 @@ import sys
 import click
 
 from spoold.cli.flags import (
-    DURATION,
     Value,
     complete_queue,
     path_flags,
@@ -17,8 +16,9 @@ from spoold.cli.flags import (
 from spoold.cli.session import Session
 from spoold.config.keys import QUEUE_KEYS
 from spoold.errors import WrongUsage
-from spoold.protocol import messages
 from spoold.protocol.client import Client
+from spoold.protocol.commands import MAX_CHANGED, Cancel, Pause, Reload, Resize, Retry
+from spoold.protocol.queries import Find
 from spoold.text import count, printable
 
 _queue_argument = click.argument("queue", required=False, shell_complete=complete_queue)
@@ -38,7 +38,7 @@ def cancel(tasks: tuple[str, ...], states: tuple[str, ...], queue: str | None) -
     Example:
       spoold cancel 'import-*.sh'
     """
-    return _change(messages.Cancel, "is cancelled", tasks, states, queue)
+    return _change(Cancel, "is cancelled", tasks, states, queue)
 
 
 @click.command()
@@ -58,11 +58,11 @@ def retry(tasks: tuple[str, ...], states: tuple[str, ...], queue: str | None) ->
     Example:
       spoold retry --state failed
     """
-    return _change(messages.Retry, "is queued again", tasks, states, queue)
+    return _change(Retry, "is queued again", tasks, states, queue)
 
 
 def _change(
-    request: type[messages.Cancel | messages.Retry],
+    request: type[Cancel | Retry],
     done: str,
     patterns: tuple[str, ...],
     states: tuple[str, ...],
@@ -71,7 +71,7 @@ def _change(
     if bool(patterns) == bool(states) or (patterns and queue):
         raise WrongUsage("give either tasks, or --state with or without --queue.")
     session = Session(where(), needs_daemon=True)
-    cancelling = request is messages.Cancel
+    cancelling = request is Cancel
     status = 0
     if patterns:
         ids = session.find(patterns, cancel=cancelling)
@@ -83,11 +83,11 @@ def _change(
             status = int(cancelling)
     if cancelling:
         ids.reverse()  # or what is to run after a cancelled task would be skipped first
-    for first in range(0, len(ids), messages.MAX_CHANGED):
-        answer = session.client.ask(request(ids[first : first + messages.MAX_CHANGED]))
-        for label in answer["changed"]:
+    for first in range(0, len(ids), MAX_CHANGED):
+        answer = session.client.ask(request(ids[first : first + MAX_CHANGED]))
+        for label in answer.changed:
             print(printable(f"{label} {done}"))
-        for message, code in answer["refused"]:
+        for message, code in answer.refused:
             print(f"spoold: {printable(message)}", file=sys.stderr)
             status = status or code
     return status
@@ -100,8 +100,8 @@ def _in_state(
     ids: dict[int, None] = {}
     borrowed = 0
     if "queued" in states:  # and so is a file that was dropped a moment ago
-        found = session.read(messages.Find([], queue))
-        ids |= dict.fromkeys(session.settled({**found, "ids": ()}, patient=False, cancel=True))
+        found = session.read(Find([], queue))
+        ids |= dict.fromkeys(session.settled(found._replace(ids=[]), patient=False, cancel=True))
     for task in session.tasks(states, queue):
         if task.kind == "borrowed":
             borrowed += 1
@@ -124,7 +124,7 @@ def pause(queue: str | None) -> None:
     Example:
       sudo spoold pause backup
     """
-    for name in Client(where()).ask(messages.Pause(queue, paused=True))["queues"]:
+    for name in Client(where()).ask(Pause(queue, paused=True)).queues:
         print(f"queue {name} is paused")
 
 
@@ -138,7 +138,7 @@ def resume(queue: str | None) -> None:
     Example:
       sudo spoold resume backup
     """
-    for name in Client(where()).ask(messages.Pause(queue, paused=False))["queues"]:
+    for name in Client(where()).ask(Pause(queue, paused=False)).queues:
         print(f"queue {name} is resumed")
 
 
@@ -155,25 +155,8 @@ def slots(number: int, queue: str | None) -> None:
     Example:
       sudo spoold slots 2 backup
     """
-    name = Client(where()).ask(messages.Slots(queue, number))["queue"]
+    name = Client(where()).ask(Resize(queue, number)).queues[0]
     print(f"queue {name} has {count(number, 'slot')}")
-
-
-@click.command()
-@click.option("--older-than", type=DURATION, help="In place of each queue's keep.")
-@queue_flag("Only this queue's.")
-@path_flags
-def prune(older_than: float | None, queue: str | None) -> None:
-    """Remove old history and output now.
-
-    The daemon also does so by itself. A task that another waits for is kept.
-
-    \b
-    Example:
-      sudo spoold prune --older-than 7d
-    """
-    removed = Client(where()).ask(messages.Prune(older_than, queue))["removed"]
-    print(f"{count(removed, 'record')} removed")
 
 
 @click.command()
@@ -188,4 +171,4 @@ def reload() -> None:
     Example:
       sudo spoold reload
     """
-    Client(where()).ask(messages.Reload())
+    Client(where()).ask(Reload())

@@ -2,7 +2,7 @@ import sys
 
 import click
 
-from spoold.cli import waiting
+from spoold.cli import relay, waiting
 from spoold.cli.flags import path_flags, task_argument, where
 from spoold.cli.relay import Relay
 from spoold.cli.session import Session
@@ -29,7 +29,7 @@ def command(task: str, follow: bool, attempt: int | None) -> None:
     session = Session(where())
     ids = session.find([task], patient=follow)
     if follow and session.is_live:
-        outcome = waiting.follow(session, ids, attempt)
+        outcome = relay.follow(session, ids, attempt)
     else:
         Relay(session, ids, follow=False, attempt=attempt).catch_up()
         outcome = None

@@ -10,8 +10,8 @@ from spoold.cli.session import Session
 from spoold.cli.views import sheet
 from spoold.cli.views.sheet import Block, Cell, Column, Grid
 from spoold.model.options import OPTIONS
-from spoold.protocol import messages
 from spoold.protocol.documents import Document
+from spoold.protocol.queries import Show, Source
 
 _MOST_MEMBERS = 20
 
@@ -34,9 +34,9 @@ def command(task: str, script: bool, as_json: bool) -> None:
     session.warn_if_stale()
     ids = session.find([task])
     if script:
-        sys.stdout.buffer.writelines(session.fetch(messages.Source(each))[1] for each in ids)
+        sys.stdout.buffer.writelines(session.read(Source(each)).source for each in ids)
         return
-    found = [session.read(messages.Show(each)) for each in ids]
+    found = [session.read(Show(each)) for each in ids]
     if as_json:
         sheet.show_json(found[0] if len(found) == 1 else found)
     else:

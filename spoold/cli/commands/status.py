@@ -3,7 +3,7 @@ import click
 from spoold.cli.flags import json_flag, path_flags, where
 from spoold.cli.session import Session
 from spoold.cli.views import overview, sheet
-from spoold.protocol import messages
+from spoold.protocol.queries import Status
 
 
 @click.command("status")
@@ -16,7 +16,7 @@ def command(as_json: bool) -> None:
     Example:
       spoold status --json | jq .counts.queued
     """
-    status = Session(where()).read(messages.Status())
+    status = Session(where()).read(Status())
     if as_json:
         sheet.show_json(status)
         return

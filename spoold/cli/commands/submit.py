@@ -1,6 +1,7 @@
 import os
 import sys
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -12,7 +13,7 @@ from spoold.config import environment
 from spoold.errors import Refusal, WrongUsage
 from spoold.model import batch
 from spoold.model.names import among, is_file_name
-from spoold.protocol.messages import Submit
+from spoold.protocol.commands import Submit
 from spoold.text import printable
 
 
@@ -42,25 +43,26 @@ def command(
     if not files or (argv and len(argv) != len(files)):
         raise WrongUsage("give files, a directory, - for stdin, or -- and a command.")
     base = _from_here(queue or os.environ.get("SPOOLD_QUEUE") or None, task_flags.given(flags))
+    base.caller_is_told = wait
     if argv:
-        requests = [(base._replace(name=name or os.path.basename(argv[0]), argv=argv), b"")]
+        requests = [replace(base, name=name or os.path.basename(argv[0]), argv=argv)]
     else:  # all are read first, so that a mistyped path queues nothing
         requests = _in_order([_for_path(base, path, name) for path in files])
     session = Session(where(), needs_daemon=True)
     ids = []
-    for request, source in requests:
-        answer = session.client.ask(request, source)
-        ids.append(answer["id"])
-        print(answer["id"], file=sys.stderr if wait else sys.stdout, flush=True)
-        if answer["state"] == "skipped" and not wait:
-            note = f"spoold: {request.name} is skipped: {answer['reason']}"
+    for request in requests:
+        answer = session.client.ask(request)
+        ids.append(answer.id)
+        print(answer.id, file=sys.stderr if wait else sys.stdout, flush=True)
+        if answer.state == "skipped" and not wait:
+            note = f"spoold: {request.name} is skipped: {answer.reason}"
             print(printable(note), file=sys.stderr)
     if not wait:
         return 0
-    from spoold.cli import waiting
+    from spoold.cli import relay, waiting
 
     try:
-        return waiting.conclude(session, waiting.follow(session, ids, attempt=1))
+        return waiting.conclude(session, relay.follow(session, ids, attempt=1))
     except KeyboardInterrupt:
         print(
             f"spoold: it goes on. To end it: spoold cancel {' '.join(map(str, ids))}",
@@ -79,21 +81,24 @@ def _from_here(queue: str | None, flags: list[tuple[str, str]]) -> Submit:
     return Submit(queue, "", None, [], False, flags, cwd, env, umask)
 
 
-def _for_path(base: Submit, path: str, name: str | None) -> tuple[Submit, bytes]:
+def _for_path(base: Submit, path: str, name: str | None) -> Submit:
     if path != "-" and not os.path.lexists(path):
         raise Refusal(f"{path}: No such file. To submit a command and its arguments, put -- first.")
     source = sources.read(path, name)
     # A script on stdin has no extension to go by, unless its name gives it one.
     keeps_name = path != "-" or (is_file_name(source.name) and source.name.endswith((".sh", ".py")))
     file = source.name if keeps_name else "stdin"
-    return base._replace(name=name or source.name, file=file, batch=source.is_batch), source.content
+    request = replace(base, name=name or source.name, file=file, batch=source.is_batch)
+    return replace(
+        request, path=None if path == "-" else os.path.abspath(path), source=source.content
+    )
 
 
-def _in_order(requests: list[tuple[Submit, bytes]]) -> list[tuple[Submit, bytes]]:
+def _in_order(requests: list[Submit]) -> list[Submit]:
     """A script goes after those that its `after` names, lest it mean their older namesakes."""
     if len(requests) == 1:
         return requests
-    positions = {request.name: index for index, (request, _) in enumerate(requests)}
+    positions = {request.name: index for index, request in enumerate(requests)}
     ordered: dict[int, None] = {}
     seen = set()
     stack = list(reversed(range(len(requests))))
@@ -103,7 +108,7 @@ def _in_order(requests: list[tuple[Submit, bytes]]) -> list[tuple[Submit, bytes]
             continue
         seen.add(index)
         with suppress(Refusal):  # the daemon words it
-            for pattern in batch.header(requests[index][1]).get("after", ()):
+            for pattern in batch.header(requests[index].source).get("after", ()):
                 stack += [
                     positions[n] for n in among(pattern, positions) if positions[n] not in seen
                 ]

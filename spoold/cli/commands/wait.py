@@ -7,7 +7,7 @@ from spoold.cli import waiting
 from spoold.cli.flags import DURATION, PAST, path_flags, queue_flag, tasks_argument, where
 from spoold.cli.session import Session
 from spoold.errors import TimedOut, WrongUsage
-from spoold.protocol import messages
+from spoold.protocol.queries import Find
 from spoold.text import duration
 
 _LEAST_TIMEOUT = 0.25  # so that --timeout 0 asks once
@@ -37,7 +37,7 @@ def command(
     if timeout is not None:
         session.client.deadline = time.monotonic() + max(timeout, _LEAST_TIMEOUT)
     try:
-        request = messages.Find(list(tasks), queue, since)
+        request = Find(list(tasks), queue, since)
         ids = session.with_drops(session.read(request), required=bool(tasks))
         if sys.stderr.isatty():
             from spoold.cli.views.progress import bar

@@ -8,8 +8,8 @@ from spoold.cli.views import overview
 from spoold.cli.views.sheet import Block, Cell, Grid
 from spoold.config.paths import Paths
 from spoold.errors import Refusal, TimedOut
-from spoold.protocol import messages
 from spoold.protocol.documents import Document
+from spoold.protocol.queries import Status
 
 _PATIENCE = 2.0  # keys are not heard meanwhile
 _HEADING = 2  # a blank line and a table's titles
@@ -47,7 +47,7 @@ class Dashboard:
         session = Session(self._paths)
         with closing(session.client) as client:
             client.deadline = deadline
-            return session.read(messages.Status(activity=True))
+            return session.read(Status(activity=True))
 
 
 def _share(lines: int, running: int, failures: int) -> tuple[int, int]:

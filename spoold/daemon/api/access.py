@@ -5,10 +5,11 @@ import socket
 import struct
 from typing import NamedTuple
 
+from spoold.channel import Channel
 from spoold.config import accounts
 from spoold.config.accounts import Identity
 from spoold.config.file import Queue
-from spoold.errors import NotAllowed
+from spoold.errors import BadConfig, NotAllowed
 
 _SO_PEERGROUPS = 59
 
@@ -16,6 +17,7 @@ _SO_PEERGROUPS = 59
 class Caller(NamedTuple):
     identity: Identity
     pid: int  # never to be signalled
+    channel: Channel | None = None  # none for a command that reads the state itself
 
     @property
     def uid(self) -> int:
@@ -31,20 +33,21 @@ class Caller(NamedTuple):
         return 0 if self.is_admin else self.uid
 
 
-def caller_of(connection: socket.socket) -> Caller:
-    """The kernel's word, from the moment of connecting."""
+def caller_of(channel: Channel) -> Caller:
+    """Return who is calling, by the kernel's word from the moment of connecting."""
+    connection = channel.socket
     credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
     pid, uid, gid = struct.unpack("iII", credentials)
     try:
         groups = memoryview(connection.getsockopt(socket.SOL_SOCKET, _SO_PEERGROUPS, 1024))
-        return Caller(Identity(uid, gid, list(groups.cast("I"))), pid)
+        return Caller(Identity(uid, gid, list(groups.cast("I"))), pid, channel)
     except OSError:  # more than the 256 that Python can ask for
         account = accounts.account(uid)
-        return Caller(Identity(uid, gid, account.identity.groups if account else []), pid)
+        return Caller(Identity(uid, gid, account.identity.groups if account else []), pid, channel)
 
 
 def may_drop(caller: Caller, queue: Queue) -> bool:
-    return caller.uid in (0, queue.uid) or caller.identity.is_in(queue.group)
+    return caller.uid in (0, queue.uid) or caller.identity.is_in(queue.drop_group)
 
 
 def require_admin(caller: Caller) -> None:
@@ -53,26 +56,38 @@ def require_admin(caller: Caller) -> None:
 
 
 def may_borrow(caller: Caller, queue: Queue) -> bool:
-    return may_drop(caller, queue) or caller.identity.is_in(accounts.submitters_group())
+    return may_drop(caller, queue) or caller.identity.is_in(_submitters(queue))
 
 
 def require_borrower(caller: Caller, queue: Queue) -> None:
+    _require_in_service(queue)
     if not may_borrow(caller, queue):
-        raise _refusal(queue, "borrow slots of", "spoold")
+        raise _refusal(queue, "borrow slots of", _submitters(queue))
 
 
 def runs_as_submitter(caller: Caller, queue: Queue) -> bool:
-    """Else the task runs as a drop would. Raises if the caller may not submit at all."""
+    """Tell whether a task runs as its submitter or as a drop. Raise if they may not submit."""
+    _require_in_service(queue)
     if queue.user is not None or os.geteuid():
         if not may_drop(caller, queue):
-            group = None if queue.group is None else accounts.group_name(queue.group)
-            raise _refusal(queue, "submit to", group)
+            raise _refusal(queue, "submit to", queue.drop_group)
         return queue.user is None and caller.uid == os.geteuid()
-    if caller.uid and not caller.identity.is_in(accounts.submitters_group()):
-        raise _refusal(queue, "submit to", "spoold")
+    if caller.uid and not caller.identity.is_in(_submitters(queue)):
+        raise _refusal(queue, "submit to", _submitters(queue))
     return True
 
 
-def _refusal(queue: Queue, action: str, group: str | None) -> NotAllowed:
-    join = f', or join the group "{group}"' if group else ""
+def _submitters(queue: Queue) -> int | None:
+    """Return the group whose members may use a queue's slots as themselves."""
+    is_restricted = queue.user is None and queue.group is not None
+    return queue.group if is_restricted else accounts.submitters_group()
+
+
+def _require_in_service(queue: Queue) -> None:
+    if queue.fault:
+        raise BadConfig(f'queue "{queue.name}" is out of service: {queue.fault}')
+
+
+def _refusal(queue: Queue, action: str, group: int | None) -> NotAllowed:
+    join = "" if group is None else f', or join the group "{accounts.group_name(group)}"'
     return NotAllowed(f'you may not {action} queue "{queue.name}". Use sudo{join}.')

@@ -1,95 +1,106 @@
-"""The requests that change tasks and queues."""
+"""Answering the requests that change tasks and queues."""
 
-import time
-from functools import partial
+from collections.abc import Callable
 
 from spoold import journal, text
-from spoold.channel import Head
 from spoold.config import accounts
 from spoold.config.file import DEFAULT_QUEUE
 from spoold.config.keys import QUEUE_KEYS
+from spoold.daemon.api import access
 from spoold.daemon.api.access import Caller
-from spoold.daemon.api.server import Answering
-from spoold.daemon.parts import Parts
+from spoold.daemon.api.router import Answering, Router
 from spoold.errors import BadState, Refusal
 from spoold.model.task import Task
-from spoold.protocol.messages import Cancel, Pause, Prune, Retry, Slots
-from spoold.store import batches
+from spoold.protocol.commands import Cancel, Changed, Pause, QueueNames, Reload, Resize, Retry
+from spoold.scheduler.core import Scheduler
+from spoold.store import tasks
 from spoold.store.database import Unavailable
 from spoold.store.history import History
 
 
-def cancel_or_retry(parts: Parts, caller: Caller, request: Cancel | Retry) -> Answering:
-    """One task that cannot be changed does not keep the others from it."""
-    history = History(parts.db, caller.viewer)
-    change = _cancel if isinstance(request, Cancel) else _retry
-    changed: list[Task] = []
-    refused: list[tuple[str, int]] = []
-    try:
-        with parts.db.transaction():
-            for task_id in request.ids:
+class Control:
+    def __init__(
+        self, scheduler: Scheduler, end_now: Callable[[Task], bool], reload: Callable[[], None]
+    ) -> None:
+        self._scheduler = scheduler
+        self._db = scheduler.db
+        self._queues = scheduler.queues
+        self._end_now = end_now
+        self._reload_config = reload
+
+    def register(self, router: Router) -> None:
+        router.add(Cancel, self._cancel)
+        router.add(Retry, self._retry)
+        router.add(Pause, self._pause)
+        router.add(Resize, self._resize)
+        router.add(Reload, self._reload)
+
+    def _cancel(self, caller: Caller, request: Cancel) -> Answering[Changed]:
+        try:
+            return (
+                yield from self._change(caller, request.ids, self._scheduler.cancel, "cancelled")
+            )
+        except Unavailable as error:  # it may be this very task that has filled the disk
+            found = filter(
+                History(self._db, caller.viewer).sees, tasks.unfinished_among(self._db, request.ids)
+            )
+            if any([*map(self._end_now, found)]):
+                raise Unavailable(
+                    f"{error} What was running is ended; what is queued stays."
+                ) from None
+            raise
+
+    def _retry(self, caller: Caller, request: Retry) -> Answering[Changed]:
+        were_unfinished = {task.id for task in tasks.unfinished_among(self._db, request.ids)}
+
+        def retry(task: Task) -> None:
+            if task.ended_at or task.id in were_unfinished:  # else an earlier one has resumed it
+                self._scheduler.retry(task)
+
+        return self._change(caller, request.ids, retry, "retried")
+
+    def _change(
+        self, caller: Caller, ids: list[int], change: Callable[[Task], None], verb: str
+    ) -> Answering[Changed]:
+        """Change each task in one commit. One that cannot be changed does not stop the others."""
+        history = History(self._db, caller.viewer)
+        changed: list[Task] = []
+        refused: list[tuple[str, int]] = []
+        with self._db.transaction():
+            for task_id in ids:
                 try:
-                    change(parts, task := history.task(task_id))
+                    change(task := history.task(task_id))
                     changed.append(task)
                 except (Unavailable, BadState):
                     raise
                 except Refusal as refusal:
                     refused.append((str(refusal), refusal.status))
-    except Unavailable as error:
-        if change is _cancel and _end_running(parts, history, request.ids):
-            raise Unavailable(f"{error} What was running is ended; what is queued stays.") from None
-        raise
-    parts.inbox.stir()
-    if changed:
-        what = changed[0].label if len(changed) == 1 else text.count(len(changed), "task")
-        _note(caller, f"{'cancelled' if change is _cancel else 'retried'} {what}")
-    whole = {task.id if task.kind == "batch" else task.batch for task in changed}
-    for batch in filter(None, whole):  # so that the next command sees the change
-        yield lambda: batches.is_settled(parts.db, batch)  # noqa: B023
-    return {"changed": [task.label for task in changed], "refused": refused}
+        if changed:
+            what = changed[0].label if len(changed) == 1 else text.count(len(changed), "task")
+            _note(caller, f"{verb} {what}")
+        whole = {task.id if task.kind == "batch" else task.batch for task in changed}
+        for batch in filter(None, whole):  # so that the next command sees the change
+            yield lambda: self._scheduler.batches.is_settled(batch)  # noqa: B023
+        return Changed([task.label for task in changed], refused)
 
+    def _pause(self, caller: Caller, request: Pause) -> QueueNames:
+        access.require_admin(caller)
+        queues = self._queues
+        names = [queues.named(request.queue).name] if request.queue else list(queues.config.queues)
+        queues.pause(names, request.paused)
+        _note(caller, f"{'paused' if request.paused else 'resumed'} {', '.join(names)}")
+        return QueueNames(names)
 
-def _cancel(parts: Parts, task: Task) -> None:
-    for attempt in parts.ledger.cancel(task, time.time()):
-        parts.db.on_commit(partial(parts.backends[attempt.backend].cancel, attempt.token))
+    def _resize(self, caller: Caller, request: Resize) -> QueueNames:
+        access.require_admin(caller)
+        queue = self._queues.named(request.queue or DEFAULT_QUEUE)
+        self._queues.resize(queue, QUEUE_KEYS["slots"].parse(request.slots))
+        _note(caller, f"gave queue {queue.name} {text.count(request.slots, 'slot')}")
+        return QueueNames([queue.name])
 
-
-def _end_running(parts: Parts, history: History, ids: list[int]) -> bool:
-    """Without a commit: it may be this very task that has filled the disk."""
-    attempts = [
-        attempt
-        for task, attempt in parts.ledger.running.values()
-        if (task.id in ids or task.batch in ids) and task.kind != "borrowed" and history.sees(task)
-    ]
-    for attempt in attempts:
-        parts.backends[attempt.backend].cancel(attempt.token)
-    return bool(attempts)
-
-
-def _retry(parts: Parts, task: Task) -> None:
-    parts.ledger.retry(task, time.time())
-
-
-def pause(parts: Parts, caller: Caller, request: Pause) -> Head:
-    queues = parts.queues
-    names = [queues.named(request.queue).name] if request.queue else list(queues.config.queues)
-    queues.pause(names, request.paused)
-    parts.inbox.stir()
-    _note(caller, f"{'paused' if request.paused else 'resumed'} {', '.join(names)}")
-    return {"queues": names}
-
-
-def resize(parts: Parts, caller: Caller, request: Slots) -> Head:
-    queue = parts.queues.named(request.queue or DEFAULT_QUEUE)
-    parts.queues.resize(queue, QUEUE_KEYS["slots"].parse(request.slots))
-    parts.inbox.stir()
-    _note(caller, f"gave queue {queue.name} {text.count(request.slots, 'slot')}")
-    return {"queue": queue.name}
-
-
-def prune(parts: Parts, request: Prune) -> Answering:
-    parts.queues.require_known(request.queue, History(parts.db, 0))
-    return {"removed": (yield from parts.pruning.prune(request.older_than, request.queue))}
+    def _reload(self, caller: Caller, request: Reload) -> None:
+        access.require_admin(caller)
+        self._reload_config()
 
 
 def _note(caller: Caller, action: str) -> None:

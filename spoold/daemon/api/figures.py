@@ -6,14 +6,14 @@ from collections import Counter
 from itertools import accumulate
 from statistics import fmean
 
-from spoold.daemon.queues import Queues
 from spoold.model.task import Attempt, State, Task
-from spoold.protocol import messages
 from spoold.protocol.bars import MAX_BARS, MAX_NAME, Bar, Record
 from spoold.protocol.documents import Document
+from spoold.protocol.queries import Timeline
+from spoold.scheduler.queues import Queues
 from spoold.store import batches
+from spoold.store.attempts import DURATION_BOUNDS
 from spoold.store.history import History
-from spoold.store.ledger import DURATION_BOUNDS
 
 _MINUTE, _HOUR = 60.0, 3600.0
 _SAMPLE = 500
@@ -57,7 +57,7 @@ def pace(queue: Document, attempts: list[Attempt], now: float, reach: float = _H
     return {"per_minute": _MINUTE * len(ended) / period, "seconds_left": left}
 
 
-def timeline(history: History, queues: Queues, request: messages.Timeline) -> Record:
+def timeline(history: History, queues: Queues, request: Timeline) -> Record:
     if request.id is None:
         title, found = None, history.attempts_since(request.since, MAX_BARS + 1, request.queue)
     else:
@@ -67,7 +67,7 @@ def timeline(history: History, queues: Queues, request: messages.Timeline) -> Re
     now = time.time()
     bars = [_bar(task, each, now) for task, each in found if request.queue in (None, task.queue)]
     bars.sort(key=lambda bar: bar.end)
-    slots = {name: queues.slots(queue) for name, queue in queues.config.queues.items()}
+    slots = {name: queues.slots(name) for name in queues.config.queues}
     return Record(title, bars[-MAX_BARS:], slots, cut=len(found) > MAX_BARS)
 
 
@@ -87,7 +87,7 @@ def metrics(history: History, queues: Queues) -> list[Document]:
     return [
         {
             "name": name,
-            "slots": queues.slots(configured[name]) if name in configured else 0,
+            "slots": queues.slots(name),
             "taken": taken[name],
             "paused": queues.is_paused(name),
             "queued": now.get(name, Counter())[State.QUEUED],

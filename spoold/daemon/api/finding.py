@@ -1,8 +1,7 @@
 """What a TASK on the command line means, given the tasks and what lies in the spools."""
 
-from spoold.daemon.api.reports import Survey
 from spoold.errors import Refusal
-from spoold.intake.directory import EMPTY
+from spoold.intake.directory import EMPTY, Survey
 from spoold.model import names
 from spoold.store.history import History
 from spoold.text import unicode
@@ -31,7 +30,8 @@ def find(
 
 def _refuse_left_alone(pattern: str, surveys: dict[str, Survey], anything_else: bool) -> None:
     """`launch*` is not spoilt by an editor's `launch.sh~`, but it is by an empty `launch.sh`."""
-    for queue, (_, left_alone) in surveys.items():
+    for queue, survey in surveys.items():
+        left_alone = survey.left_alone
         for name in names.among(pattern, left_alone):
             if name == pattern or left_alone[name] == EMPTY or not anything_else:
                 raise Refusal(

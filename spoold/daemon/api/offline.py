@@ -1,16 +1,21 @@
 """Answering from the state on disk, while no daemon runs."""
 
-from spoold.channel import Head
-from spoold.config import file
+from spoold.config import accounts, file
 from spoold.config.paths import Paths
 from spoold.daemon.api import finding
-from spoold.daemon.api.reports import Reports, Survey
-from spoold.daemon.queues import Queues
+from spoold.daemon.api.access import Caller
+from spoold.daemon.api.output import Outputs
+from spoold.daemon.api.reports import Reports
+from spoold.daemon.api.router import Router
 from spoold.errors import BadConfig, NoDaemon
 from spoold.intake import directory
+from spoold.intake.directory import Survey
 from spoold.protocol import messages
 from spoold.protocol.client import no_daemon
-from spoold.protocol.messages import Request
+from spoold.protocol.documents import Document
+from spoold.protocol.messages import Reply, Request
+from spoold.protocol.queries import Find, Found, Status
+from spoold.scheduler.core import Scheduler
 from spoold.store import migrations
 from spoold.store.history import History
 
@@ -27,30 +32,42 @@ class Offline:
         except BadConfig as mistake:  # which may be just why the daemon is down
             self._config = file.default(paths)
             self._troubles = [str(mistake)]
-        self._history = History(db, 0)  # whoever can read the state can read all of it
-        self._reports = Reports(self._history, Queues(db, self._config), paths, live=None)
+        self._caller = Caller(accounts.ourselves(), 0)  # whoever can read the state sees all of it
+        self._history = History(db, 0)
+        self._reports = Reports(Scheduler(db, self._config), paths, live=None)
+        self._router = Router()
+        self._reports.register(self._router)
+        Outputs(db, paths).register(self._router)
+        self._router.add(Status, self._status)
+        self._router.add(Find, self._find)
 
     def may_be_stale(self) -> bool:
         return bool(self._history.running())
 
-    def answer(self, request: Request) -> tuple[Head, bytes]:
-        match request:
-            case messages.Status():
-                status = self._reports.status(request, self._surveys(None))
-                return status | {"troubles": self._troubles}, b""
-            case messages.Find(patterns, queue):
-                ids = [each for pattern in patterns for each in self._find(pattern, queue)]
-                return {"ids": ids, "drops": [], "mark": 0}, b""
-        if answer := self._reports.answer(request):
-            return answer
-        raise no_daemon(self._paths)
+    def answer(self, request: Request[Reply]) -> Reply:
+        if messages.name_of(type(request)) not in self._router.kinds:
+            raise no_daemon(self._paths)
+        answering = self._router.answer(self._caller, request)
+        try:
+            while True:
+                next(answering)
+        except StopIteration as done:
+            reply: Reply = done.value
+            return reply
 
-    def _find(self, pattern: str, queue: str | None) -> list[int]:
-        ids, drops = finding.find(pattern, queue, self._history, self._surveys(queue))
-        if drops:
-            raise NoDaemon(f'"{drops[0][1]}" is yet to be taken: {no_daemon(self._paths)}')
-        return ids
+    def _status(self, caller: Caller, request: Status) -> Document:
+        status = self._reports.status(caller, request, self._surveys(None))
+        return status | {"troubles": self._troubles}
+
+    def _find(self, caller: Caller, request: Find) -> Found:
+        found, surveys = Found([], [], 0), self._surveys(request.queue)
+        for pattern in request.patterns:
+            ids, drops = finding.find(pattern, request.queue, self._history, surveys)
+            if drops:
+                raise NoDaemon(f'"{drops[0][1]}" is yet to be taken: {no_daemon(self._paths)}')
+            found.ids.extend(ids)
+        return found
 
     def _surveys(self, only: str | None) -> dict[str, Survey]:
         queues = [q for q in self._config.queues.values() if only in (None, q.name)]
-        return {queue.name: Survey(*directory.survey(queue)) for queue in queues}
+        return {queue.name: directory.survey(queue) for queue in queues}

@@ -1,107 +1,116 @@
 """Answers that only read. The daemon gives them; when it is down, a command works them out."""
 
 import os
-import time
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import NamedTuple
 
 from spoold import __version__, text
-from spoold.channel import Head
 from spoold.config import accounts
 from spoold.config.paths import Paths
 from spoold.daemon.api import figures
-from spoold.daemon.queues import Queues
-from spoold.errors import WrongUsage
-from spoold.model.schedule import weight_in
+from spoold.daemon.api.access import Caller
+from spoold.daemon.api.router import Answering, Router
+from spoold.health import Health
+from spoold.intake.directory import Survey
 from spoold.model.task import Attempt, State, Task
-from spoold.protocol import documents, messages
-from spoold.protocol.documents import Document, timestamp
+from spoold.protocol import documents
+from spoold.protocol.bars import Record
+from spoold.protocol.documents import Document
+from spoold.protocol.queries import (
+    Look,
+    Metrics,
+    Page,
+    Row,
+    Script,
+    Show,
+    Source,
+    Status,
+    TaskPage,
+    Timeline,
+)
 from spoold.runner import output
+from spoold.scheduler.core import Scheduler
 from spoold.store import batches, tasks
 from spoold.store.history import History
 
-_PIECE = 256 << 10
 _LISTED = 100
 _RECENT_FAILURES = 10
 _STDERR_LINES = 10
 
 
-class Survey(NamedTuple):
-    """What lies in a spool directory."""
-
-    drops: Collection[str]
-    left_alone: dict[str, str]
-
-
 class Live(NamedTuple):
-    """What only the daemon knows."""
+    """What only a running daemon knows."""
 
-    troubles: list[str]
+    health: Health
     describe: Callable[[Attempt], dict[str, str]]
+    surveys: Callable[[Caller], Answering[dict[str, Survey]]]
 
 
 class Reports:
-    def __init__(self, history: History, queues: Queues, paths: Paths, live: Live | None):
-        self._history = history
-        self._queues = queues
+    def __init__(self, scheduler: Scheduler, paths: Paths, live: Live | None) -> None:
+        self._scheduler = scheduler
+        self._db = scheduler.db
+        self._queues = scheduler.queues
         self._paths = paths
         self._live = live
 
-    def answer(self, request: messages.Request) -> tuple[Head, bytes] | None:
-        """None for a request that needs more than the state."""
-        match request:
-            case messages.Page():
-                return self._page(request), b""
-            case messages.Look():
-                task = self._history.task(request.id)
-                return {"task": task, "members": batches.size(self._history.db, task)}, b""
-            case messages.Show():
-                return self._show(request), b""
-            case messages.Source():
-                return {}, tasks.source(self._history.db, self._history.task(request.id).id)
-            case messages.Output():
-                return self._piece(request)
-            case messages.Timeline():
-                return self._timeline(request), b""
-            case messages.Metrics():
-                return self._metrics(), b""
-        return None
+    def register(self, router: Router) -> None:
+        router.add(Status, self._status)
+        router.add(Page, self._page)
+        router.add(Look, self._look)
+        router.add(Show, self._show)
+        router.add(Source, self._source)
+        router.add(Timeline, self._timeline)
+        router.add(Metrics, self._metrics)
 
-    def status(self, request: messages.Status, surveys: dict[str, Survey]) -> Head:
-        tallies, taken = self._history.tallies(), self._history.slots_taken()
+    def _status(self, caller: Caller, request: Status) -> Answering[Document]:
+        surveys = (yield from self._live.surveys(caller)) if self._live else {}
+        return self.status(caller, request, surveys)
+
+    def status(self, caller: Caller, request: Status, surveys: dict[str, Survey]) -> Document:
+        history = History(self._db, caller.viewer)
+        tallies, taken = history.tallies(), history.slots_taken()
         removed = [name for name, t in tallies.items() if t[State.QUEUED] or t[State.RUNNING]]
         queues = [
             self._queue(name, tallies.get(name, Counter()), taken[name], surveys.get(name))
             for name in dict.fromkeys([*self._queues.config.queues, *removed])
         ]
         if request.activity:
-            queues = figures.activity(self._history, queues)
-        running = sorted(self._history.running(), key=lambda pair: pair[1].started_at)
+            queues = figures.activity(history, queues)
+        running = sorted(history.running(), key=lambda pair: pair[1].started_at)
         return {
             "daemon": self._daemon(),
-            "troubles": self._live.troubles if self._live else [],
-            "everyones": not self._history.viewer,
+            "troubles": self._troubles(caller),
+            "everyones": not history.viewer,
             "counts": _by_state(sum(tallies.values(), Counter())),
             "queues": queues,
             "running": [documents.of_task(task) | {"slot": each.slot} for task, each in running],
-            "failures": [*map(documents.of_task, self._history.recent_failures(_RECENT_FAILURES))],
+            "failures": [*map(documents.of_task, history.recent_failures(_RECENT_FAILURES))],
         }
 
-    def _page(self, request: messages.Page) -> Head:
-        self._queues.require_known(request.queue, self._history)
-        last = self._history.last_id() if request.last is None else request.last
-        found, reached = self._history.page(request.after, last, request.states, request.queue)
-        return {"tasks": found, "reached": reached, "last": last}
+    def _page(self, caller: Caller, request: Page) -> TaskPage:
+        history = History(self._db, caller.viewer)
+        history.require_queue(request.queue, self._queues.config.queues)
+        last = history.last_id() if request.last is None else request.last
+        return TaskPage(*history.page(request.after, last, request.states, request.queue), last)
 
-    def _show(self, request: messages.Show) -> Head:
-        task = self._history.task(request.id)
-        spec = tasks.spec(self._history.db, task)
-        attempts = self._history.attempts(task)
+    def _look(self, caller: Caller, request: Look) -> Row:
+        task = History(self._db, caller.viewer).task(request.id)
+        return Row(task, batches.size(self._db, task))
+
+    def _source(self, caller: Caller, request: Source) -> Script:
+        return Script(tasks.source(self._db, History(self._db, caller.viewer).task(request.id).id))
+
+    def _show(self, caller: Caller, request: Show) -> Document:
+        history = History(self._db, caller.viewer)
+        task = history.task(request.id)
+        spec = tasks.spec(self._db, task)
+        attempts = history.attempts(task)
         options = dict(spec.options)
         if "env" in options:
             options["env"] = sorted(options["env"])  # the values are for the task alone
-        line = tasks.source(self._history.db, task.id) if task.kind == "line" else None
+        line = tasks.source(self._db, task.id) if task.kind == "line" else None
         live = self._live and attempts and task.state == State.RUNNING
         return documents.of_task(task) | {
             "kind": task.kind,
@@ -110,7 +119,7 @@ class Reports:
             "command": [line[:4096].decode(errors="backslashreplace")] if line else spec.argv,
             "options": options,
             "note": task.note,
-            "waiting": self._why_waiting(task) if task.state == State.QUEUED else None,
+            "waiting": self._why_waiting(caller, task) if task.state == State.QUEUED else None,
             "backend": self._live.describe(attempts[-1]) if live and self._live else {},
             "history": [*map(documents.of_attempt, attempts)],
             "stderr": output.tail(
@@ -119,22 +128,20 @@ class Reports:
             "tasks": self._members(task) if task.kind == "batch" else None,
         }
 
-    def _piece(self, request: messages.Output) -> tuple[Head, bytes]:
-        if request.stream not in output.STREAMS:
-            raise WrongUsage(f'there is no stream "{request.stream}".')
-        task = self._history.task(request.id)
-        directory = self._paths.output_of_attempt(task.id, request.attempt)
-        data, offset = output.read(directory, request.stream, max(request.offset, 0), _PIECE)
-        return {"offset": offset}, data
+    def _timeline(self, caller: Caller, request: Timeline) -> Record:
+        history = History(self._db, caller.viewer)
+        history.require_queue(request.queue, self._queues.config.queues)
+        return figures.timeline(history, self._queues, request)
 
-    def _timeline(self, request: messages.Timeline) -> Head:
-        self._queues.require_known(request.queue, self._history)
-        return figures.timeline(self._history, self._queues, request)._asdict()
+    def _metrics(self, caller: Caller, request: Metrics) -> Document:
+        queues = figures.metrics(History(self._db, caller.viewer), self._queues)
+        return {"up": bool(self._live), "troubles": len(self._troubles(caller)), "queues": queues}
 
-    def _metrics(self) -> Head:
-        troubles = len(self._live.troubles) if self._live else 0
-        queues = figures.metrics(self._history, self._queues)
-        return {"up": bool(self._live), "troubles": troubles, "queues": queues}
+    def _troubles(self, caller: Caller) -> list[str]:
+        troubles = self._live.health.troubles() if self._live else []
+        if troubles and not caller.is_admin:  # they may name other users' files
+            return ["something is wrong; `sudo spoold status` says what"]
+        return troubles
 
     def _daemon(self) -> Document:
         if not self._live:
@@ -144,15 +151,17 @@ class Reports:
 
     def _queue(self, name: str, tally: Counter[str], taken: int, survey: Survey | None) -> Document:
         queue = self._queues.config.queues.get(name)
-        drops, left_alone = survey or Survey([], {})
+        survey = survey or Survey([], {})
+        drops, left_alone = survey.drops, survey.left_alone
+        closed = self._scheduler.gates.check(name, self._scheduler.now())
         return {
             "name": name,
             "spool": queue and queue.spool,
             "backend": queue and queue.backend,
-            "slots": self._queues.slots(queue) if queue else 0,
+            "slots": self._queues.slots(name),
             "taken": taken,
             "paused": self._queues.is_paused(name),
-            "obstacle": self._queues.obstacle(name),
+            "obstacle": closed and closed.why,
             "counts": _by_state(tally),
             "dropped": len(drops),
             "left_alone": [
@@ -163,7 +172,7 @@ class Reports:
         }
 
     def _members(self, batch: Task) -> Document:
-        db = self._history.db
+        db = self._db
         progress = batches.progress(db, batch.id)
         return {
             "total": progress.total,
@@ -173,35 +182,13 @@ class Reports:
             "unsuccessful": [*map(documents.of_task, batches.unsuccessful(db, batch.id, _LISTED))],
         }
 
-    def _why_waiting(self, task: Task) -> str:
-        if task.hold == "after":
-            unmet = [each.label for each in self._history.needs(task) if not each.ended_at]
-            return f"it is to run after {', '.join(unmet[:5])}{', ...' if unmet[5:] else ''}"
-        if task.hold in ("delay", "at") and task.not_before:
-            what = "its next attempt is delayed" if task.attempts else "it is delayed"
-            left = text.duration(max(task.not_before - time.time(), 0))
-            return f"{what} until {(timestamp(task.not_before) or '')[:19]} (in {left})"
-        if task.hold == "stage" and task.batch:
-            batch = self._history.task(task.batch)
-            if batch.hold:
-                return f"{batch.label} waits: {self._why_waiting(batch)}"
-            stage = batches.current_stage(self._history.db, batch.id)
-            return f"it is in stage {task.stage}, and stage {stage} of {batch.label} has not ended"
-        return self._why_no_slot(task)
-
-    def _why_no_slot(self, task: Task) -> str:
-        if not self._live:
+    def _why_waiting(self, caller: Caller, task: Task) -> str:
+        if not self._live and not task.hold:
             return "the daemon is not running"
-        if obstacle := self._queues.obstacle(task.queue):
-            return obstacle
-        slots = self._queues.slots(self._queues.named(task.queue))
-        free = max(slots - self._history.slots_taken()[task.queue], 0)
-        needed = weight_in(slots, task.weight)
-        if free < needed:
-            supply = f'queue "{task.queue}" has {free} of {slots} free'
-            return f"it needs {text.count(needed, 'slot')}, and {supply}"
-        if self._live.troubles:
-            return f"the daemon is in trouble: {self._live.troubles[0]}"
+        if wait := self._scheduler.explain(task):
+            return wait.why
+        if troubles := self._troubles(caller):
+            return f"the daemon is in trouble: {troubles[0]}"
         return "a task ahead of it needs more slots than are free"
 
 

@@ -3,29 +3,27 @@
 import resource
 import socket
 import traceback
-from collections.abc import Callable, Generator
 
 from spoold import journal
 from spoold.channel import BadMessage, Channel, Head
 from spoold.daemon.api.access import caller_of
+from spoold.daemon.api.router import NoReply, Router
 from spoold.errors import BadState, Refusal
+from spoold.health import Health
 from spoold.loop import Coroutine, Loop
 from spoold.protocol import messages
 from spoold.protocol.messages import Request
+from spoold.store.database import Unavailable
 
 MAX_CONNECTIONS = 1024  # for each user, as is the next
 MAX_BUFFERED = 256 << 20
 
-# A coroutine that returns the answer, with or without a payload. None: there is nothing to send.
-Answering = Generator[Callable[[], object] | None, None, Head | tuple[Head, bytes] | None]
-
 
 class Connection:
     def __init__(self, server: "Server", accepted: socket.socket) -> None:
-        self.caller = caller_of(accepted)
         self.channel = Channel(server.loop, accepted, self._receive, self._closed)
         self.channel.swollen = self._watch_memory
-        self.on_close: Callable[[], None] | None = None
+        self.caller = caller_of(self.channel)
         self._server = server
         self._coroutine: Coroutine | None = None
 
@@ -35,16 +33,20 @@ class Connection:
     def _receive(self, head: Head, payload: bytes) -> None:
         if self._coroutine:
             raise BadMessage("a request came before the last one was answered.")
-        self._coroutine = self._answer(messages.decode(head), payload)
+        request = messages.decode_request(self._server.router.kinds, head, payload)
+        self._coroutine = self._answer(request)
         self._server.loop.begin(self._coroutine)
 
-    def _answer(self, request: Request, payload: bytes) -> Coroutine:
+    def _answer(self, request: Request[object]) -> Coroutine:
         try:
-            if answer := (yield from self._server.handle(self, request, payload)):
-                self.channel.send(*answer if isinstance(answer, tuple) else (answer,))
+            reply = yield from self._server.router.answer(self.caller, request)
+            if not isinstance(reply, NoReply):
+                self.channel.send(*messages.encode(reply))
         except BadState:
             raise
         except Refusal as refusal:
+            if isinstance(refusal, Unavailable):
+                self._server.health.report("a request was refused", str(refusal), lasting=10)
             self.refuse(refusal)
         except OSError as error:
             self.refuse(Refusal(f"the daemon cannot do that now: {error.strerror}."))
@@ -67,19 +69,13 @@ class Connection:
         self._server.connections[self.caller.uid].discard(self)
         if self._coroutine:
             self._server.loop.abandon(self._coroutine)
-        if self.on_close:
-            self.on_close()
 
 
 class Server:
-    def __init__(
-        self,
-        loop: Loop,
-        listener: socket.socket,
-        handle: Callable[[Connection, Request, bytes], Answering],
-    ) -> None:
+    def __init__(self, loop: Loop, listener: socket.socket, router: Router, health: Health) -> None:
         self.loop = loop
-        self.handle = handle
+        self.router = router
+        self.health = health
         self.connections: dict[int, set[Connection]] = {}  # by user
         self._listener = listener
         open_files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)

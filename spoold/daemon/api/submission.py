@@ -7,59 +7,78 @@ from spoold.channel import BadMessage
 from spoold.config.file import DEFAULT_QUEUE
 from spoold.daemon.api import access
 from spoold.daemon.api.access import Caller
-from spoold.daemon.api.server import Answering
-from spoold.daemon.parts import Parts
+from spoold.daemon.api.router import Answering, Router
 from spoold.errors import BadState, Refusal
 from spoold.intake import proposals
+from spoold.intake.spools import Spools
 from spoold.model import names, options
-from spoold.model.task import Context, Kind, Spec, Task
-from spoold.protocol.messages import Submit
-from spoold.store import batches, tasks
+from spoold.model.task import Context, Kind, Proposal, Spec, Task
+from spoold.protocol.commands import Submit
+from spoold.scheduler.core import Scheduler
+from spoold.store import tasks
 from spoold.store.database import Unavailable
 from spoold.store.history import History
-from spoold.store.ledger import Proposal
 
 MAX_COMMAND = 4 << 20  # twice what exec takes by default, and small enough to pass to a runner
 
 
-def submit(parts: Parts, caller: Caller, request: Submit, source: bytes) -> Answering:
-    queue = parts.queues.named(request.queue or DEFAULT_QUEUE)
-    own = access.runs_as_submitter(caller, queue)
-    kind = _kind(request)
+class Submission:
+    def __init__(self, scheduler: Scheduler, spools: Spools, check: proposals.Check) -> None:
+        self._scheduler = scheduler
+        self._db = scheduler.db
+        self._spools = spools
+        self._check = check
+
+    def register(self, router: Router) -> None:
+        router.add(Submit, self._submit)
+
+    def _submit(self, caller: Caller, request: Submit) -> Answering[Task]:
+        queue = self._scheduler.queues.named(request.queue or DEFAULT_QUEUE)
+        own = access.runs_as_submitter(caller, queue)
+        uid = caller.uid if own else queue.uid
+        task = Task(0, _kind(request), request.name, queue.name, uid, caller.uid, time.time())
+        try:
+            spec = Spec(
+                options.parse([*request.flags]),
+                request.file,
+                request.argv or None,
+                _context(caller, request) if own else None,
+                path=request.path,
+                caller_is_told=request.caller_is_told,
+            )
+            proposal = Proposal(task, spec, request.source, stdin=request.stdin)
+            proposal = yield from proposals.examine(proposal, queue, self._check)
+            # What it is to run after may be a file that was dropped a moment ago.
+            yield from self._spools.until_needs_are_taken(proposal, caller.viewer)
+            needs = proposals.needs(proposal, History(self._db, caller.viewer))
+        except (Unavailable, BadState):
+            raise
+        except Refusal as refusal:
+            raise Refusal(f"{request.name} was refused: {refusal}") from None
+        with self._db.transaction():
+            task = self._scheduler.accept(proposal, needs)
+        if task.kind == "batch":  # so that the next command finds all its tasks
+            yield lambda: self._scheduler.batches.is_settled(task.id)
+        return tasks.get(self._db, task.id) or task
+
+
+def _context(caller: Caller, request: Submit) -> Context:
     identity = caller.identity
-    context = Context(identity.gid, identity.groups, request.cwd, request.env, request.umask)
-    uid = caller.uid if own else queue.uid
-    task = Task(0, kind, request.name, queue.name, uid, caller.uid, time.time())
-    history = History(parts.db, caller.viewer)
-    try:
-        flags = options.parse([*request.flags])
-        spec = Spec(flags, request.file, request.argv or None, context if own else None)
-        proposal = yield from proposals.examine(Proposal(task, spec, source), queue, parts.check)
-        # What it is to run after may be a file that was dropped a moment ago.
-        drops = parts.spools.pending(proposal.spec.options.get("after", ()), caller.viewer)
-        while drops := [drop for drop in drops if drop.is_pending]:
-            yield lambda: not drops[-1].is_pending
-        needs = proposals.needs(proposal, history)
-    except (Unavailable, BadState):
-        raise
-    except Refusal as refusal:
-        raise Refusal(f"{request.name} was refused: {refusal}") from None
-    with parts.db.transaction():
-        task = parts.ledger.accept(proposal, needs)
-    if kind == "batch":  # so that the next command finds all its tasks
-        yield lambda: batches.is_settled(parts.db, task.id)
-    task = tasks.get(parts.db, task.id) or task
-    return {"id": task.id, "state": task.state, "reason": task.reason}
+    return Context(identity.gid, identity.groups, request.cwd, request.env, request.umask)
 
 
 def _kind(request: Submit) -> Kind:
     if not names.is_task_name(request.name):
         raise Refusal("a task's name must have 1 to 1,024 characters.")
-    if len(json.dumps(request)) > MAX_COMMAND:
+    if (
+        len(json.dumps([request.argv, request.flags, request.cwd, request.env, request.path]))
+        > MAX_COMMAND
+    ):
         limit = f"{MAX_COMMAND >> 20} MiB"
         raise Refusal(f"a task's arguments, options and environment may not pass {limit}.")
     sound = (
         request.cwd.startswith("/")
+        and (request.path or "/").startswith("/")
         and 0 <= request.umask <= 0o777
         and all(name and "=" not in name for name in request.env)
     )

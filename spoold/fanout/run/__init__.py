@@ -92,11 +92,11 @@ class _Run:
 
     def _next_stage(self, course: _Course) -> None:
         for stage, steps in course.stages:
-            if batch.stage_may_run(stage, course.first_bad_stage, course.plan.options.keep_going):
+            keep_going = course.plan.options.keep_going
+            if not (reason := batch.why_skipped(stage, course.first_bad_stage, keep_going)):
                 course.stage, course.steps = stage, steps
                 self._offer(course)
                 return
-            reason = batch.skipped_because(course.first_bad_stage)
             what = f"stage {stage} of {course.plan.path}"
             self._tally.add(State.SKIPPED, what, reason, tasks=sum(1 for _ in steps))
         self._courses_left -= 1

@@ -10,7 +10,7 @@ from spoold.model import batch, options, script
 from spoold.model.batch import Member
 from spoold.model.options import Options, Settings
 
-NEEDS_DAEMON = ("after", "unique", "memory", "cpu")
+NEEDS_DAEMON = ("after", "unique", "lock", "memory", "cpu")
 
 
 class Step(NamedTuple):

@@ -11,9 +11,9 @@ from spoold.fanout.child import Child
 from spoold.fanout.family import Family, Spawn
 from spoold.fanout.pool import Outcome
 from spoold.fanout.run.plan import Step
-from spoold.model import batch, script
+from spoold.model import batch, retry, script
 from spoold.model.launch import Result
-from spoold.model.task import RETRIED, State, verdict
+from spoold.model.task import State
 from spoold.text import duration
 
 _LONGEST_ARGUMENT = 128 * 1024 - 1
@@ -64,9 +64,10 @@ class Task(Child):
     def ended(self, outcome: Outcome) -> None:
         if self._copy:
             self._copy.cleanup()
-        state, reason = self._verdict(outcome)
-        pause = self._options.pause_before_retry(self._attempt - 1)
-        is_retried = state in RETRIED and pause is not None and not self.pool.is_stopped
+        state, reason, pause = retry.judge(
+            self._result(outcome), self._options, self._attempt - 1, not self.pool.is_stopped
+        )
+        is_retried = pause is not None
         if self._is_quiet and (is_retried or state == State.SUCCEEDED):
             self.capture.forget()
         self.capture.write()
@@ -78,14 +79,14 @@ class Task(Child):
             self.pool.outlet.tell(f"{self._label()}: {reason}; retrying in {duration(pause or 0)}")
         self.pool.add(self, pause or 0)
 
-    def _verdict(self, outcome: Outcome) -> tuple[State, str | None]:
+    def _result(self, outcome: Outcome) -> Result:
         if self.pool.is_aborted:
-            return verdict(Result("stop"))
+            return Result("stop")
         if self.error:
             problem = f"{os.fsdecode(self.error.filename or '')}: {self.error.strerror}"
-            return verdict(Result("error", problem))
+            return Result("error", problem)
         result = Result("exit", exit_code=outcome.exit_code, signal=outcome.signal)
-        return verdict(Result("timeout") if outcome.timed_out else result, self.timeout)
+        return Result("timeout") if outcome.timed_out else result
 
     def _label(self) -> str:
         if self._member.file:

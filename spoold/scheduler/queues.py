@@ -1,56 +1,43 @@
-"""The queues as they stand: the config, what commands have overridden, and the host's load."""
-
-import os
+"""The queues as they stand: the config, and what commands have overridden."""
 
 from spoold import text
 from spoold.config.file import Config, Queue
 from spoold.errors import Refusal
-from spoold.model.schedule import closed_gate
+from spoold.model.task import HOOK_QUEUE
 from spoold.store import overrides
 from spoold.store.database import Database
-from spoold.store.history import History
 from spoold.store.overrides import Override
 
 _NONE = Override()
+_HOOKS = Queue(HOOK_QUEUE, spool="", slots=8)
 
 
 class Queues:
-    def __init__(self, db: Database, config: Config) -> None:
+    def __init__(self, db: Database, config: Config, dirty: set[str]) -> None:
+        """The name of a queue that is paused, resumed or resized is added to `dirty`."""
         self.config = config
+        self.booting = False
         self.stopping = False
         self._db = db
+        self._dirty = dirty
         self._overrides = overrides.load(db)
 
+    def get(self, name: str) -> Queue | None:
+        return _HOOKS if name == HOOK_QUEUE else self.config.queues.get(name)
+
     def named(self, name: str) -> Queue:
+        """Return the queue that a user has named, or raise a Refusal."""
         if queue := self.config.queues.get(name):
             return queue
         raise Refusal(f'there is no queue "{name}". {text.suggestion(name, self.config.queues)}')
 
-    def require_known(self, name: str | None, history: History) -> None:
-        """For a filter, which may also name a queue that has left the config and has tasks."""
-        if name and name not in history.tallies():
-            self.named(name)
-
-    def slots(self, queue: Queue) -> int:
-        return self._overrides.get(queue.name, _NONE).slots_given(queue.slots)
+    def slots(self, name: str) -> int:
+        """Return how many slots a queue has now. One that has left the config has none."""
+        queue = self.get(name)
+        return self._overrides.get(name, _NONE).slots_given(queue.slots) if queue else 0
 
     def is_paused(self, name: str) -> bool:
         return self._overrides.get(name, _NONE).paused
-
-    def obstacle(self, name: str) -> str | None:
-        """Why nothing starts in this queue, however many slots are free."""
-        queue = self.config.queues.get(name)
-        if not queue:
-            return f'queue "{name}" is no longer in the config'
-        if self.stopping:
-            return "the daemon is stopping"
-        if self.is_paused(name):
-            return f'queue "{name}" is paused'
-        if queue.max_load is None and queue.min_free_memory is None:
-            return None
-        return closed_gate(
-            os.getloadavg()[0], queue.max_load, _free_memory(), queue.min_free_memory
-        )
 
     def pause(self, names: list[str], paused: bool) -> None:
         self._save(
@@ -61,7 +48,7 @@ class Queues:
         self._save({queue.name: Override(self.is_paused(queue.name), slots, queue.slots)})
 
     def drop_outdated(self) -> None:
-        """Or a number from `slots` would come back when the config changes back."""
+        """Forget each number from `spoold slots` whose queue the config has since resized."""
         self._save(
             {
                 name: Override(override.paused)
@@ -76,8 +63,4 @@ class Queues:
             for name, override in changes.items():
                 overrides.save(self._db, name, override)
         self._overrides.update(changes)
-
-
-def _free_memory() -> int:
-    with open("/proc/meminfo", "rb") as file:
-        return int(file.read().partition(b"MemAvailable:")[2].split(None, 1)[0]) * 1024
+        self._dirty.update(changes)

@@ -1,13 +1,14 @@
--- The newest format. A change here needs a step in migrations.py, and a stored state in tests.
+-- The files of this folder, in name order, are the newest format. See migrations.py.
 -- Times are seconds since the epoch. The columns of `tasks` and `attempts` are the fields of
 -- `Task` and `Attempt` in the model, in the same order.
 
 -- One row. Its id marks this state's claims in a spool directory that daemons share.
-CREATE TABLE identity (id TEXT NOT NULL);
-INSERT INTO identity VALUES (lower(hex(randomblob(6))));
+CREATE TABLE IF NOT EXISTS identity (id TEXT NOT NULL);
+INSERT INTO identity SELECT lower(hex(randomblob(6))) WHERE NOT EXISTS (SELECT 1 FROM identity);
 
 -- Tasks and batches. An id is never used twice, and a batch's tasks have the ids that follow it.
-CREATE TABLE tasks (
+-- Hooks have ids below 0, and are removed when they end.
+CREATE TABLE IF NOT EXISTS tasks (
     id           INTEGER PRIMARY KEY AUTOINCREMENT,
     kind         TEXT NOT NULL,
     name         TEXT NOT NULL,
@@ -20,7 +21,7 @@ CREATE TABLE tasks (
     batch        INTEGER,
     stage        INTEGER,
     priority     INTEGER NOT NULL,
-    weight       INTEGER NOT NULL CHECK (weight > 0),
+    weight       INTEGER NOT NULL CHECK (weight >= 0),
     hold         TEXT,
     not_before   REAL,
     unique_key   TEXT,
@@ -31,6 +32,7 @@ CREATE TABLE tasks (
     ended_at     REAL,
     exit_code    INTEGER,
     signal       INTEGER,
+    locks        TEXT,
     CHECK ((batch IS NULL) = (stage IS NULL)),
     CHECK ((ended_at IS NULL) = (state = 'queued' OR state = 'running')),
     CHECK ((reason IS NULL) = (ended_at IS NULL OR state = 'succeeded')),
@@ -38,55 +40,59 @@ CREATE TABLE tasks (
 );
 
 -- Each question that the scheduler asks has an index that holds only the rows in question.
-CREATE INDEX ready ON tasks (queue, priority DESC, id)
+CREATE INDEX IF NOT EXISTS ready ON tasks (queue, weight > 0, submitter, priority DESC, id)
     WHERE state = 'queued' AND hold IS NULL AND kind != 'batch';
-CREATE INDEX timed ON tasks (not_before) WHERE hold = 'delay' OR hold = 'at';
-CREATE INDEX staged ON tasks (batch, stage) WHERE hold = 'stage';
-CREATE INDEX unfinished ON tasks (batch, stage, queue) WHERE ended_at IS NULL;
-CREATE INDEX unsuccessful ON tasks (batch, stage) WHERE batch IS NOT NULL AND reason IS NOT NULL;
-CREATE UNIQUE INDEX keyed ON tasks (queue, uid, unique_key)
+CREATE INDEX IF NOT EXISTS timed ON tasks (not_before) WHERE hold = 'delay' OR hold = 'at';
+CREATE INDEX IF NOT EXISTS staged ON tasks (batch, stage) WHERE hold = 'stage';
+CREATE INDEX IF NOT EXISTS unfinished ON tasks (batch, stage, queue) WHERE ended_at IS NULL;
+CREATE INDEX IF NOT EXISTS unsuccessful ON tasks (batch, stage) WHERE batch IS NOT NULL AND reason IS NOT NULL;
+CREATE UNIQUE INDEX IF NOT EXISTS keyed ON tasks (queue, uid, unique_key)
     WHERE unique_key IS NOT NULL AND ended_at IS NULL;
-CREATE INDEX named ON tasks (name);
-CREATE INDEX ended ON tasks (queue, ended_at) WHERE ended_at IS NOT NULL AND batch IS NULL;
-CREATE INDEX failures ON tasks (ended_at)
+CREATE INDEX IF NOT EXISTS named ON tasks (name);
+CREATE INDEX IF NOT EXISTS ended ON tasks (queue, ended_at) WHERE ended_at IS NOT NULL AND batch IS NULL;
+CREATE INDEX IF NOT EXISTS failures ON tasks (ended_at)
     WHERE reason IS NOT NULL AND state != 'cancelled' AND state != 'skipped';
 
 -- Apart from `tasks`, whose rows are rewritten at each change of state.
-CREATE TABLE bodies (
+CREATE TABLE IF NOT EXISTS bodies (
     task   INTEGER PRIMARY KEY,
     spec   TEXT NOT NULL,  -- a `Spec` as JSON; that of a batch's task adds to the batch's
     source BLOB NOT NULL   -- as it was given, untidied
 );
 
+-- The standard input of the few tasks that have one. A batch's is that of each of its tasks.
+CREATE TABLE IF NOT EXISTS inputs (task INTEGER PRIMARY KEY, stdin BLOB NOT NULL);
+
 -- A batch is accepted with its source alone. Its tasks are written, released, ended and queued
 -- again a piece at a time, and this row says how far that has come.
-CREATE TABLE batches (
-    id         INTEGER PRIMARY KEY,
-    total      INTEGER NOT NULL CHECK (total > 0),
-    keep_going INTEGER NOT NULL,
-    loaded     INTEGER NOT NULL CHECK (loaded <= total),
-    ended      INTEGER NOT NULL CHECK (ended <= total),
-    succeeded  INTEGER NOT NULL CHECK (succeeded <= ended),
-    reopening  INTEGER NOT NULL,
-    fate       TEXT,  -- the state that all its queued tasks are being given
-    why        TEXT,
-    concluded  INTEGER NOT NULL
+CREATE TABLE IF NOT EXISTS batches (
+    id          INTEGER PRIMARY KEY,
+    total       INTEGER NOT NULL CHECK (total > 0),
+    keep_going  INTEGER NOT NULL,
+    loaded      INTEGER NOT NULL CHECK (loaded <= total),
+    ended       INTEGER NOT NULL CHECK (ended <= total),
+    succeeded   INTEGER NOT NULL CHECK (succeeded <= ended),
+    reopening   INTEGER NOT NULL,  -- a `Reopening`: which of its tasks are being queued again
+    final_state TEXT,              -- the state that all its queued tasks are being given
+    why         TEXT,
+    concluded   INTEGER NOT NULL
 );
-CREATE INDEX open ON batches (id) WHERE NOT concluded;
+CREATE INDEX IF NOT EXISTS open ON batches (id) WHERE NOT concluded;
 
-CREATE TABLE dependencies (
+-- A row outlives the pruning of what is needed, unless that had succeeded.
+CREATE TABLE IF NOT EXISTS dependencies (
     task  INTEGER NOT NULL,
     needs INTEGER NOT NULL CHECK (needs < task),  -- so there is no cycle
     PRIMARY KEY (task, needs)
 ) WITHOUT ROWID;
-CREATE INDEX dependents ON dependencies (needs);
+CREATE INDEX IF NOT EXISTS dependents ON dependencies (needs);
 
-CREATE TABLE attempts (
+CREATE TABLE IF NOT EXISTS attempts (
     task        INTEGER NOT NULL,
     number      INTEGER NOT NULL,
     token       TEXT NOT NULL,
     backend     TEXT NOT NULL,
-    seat        TEXT NOT NULL,
+    handle      TEXT NOT NULL,
     slot        INTEGER NOT NULL,
     weight      INTEGER NOT NULL,
     started_at  REAL NOT NULL,
@@ -103,29 +109,31 @@ CREATE TABLE attempts (
     PRIMARY KEY (task, number),
     CHECK ((ended_at IS NULL) = (state = 'running'))
 ) WITHOUT ROWID;
-CREATE INDEX attempts_by_end ON attempts (ended_at);
+CREATE INDEX IF NOT EXISTS attempts_by_end ON attempts (ended_at);
 
--- Dropped files that are accepted, and may still lie in their claim folder.
-CREATE TABLE claims (
-    folder   TEXT NOT NULL,
-    name     BLOB NOT NULL,
-    stamp    TEXT,  -- the size and time that it had when it was read; none if it was rejected
-    PRIMARY KEY (folder, name)
+-- The tasks that wait for nothing but a lock or a slot, once for each of their locks.
+CREATE TABLE IF NOT EXISTS lock_lines (
+    uid   INTEGER NOT NULL,
+    name  TEXT NOT NULL,
+    queue TEXT NOT NULL,
+    rank  INTEGER NOT NULL,  -- the task's priority, negated
+    task  INTEGER NOT NULL,
+    PRIMARY KEY (uid, name, queue, rank, task)
 ) WITHOUT ROWID;
 
--- Failures whose `on_failure` has not ended. One with a token has been started.
-CREATE TABLE alerts (
-    id     INTEGER PRIMARY KEY,
-    task   INTEGER NOT NULL,
-    state  TEXT NOT NULL,
-    reason TEXT NOT NULL,
-    token  TEXT,
-    seat   TEXT
-);
-CREATE INDEX alerts_by_task ON alerts (task);
+-- The last starts of each queue that has a rate.
+CREATE TABLE IF NOT EXISTS starts (
+    queue  TEXT NOT NULL,
+    number INTEGER NOT NULL,
+    at     REAL NOT NULL,
+    PRIMARY KEY (queue, number)
+) WITHOUT ROWID;
+
+-- At most one row: the time of this boot by the wall clock. It moves when the clock is set.
+CREATE TABLE IF NOT EXISTS clock (boot TEXT NOT NULL, booted_at REAL NOT NULL);
 
 -- What `pause` and `slots` have set. `slots` holds while the config still says `configured`.
-CREATE TABLE overrides (
+CREATE TABLE IF NOT EXISTS overrides (
     queue      TEXT PRIMARY KEY,
     paused     INTEGER NOT NULL,
     slots      INTEGER,
@@ -133,7 +141,7 @@ CREATE TABLE overrides (
 ) WITHOUT ROWID;
 
 -- How many tasks are in each state `now`, and how many `ever` came to it.
-CREATE TABLE tallies (
+CREATE TABLE IF NOT EXISTS tallies (
     queue     TEXT NOT NULL,
     uid       INTEGER NOT NULL,
     submitter INTEGER NOT NULL,
@@ -144,7 +152,7 @@ CREATE TABLE tallies (
 ) WITHOUT ROWID;
 
 -- All attempts ever, counted by the least bound that their duration stayed within.
-CREATE TABLE durations (
+CREATE TABLE IF NOT EXISTS durations (
     queue     TEXT NOT NULL,
     uid       INTEGER NOT NULL,
     submitter INTEGER NOT NULL,
@@ -156,14 +164,14 @@ CREATE TABLE durations (
 
 CREATE TRIGGER tally_insert AFTER INSERT ON tasks WHEN new.kind != 'batch' BEGIN
     INSERT INTO tallies VALUES (new.queue, new.uid, new.submitter, new.state, 1, 1)
-        ON CONFLICT DO UPDATE SET now = now + 1, ever = ever + 1;
+        ON CONFLICT (queue, uid, submitter, state) DO UPDATE SET now = now + 1, ever = ever + 1;
 END;
 
 CREATE TRIGGER tally_update AFTER UPDATE OF state ON tasks WHEN new.kind != 'batch' BEGIN
     UPDATE tallies SET now = now - 1
         WHERE (queue, uid, submitter, state) = (old.queue, old.uid, old.submitter, old.state);
     INSERT INTO tallies VALUES (new.queue, new.uid, new.submitter, new.state, 1, 1)
-        ON CONFLICT DO UPDATE SET now = now + 1, ever = ever + 1;
+        ON CONFLICT (queue, uid, submitter, state) DO UPDATE SET now = now + 1, ever = ever + 1;
 END;
 
 CREATE TRIGGER tally_batch AFTER UPDATE OF ended_at ON tasks WHEN new.batch IS NOT NULL BEGIN
@@ -177,9 +185,9 @@ CREATE TRIGGER forget AFTER DELETE ON tasks BEGIN
     UPDATE tallies SET now = now - 1 WHERE old.kind != 'batch'
         AND (queue, uid, submitter, state) = (old.queue, old.uid, old.submitter, old.state);
     DELETE FROM bodies WHERE task = old.id;
+    DELETE FROM inputs WHERE task = old.id;
     DELETE FROM batches WHERE id = old.id;
     DELETE FROM attempts WHERE task = old.id;
-    DELETE FROM alerts WHERE task = old.id;
     DELETE FROM dependencies WHERE task = old.id;
-    DELETE FROM dependencies WHERE needs = old.id;
+    DELETE FROM dependencies WHERE needs = old.id AND old.state = 'succeeded';
 END;

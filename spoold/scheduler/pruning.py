@@ -3,30 +3,39 @@
 import os
 import shutil
 import time
-from collections.abc import Container, Generator
+from collections.abc import Generator
 from contextlib import suppress
 
 from spoold.config.file import DEFAULT_QUEUE
 from spoold.config.paths import Paths
-from spoold.daemon.queues import Queues
+from spoold.health import Health
+from spoold.loop import Coroutine, Loop
+from spoold.scheduler.core import Scheduler
 from spoold.store import expiry
-from spoold.store.database import Database
+from spoold.store.database import Unavailable
 from spoold.store.history import History
 
 _LONGEST_REST, _SHORTEST_REST = 600.0, 1.0
 
 
 class Pruning:
-    def __init__(self, db: Database, paths: Paths, queues: Queues, watched: Container[int]):
-        self._db = db
+    def __init__(self, loop: Loop, scheduler: Scheduler, paths: Paths, health: Health) -> None:
+        self._db = scheduler.db
         self._paths = paths
-        self._queues = queues
-        self._watched = watched
+        self._queues = scheduler.queues
+        self._watched = scheduler.waits
+        self._loop = loop
+        loop.begin(self._keep_pruning())
 
-    @property
-    def interval(self) -> float:
-        shortest = min(queue.keep for queue in self._queues.config.queues.values())
-        return min(max(shortest / 10, _SHORTEST_REST), _LONGEST_REST)
+    def _keep_pruning(self) -> Coroutine:
+        last = time.monotonic()
+        while True:
+            shortest = min(queue.keep for queue in self._queues.config.queues.values())
+            if time.monotonic() - last > min(shortest / 10, _LONGEST_REST):
+                with suppress(Unavailable):  # the dispatcher reports the disk's troubles
+                    yield from self.prune(None, None)
+                last = time.monotonic()
+            yield self._loop.after(_SHORTEST_REST)
 
     def prune(self, older_than: float | None, only: str | None) -> Generator[None, None, int]:
         removed = 0

@@ -1,0 +1,61 @@
+"""Answering a command that waits for tasks."""
+
+from collections.abc import Callable
+
+from spoold.daemon.api.access import Caller
+from spoold.daemon.api.router import Answering, Router
+from spoold.loop import Loop
+from spoold.protocol import messages
+from spoold.protocol.queries import Progress, Wait, Waited
+from spoold.scheduler.core import Scheduler
+from spoold.store.history import History
+
+_PROGRESS_INTERVAL = 0.1
+_MOST_NAMED = 100
+
+
+class Enclosure:
+    """Finds the attempt that a caller runs in, whose slot it may then lend or use."""
+
+    def __init__(self, scheduler: Scheduler, by_process: Callable[[int], str | None]) -> None:
+        self._scheduler = scheduler
+        self._by_process = by_process
+
+    def __call__(self, caller: Caller, claimed: str | None) -> str | None:
+        """Return its token: the one that the caller claims, or else, as after sudo, by descent."""
+        running = self._scheduler.ledger.occupancy().by_token.get(claimed or "")
+        if running and History(self._scheduler.db, caller.viewer).sees(running.task):
+            return claimed
+        return self._by_process(caller.pid)
+
+
+class Waiting:
+    def __init__(self, loop: Loop, scheduler: Scheduler, enclosure: Enclosure) -> None:
+        self._loop = loop
+        self._db = scheduler.db
+        self._waits = scheduler.waits
+        self._enclosure = enclosure
+
+    def register(self, router: Router) -> None:
+        router.add(Wait, self._wait)
+
+    def _wait(self, caller: Caller, request: Wait) -> Answering[Waited]:
+        history, waits = History(self._db, caller.viewer), self._waits
+        if (absent := history.absent_among(request.ids)) is not None:
+            history.task(absent)  # raises
+        token = self._enclosure(caller, request.token)
+        with waits.watch(request.ids, token, request.bare) as waiter:
+            while not waits.is_over(waiter):  # tested again, since another lender may be first
+                waiter.wake_up.clear()
+                if request.progress and caller.channel:
+                    if not caller.channel.congested:
+                        news = Progress(*waits.progress(waiter))
+                        caller.channel.send({"progress": messages.encode(news)[0]})
+                    self._loop.call_later(_PROGRESS_INTERVAL, waiter.wake_up.set)
+                yield (
+                    waiter.wake_up
+                    if waiter.left
+                    else lambda: waiter.wake_up() or waits.is_over(waiter)
+                )
+            unsuccessful = history.unsuccessful_among(sorted(waiter.ids))
+        return Waited(unsuccessful[:_MOST_NAMED], len(unsuccessful))

@@ -1,0 +1,77 @@
+"""Making the parts of a running daemon, and giving each just what it uses."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from spoold.backends.borrowed import BorrowedBackend
+from spoold.backends.kinds import make_backends
+from spoold.backends.lock_files import LockFiles
+from spoold.config.file import Config, Queue
+from spoold.config.paths import Paths
+from spoold.daemon import event_log
+from spoold.daemon.api.control import Control
+from spoold.daemon.api.lookup import Lookup
+from spoold.daemon.api.output import Outputs, Pruner
+from spoold.daemon.api.reports import Live, Reports
+from spoold.daemon.api.router import Router
+from spoold.daemon.api.slots import Lending
+from spoold.daemon.api.submission import Submission
+from spoold.daemon.api.waiting import Enclosure, Waiting
+from spoold.health import Health
+from spoold.intake.spools import Spools
+from spoold.loop import Loop
+from spoold.model.launch import Result
+from spoold.model.options import Settings
+from spoold.scheduler.alerts import Alerts
+from spoold.scheduler.core import Scheduler
+from spoold.scheduler.dispatcher import Dispatcher
+from spoold.scheduler.launcher import Launcher
+from spoold.scheduler.pruning import Pruning
+from spoold.store.database import Database
+
+
+class Wired(NamedTuple):
+    """The parts that the service drives itself. The others are driven by the loop."""
+
+    scheduler: Scheduler
+    dispatcher: Dispatcher
+    spools: Spools
+    router: Router
+
+
+def wire(
+    loop: Loop,
+    db: Database,
+    paths: Paths,
+    config: Config,
+    health: Health,
+    open_files: int,
+    reload: Callable[[], None],
+) -> Wired:
+    results: dict[str, Result] = {}
+    backends = make_backends(loop, paths, results.setdefault, health, open_files)
+    borrowed = BorrowedBackend(loop, LockFiles(paths.handles), results.setdefault)
+
+    def check(queue: Queue, options: Settings) -> None:
+        backends[queue.backend].check(queue, options)
+
+    scheduler = Scheduler(db, config)
+    scheduler.observe(partial(event_log.observe, db))
+    dispatcher = Dispatcher(loop, scheduler, Launcher(paths), health, backends, borrowed, results)
+    Alerts(loop, scheduler, paths, health)
+    pruning = Pruning(loop, scheduler, paths, health)
+    spools = Spools(loop, scheduler, check, health, paths)
+
+    router = Router()
+    enclosure = Enclosure(scheduler, dispatcher.enclosing)
+    lookup = Lookup(scheduler, spools)
+    lookup.register(router)
+    Submission(scheduler, spools, check).register(router)
+    Control(scheduler, dispatcher.end_now, reload).register(router)
+    Waiting(loop, scheduler, enclosure).register(router)
+    Lending(scheduler, borrowed, backends, enclosure).register(router)
+    Reports(scheduler, paths, Live(health, dispatcher.describe, lookup.surveys)).register(router)
+    Outputs(db, paths).register(router)
+    Pruner(scheduler, pruning).register(router)
+    return Wired(scheduler, dispatcher, spools, router)

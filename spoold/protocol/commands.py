@@ -1,0 +1,70 @@
+"""The requests that change tasks and queues, and their replies."""
+
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+from spoold.model.task import Task
+from spoold.protocol.messages import Request
+
+MAX_CHANGED = 500  # tasks in one Cancel or Retry, which is one commit
+
+
+@dataclass
+class Submit(Request[Task]):
+    """Queue a script, a batch or a command. The reply is the task as it was accepted."""
+
+    longest: ClassVar = {"argv": 200_000}
+
+    queue: str | None
+    name: str
+    file: str | None  # a script's or a batch's base name
+    argv: list[str]
+    batch: bool
+    flags: list[tuple[str, str]]
+    cwd: str
+    env: dict[str, str]
+    umask: int
+    path: str | None = None  # where the script or the directory lies
+    caller_is_told: bool = False  # the caller waits for the result
+    source: bytes = b""  # the script, or the batch's
+    stdin: bytes = b""
+
+
+class Changed(NamedTuple):
+    changed: list[str]  # the tasks' labels
+    refused: list[tuple[str, int]]  # a message and an exit status for each of the others
+
+
+@dataclass
+class Cancel(Request[Changed]):
+    longest: ClassVar = {"ids": MAX_CHANGED}
+
+    ids: list[int]
+
+
+@dataclass
+class Retry(Request[Changed]):
+    longest: ClassVar = {"ids": MAX_CHANGED}
+
+    ids: list[int]
+
+
+class QueueNames(NamedTuple):
+    queues: list[str]
+
+
+@dataclass
+class Pause(Request[QueueNames]):
+    queue: str | None
+    paused: bool
+
+
+@dataclass
+class Resize(Request[QueueNames]):
+    queue: str | None
+    slots: int
+
+
+@dataclass
+class Reload(Request[None]):
+    pass

@@ -1,0 +1,236 @@
+"""The scheduler, as the rest of the daemon sees it: its parts, and what can be asked of them.
+
+It knows neither the socket nor the back ends, so it also answers questions while no daemon runs.
+A method that changes a task belongs inside a transaction.
+"""
+
+import time
+from collections.abc import Callable, Generator, Sequence
+
+from spoold import text
+from spoold.config.file import Config
+from spoold.errors import Refusal
+from spoold.model import retry
+from spoold.model.launch import Result
+from spoold.model.options import Options
+from spoold.model.schedule import Wait, weight_in
+from spoold.model.task import Body, Event, Proposal, State, Task
+from spoold.scheduler import acceptance, reasons
+from spoold.scheduler.batches import Batches
+from spoold.scheduler.clock import ClockWatch
+from spoold.scheduler.gates import Gates
+from spoold.scheduler.holds import Holds
+from spoold.scheduler.hooks import Hooks
+from spoold.scheduler.ledger import Ledger
+from spoold.scheduler.queues import Queues
+from spoold.scheduler.reasons import (
+    Lane,
+    after,
+    delay,
+    load,
+    lock,
+    pause,
+    rate,
+    service,
+    stage,
+    window,
+)
+from spoold.scheduler.reopening import Reopener
+from spoold.scheduler.waits import Waits
+from spoold.store import attempts, batches, locks, tasks
+from spoold.store.database import Database
+
+_DEFAULTS = Options()
+_CANCELLED = "it was cancelled"
+
+
+class Scheduler:
+    def __init__(self, db: Database, config: Config, clock: Callable[[], float] = time.time):
+        self.db = db
+        self.now = clock
+        self.ledger = ledger = Ledger(db)
+        self.queues = queues = Queues(db, config, ledger.dirty)
+        self.waits = Waits(ledger, queues)
+        self.stalled = service.Stalled()
+        self.gates = Gates(
+            queues,
+            [
+                service.OutOfService(queues),
+                pause.Paused(queues),
+                service.Booting(queues),
+                window.OutsideWindow(),
+                rate.RateLimit(db),
+                load.Load(),
+                self.stalled,
+            ],
+        )
+        self._locks = lock.Locks(ledger, self.gates.check, self.waits.is_awaited)
+        # Locks come last: a task joins their lines only when nothing else holds it.
+        self.holds = Holds(
+            ledger, [after.After(db), stage.Stage(db), delay.Delay(db), self._locks], clock
+        )
+        self.batches = Batches(ledger, self.holds)
+        self.hooks = Hooks(ledger)
+        self._reopener = Reopener(ledger, self.holds, self.batches, clock)
+        self._clock_watch = ClockWatch(db)
+        for part in (self.holds, self._reopener, self.waits, self.hooks):
+            self.observe(part.observe)
+
+    def observe(self, observer: Callable[[Event], None]) -> None:
+        """Have each event passed on, within its transaction. `db.on_commit` puts off an effect."""
+        self.ledger.observers.append(observer)
+
+    def task(self, task_id: int) -> Task:
+        return self.ledger.task(task_id)
+
+    # What the sources of tasks call.
+
+    def accept(
+        self, proposal: Proposal, needs: Sequence[int] = (), skip: str | None = None
+    ) -> Task:
+        """Store a task that is to run after those in `needs`, or to be skipped for this reason."""
+        if "delay" in proposal.spec.options:
+            self._clock_watch.follow()  # first, or this delay would be moved too
+        return acceptance.accept(self.ledger, self.holds, proposal, needs, skip)
+
+    def reject(self, proposal: Proposal, reason: str) -> Task:
+        """Store the record of something that came in and is no task."""
+        task = proposal.task
+        task = task._replace(state=State.REJECTED, reason=reason, ended_at=task.accepted_at)
+        task = self.ledger.add(task, Body(proposal.spec))
+        self.ledger.announce(Event("ended", task))
+        return task
+
+    def withdraw(self, task: Task) -> None:
+        """Undo an acceptance that nothing has built on yet."""
+        self._locks.leave(task)
+        tasks.remove(self.db, task.id)
+
+    # What commands call.
+
+    def cancel(self, task: Task) -> None:
+        """End a queued task, and have a running one's back end end it. Of a batch, do so to all."""
+        if task.state == State.CANCELLED:
+            return
+        if task.ended_at:
+            why = f" ({task.reason})" if task.reason else ""
+            raise Refusal(f"{task.label} has already ended: {task.state}{why}.")
+        running = self.ledger.occupancy().by_task
+        if task.id in running:
+            self.ledger.mark_cancelled(running[task.id].attempt.token)
+            return
+        self.ledger.dismiss(task, State.CANCELLED, _CANCELLED, self.now())
+        if task.kind == "batch":
+            for token in [a.token for member, a in running.values() if member.batch == task.id]:
+                self.ledger.mark_cancelled(token)
+
+    def retry(self, task: Task) -> None:
+        """Queue a task again, and with it whatever was skipped because it did not succeed."""
+        self._reopener.retry(task)
+
+    def prioritize(self, task: Task, priority: int) -> Generator[None, None, None]:
+        """Give a queued task, or all that is queued of a batch, another priority.
+
+        This is a coroutine, and makes its own transactions.
+        """
+        if task.ended_at or (task.state == State.RUNNING and task.kind != "batch"):
+            raise Refusal(f"{task.label} is no longer queued: its state is {task.state}.")
+        last = task.id + batches.size(self.db, task)
+        for first in range(task.id, last + 1, reasons.PIECE):
+            if first > task.id:
+                yield
+            with self.db.transaction():
+                for each in batches.queued_between(
+                    self.db, first, min(first + reasons.PIECE - 1, last)
+                ):
+                    self._locks.leave(each)
+                    tasks.set_priority(self.db, each.id, priority)
+                    self.holds.review(each._replace(priority=priority), self.now())
+            self.ledger.dirty.add(task.queue)
+
+    def explain(self, task: Task) -> Wait | None:
+        """Say what a queued task waits for. None: for nothing but its turn."""
+        now = self.now()
+        if task.batch and task.hold == stage.CAUSE and (batch := self.task(task.batch)).hold:
+            wait = self.explain(batch)
+            return wait and wait._replace(why=f"{batch.label} waits: {wait.why}")
+        if isinstance(answer := self.holds.check(task, now), Wait):
+            return answer
+        if wait := self.gates.check(
+            task.queue, now, Lane.ORDINARY if task.weight else Lane.WEIGHTLESS
+        ):
+            return wait
+        slots = self.queues.slots(task.queue)
+        free = max(slots - self.ledger.occupancy().taken[task.queue], 0)
+        if free < (needed := weight_in(slots, task.weight)):
+            supply = f'queue "{task.queue}" has {free} of {slots} free'
+            return Wait("slots", f"it needs {text.count(needed, 'slot')}, and {supply}")
+        return None
+
+    def place_in_line(self, task: Task) -> int | None:
+        """Return a task's place, from 1, among those that wait for its lock or for a slot.
+
+        Submitters are taken to alternate, as they do while their tasks last alike.
+        """
+        if task.hold == lock.CAUSE:
+            entry = locks.entry(task)
+            return 1 + max(locks.count_ahead(self.db, each, entry) for each in locks.of(task))
+        if not task.is_ready or task.kind == "batch" or not task.weight:
+            return None
+        line = task.queue, task.submitter, task.priority
+        higher, earlier = tasks.count_ready(self.db, *line, before=task.id)
+        place = 1 + higher + earlier
+        for other in {who for _, who in self.ledger.lines()[task.queue]} - {task.submitter}:
+            higher, equal = tasks.count_ready(self.db, task.queue, other, task.priority, 1 << 62)
+            place += higher + min(equal, earlier)
+        return place
+
+    # What the dispatcher calls.
+
+    def advance(self, now: float) -> None:
+        """Release the tasks whose time has come, and move the batches on."""
+        self._clock_watch.follow()
+        self.holds.advance(now)
+        self.batches.advance(now)
+
+    def next_due(self, now: float) -> float | None:
+        """Return the time at which `advance` next has anything to do."""
+        return now if self.ledger.dirty_batches() else self.holds.next_due(now)
+
+    def finish(self, token: str, result: Result, now: float) -> None:
+        """Record the result of an attempt, and end its task or queue it again."""
+        task, attempt = self.ledger.vacate(token)
+        if result.ending == "postponed":
+            attempts.remove(self.db, attempt)
+            task = self._queue_again(
+                Event("postponed", task._replace(attempts=task.attempts - 1)), now
+            )
+            if attempt.cancelled:
+                self.ledger.end(task, State.CANCELLED, _CANCELLED, now)
+            return
+        if result.ended_at is None or result.duration is None:
+            duration = (
+                max(now - attempt.started_at, 0) if result.duration is None else result.duration
+            )
+            result = result._replace(ended_at=result.ended_at or now, duration=duration)
+        is_success = result.ending == "exit" and result.exit_code == 0  # which needs no options
+        options = _DEFAULTS if is_success else Options(**tasks.spec(self.db, task).options)
+        state, reason, pause = retry.judge(
+            result, options, task.retries_used, not attempt.cancelled
+        )
+        attempts.save_ended(self.db, task, attempt, result, state, reason)
+        if pause is None:
+            self.ledger.end(task, state, reason, result.ended_at or now, result)
+            return
+        self._clock_watch.follow()
+        task = task._replace(
+            hold=delay.SPAN, not_before=now + pause, retries_used=task.retries_used + 1
+        )
+        detail = f"{state}: {reason}; next attempt in {text.duration(pause)}"
+        self._queue_again(Event("deferred", task, result, detail), now)
+
+    def _queue_again(self, event: Event, now: float) -> Task:
+        task = self.ledger.queue_again(event.task)
+        self.ledger.announce(event._replace(task=task))
+        self.holds.review(task, now)
+        return task

@@ -1,0 +1,200 @@
+"""The life of every attempt: reserved, recorded, started, reported, recorded again, released.
+
+Once in each turn of the loop, one commit records all the results that have come in and all the
+attempts that are to begin. Nothing starts before that commit.
+"""
+
+import os
+from collections.abc import Mapping
+from functools import partial
+
+from spoold.backends.borrowed import BORROWED, Ask, BorrowedBackend
+from spoold.backends.interface import Backend, Supervisor
+from spoold.errors import Refusal
+from spoold.health import Health
+from spoold.loop import Loop, Timer
+from spoold.model import schedule
+from spoold.model.launch import Result
+from spoold.model.task import Attempt, Event, Task
+from spoold.scheduler.core import Scheduler
+from spoold.scheduler.launcher import Launcher
+from spoold.scheduler.selection import MOST_STARTS, Selection
+from spoold.store import tasks
+from spoold.store.database import Unavailable
+
+STATE = "the state"  # the subject of its troubles
+
+_REST = 1.0  # after a commit has failed
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        loop: Loop,
+        scheduler: Scheduler,
+        launcher: Launcher,
+        health: Health,
+        backends: Mapping[str, Backend],
+        borrowed: BorrowedBackend,
+        results: dict[str, Result],
+    ) -> None:
+        """The back ends put each result into `results`, by token. It stays until it is stored."""
+        self.supervisors: dict[str, Supervisor] = {**backends, BORROWED: borrowed}
+        self._loop = loop
+        self._scheduler = scheduler
+        self._db = scheduler.db
+        self._ledger = scheduler.ledger
+        self._launcher = launcher
+        self._health = health
+        self._backends = backends
+        self._borrowed = borrowed
+        self._results = results
+        self._selection = Selection(self._ledger, scheduler.holds, scheduler.gates, scheduler.waits)
+        self._reserved: list[Attempt] = []  # in the transaction that is under way
+        self._alarm: Timer | None = None
+        self._is_due = True
+        self._is_resting = False
+        scheduler.observe(self._observe)
+
+    def recover(self) -> None:
+        """Adopt all that an earlier daemon left running."""
+        for _, attempt in self._ledger.occupancy().by_token.values():
+            self.supervisors[attempt.backend].adopt(attempt.handle, attempt.token)
+            if attempt.cancelled:
+                self.supervisors[attempt.backend].cancel(attempt.token)
+        for supervisor in self.supervisors.values():
+            supervisor.resume()
+        self.wake()
+
+    def wake(self) -> None:
+        """Look again at every queue that has work, as after a change of the config or the clock."""
+        self._is_due = True
+        self._ledger.dirty.update(name for name, lines in self._ledger.lines().items() if lines)
+
+    @property
+    def has_work(self) -> bool:
+        news = self._is_due or self._results or self._ledger.dirty or self._borrowed.has_news
+        return bool(news) and not self._is_resting
+
+    def turn(self) -> None:
+        """Record the results, and fill the slots that are free."""
+        self._is_due, self._reserved = False, []
+        try:
+            with self._db.transaction():
+                self._decide(self._scheduler.now())
+        except Unavailable as error:
+            for attempt in self._reserved:
+                self.supervisors[attempt.backend].release(attempt.token)
+            self._health.report(STATE, f"{error} Results are kept, and nothing more starts.")
+            self._is_resting = True
+            self._loop.call_later(_REST, self._end_rest)
+        else:
+            self._health.clear(STATE)
+            self._borrowed.flush()
+
+    def end_now(self, task: Task) -> bool:
+        """End what runs of a task or a batch without a commit, and tell whether anything did."""
+        running = self._ledger.occupancy().by_token.values()
+        found = [attempt for each, attempt in running if task.id in (each.id, each.batch)]
+        for attempt in found:
+            self.supervisors[attempt.backend].cancel(attempt.token)
+        return bool(found)
+
+    def enclosing(self, pid: int) -> str | None:
+        """Return the token of the running attempt that a process is part of."""
+        running = self._ledger.occupancy().by_token
+        found = (each.enclosing(pid) for each in self.supervisors.values())
+        return next((token for token in found if token in running), None)
+
+    def describe(self, attempt: Attempt) -> dict[str, str]:
+        """Return what its back end knows of a running attempt."""
+        return self.supervisors[attempt.backend].describe(attempt.token)
+
+    def _observe(self, event: Event) -> None:
+        if event.what == "cancelling":
+            _, attempt = self._ledger.occupancy().by_task[event.task.id]
+            self._db.on_commit(partial(self.supervisors[attempt.backend].cancel, attempt.token))
+
+    def _decide(self, now: float) -> None:
+        for token, result in self._results.items():
+            self._finish(token, result, now)
+        self._scheduler.advance(now)
+        alarms, dirty = self._selection.alarms, self._ledger.dirty
+        asks = self._borrowed.asks(self._ledger.occupancy().by_token)
+        queues = [*dirty.union(asks, (name for name, due in alarms.items() if due <= now))]
+        dirty.clear()
+        for name in queues:
+            self._fill(name, asks.get(name, []), now)
+        if times := [*filter(None, [self._scheduler.next_due(now)]), *alarms.values()]:
+            self._wake_in(min(times) - now)
+
+    def _finish(self, token: str, result: Result, now: float) -> None:
+        task, attempt = self._ledger.occupancy().by_token[token]
+        self._db.on_commit(partial(self._release, attempt))
+        self._scheduler.finish(token, result, now)
+        if result.ending == "postponed" and result.problem:
+            self._stall(task.queue, result.problem, now)
+
+    def _release(self, attempt: Attempt) -> None:
+        del self._results[attempt.token]
+        self.supervisors[attempt.backend].release(attempt.token)
+
+    def _fill(self, queue: str, asks: list[Ask], now: float) -> None:
+        for number, choice in enumerate(self._selection.choose(queue, asks, now)):
+            if number == MOST_STARTS:
+                self._ledger.dirty.add(queue)
+                return
+            try:
+                self._grant(choice, now) if isinstance(choice, Ask) else self._launch(choice, now)
+            except OSError as error:
+                self._stall(queue, error.strerror or str(error), now)
+                self._ledger.dirty.add(queue)  # so that the gate sets an alarm
+                return
+
+    def _launch(self, task: Task, now: float) -> None:
+        queue = self._scheduler.queues.get(task.queue)
+        assert queue
+        backend, token = self._backends[queue.backend], os.urandom(12).hex()
+        attempt = self._record(task, queue.backend, token, backend.reserve(queue, token), now)
+        try:
+            launch = self._launcher.make(task, attempt, queue, tasks.body(self._db, task))
+        except Refusal as refusal:
+            self._db.on_commit(
+                partial(self._results.setdefault, token, Result("error", str(refusal)))
+            )
+        else:
+            self._db.on_commit(partial(backend.start, *launch), urgent=True)
+
+    def _grant(self, ask: Ask, now: float) -> None:
+        task = self._scheduler.accept(ask.proposal(now))
+        self._record(task, BORROWED, ask.token, ask.handle, now)
+        self._db.on_commit(partial(self._borrowed.start, ask))
+
+    def _record(self, task: Task, backend: str, token: str, handle: str, now: float) -> Attempt:
+        weight = schedule.weight_in(self._scheduler.queues.slots(task.queue), task.weight)
+        slot = self._ledger.occupancy().free_slot(task.queue) if weight else 0
+        attempt = Attempt(task.id, task.attempts + 1, token, backend, handle, slot, weight, now)
+        self._reserved.append(attempt)
+        self._ledger.start(task, attempt)
+        return attempt
+
+    def _stall(self, queue: str, problem: str, now: float) -> None:
+        """Rest a queue while the host is short of something. It is mended if it does not recur."""
+        stalled = self._scheduler.stalled
+        stalled.begin(queue, problem, now)
+        subject = f'starting tasks of queue "{queue}"' if queue else "starting hooks"
+        self._health.report(subject, f"{problem}. They stay queued.", lasting=3 * stalled.REST)
+
+    def _end_rest(self) -> None:
+        self._is_resting = False
+        self.wake()
+
+    def _wake_in(self, seconds: float) -> None:
+        if self._alarm:
+            if self._alarm.left <= seconds + 0.001:
+                return
+            self._alarm.cancel()
+        self._alarm = self._loop.call_later(seconds, self._ring)
+
+    def _ring(self) -> None:
+        self._alarm, self._is_due = None, True

@@ -1,0 +1,27 @@
+"""The keys `max_load` and `min_free_memory`: a queue waits while the host is busy."""
+
+import os
+
+from spoold import text
+from spoold.config.file import Queue
+from spoold.model.schedule import Wait
+from spoold.scheduler.reasons import Gate
+
+_POLL = 1.0  # the kernel tells of neither
+
+
+class Load(Gate):
+    def check(self, queue: Queue, now: float) -> Wait | None:
+        if queue.max_load and (load := os.getloadavg()[0]) > queue.max_load:
+            why = f"the load is {load:.2f}, above max_load ({queue.max_load:g})"
+            return Wait("load", why, now + _POLL)
+        if queue.min_free_memory and (free := _free_memory()) < queue.min_free_memory:
+            least = text.size(queue.min_free_memory)
+            why = f"{text.size(free)} of memory is free, below min_free_memory ({least})"
+            return Wait("memory", why, now + _POLL)
+        return None
+
+
+def _free_memory() -> int:
+    with open("/proc/meminfo", "rb") as file:
+        return int(file.read().partition(b"MemAvailable:")[2].split(None, 1)[0]) * 1024

@@ -1,0 +1,33 @@
+"""The key `rate`: a queue waits while it has had so many starts within the span."""
+
+from spoold import text
+from spoold.config.file import Queue
+from spoold.model.schedule import Wait
+from spoold.scheduler.reasons import Gate, Lane
+from spoold.store import starts
+from spoold.store.database import Database
+
+# A process begins a little after its start is recorded, and the first ones the latest.
+MARGIN = 0.1
+
+
+class RateLimit(Gate):
+    stops = (Lane.ORDINARY, Lane.AWAITED, Lane.NESTED)
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def check(self, queue: Queue, now: float) -> Wait | None:
+        if not queue.rate:
+            return None
+        most, span = queue.rate
+        oldest = starts.nth_last(self._db, queue.name, most)
+        if oldest is None or (until := oldest + span + min(MARGIN, span / 10)) <= now:
+            return None
+        limit = f"{text.count(most, 'start')} in {text.duration(span)}"
+        why = f'queue "{queue.name}" is at its rate of {limit}, {text.until(until, now)}'
+        return Wait("rate", why, until)
+
+    def started(self, queue: Queue, now: float) -> None:
+        if queue.rate:
+            starts.add(self._db, queue.name, now, keep=queue.rate.starts)

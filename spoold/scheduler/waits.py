@@ -1,0 +1,176 @@
+"""Commands that wait for tasks. One inside a task lends that task's slots to what it waits for."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
+
+from spoold.errors import Refusal
+from spoold.loop import Flag
+from spoold.model import schedule
+from spoold.model.schedule import Usage
+from spoold.model.task import Event, State, Task
+from spoold.scheduler.ledger import Ledger
+from spoold.scheduler.queues import Queues
+from spoold.store import batches, dependencies, locks, tasks
+
+
+@dataclass(eq=False)
+class Waiter:
+    """One command that waits."""
+
+    ids: set[int]  # all that it answers for
+    left: set[int]  # those of them that have not ended
+    batches: list[int]  # the unfinished batches among them
+    parents: set[int]  # the batches that any of them are part of
+    is_bare: bool  # its user named no task
+    lender: str | None = None  # the token of the attempt that it runs in
+    wanted: dict[int, Task] = field(default_factory=dict)  # all that `left` cannot end without
+    queues: set[str] = field(default_factory=set)  # of those
+    wake_up: Flag = field(default_factory=Flag)  # set when `left` becomes empty
+
+
+class Waits:
+    def __init__(self, ledger: Ledger, queues: Queues) -> None:
+        self._ledger = ledger
+        self._db = ledger.db
+        self._queues = queues
+        self._waiters: list[Waiter] = []
+        self._urgent: list[Waiter] = []  # those that hold up a task, or the boot
+
+    def __contains__(self, task_id: object) -> bool:
+        """Tell whether a waiter will need a task's or a batch's record, which must then be kept."""
+        return any(task_id in each.ids or task_id in each.parents for each in self._waiters)
+
+    @contextmanager
+    def watch(self, ids: Collection[int], token: str | None, is_bare: bool) -> Iterator[Waiter]:
+        """Wait for these tasks, on behalf of the attempt with this token if there is one."""
+        unfinished = tasks.unfinished_among(self._db, ids)
+        waiter = Waiter(
+            ids=set(ids),
+            left={task.id for task in unfinished},
+            batches=[task.id for task in unfinished if task.kind == "batch"],
+            parents=set(tasks.batches_of(self._db, ids)),
+            is_bare=is_bare,
+        )
+        if running := self._ledger.occupancy().by_token.get(token or ""):
+            waiter.lender = token
+            self._break_circles(waiter)
+            self._ledger.dirty.add(running.task.queue)
+        if waiter.lender or self._queues.booting:
+            self._find_wanted(waiter)
+            self._urgent.append(waiter)
+            self._ledger.dirty |= waiter.queues
+        self._waiters.append(waiter)
+        try:
+            yield waiter
+        finally:
+            self._waiters.remove(waiter)
+            if waiter in self._urgent:
+                self._urgent.remove(waiter)
+
+    def is_over(self, waiter: Waiter) -> bool:
+        """Tell whether all has ended, and any slots that were lent can be had back."""
+        if waiter.left:
+            return False
+        own = self._ledger.occupancy().by_token.get(waiter.lender or "")
+        return not own or schedule.may_resume(self.usage(own.task.queue), own.attempt.weight)
+
+    def progress(self, waiter: Waiter) -> tuple[int, int]:
+        """Return how many of a waiter's tasks have ended, and how many there are."""
+        total, ended = len(waiter.ids), len(waiter.ids) - len(waiter.left)
+        for batch in waiter.batches:
+            progress = batches.progress(self._db, batch)
+            total += progress.total - 1
+            ended += progress.ended - (batch not in waiter.left)
+        return ended, total
+
+    def observe(self, event: Event) -> None:
+        if event.what == "ended" and self._waiters:
+            self._db.on_commit(partial(self._strike_off, event.task.id))
+        if event.task.locks:  # what is awaited may pass a lock's line, so that wakes nobody for it
+            for waiter in self._urgent:
+                self._ledger.dirty |= waiter.queues
+
+    def usage(self, queue: str) -> Usage:
+        occupancy = self._ledger.occupancy()
+        lenders = {occupancy.by_token[each.lender or ""] for each in self._lenders()}
+        lent = sum(attempt.weight for task, attempt in lenders if task.queue == queue)
+        return Usage(self._queues.slots(queue), occupancy.taken[queue], lent)
+
+    def awaited(self, queue: str, limit: int, *, by_anyone: bool = False) -> list[Task]:
+        """Return the queued tasks that a running task waits for, or that a boot script does."""
+        waiters = self._urgent if by_anyone else self._lenders()
+        found = {t for each in waiters for t in islice(self._queued_for(each, queue, limit), limit)}
+        return sorted(found, key=schedule.order)
+
+    def is_awaited(self, task: Task) -> bool:
+        """Tell whether a running task cannot end without this one."""
+        return any(task.id in w.wanted or task.batch in w.wanted for w in self._lenders())
+
+    def _strike_off(self, task_id: int) -> None:
+        for waiter in self._waiters:
+            if task_id in waiter.left:
+                waiter.left.remove(task_id)
+                if not waiter.left:
+                    waiter.wake_up.set()
+        for waiter in self._urgent:
+            waiter.wanted.pop(task_id, None)
+
+    def _lenders(self) -> list[Waiter]:
+        running = self._ledger.occupancy().by_token
+        return [waiter for waiter in self._urgent if waiter.lender in running]
+
+    def _break_circles(self, new: Waiter) -> None:
+        """Where waits would form a circle, let a bare one give way, or else refuse the new one."""
+        inside = [*self._lenders(), new]
+        named = [each for each in inside if not each.is_bare]
+        if not new.is_bare and (stuck := new.left & self._held_up_by(new, named)):
+            label = self._ledger.task(min(stuck)).label
+            raise Refusal(f"{label} cannot end before the task that would wait for it.")
+        for bare in (each for each in reversed(inside) if each.is_bare):
+            if new.left.isdisjoint(self._held_up_by(new, inside)):
+                break
+            self._leave_out(bare, self._held_up_by(bare, inside))
+
+    def _held_up_by(self, waiter: Waiter, waiters: list[Waiter]) -> set[int]:
+        """Return all that cannot end before the task that this waiter is in."""
+        running = self._ledger.occupancy().by_token
+        held: set[int] = set()
+        seen: set[Task] = set()
+        found = [waiter]
+        while fresh := {running[each.lender or ""].task for each in found} - seen:
+            seen |= fresh
+            wanting = [locks.needing(self._db, lock) for task in fresh for lock in locks.of(task)]
+            held |= dependencies.downstream(self._db, {task.id for task in fresh}.union(*wanting))
+            found = [each for each in waiters if not each.left.isdisjoint(held)]
+        return held
+
+    def _leave_out(self, waiter: Waiter, ids: set[int]) -> None:
+        waiter.ids -= ids
+        waiter.left -= ids
+        waiter.batches = [batch for batch in waiter.batches if batch not in ids]
+        self._find_wanted(waiter)
+        if not waiter.left:
+            waiter.wake_up.set()
+
+    def _find_wanted(self, waiter: Waiter) -> None:
+        wanted = sorted(dependencies.upstream(self._db, waiter.left), key=schedule.order)
+        waiter.wanted = {task.id: task for task in wanted}
+        waiter.queues = {task.queue for task in wanted}
+
+    def _queued_for(self, waiter: Waiter, queue: str, limit: int) -> Iterator[Task]:
+        """Yield the wanted tasks that wait for no more than a slot or a lock's line."""
+        holders = self._ledger.occupancy().holders
+        for wanted in waiter.wanted.values():
+            if wanted.queue != queue:
+                continue
+            if wanted.kind == "batch":
+                found = batches.released(self._db, wanted.id, limit)
+            else:
+                found = [self._ledger.task(wanted.id)]
+            for task in found:
+                is_free = holders.keys().isdisjoint(locks.of(task))
+                if task.state == State.QUEUED and task.hold in (None, "lock") and is_free:
+                    yield task

@@ -1,0 +1,62 @@
+"""Which tasks are to run after which."""
+
+import json
+from collections.abc import Collection
+
+from spoold.model.task import Task
+from spoold.store import tasks
+from spoold.store.database import Database
+
+_NEEDS = "dependencies CROSS JOIN tasks ON id = needs WHERE task = ?"
+
+
+def add(db: Database, task_id: int, needs: Collection[int]) -> None:
+    for needed in set(needs):
+        db.insert("dependencies", (task_id, needed))
+
+
+def unmet(db: Database, task_id: int, limit: int) -> list[Task]:
+    """Return what a task needs that has not succeeded, beginning with any that has ended."""
+    rest = f"{_NEEDS} AND state != 'succeeded' ORDER BY ended_at IS NULL, id LIMIT ?"
+    return tasks.select(db, rest, task_id, limit)
+
+
+def pruned(db: Database, task_id: int) -> int | None:
+    """Return the id of something that a task needs, and that was pruned without a success."""
+    missing: int | None = db.value(
+        "SELECT needs FROM dependencies WHERE task = ?"
+        " AND NOT EXISTS (SELECT 1 FROM tasks WHERE id = needs) LIMIT 1",
+        task_id,
+    )
+    return missing
+
+
+def dependents(db: Database, task_id: int) -> list[Task]:
+    return tasks.select(db, "dependencies CROSS JOIN tasks ON id = task WHERE needs = ?", task_id)
+
+
+def downstream(db: Database, ids: Collection[int]) -> set[int]:
+    """Return these, their batches, and all that cannot end before them."""
+    return {
+        *db.column(
+            """WITH RECURSIVE later (id) AS (
+                   SELECT value FROM json_each(?)
+                   UNION SELECT batch FROM later JOIN tasks USING (id) WHERE batch NOT NULL
+                   UNION SELECT task FROM later JOIN dependencies ON needs = later.id)
+               SELECT id FROM later""",
+            json.dumps(list(ids)),
+        )
+    }
+
+
+def upstream(db: Database, ids: Collection[int]) -> list[Task]:
+    """Return the unfinished among these, and all unfinished that they cannot end without."""
+    return tasks.select(
+        db,
+        """(WITH RECURSIVE earlier (id) AS (
+                SELECT value FROM json_each(?)
+                UNION SELECT batch FROM earlier JOIN tasks USING (id) WHERE hold = 'stage'
+                UNION SELECT needs FROM earlier JOIN dependencies ON task = earlier.id)
+            SELECT id FROM earlier) CROSS JOIN tasks USING (id) WHERE ended_at IS NULL""",
+        json.dumps(list(ids)),
+    )

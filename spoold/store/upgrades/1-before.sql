@@ -1,0 +1,21 @@
+-- From format 1: set aside the tables that have changed, so that the schema makes them anew.
+DROP TRIGGER tally_insert;
+DROP TRIGGER tally_update;
+DROP TRIGGER tally_batch;
+DROP TRIGGER forget;
+DROP INDEX ready;
+DROP INDEX timed;
+DROP INDEX staged;
+DROP INDEX unfinished;
+DROP INDEX unsuccessful;
+DROP INDEX keyed;
+DROP INDEX named;
+DROP INDEX ended;
+DROP INDEX failures;
+DROP INDEX open;
+DROP INDEX attempts_by_end;
+DROP INDEX alerts_by_task;
+ALTER TABLE tasks RENAME TO old_tasks;
+ALTER TABLE batches RENAME TO old_batches;
+ALTER TABLE attempts RENAME TO old_attempts;
+ALTER TABLE alerts RENAME TO old_alerts;

@@ -22,6 +22,21 @@ SHARED_HELP = """\
 """
 
 
+class Unsupported(WrongUsage):
+    """GNU's tool may have this flag or feature, and spoold lacks it.
+
+    It is raised only before any input is read, any file is written or anything runs, so that a
+    link named after the tool can still run the real one.
+    """
+
+    def __init__(self, tool: str, feature: str) -> None:
+        super().__init__(
+            f'{tool} does not support {feature}. "spoold {tool} --help" lists what it does.'
+        )
+        self.feature = feature
+        self.status = 1 if tool == "xargs" else 255  # as the tool itself exits on a bad flag
+
+
 class Flag(NamedTuple):
     name: str  # the main spelling
     value: str | None
@@ -90,10 +105,7 @@ class _Reader:
 
     def _look_up(self, spelling: str) -> tuple[str, int]:
         if spelling not in self._known:
-            raise WrongUsage(
-                f"{self._tool} does not support {spelling}. "
-                f'"spoold {self._tool} --help" lists what it does.'
-            )
+            raise Unsupported(self._tool, spelling)
         return self._known[spelling]
 
     def _value_of(self, spelling: str) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-from spoold.errors import WrongUsage
+from spoold.fanout.flags import Unsupported
 from spoold.fanout.parallel.quoting import Context, contexts, quote, quote_within
 
 MAX_COMMAND = 128 * 1024 - 1  # the kernel's limit on the one argument that `sh -c` gets
@@ -54,7 +54,7 @@ class Template:
         self, command: list[bytes], placeholder: bytes, quotes_words: bool, repeats_context: bool
     ) -> None:
         if re.search(rb"\{(-?\d+)?=.*=\}", b" ".join(command)):
-            raise WrongUsage("parallel does not support {= perl expressions =}.")
+            raise Unsupported("parallel", "{= perl expressions =}")
         self._quotes_words = quotes_words
         self._pattern = _pattern(placeholder)
         if not any(self._pattern.search(word) for word in command):

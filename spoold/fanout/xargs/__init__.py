@@ -62,7 +62,8 @@ def main(argv: list[str]) -> int:
             return 0
         options = Options(given, warnings.append)
     except WrongUsage as error:
-        raise Refusal(str(error)) from None  # GNU's status for it is 1
+        error.status = Refusal.status  # as in GNU xargs
+        raise
     source = open_input(options.file)
     with Pool(options.jobs, flags.lender(dict(given))) as pool:
         run = _Run(Family(pool), options)

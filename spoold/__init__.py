@@ -1,3 +1,3 @@
 """A job runner for one Linux host."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

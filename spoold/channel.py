@@ -1,4 +1,4 @@
-"""Messages over a Unix stream socket: between a command and the daemon, or it and a runner.
+"""Messages over a Unix stream socket: between the daemon and a client or a runner.
 
 A frame is a version byte, two 32-bit lengths, a JSON object and a payload of raw bytes.
 """
@@ -9,12 +9,14 @@ import socket
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from spoold.errors import Refusal
-from spoold.loop import Loop
+from spoold.errors import KINDS, Refusal
 
-VERSION = 1
+if TYPE_CHECKING:
+    from spoold.loop import Loop
+
+VERSION = 1  # of the frames. A runner outlives an upgrade, so this must not change.
 MAX_HEAD = 16 << 20
 MAX_PAYLOAD = 64 << 20
 
@@ -25,7 +27,13 @@ _to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 class BadMessage(Refusal):
-    pass
+    """A frame or a request is garbled or too large."""
+
+
+def refusal_head(refusal: Refusal) -> Head:
+    """Return the head of the frame that passes an error on to a client."""
+    kind = next(each.__name__ for each in type(refusal).__mro__ if each in KINDS.values())
+    return {"error": str(refusal)[:4096], "status": refusal.status, "kind": kind}
 
 
 def encode(head: Head, payload: bytes = b"") -> bytes:
@@ -70,7 +78,7 @@ def _check_lengths(head: int, payload: int) -> None:
 
 @contextmanager
 def _short_address(path: str) -> Iterator[str]:
-    """A socket's address holds 107 bytes, and a path may be longer."""
+    """Yield a short alias of a path, since a socket's address holds only 107 bytes."""
     directory, name = os.path.split(path)
     fd = os.open(directory, os.O_PATH | os.O_DIRECTORY)
     try:
@@ -103,7 +111,7 @@ class Channel:
 
     def __init__(
         self,
-        loop: Loop,
+        loop: "Loop",
         connection: socket.socket,
         received: Callable[[Head, bytes], None],
         closed: Callable[[], None],
@@ -179,5 +187,5 @@ class Channel:
             while self._incoming and (message := take(self._incoming)):
                 self._received(*message)
         except BadMessage as error:
-            self.send({"error": str(error), "status": error.status})
+            self.send(refusal_head(error))
             self.hang_up()

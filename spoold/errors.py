@@ -1,13 +1,23 @@
-"""What a user is told instead of a traceback. Each kind carries its exit status."""
+"""The errors that a user is shown instead of a traceback. Each kind carries its exit status."""
 
 
 class Refusal(Exception):
-    """Says what happened, to what, and what to do."""
+    """The base of all spoold's errors. It says what happened, to what, and what to do."""
 
     status = 1
 
 
+class NotFound(Refusal):
+    """No task has that id or name. It may have been pruned."""
+
+
+class OutputLost(Refusal):
+    """Part of a task's output was not kept."""
+
+
 class WrongUsage(Refusal):
+    """An argument or an option is wrong."""
+
     status = 2
 
 
@@ -18,21 +28,40 @@ class BadState(Refusal):
 
 
 class NoDaemon(Refusal):
+    """No daemon took the request, so nothing was changed."""
+
     status = 69
 
 
+class NoAnswer(Refusal):
+    """The daemon read the request and went away, so it may or may not have been carried out."""
+
+    status = 75
+
+
+class WrongVersion(Refusal):
+    """The daemon is too old or too new to understand this spoold."""
+
+    status = 76
+
+
 class NotAllowed(Refusal):
+    """The caller lacks the right."""
+
     status = 77
 
 
 class BadConfig(Refusal):
+    """The config has a mistake, or names something that cannot be used."""
+
     status = 78
 
 
 class TimedOut(Refusal):
+    """The caller's own time limit has passed. The tasks go on."""
+
     status = 124
 
 
-def by_status(status: int) -> type[Refusal]:
-    kinds = (WrongUsage, BadState, NoDaemon, NotAllowed, BadConfig, TimedOut)
-    return next((kind for kind in kinds if kind.status == status), Refusal)
+# By name, which is how an error's kind crosses the socket.
+KINDS = {"Refusal": Refusal} | {kind.__name__: kind for kind in Refusal.__subclasses__()}

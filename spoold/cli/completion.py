@@ -1,11 +1,9 @@
-"""What the shell offers for a queue or a task. It never complains, and soon gives up."""
+"""What the shell offers for a queue or a task. It soon gives up on a silent daemon."""
 
 import time
 
-import click
 from click.shell_completion import CompletionItem
 
-from spoold.cli.flags import where
 from spoold.cli.session import Session
 from spoold.config import file
 from spoold.config.paths import Paths
@@ -17,21 +15,14 @@ _NEWEST = 200
 _PATIENCE = 3.0
 
 
-def queues(ctx: click.Context, typed: str) -> list[CompletionItem]:
-    try:
-        names = _queue_names(where(ctx))
-    except (Refusal, OSError):
-        return []
-    return [CompletionItem(name) for name in names if name.startswith(typed)]
+def queues(paths: Paths, typed: str) -> list[CompletionItem]:
+    return [CompletionItem(name) for name in _queue_names(paths) if name.startswith(typed)]
 
 
-def tasks(ctx: click.Context, typed: str) -> list[CompletionItem]:
-    """Ids only: a name is someone's text, and would land on a command line."""
-    try:
-        session = _session(where(ctx))
-        newest = list(session.tasks(after=max(session.last_id() - _NEWEST, 0)))
-    except (Refusal, OSError):
-        return []
+def tasks(paths: Paths, typed: str) -> list[CompletionItem]:
+    """Offer ids only, since a name is someone's text, and would land on a command line."""
+    session = _session(paths)
+    newest = list(session.tasks(after=max(session.last_id() - _NEWEST, 0)))
     return [
         CompletionItem(str(task.id), help=printable(f"{task.name} ({task.state})"))
         for task in reversed(newest)
@@ -48,5 +39,5 @@ def _queue_names(paths: Paths) -> list[str]:
 
 def _session(paths: Paths) -> Session:
     session = Session(paths)
-    session.client.deadline = time.monotonic() + _PATIENCE
+    session.transport.deadline = time.monotonic() + _PATIENCE
     return session

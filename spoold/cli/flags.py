@@ -75,13 +75,20 @@ PAST = Value("time", _past)
 def complete_queue(ctx: click.Context, _: click.Parameter, typed: str) -> list[Any]:
     from spoold.cli import completion
 
-    return completion.queues(ctx, typed)
+    return _offer(completion.queues, ctx, typed)
 
 
 def complete_task(ctx: click.Context, _: click.Parameter, typed: str) -> list[Any]:
     from spoold.cli import completion
 
-    return completion.tasks(ctx, typed)
+    return _offer(completion.tasks, ctx, typed)
+
+
+def _offer(find: Callable[[Paths, str], list[Any]], ctx: click.Context, typed: str) -> list[Any]:
+    try:
+        return find(where(ctx), typed)
+    except (Refusal, OSError):
+        return []
 
 
 def queue_flag(meaning: str) -> Callable[[F], F]:

@@ -1,7 +1,6 @@
 """The task options as flags, made from the model's table."""
 
 import os
-import time
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
@@ -9,9 +8,8 @@ import click
 
 from spoold.cli.flags import F, complete_task
 from spoold.errors import Refusal, WrongUsage
-from spoold.model import options, values
 from spoold.model.options import OPTIONS
-from spoold.protocol.documents import timestamp
+from spoold.protocol.remote import checked_flags
 
 
 class Command(click.Command):
@@ -31,7 +29,7 @@ class Command(click.Command):
 
 
 def task_flags(names: Collection[str] = OPTIONS) -> Callable[[F], F]:
-    """The function gets them as keyword arguments, for `given`."""
+    """Add a flag for each of these options. The command passes their values to `given`."""
 
     def decorate(function: F) -> F:
         for name in reversed(list(names)):
@@ -51,7 +49,7 @@ def task_flags(names: Collection[str] = OPTIONS) -> Callable[[F], F]:
 
 
 def given(flags: Mapping[str, Any]) -> list[tuple[str, str]]:
-    """The options that were set, checked, as `options.parse` takes them."""
+    """Return the options that were set, checked, as `options.parse` takes them."""
     pairs = [
         (name, str(each))
         for name, value in flags.items()
@@ -59,12 +57,6 @@ def given(flags: Mapping[str, Any]) -> list[tuple[str, str]]:
         for each in (value if OPTIONS[name].repeats else [value])
     ]
     try:
-        options.parse([(name.replace("_", "-"), value) for name, value in pairs])
+        return checked_flags([(name.replace("_", "-"), value) for name, value in pairs])
     except Refusal as mistake:
         raise WrongUsage(f"--{mistake}") from None
-    # On our clock: the daemon may be in another time zone.
-    return [(name, _in_full(value) if name == "at" else value) for name, value in pairs]
-
-
-def _in_full(moment: str) -> str:
-    return timestamp(values.next_moment(values.moment(moment), time.time())) or moment

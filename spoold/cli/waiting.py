@@ -1,23 +1,30 @@
 """Waiting for tasks, and saying how they ended."""
 
-import os
 import sys
-from collections.abc import Callable
 
-from spoold.channel import Head
 from spoold.cli.session import Session
-from spoold.model.launch import TOKEN_VARIABLE
-from spoold.protocol.queries import Show, Wait, Waited
+from spoold.errors import TimedOut
+from spoold.model.task import State, Task
+from spoold.protocol.queries import Show, Waited
+from spoold.protocol.transport import OnProgress
 from spoold.text import printable
 
 _MOST_MEMBERS = 20
 
 
 def wait(
-    session: Session, ids: list[int], progress: Callable[[Head], None] | None, bare: bool = False
+    session: Session, ids: list[int], progress: OnProgress | None, bare: bool = False
 ) -> Waited:
-    request = Wait(ids, os.environ.get(TOKEN_VARIABLE), bool(progress), bare)
-    return session.client.insist(request, progress)
+    return session.wait(ids, progress, bare=bare)
+
+
+def exit_status(task: Task) -> int:
+    """Return the status that a shell would give for a task that has ended."""
+    if task.state == State.SUCCEEDED:
+        return 0
+    if task.state == State.TIMED_OUT:
+        return TimedOut.status
+    return 128 + task.signal if task.signal else task.exit_code or 1
 
 
 def conclude(session: Session, outcome: Waited) -> int:

@@ -26,6 +26,8 @@ class Submit(Request[Task]):
     umask: int
     path: str | None = None  # where the script or the directory lies
     caller_is_told: bool = False  # the caller waits for the result
+    key: str | None = None  # an idempotency key
+    is_repeat: bool = False  # it was sent before with this key, and got no reply
     source: bytes = b""  # the script, or the batch's
     stdin: bytes = b""
 

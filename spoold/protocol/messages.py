@@ -1,7 +1,8 @@
 """How typed requests and replies cross the socket: as JSON objects, by field name.
 
-A request's frame has "ask", the name of its class, and its fields. The reply is one frame, which
-has "error" and "status" if the request was refused; frames with "progress" may come before it.
+A request's frame has "ask", the name of its class, "client", the sender's revision and version,
+and its fields. The reply is one frame, which has "error", "status" and "kind" if the request was
+refused; frames with "progress" may come before it.
 A `bytes` field stands in the JSON as its length, and its content follows in the frame's payload.
 """
 
@@ -16,6 +17,7 @@ from typing import (
     ClassVar,
     Generic,
     Literal,
+    NamedTuple,
     TypeVar,
     Union,
     get_args,
@@ -23,8 +25,12 @@ from typing import (
     get_type_hints,
 )
 
+from spoold import __version__
 from spoold.channel import BadMessage, Head
+from spoold.errors import WrongVersion
 from spoold.model.names import is_os_text
+
+REVISION = 2  # of the messages. Raise it in a release that changes any of them.
 
 Reply = TypeVar("Reply")
 T = TypeVar("T")
@@ -43,6 +49,13 @@ class Request(Generic[Reply]):
         return kind
 
 
+class Progress(NamedTuple):
+    """How far a request that takes long has come."""
+
+    ended: int
+    total: int
+
+
 def name_of(kind: type[Request[Any]]) -> str:
     return kind.__name__.lower()
 
@@ -53,7 +66,7 @@ def encode(message: object) -> tuple[Head, bytes]:
     shape: Any = type(message)
     head: Head = _converter(shape, sending=True)(message, parts) or {}
     if isinstance(message, Request):
-        head["ask"] = name_of(type(message))
+        head["ask"], head["client"] = name_of(type(message)), [REVISION, __version__]
     return head, b"".join(parts)
 
 
@@ -69,9 +82,10 @@ def decode_request(
 ) -> Request[Any]:
     """Read a request. Any local user can send anything, so each field is held to its type."""
     fields = dict(head)
+    _require_revision(fields.pop("client", [1, "0.1.0"]))
     kind: Any = kinds.get(str(fields.pop("ask", None)))
     if not kind or fields.keys() != _fields(kind).keys():
-        raise BadMessage("the request is unknown. If spoold was upgraded, restart the daemon.")
+        raise BadMessage("the request is garbled, or from another build. Restart the daemon.")
     for name, shape in _fields(kind).items():
         most = kind.longest.get(name, 30_000)
         if isinstance(fields[name], list) and len(fields[name]) > most:
@@ -80,6 +94,24 @@ def decode_request(
             raise BadMessage(f'the request is garbled: "{name}" has a bad value.')
     request: Request[Any] = decode(kind, fields, payload)
     return request
+
+
+def mismatch(daemon: str, client: str, is_older: bool) -> str:
+    """Say that the daemon is older or newer than its client, and what to do."""
+    if is_older:
+        return f"the daemon ({daemon}) is too old for this spoold ({client}). Restart the daemon."
+    return (
+        f"the daemon ({daemon}) is too new for this spoold ({client}). "
+        "Upgrade this one, or start its program again."
+    )
+
+
+def _require_revision(client: Any) -> None:
+    if not _fits(client, tuple[int, str]):
+        raise BadMessage('the request is garbled: "client" has a bad value.')
+    revision, version = client
+    if revision != REVISION:
+        raise WrongVersion(mismatch(__version__, version[:40], is_older=revision > REVISION))
 
 
 @cache

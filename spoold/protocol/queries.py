@@ -40,11 +40,6 @@ class Taken(Request[Arrived]):
     cancel: bool = False  # as each is accepted, so that it never starts
 
 
-class Progress(NamedTuple):
-    ended: int
-    total: int
-
-
 class Waited(NamedTuple):
     unsuccessful: list[Task]  # the first of them
     number: int  # of all of them

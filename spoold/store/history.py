@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Collection
 
-from spoold.errors import NotAllowed, Refusal
+from spoold.errors import NotAllowed, NotFound, Refusal
 from spoold.model.names import is_glob, is_id, is_task_name
 from spoold.model.task import HOOK_QUEUE, Attempt, Task
 from spoold.store import tasks
@@ -31,7 +31,7 @@ class History:
     def task(self, task_id: int) -> Task:
         task = tasks.get(self.db, task_id)
         if not task:
-            raise Refusal(f"there is no task {task_id}.")
+            raise NotFound(f"there is no task {task_id}.")
         if not self.sees(task):
             raise NotAllowed(f"task {task_id} is another user's. Use sudo.")
         return task

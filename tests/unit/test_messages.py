@@ -57,7 +57,7 @@ def test_a_bad_frame_is_refused_without_waiting_for_the_rest(frame, words):
 
 @given(KINDS, st.data())
 def test_any_fields_make_a_request_or_a_clear_error(kind, data):
-    head = {"ask": kind.__name__.lower()} | {
+    head = {"ask": kind.__name__.lower(), "client": [messages.REVISION, "9"]} | {
         f.name: data.draw(JSON) for f in dataclasses.fields(kind)
     }
     try:

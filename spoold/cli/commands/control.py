@@ -16,9 +16,9 @@ from spoold.cli.flags import (
 from spoold.cli.session import Session
 from spoold.config.keys import QUEUE_KEYS
 from spoold.errors import WrongUsage
-from spoold.protocol.client import Client
 from spoold.protocol.commands import MAX_CHANGED, Cancel, Pause, Reload, Resize, Retry
 from spoold.protocol.queries import Find
+from spoold.protocol.transport import Transport
 from spoold.text import count, printable
 
 _queue_argument = click.argument("queue", required=False, shell_complete=complete_queue)
@@ -84,7 +84,7 @@ def _change(
     if cancelling:
         ids.reverse()  # or what is to run after a cancelled task would be skipped first
     for first in range(0, len(ids), MAX_CHANGED):
-        answer = session.client.ask(request(ids[first : first + MAX_CHANGED]))
+        answer = session.transport.ask(request(ids[first : first + MAX_CHANGED]))
         for label in answer.changed:
             print(printable(f"{label} {done}"))
         for message, code in answer.refused:
@@ -124,7 +124,7 @@ def pause(queue: str | None) -> None:
     Example:
       sudo spoold pause backup
     """
-    for name in Client(where()).ask(Pause(queue, paused=True)).queues:
+    for name in Transport(where()).ask(Pause(queue, paused=True)).queues:
         print(f"queue {name} is paused")
 
 
@@ -138,7 +138,7 @@ def resume(queue: str | None) -> None:
     Example:
       sudo spoold resume backup
     """
-    for name in Client(where()).ask(Pause(queue, paused=False)).queues:
+    for name in Transport(where()).ask(Pause(queue, paused=False)).queues:
         print(f"queue {name} is resumed")
 
 
@@ -155,7 +155,7 @@ def slots(number: int, queue: str | None) -> None:
     Example:
       sudo spoold slots 2 backup
     """
-    name = Client(where()).ask(Resize(queue, number)).queues[0]
+    name = Transport(where()).ask(Resize(queue, number)).queues[0]
     print(f"queue {name} has {count(number, 'slot')}")
 
 
@@ -171,4 +171,4 @@ def reload() -> None:
     Example:
       sudo spoold reload
     """
-    Client(where()).ask(Reload())
+    Transport(where()).ask(Reload())

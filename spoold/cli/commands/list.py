@@ -7,7 +7,7 @@ import click
 
 from spoold.cli.flags import json_flag, path_flags, queue_flag, states_flag, where
 from spoold.cli.session import Session
-from spoold.cli.views import sheet
+from spoold.cli.views import printing, sheet
 from spoold.cli.views.sheet import Cell, Column, Grid
 from spoold.model.task import State, Task
 from spoold.protocol import documents
@@ -49,13 +49,13 @@ def command(states: tuple[str, ...], queue: str | None, everything: bool, as_jso
     if as_json:
         _print_json(tasks())
     elif everything or not sys.stdout.isatty():
-        sheet.show(_grids(tasks()))
+        printing.show(_grids(tasks()))
     else:
         last, reach = session.last_id(), 2 * _NEWEST
         while len(found := list(tasks(max(last - reach, 0)))) <= _NEWEST and reach < last:
             reach *= 4
         earlier = [Cell("Earlier ones: --all", "dim")] if len(found) > _NEWEST else []
-        sheet.show([*_grids(iter(found[-_NEWEST:])), *earlier])
+        printing.show([*_grids(iter(found[-_NEWEST:])), *earlier])
 
 
 def _print_json(tasks: Iterator[Task]) -> None:

@@ -8,9 +8,9 @@ import click
 from spoold.cli.flags import path_flags, where
 from spoold.cli.session import Session
 from spoold.errors import Refusal, TimedOut
-from spoold.protocol.client import PATIENCE
 from spoold.protocol.documents import Document
 from spoold.protocol.queries import Metrics
+from spoold.protocol.transport import PATIENCE
 
 
 @click.command("metrics")
@@ -32,7 +32,7 @@ def command(output: str) -> None:
     paths = where()
     try:
         session = Session(paths)
-        session.client.deadline = time.monotonic() + PATIENCE
+        session.transport.deadline = time.monotonic() + PATIENCE
         figures = session.read(Metrics())
     except Refusal as refusal:
         _publish(None, output)  # or the last file would go on saying that all is well

@@ -7,7 +7,7 @@ import click
 from spoold import text
 from spoold.cli.flags import json_flag, path_flags, task_argument, where
 from spoold.cli.session import Session
-from spoold.cli.views import sheet
+from spoold.cli.views import printing, sheet
 from spoold.cli.views.sheet import Block, Cell, Column, Grid
 from spoold.model.options import OPTIONS
 from spoold.protocol.documents import Document
@@ -38,9 +38,9 @@ def command(task: str, script: bool, as_json: bool) -> None:
         return
     found = [session.read(Show(each)) for each in ids]
     if as_json:
-        sheet.show_json(found[0] if len(found) == 1 else found)
+        printing.show_json(found[0] if len(found) == 1 else found)
     else:
-        sheet.show([block for each in found for block in ("", *_blocks(each))][1:])
+        printing.show([block for each in found for block in ("", *_blocks(each))][1:])
 
 
 def _blocks(task: Document) -> Iterator[Block]:

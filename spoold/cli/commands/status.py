@@ -2,7 +2,7 @@ import click
 
 from spoold.cli.flags import json_flag, path_flags, where
 from spoold.cli.session import Session
-from spoold.cli.views import overview, sheet
+from spoold.cli.views import overview, printing
 from spoold.protocol.queries import Status
 
 
@@ -18,9 +18,9 @@ def command(as_json: bool) -> None:
     """
     status = Session(where()).read(Status())
     if as_json:
-        sheet.show_json(status)
+        printing.show_json(status)
         return
-    sheet.show(
+    printing.show(
         [
             *overview.health(status),
             "",

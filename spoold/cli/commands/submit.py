@@ -14,6 +14,7 @@ from spoold.errors import Refusal, WrongUsage
 from spoold.model import batch
 from spoold.model.names import among, is_file_name
 from spoold.protocol.commands import Submit
+from spoold.protocol.remote import submission
 from spoold.text import printable
 
 
@@ -42,7 +43,8 @@ def command(
     argv = click.get_current_context().meta.get("after --", [])
     if not files or (argv and len(argv) != len(files)):
         raise WrongUsage("give files, a directory, - for stdin, or -- and a command.")
-    base = _from_here(queue or os.environ.get("SPOOLD_QUEUE") or None, task_flags.given(flags))
+    env = {os.fsdecode(k): os.fsdecode(v) for k, v in environment.original().items()}
+    base = submission(queue or env.get("SPOOLD_QUEUE") or None, task_flags.given(flags), env)
     base.caller_is_told = wait
     if argv:
         requests = [replace(base, name=name or os.path.basename(argv[0]), argv=argv)]
@@ -51,7 +53,7 @@ def command(
     session = Session(where(), needs_daemon=True)
     ids = []
     for request in requests:
-        answer = session.client.ask(request)
+        answer = session.submit(request)
         ids.append(answer.id)
         print(answer.id, file=sys.stderr if wait else sys.stdout, flush=True)
         if answer.state == "skipped" and not wait:
@@ -69,16 +71,6 @@ def command(
             file=sys.stderr,
         )
         raise
-
-
-def _from_here(queue: str | None, flags: list[tuple[str, str]]) -> Submit:
-    try:
-        cwd = os.getcwd()
-    except FileNotFoundError:
-        raise Refusal("the current directory no longer exists. Change to another.") from None
-    os.umask(umask := os.umask(0o077))
-    env = {os.fsdecode(k): os.fsdecode(v) for k, v in environment.original().items()}
-    return Submit(queue, "", None, [], False, flags, cwd, env, umask)
 
 
 def _for_path(base: Submit, path: str, name: str | None) -> Submit:

@@ -31,7 +31,7 @@ def command(task: str | None, since: float | None, queue: str | None, svg: str |
     Example:
       spoold timeline nightly.tasks --svg nightly.svg
     """
-    from spoold.cli.views import sheet
+    from spoold.cli.views import printing
     from spoold.cli.views.chart import characters, layout, picture
 
     session = Session(where())
@@ -44,7 +44,7 @@ def command(task: str | None, since: float | None, queue: str | None, svg: str |
     else:
         chart = layout.arrange(record, since or 0)
     if svg is None:
-        sheet.show(characters.draw(chart, shutil.get_terminal_size().columns))
+        printing.show(characters.draw(chart, shutil.get_terminal_size().columns))
     elif svg == "-":
         sys.stdout.buffer.write(picture.draw(chart))
     else:

@@ -3,7 +3,7 @@ import sys
 import click
 
 from spoold.cli.flags import path_flags, where
-from spoold.cli.views import dashboard, sheet
+from spoold.cli.views import dashboard, printing
 
 
 @click.command("top")
@@ -23,4 +23,4 @@ def command() -> None:
 
         screen.watch(board)
     else:
-        sheet.show(board.frame())
+        printing.show(board.frame())

@@ -35,7 +35,7 @@ def command(
         raise WrongUsage("give tasks or --since, not both.")
     session = Session(where(), needs_daemon=True)
     if timeout is not None:
-        session.client.deadline = time.monotonic() + max(timeout, _LEAST_TIMEOUT)
+        session.transport.deadline = time.monotonic() + max(timeout, _LEAST_TIMEOUT)
     try:
         request = Find(list(tasks), queue, since)
         ids = session.with_drops(session.read(request), required=bool(tasks))
@@ -50,5 +50,5 @@ def command(
         raise TimedOut(
             f"gave up waiting after {duration(timeout or 0)}. The tasks go on."
         ) from None
-    session.client.deadline = None
+    session.transport.deadline = None
     return waiting.conclude(session, outcome)

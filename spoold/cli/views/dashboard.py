@@ -45,8 +45,8 @@ class Dashboard:
 
     def _read(self, deadline: float | None) -> Document:
         session = Session(self._paths)
-        with closing(session.client) as client:
-            client.deadline = deadline
+        with closing(session.transport) as transport:
+            transport.deadline = deadline
             return session.read(Status(activity=True))
 
 

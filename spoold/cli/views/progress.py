@@ -2,29 +2,31 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from spoold.channel import Head
+from spoold.protocol.messages import Progress
+from spoold.protocol.transport import OnProgress
 from spoold.text import duration
 
 _BAR = 30
 
 
 @contextmanager
-def bar() -> Iterator[Callable[[Head], None]]:
+def bar() -> Iterator[OnProgress]:
+    """Yield the function that redraws the bar, and erase the bar afterwards."""
     began = time.monotonic()
     before: int | None = None  # what had already ended says nothing of the pace
 
-    def show(news: Head) -> None:
+    def show(news: Progress) -> None:
         nonlocal before
-        ended: int = news["ended"]
+        ended, total = news
         before = ended if before is None else before
-        line = _line(ended, news["total"], before, time.monotonic() - began)
+        line = _line(ended, total, before, time.monotonic() - began)
         live.update(line, refresh=True)
 
     with Live(console=Console(stderr=True), transient=True, auto_refresh=False) as live:
@@ -32,7 +34,7 @@ def bar() -> Iterator[Callable[[Head], None]]:
 
 
 def _line(ended: int, total: int, before: int, elapsed: float) -> Text:
-    """rich's own bar is blank without colour."""
+    """Draw the bar in characters, since rich's own is blank without colour."""
     full = _BAR * ended // max(total, 1)
     words = f" {ended:,}/{total:,} ended in {duration(math.ceil(elapsed))}"
     if before < ended < total:

@@ -11,7 +11,7 @@ from functools import partial
 from rich.console import Group
 from rich.live import Live
 
-from spoold.cli.views import sheet, terminal
+from spoold.cli.views import printing, terminal
 from spoold.cli.views.dashboard import Dashboard
 from spoold.loop import Loop
 
@@ -24,7 +24,7 @@ _LEAVING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal
 def watch(board: Dashboard) -> None:
     console = terminal.console()
     if console.is_dumb_terminal:
-        sheet.show(board.frame())
+        printing.show(board.frame())
         return
     loop = Loop()
 

@@ -1,6 +1,6 @@
 """What a TASK on the command line means, given the tasks and what lies in the spools."""
 
-from spoold.errors import Refusal
+from spoold.errors import NotFound, Refusal
 from spoold.intake.directory import EMPTY, Survey
 from spoold.model import names
 from spoold.store.history import History
@@ -23,7 +23,7 @@ def find(
         if "/" in pattern:
             hint = ". A task goes by its file's base name"
         what = f"task {pattern}" if names.is_id(pattern) else f'task named "{pattern[:300]}"'
-        raise Refusal(f"there is no {what}{hint}.")
+        raise NotFound(f"there is no {what}{hint}.")
     replaced = {unicode(name) for _, name in drops}
     return [task.id for task in found if task.name not in replaced], drops
 

@@ -11,10 +11,10 @@ from spoold.errors import BadConfig, NoDaemon
 from spoold.intake import directory
 from spoold.intake.directory import Survey
 from spoold.protocol import messages
-from spoold.protocol.client import no_daemon
 from spoold.protocol.documents import Document
 from spoold.protocol.messages import Reply, Request
 from spoold.protocol.queries import Find, Found, Status
+from spoold.protocol.transport import no_daemon
 from spoold.scheduler.core import Scheduler
 from spoold.store import migrations
 from spoold.store.history import History

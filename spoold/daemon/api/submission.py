@@ -8,18 +8,19 @@ from spoold.config.file import DEFAULT_QUEUE
 from spoold.daemon.api import access
 from spoold.daemon.api.access import Caller
 from spoold.daemon.api.router import Answering, Router
-from spoold.errors import BadState, Refusal
+from spoold.errors import BadState, NoDaemon, NotFound, Refusal
 from spoold.intake import proposals
 from spoold.intake.spools import Spools
 from spoold.model import names, options
 from spoold.model.task import Context, Kind, Proposal, Spec, Task
 from spoold.protocol.commands import Submit
 from spoold.scheduler.core import Scheduler
-from spoold.store import tasks
+from spoold.store import submission_keys, tasks
 from spoold.store.database import Unavailable
 from spoold.store.history import History
 
 MAX_COMMAND = 4 << 20  # twice what exec takes by default, and small enough to pass to a runner
+_LONGEST_KEY = 64
 
 
 class Submission:
@@ -33,6 +34,24 @@ class Submission:
         router.add(Submit, self._submit)
 
     def _submit(self, caller: Caller, request: Submit) -> Answering[Task]:
+        task = self._accepted_before(caller, request) or (yield from self._accept(caller, request))
+        if task.kind == "batch":  # so that the next command finds all its tasks
+            yield lambda: self._scheduler.batches.is_settled(task.id)
+        return tasks.get(self._db, task.id) or task
+
+    def _accepted_before(self, caller: Caller, request: Submit) -> Task | None:
+        """Return the task that an earlier daemon made of this request, if it made one."""
+        if not request.is_repeat or not request.key:
+            return None
+        if not (task_id := submission_keys.task_of(self._db, caller.uid, request.key)):
+            return None
+        with self._db.transaction():  # for its sync: that daemon may have died just before its own
+            submission_keys.add(self._db, caller.uid, request.key, task_id)
+        if not (task := tasks.get(self._db, task_id)):
+            raise NotFound(f"it has run as task {task_id}, which has been pruned.")
+        return task
+
+    def _accept(self, caller: Caller, request: Submit) -> Answering[Task]:
         queue = self._scheduler.queues.named(request.queue or DEFAULT_QUEUE)
         own = access.runs_as_submitter(caller, queue)
         uid = caller.uid if own else queue.uid
@@ -55,11 +74,13 @@ class Submission:
             raise
         except Refusal as refusal:
             raise Refusal(f"{request.name} was refused: {refusal}") from None
+        if self._scheduler.queues.stopping and proposal.spec.options.get("weight") == 0:
+            raise NoDaemon("the daemon is stopping, and a task of weight 0 is not to wait.")
         with self._db.transaction():
             task = self._scheduler.accept(proposal, needs)
-        if task.kind == "batch":  # so that the next command finds all its tasks
-            yield lambda: self._scheduler.batches.is_settled(task.id)
-        return tasks.get(self._db, task.id) or task
+            if request.key:
+                submission_keys.add(self._db, caller.uid, request.key, task.id)
+        return task
 
 
 def _context(caller: Caller, request: Submit) -> Context:
@@ -79,6 +100,7 @@ def _kind(request: Submit) -> Kind:
     sound = (
         request.cwd.startswith("/")
         and (request.path or "/").startswith("/")
+        and len(request.key or "") <= _LONGEST_KEY
         and 0 <= request.umask <= 0o777
         and all(name and "=" not in name for name in request.env)
     )

@@ -6,7 +6,8 @@ from spoold.daemon.api.access import Caller
 from spoold.daemon.api.router import Answering, Router
 from spoold.loop import Loop
 from spoold.protocol import messages
-from spoold.protocol.queries import Progress, Wait, Waited
+from spoold.protocol.messages import Progress
+from spoold.protocol.queries import Wait, Waited
 from spoold.scheduler.core import Scheduler
 from spoold.store.history import History
 

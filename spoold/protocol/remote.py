@@ -1,0 +1,133 @@
+"""The operations on tasks that the command line and `spoold.Client` share."""
+
+import os
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import replace
+
+from spoold.config.paths import Paths
+from spoold.errors import NoAnswer, NotFound, Refusal, TimedOut
+from spoold.model import options, values
+from spoold.model.launch import TOKEN_VARIABLE
+from spoold.model.task import Task
+from spoold.protocol.commands import MAX_CHANGED, Changed, Submit
+from spoold.protocol.documents import timestamp
+from spoold.protocol.messages import Reply, Request
+from spoold.protocol.queries import Find, Found, Look, Page, Row, Taken, Wait, Waited
+from spoold.protocol.transport import OnProgress, Transport
+
+_TAKING = 10.0  # how long a caller that does not otherwise wait gives a drop to settle
+
+
+class Remote:
+    """One caller's view of a daemon. It is for one thread at a time."""
+
+    def __init__(self, paths: Paths) -> None:
+        self.paths = paths
+        self.transport = Transport(paths)
+
+    def read(self, request: Request[Reply]) -> Reply:
+        """Make a request that changes nothing."""
+        return self.transport.insist(request)
+
+    def submit(self, request: Submit) -> Task:
+        """Submit a task once, even across a crash or a restart of the daemon.
+
+        After NoAnswer the task may exist. After any other Refusal it surely does not.
+        """
+        request = replace(request, key=os.urandom(12).hex())
+        try:
+            return self.transport.ask(request)
+        except NoAnswer:
+            request.is_repeat = True
+        try:
+            return self.transport.insist(request)
+        except Refusal as refusal:
+            raise NoAnswer(
+                f"the daemon went away, and may have accepted {request.name}. "
+                f"Look with `spoold list` before you submit it again. Since then: {refusal}"
+            ) from None
+
+    def change(
+        self, request: Callable[[list[int]], Request[Changed]], ids: list[int]
+    ) -> Iterator[Changed]:
+        """Apply a change to any number of tasks, with a request and a commit for each piece."""
+        for first in range(0, len(ids), MAX_CHANGED):
+            yield self.transport.ask(request(ids[first : first + MAX_CHANGED]))
+
+    def wait(
+        self, ids: list[int], progress: OnProgress | None = None, *, bare: bool = False
+    ) -> Waited:
+        """Wait until these tasks have ended. A caller within a task lends them its slots."""
+        request = Wait(ids, os.environ.get(TOKEN_VARIABLE), bool(progress), bare)
+        return self.transport.insist(request, progress)
+
+    def find(
+        self, patterns: Collection[str], *, patient: bool = False, cancel: bool = False
+    ) -> list[int]:
+        """Return the ids that these TASKs mean, once any drop among them has been taken."""
+        return self.settled(self.read(Find(list(patterns))), patient, cancel)
+
+    def settled(self, found: Found, patient: bool, cancel: bool) -> list[int]:
+        """Return `with_drops`, but unless `patient` give up on a file that does not settle."""
+        self.transport.deadline = None if patient else time.monotonic() + _TAKING
+        try:
+            return self.with_drops(found, required=True, cancel=cancel)
+        except TimedOut:
+            raise Refusal(
+                f'"{found.drops[0][1]}" is not taken yet. Is it still open for writing?'
+            ) from None
+        finally:
+            self.transport.deadline = None
+
+    def with_drops(self, found: Found, *, required: bool, cancel: bool = False) -> list[int]:
+        """Return the ids of what was found, with those that its drops get when they are taken."""
+        ids = set(found.ids)
+        if found.drops:
+            taken = self.read(Taken(found.drops, found.mark, cancel))
+            if required and taken.vanished:
+                raise NotFound(f'"{taken.vanished[0]}" left the spool, and is no task of yours.')
+            ids.update(taken.ids)
+        return sorted(ids)
+
+    def look(self, task_id: int) -> Row:
+        """Return a task, and how many tasks it has if it is a batch."""
+        return self.read(Look(task_id))
+
+    def last_id(self) -> int:
+        return self.read(Page(after=1 << 60, last=None, states=[], queue=None)).last
+
+    def tasks(
+        self, states: Collection[str] = (), queue: str | None = None, after: int = 0
+    ) -> Iterator[Task]:
+        """Yield tasks and batches, oldest first."""
+        last = None
+        while last is None or after < last:
+            page = self.read(Page(after, last, list(states), queue))
+            yield from page.tasks
+            after, last = page.reached, page.last
+
+
+def submission(queue: str | None, flags: list[tuple[str, str]], env: Mapping[str, str]) -> Submit:
+    """Return a submission with this process's directory and umask. It lacks a name and work."""
+    try:
+        cwd = os.getcwd()
+    except FileNotFoundError:
+        raise Refusal("the current directory no longer exists. Change to another.") from None
+    return Submit(queue, "", None, [], False, flags, cwd, dict(env), _umask())
+
+
+def checked_flags(pairs: list[tuple[str, str]]) -> list[tuple[str, str]]:
+    """Check task options, and spell out a time of day, since the daemon's zone may differ."""
+    options.parse([(name, value) for name, value in pairs])
+    return [(name, _in_full(value) if name == "at" else value) for name, value in pairs]
+
+
+def _in_full(moment: str) -> str:
+    return timestamp(values.next_moment(values.moment(moment), time.time())) or moment
+
+
+def _umask() -> int:
+    """Read the umask without setting it, as `os.umask` would for every thread."""
+    with open("/proc/self/status", "rb", buffering=0) as status:
+        return int(status.read(256).partition(b"\nUmask:")[2].split()[0], 8)

@@ -1,0 +1,162 @@
+"""A connection to the daemon, which carries one request at a time and reconnects by itself."""
+
+import os
+import socket
+import time
+from collections.abc import Callable
+
+from spoold import __version__, channel, errors
+from spoold.channel import Head
+from spoold.config.paths import SYSTEM, Paths
+from spoold.errors import NoAnswer, NoDaemon, NotAllowed, Refusal, TimedOut, WrongVersion
+from spoold.model.launch import TOKEN_VARIABLE
+from spoold.protocol import messages
+from spoold.protocol.messages import Progress, Reply, Request
+
+PATIENCE = 20.0  # how long a daemon that was there is given to come back
+RETRY_INTERVAL = 0.05
+_PATIENCE_AT_FIRST = 3.0
+
+# How spoold 0.1, whose messages have no revision, answers any of ours.
+_UNKNOWN_TO_FIRST_RELEASE = "the request is unknown. If spoold was upgraded, restart the daemon."
+
+OnProgress = Callable[[Progress], None]
+
+
+class _Unread(Exception):
+    """The connection ended before the daemon had read the whole request."""
+
+
+class Transport:
+    def __init__(self, paths: Paths, deadline: float | None = None) -> None:
+        self.paths = paths
+        self.deadline = deadline  # on the monotonic clock
+        self.descriptors: list[int] = []  # any that came with a reply
+        self._socket: socket.socket | None = None
+        self._buffer = bytearray()
+        self._has_connected = False
+
+    def connect(self, patience: float | None = None) -> socket.socket:
+        """Return the connection, and wait `patience` seconds for a daemon if there is none."""
+        if self._socket:
+            return self._socket
+        give_up = time.monotonic() + (self._patience() if patience is None else patience)
+        while not self._socket:
+            try:
+                self._socket = channel.connect(self.paths.socket)
+            except PermissionError:
+                raise NotAllowed(f"{self.paths.socket} is closed to you. Use sudo.") from None
+            except (FileNotFoundError, NotADirectoryError, ConnectionError):
+                if time.monotonic() >= give_up:
+                    self._has_connected = False
+                    raise no_daemon(self.paths) from None
+                time.sleep(min(RETRY_INTERVAL, self._time_left() or RETRY_INTERVAL))
+        self._has_connected = True
+        return self._socket
+
+    def close(self) -> None:
+        if self._socket:
+            self._socket.close()
+        self._socket, self._buffer = None, bytearray()
+
+    def detach(self) -> socket.socket:
+        """Hand the connection over to the caller."""
+        connection = self.connect()
+        self._socket = None
+        return connection
+
+    def ask(self, request: Request[Reply], progress: OnProgress | None = None) -> Reply:
+        """Make a request at most once. Raise NoAnswer if it is unknown what became of it."""
+        frame = channel.encode(*messages.encode(request))
+        while True:
+            try:
+                head, payload = self._exchange(frame, progress)
+                break
+            except _Unread:
+                time.sleep(RETRY_INTERVAL)
+        raise_if_refused(head)
+        return messages.decode(request.reply_type(), head, payload)
+
+    def insist(self, request: Request[Reply], progress: OnProgress | None = None) -> Reply:
+        """Make a request that does no harm if made twice, and so outlives a restart."""
+        while True:
+            try:
+                return self.ask(request, progress)
+            except NoAnswer:
+                time.sleep(RETRY_INTERVAL)
+
+    def _patience(self) -> float:
+        if self._has_connected or TOKEN_VARIABLE in os.environ:
+            return PATIENCE
+        # A stop removes the socket. One that is left means a restart or a crash.
+        return _PATIENCE_AT_FIRST if os.path.exists(self.paths.socket) else 0
+
+    def _time_left(self) -> float | None:
+        if self.deadline is None:
+            return None
+        if (left := self.deadline - time.monotonic()) <= 0:
+            raise TimedOut("the time is up.")
+        return left
+
+    def _exchange(self, frame: bytes, progress: OnProgress | None) -> tuple[Head, bytes]:
+        connection = self.connect()
+        try:
+            is_sent = self._send(connection, frame)
+            while "progress" in (reply := self._receive(connection, is_sent))[0]:
+                if progress:
+                    progress(messages.decode(Progress, reply[0]["progress"]))
+        except BaseException:  # or the next request would be given this one's reply
+            self.close()
+            raise
+        return reply
+
+    def _send(self, connection: socket.socket, frame: bytes) -> bool:
+        if connection.gettimeout() is not None:
+            connection.settimeout(None)
+        try:
+            connection.sendall(frame, socket.MSG_NOSIGNAL)
+        except ConnectionError:  # the daemon may have said why it hung up
+            return False
+        return True
+
+    def _receive(self, connection: socket.socket, is_sent: bool) -> tuple[Head, bytes]:
+        while not (message := channel.take(self._buffer)):
+            if (left := self._time_left()) is not None:
+                connection.settimeout(left)
+            try:
+                data, descriptors, _, _ = socket.recv_fds(connection, 1 << 16, 1)
+            except TimeoutError:
+                continue
+            except ConnectionResetError:  # the kernel's word that bytes were left unread
+                raise _Unread from None
+            if not data and not is_sent:
+                raise _Unread
+            if not data:
+                raise NoAnswer(
+                    "the daemon went away before it answered. See with `spoold list` what it did."
+                )
+            for fd in descriptors:
+                os.set_inheritable(fd, False)
+            self.descriptors += descriptors
+            self._buffer += data
+        return message
+
+
+def raise_if_refused(reply: Head) -> None:
+    if "error" not in reply:
+        return
+    if reply["error"] == _UNKNOWN_TO_FIRST_RELEASE:
+        raise WrongVersion(messages.mismatch(daemon="0.1.0", client=__version__, is_older=True))
+    by_status = next((k for k in errors.KINDS.values() if k.status == reply["status"]), Refusal)
+    raise errors.KINDS.get(reply.get("kind", ""), by_status)(reply["error"])
+
+
+def no_daemon(paths: Paths) -> NoDaemon:
+    """Return the error that says where no daemon answers, and how to start it."""
+    if paths == SYSTEM:
+        start = "sudo systemctl start spoold"
+    elif root := paths.environment.get("SPOOLD_ROOT"):
+        start = f"spoold serve --root {root}"
+    else:
+        start = "systemctl --user start spoold"
+    return NoDaemon(f"no daemon answers at {paths.socket}. Start it: {start}")

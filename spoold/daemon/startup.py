@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 from filelock import FileLock, Timeout
 
-from spoold import channel, journal
+from spoold import journal
 from spoold.config import accounts, trust
 from spoold.config.file import Config
 from spoold.config.paths import Paths
+from spoold.daemon.api import server
 from spoold.daemon.systemd import Systemd
 from spoold.errors import BadConfig, NotAllowed, Refusal
 from spoold.health import Health
@@ -27,7 +28,7 @@ _ENOUGH_FILES = 65536
 
 
 def settle_process() -> int:
-    """Returns the limit of open files that we were given, which is the one for tasks."""
+    """Set our umask, signals and limits. Return the inherited limit of open files, for tasks."""
     os.umask(0o077)
     signal.signal(signal.SIGIO, signal.SIG_IGN)  # sent when a writer breaks a lease
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -47,14 +48,19 @@ def inspect(paths: Paths) -> None:
             raise NotAllowed(f"{user} may not write {path}. Use sudo, --user or --root DIR.")
 
 
-class Footing(NamedTuple):
+class Resources(NamedTuple):
+    """What the daemon holds for as long as it runs."""
+
     lock: FileLock
     db: Database
     listener: socket.socket
 
 
-def establish(paths: Paths, config: Config, loop: Loop, systemd: Systemd) -> Footing:
-    """Waits out a full disk. Exiting would only have systemd start us again and again."""
+def establish(paths: Paths, config: Config, loop: Loop, systemd: Systemd) -> Resources:
+    """Make the directories, take the lock, open the state and listen.
+
+    It waits out a full disk, since exiting would only have systemd start us again and again.
+    """
     inspect(paths)
     lock = FileLock(paths.daemon_lock, mode=0o600, fallback_to_soft=False)
     health = Health()
@@ -63,11 +69,12 @@ def establish(paths: Paths, config: Config, loop: Loop, systemd: Systemd) -> Foo
         try:
             _make_directories(paths)
             if not lock.is_locked:
-                _take(lock, paths)
+                _take_lock(lock, paths)
             db = db or migrations.open_to_write(paths)
+            db.remember_files()
             for queue in [each for each in config.queues.values() if not each.fault]:
                 os.close(directory.prepare(queue))
-            listener = _listen(paths.socket)
+            listener = server.listen(paths.socket)
         except (OSError, Unavailable, BadConfig) as error:
             cause = error.__cause__ or error
             if (
@@ -79,22 +86,11 @@ def establish(paths: Paths, config: Config, loop: Loop, systemd: Systemd) -> Foo
             health.report("starting", f"{problem} spoold starts once it can write there.")
             journal.flush()
             systemd.status(f"waiting: {problem}")
-            systemd.not_done_yet()
+            systemd.ready()  # or `systemctl start`, and the boot, would wait with us
             loop.turn(1)
         else:
             health.clear("starting")
-            return Footing(lock, db, listener)
-
-
-def _listen(path: str) -> socket.socket:
-    """Renamed into place, so that a command never finds it missing, or closed to them."""
-    draft = f"{path}.new"
-    with suppress(FileNotFoundError):
-        os.unlink(draft)
-    listener = channel.listen(draft)
-    os.chmod(draft, 0o666)  # each request is judged by its caller
-    os.rename(draft, path)
-    return listener
+            return Resources(lock, db, listener)
 
 
 def _make_directories(paths: Paths) -> None:
@@ -108,19 +104,20 @@ def _make_directories(paths: Paths) -> None:
     os.close(os.open(paths.runner_log, os.O_WRONLY | os.O_CREAT, 0o600))
 
 
-def _take(lock: FileLock, paths: Paths) -> None:
+def _take_lock(lock: FileLock, paths: Paths) -> None:
     try:
         lock.acquire(timeout=0.5)  # one that was just killed needs a moment to be gone
     except Timeout:
         raise Refusal(
-            f"another spoold (process {_first(paths)}) already serves {paths.state}. "
+            f"another spoold (process {_holder(paths)}) already serves {paths.state}. "
             "Stop it, or give this one a --root of its own."
         ) from None
     with suppress(OSError), open(paths.daemon_pid, "w", encoding="ascii") as file:
         print(os.getpid(), file=file)
 
 
-def _first(paths: Paths) -> str:
+def _holder(paths: Paths) -> str:
+    """Return the process id of the daemon that has the lock."""
     with suppress(OSError, ValueError), open(paths.daemon_pid, encoding="ascii") as file:
         return str(int(file.read()))
     return "unknown"

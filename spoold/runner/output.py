@@ -22,6 +22,19 @@ def quarter(limit: int) -> int:
     return (limit - _ROOM_FOR_MARK) // 4
 
 
+def make_directory(path: str, levels: int = 3) -> None:
+    """Make an attempt's directory, but never the state's, which may have been moved away."""
+    try:
+        os.mkdir(path)
+    except FileExistsError:
+        pass
+    except FileNotFoundError:
+        if levels == 1:
+            raise
+        make_directory(os.path.dirname(path), levels - 1)
+        make_directory(path, 1)
+
+
 class Writer:
     """Creates nothing until there is output, and never fails: a task must not die of our disk."""
 
@@ -71,7 +84,7 @@ class Writer:
             os.unlink(self._files.pop())
         if len(self._files) == 3:
             os.unlink(self._files.pop(1))
-        os.makedirs(self._directory, exist_ok=True)
+        make_directory(self._directory)
         path = f"{self._directory}/{self._stream}.{self._offset}"
         fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
         self._room = self._quarter * (1 if self._files else 2)

@@ -15,12 +15,15 @@ Row = tuple[Any, ...]
 Action = Callable[[], object]
 T = TypeVar("T")
 
+_RESERVE, _RESERVE_STEP = 2 << 20, 512 << 10
+
 
 class Unavailable(Refusal):
     """The disk is full or failing. Nothing was changed, and a later try may work."""
 
 
 def damaged(path: str, symptom: str) -> BadState:
+    """Return the error for a database that cannot be trusted."""
     state = os.path.dirname(path)
     return BadState(
         f"{path} is damaged: {symptom}. It was left as it is. Restore {state} from a backup, "
@@ -29,12 +32,15 @@ def damaged(path: str, symptom: str) -> BadState:
 
 
 class Database:
+    """Runs SQL, and ties effects and memory to the outcome of each transaction."""
+
     def __init__(self, path: str, *, writable: bool) -> None:
         self.path = path
         self.vetted = False  # until then, a missing table is damage and not a bug of ours
         self._on_commit: list[Action] = []
         self._urgent = 0  # how many of those go first
         self._forgetters: list[Action] = []
+        self._files: dict[str, os.stat_result] = {}  # as they were when they were opened
         address = f"file:{quote(os.fsencode(path))}?mode={'rw' if writable else 'ro'}"
         try:
             self._connection = sqlite3.connect(address, uri=True, isolation_level=None, timeout=1)
@@ -43,6 +49,46 @@ class Database:
 
     def close(self) -> None:
         self._connection.close()
+
+    def remember_files(self) -> None:
+        """Note which files the database and its log are, for `require_same_files`."""
+        self._files = {path: os.stat(path) for path in (self.path, f"{self.path}-wal")}
+
+    def require_same_files(self) -> None:
+        """Raise unless the paths still lead to the files that are open.
+
+        SQLite goes on writing to a file that was removed or moved away, and the next daemon would
+        know nothing of what was accepted or started since.
+        """
+        for path, opened in self._files.items():
+            try:
+                found = os.stat(path)
+            except OSError as error:
+                raise Unavailable(
+                    f"{path} is no longer there: {error.strerror}. "
+                    "Move it back, or restart the daemon to do without it."
+                ) from None
+            if not os.path.samestat(found, opened):
+                raise BadState(
+                    f"{path} was replaced while the daemon had it open, so the daemon has stopped. "
+                    f"Start it again once all of {os.path.dirname(path)} is in place."
+                )
+
+    def keep_reserve(self) -> None:
+        """Set some room aside in a file, if the disk can spare it, for `release_reserve`."""
+        with suppress(OSError), open(f"{self.path}.reserve", "ab") as file:
+            disk = os.fstatvfs(file.fileno())
+            if file.tell() < _RESERVE and disk.f_bavail * disk.f_frsize > 2 * _RESERVE:
+                os.posix_fallocate(file.fileno(), 0, _RESERVE)
+
+    def release_reserve(self) -> bool:
+        """Free room for a few commits on a full disk, and tell whether any was left to free."""
+        with suppress(OSError), open(f"{self.path}.reserve", "r+b") as file:
+            if length := file.seek(0, os.SEEK_END):
+                file.truncate(max(length - _RESERVE_STEP, 0))
+                os.fsync(file.fileno())  # ext4 does not use the blocks again before this
+                return True
+        return False
 
     def rows(self, sql: str, *parameters: object) -> list[Row]:
         try:
@@ -76,7 +122,7 @@ class Database:
             raise self._explain(error) from None
 
     def script(self, sql: str) -> None:
-        """Several statements, as one transaction."""
+        """Run several statements as one transaction."""
         try:
             self._connection.executescript(f"BEGIN IMMEDIATE; {sql}; COMMIT;")
         except sqlite3.Error as error:
@@ -90,6 +136,7 @@ class Database:
         self._urgent = 0
         try:
             yield
+            self.require_same_files()
             self.run("COMMIT")
         except BaseException:
             self._roll_back()
@@ -133,4 +180,5 @@ class Database:
 
 
 def _storable(value: object) -> object:
+    """Spell out the bytes of a file name that are not UTF-8, which SQLite would refuse."""
     return text.unicode(value) if isinstance(value, str) else value

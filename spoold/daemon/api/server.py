@@ -1,25 +1,45 @@
 """The socket: its connections, their limits, and one request at a time on each."""
 
+import os
 import resource
 import socket
 import traceback
+from contextlib import suppress
 
-from spoold import journal
+from spoold import channel, journal
 from spoold.channel import BadMessage, Channel, Head
+from spoold.config import trust
 from spoold.daemon.api.access import caller_of
 from spoold.daemon.api.router import NoReply, Router
-from spoold.errors import BadState, Refusal
+from spoold.errors import BadConfig, BadState, Refusal
 from spoold.health import Health
 from spoold.loop import Coroutine, Loop
 from spoold.protocol import messages
 from spoold.protocol.messages import Request
-from spoold.store.database import Unavailable
+from spoold.store.database import Database, Unavailable
 
 MAX_CONNECTIONS = 1024  # for each user, as is the next
 MAX_BUFFERED = 256 << 20
 
 
+def listen(path: str) -> socket.socket:
+    """Make the socket. It is renamed into place, so no command finds it missing or closed."""
+    draft = f"{path}.new"
+    with suppress(FileNotFoundError):
+        os.unlink(draft)
+    listener = channel.listen(draft)
+    try:
+        os.chmod(draft, 0o666)  # each request is judged by its caller
+        os.rename(draft, path)
+    except OSError:
+        listener.close()
+        raise
+    return listener
+
+
 class Connection:
+    """Answers one command's requests, and holds it to its user's limit on memory."""
+
     def __init__(self, server: "Server", accepted: socket.socket) -> None:
         self.channel = Channel(server.loop, accepted, self._receive, self._closed)
         self.channel.swollen = self._watch_memory
@@ -42,7 +62,8 @@ class Connection:
             reply = yield from self._server.router.answer(self.caller, request)
             if not isinstance(reply, NoReply):
                 self.channel.send(*messages.encode(reply))
-        except BadState:
+        except BadState as fatal:
+            self.refuse(fatal)
             raise
         except Refusal as refusal:
             if isinstance(refusal, Unavailable):
@@ -72,6 +93,8 @@ class Connection:
 
 
 class Server:
+    """Accepts connections, up to a limit for each user."""
+
     def __init__(self, loop: Loop, listener: socket.socket, router: Router, health: Health) -> None:
         self.loop = loop
         self.router = router
@@ -81,6 +104,30 @@ class Server:
         open_files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
         self._most = min(MAX_CONNECTIONS, open_files // 4)
         self._listen()
+
+    def keep_listening(self, path: str, db: Database) -> None:
+        """Make the socket again whenever `path` stops leading to it."""
+        self.loop.begin(self._mend_socket(path, db))
+
+    def _mend_socket(self, path: str, db: Database) -> Coroutine:
+        ours = _file_id(path)
+        while True:
+            yield self.loop.after(1)
+            if ours and _file_id(path) == ours:
+                continue
+            try:
+                db.require_same_files()  # or the path may be another daemon's by now
+                trust.make_directory(os.path.dirname(path), 0o755)
+                trust.require_own(os.path.dirname(path))
+                listener = listen(path)
+            except (OSError, Unavailable, BadConfig) as error:
+                self.health.report("the socket", f"{path} cannot be made again: {error}", lasting=3)
+                continue
+            self.loop.unwatch(self._listener.fileno())
+            self._listener.close()
+            self._listener, ours = listener, _file_id(path)
+            self._listen()
+            journal.info(f"{path} was removed or replaced, and has been made again")
 
     def _listen(self) -> None:
         self.loop.watch(self._listener.fileno(), self._accept)
@@ -100,3 +147,10 @@ class Server:
         if len(theirs) > self._most:
             connection.refuse(Refusal(f"you have more than {self._most:,} connections open."))
             connection.channel.hang_up()
+
+
+def _file_id(path: str) -> tuple[int, int] | None:
+    with suppress(OSError):
+        found = os.lstat(path)
+        return found.st_dev, found.st_ino
+    return None

@@ -6,7 +6,7 @@ from importlib import import_module
 import click
 
 from spoold import __version__
-from spoold.cli import die_of
+from spoold.cli.dying import die_of
 from spoold.cli.flags import path_flags
 from spoold.text import printable, suggestion
 

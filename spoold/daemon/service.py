@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from spoold import __version__, journal, text
 from spoold.config import file
-from spoold.config.file import Config
+from spoold.config.file import Config, Queue
 from spoold.config.paths import Paths
 from spoold.daemon import checkup, startup
 from spoold.daemon.api.server import Server
@@ -123,6 +123,7 @@ class Service:
         with suppress(Unavailable):  # they are ignored while the config differs, stored or not
             self._queues.drop_outdated()
         self._report_faults()
+        self._scheduler.waits.wake_all()
         self._dispatcher.wake()
 
     def _report_faults(self) -> None:
@@ -141,15 +142,17 @@ class Service:
         self._faulty = set(faults)
 
     def _load(self) -> Config:
-        """Read the config again. A queue that was edited must be sound; an old fault may stay."""
+        """Read the config again. An edit must bring no new fault, but an old one may stay."""
         config = file.load(self._paths, self._slots)
         for name, queue in config.queues.items():
-            if queue != self._queues.config.queues.get(name):
+            old = self._queues.config.queues.get(name)
+            if not old or _whereabouts(old) != _whereabouts(queue):
                 checkup.require_accounts(self._paths, queue)
                 directory.inspect(queue)
         return config
 
-    def _reload(self) -> None:
+    def _reload(self) -> list[str]:
+        """Put the config in force again, and return the troubles that it leaves."""
         if self._queues.stopping:
             raise Refusal("the daemon is stopping.")
         self._systemd.reloading()
@@ -161,6 +164,7 @@ class Service:
         else:
             self._health.clear("reload")
             journal.info(f"reloaded: {self._summary()}")
+            return self._health.troubles()
         finally:
             self._show_status()
             self._systemd.ready()
@@ -220,3 +224,8 @@ class Service:
         failed = sum(tally[state] for state in FAILURES)
         counts = f"{tally[State.RUNNING]} running, {tally[State.QUEUED]} queued, {failed} failed"
         self._systemd.status("; ".join([counts, *self._health.troubles()[:1]]))
+
+
+def _whereabouts(queue: Queue) -> tuple[object, ...]:
+    """Return the keys that can put a queue out of service."""
+    return queue.spool, queue.user_name, queue.group_name, queue.hot_folder

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from spoold.backends.borrowed import BorrowedBackend
 from spoold.backends.kinds import make_backends
@@ -47,7 +47,7 @@ def wire(
     config: Config,
     health: Health,
     open_files: int,
-    reload: Callable[[], None],
+    reload: Callable[[], Any],
 ) -> Wired:
     results: dict[str, Result] = {}
     backends = make_backends(loop, paths, results.setdefault, health, open_files)

@@ -121,7 +121,7 @@ class Dispatcher:
         self._scheduler.advance(now)
         alarms, dirty = self._selection.alarms, self._ledger.dirty
         asks = self._borrowed.asks(self._ledger.occupancy().by_token)
-        queues = [*dirty.union(asks, (name for name, due in alarms.items() if due <= now))]
+        queues = [*dirty.union(asks, self._selection.due(now))]
         dirty.clear()
         for name in queues:
             self._fill(name, asks.get(name, []), now)

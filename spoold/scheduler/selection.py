@@ -23,6 +23,7 @@ Choice = Task | Ask
 class Selection:
     def __init__(self, ledger: Ledger, holds: Holds, gates: Gates, waits: Waits) -> None:
         self.alarms: dict[str, float] = {}  # when the gate of a queue that has work will open
+        self._blocked: set[str] = set()  # slots are free there, but too few for the next in line
         self._ledger = ledger
         self._holds = holds
         self._gates = gates
@@ -31,9 +32,17 @@ class Selection:
         running = ledger.occupancy().by_task.values()
         self._last_turn = {(task.queue, task.submitter): next(self._turns) for task, _ in running}
 
+    def due(self, now: float) -> set[str]:
+        """Return the queues to look at though nothing has changed in them.
+
+        A gate may have opened, or the next in line may have lost its lock to another queue's task.
+        """
+        return self._blocked.union(name for name, at in self.alarms.items() if at <= now)
+
     def choose(self, queue: str, asks: Sequence[Ask], now: float) -> Iterator[Choice]:
         """Yield what is to start. The caller starts each before it takes the next, or stops."""
         self.alarms.pop(queue, None)
+        self._blocked.discard(queue)
         lines = self._ledger.lines()[queue]
         if nested := [ask for ask in asks if not ask.weight]:
             yield from self._while_open(queue, Lane.NESTED, nested, now)
@@ -49,6 +58,9 @@ class Selection:
             row = self._row(queue, asks, room, now)
             chosen = schedule.admit(usage, self._unheld(awaited, now), self._unheld(row, now))
             yield from self._while_open(queue, Lane.AWAITED, chosen, now)
+            has_room = self._ledger.occupancy().taken[queue] < usage.slots + usage.lent
+            if has_room and lines and not self._gates.check(queue, now):
+                self._blocked.add(queue)
 
     def _while_open(
         self, queue: str, lane: Lane, choices: Iterable[Choice], now: float

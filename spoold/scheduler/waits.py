@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 
-from spoold.errors import Refusal
+from spoold.errors import BadConfig, Refusal
 from spoold.loop import Flag
 from spoold.model import schedule
 from spoold.model.schedule import Usage
@@ -38,6 +38,7 @@ class Waits:
         self._queues = queues
         self._waiters: list[Waiter] = []
         self._urgent: list[Waiter] = []  # those that hold up a task, or the boot
+        self._gone: set[str] = set()  # the queues that have tasks, and have left the config
 
     def __contains__(self, task_id: object) -> bool:
         """Tell whether a waiter will need a task's or a batch's record, which must then be kept."""
@@ -69,10 +70,15 @@ class Waits:
             self._waiters.remove(waiter)
             if waiter in self._urgent:
                 self._urgent.remove(waiter)
+                self._ledger.dirty |= waiter.queues
 
     def is_over(self, waiter: Waiter) -> bool:
-        """Tell whether all has ended, and any slots that were lent can be had back."""
+        """Tell whether all has ended, and any slots that were lent can be had back.
+
+        Raise a Refusal if anything that is left needs a queue that the config no longer has.
+        """
         if waiter.left:
+            self._refuse_stranded(waiter)
             return False
         own = self._ledger.occupancy().by_token.get(waiter.lender or "")
         return not own or schedule.may_resume(self.usage(own.task.queue), own.attempt.weight)
@@ -85,6 +91,12 @@ class Waits:
             total += progress.total - 1
             ended += progress.ended - (batch not in waiter.left)
         return ended, total
+
+    def wake_all(self) -> None:
+        """Have each waiter look again, as after a change of the config."""
+        self._gone = tasks.queued_counts(self._db).keys() - self._queues.config.queues.keys()
+        for waiter in self._waiters if self._gone else ():
+            waiter.wake_up.set()
 
     def observe(self, event: Event) -> None:
         if event.what == "ended" and self._waiters:
@@ -108,6 +120,14 @@ class Waits:
     def is_awaited(self, task: Task) -> bool:
         """Tell whether a running task cannot end without this one."""
         return any(task.id in w.wanted or task.batch in w.wanted for w in self._lenders())
+
+    def _refuse_stranded(self, waiter: Waiter) -> None:
+        for task in dependencies.upstream(self._db, waiter.left) if self._gone else ():
+            if task.queue in self._gone and task.id not in self._ledger.occupancy().by_task:
+                why = f'queue "{task.queue}" is no longer in the config'
+                raise BadConfig(
+                    f"{task.label} cannot start, since {why}. Put it back, or cancel that."
+                )
 
     def _strike_off(self, task_id: int) -> None:
         for waiter in self._waiters:
@@ -139,11 +159,14 @@ class Waits:
         running = self._ledger.occupancy().by_token
         held: set[int] = set()
         seen: set[Task] = set()
-        found = [waiter]
+        found, awaited = [waiter], set[int]().union(*(each.left for each in waiters))
         while fresh := {running[each.lender or ""].task for each in found} - seen:
             seen |= fresh
             wanting = [locks.needing(self._db, lock) for task in fresh for lock in locks.of(task)]
-            held |= dependencies.downstream(self._db, {task.id for task in fresh}.union(*wanting))
+            more = {task.id for task in fresh}.union(*wanting)
+            while more:
+                held |= dependencies.downstream(self._db, more)
+                more = {*dependencies.in_later_stages(self._db, held, awaited)} - held
             found = [each for each in waiters if not each.left.isdisjoint(held)]
         return held
 

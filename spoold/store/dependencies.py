@@ -49,6 +49,23 @@ def downstream(db: Database, ids: Collection[int]) -> set[int]:
     }
 
 
+def in_later_stages(db: Database, ids: Collection[int], awaited: Collection[int]) -> list[int]:
+    """Return the tasks whose stage comes after that of any in `ids`.
+
+    A stage may be huge, so they are only those that are in `awaited`, or that another task needs.
+    """
+    firsts = db.rows(
+        "SELECT batch, min(stage) FROM json_each(?) CROSS JOIN tasks ON tasks.id = value"
+        " WHERE batch NOT NULL GROUP BY batch",
+        json.dumps(list(ids)),
+    )
+    sql = """SELECT id FROM (
+                 SELECT value AS id FROM json_each(?1) UNION SELECT needs FROM dependencies
+                 WHERE needs BETWEEN ?2 AND ?2 + (SELECT total FROM batches WHERE id = ?2))
+             CROSS JOIN tasks USING (id) WHERE batch = ?2 AND stage > ?3 AND hold = 'stage'"""
+    return [each for first in firsts for each in db.column(sql, json.dumps(list(awaited)), *first)]
+
+
 def upstream(db: Database, ids: Collection[int]) -> list[Task]:
     """Return the unfinished among these, and all unfinished that they cannot end without."""
     return tasks.select(

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from spoold.config import paths
 from spoold.protocol import messages
-from spoold.protocol.client import Client
 from spoold.protocol.queries import Status
+from spoold.protocol.transport import Transport
 from tests.rigs import processes
 from tests.rigs.waiting import PATIENCE, until
 
@@ -156,7 +156,7 @@ class Daemon:
 
     def ask(self, request):
         """The reply as JSON. It is for polling: a hundred times cheaper than a command."""
-        client = Client(self.paths)
+        client = Transport(self.paths)
         try:
             return messages.encode(client.ask(request))[0]
         finally:

@@ -20,6 +20,7 @@ class Spawn(NamedTuple):
     keeps_stdin: bool = False
     cwd: str | None = None
     fallback: Sequence[bytes] = ()  # what to run if the command cannot start
+    stdin: int | None = None  # a descriptor to read in place of /dev/null; the caller closes it
 
 
 class Family:
@@ -50,7 +51,8 @@ class Family:
         if launch.variables:
             more = {os.fsencode(k): os.fsencode(v) for k, v in launch.variables.items()}
             env = env | more
-        descriptors = outputs if launch.keeps_stdin else {0: self._null, **outputs}
+        stdin = self._null if launch.stdin is None else launch.stdin
+        descriptors = outputs if launch.keeps_stdin else {0: stdin, **outputs}
         actions = [(os.POSIX_SPAWN_DUP2, fd, target) for target, fd in descriptors.items()]
         with chdir(launch.cwd) if launch.cwd else nullcontext():
             pid = _spawn(launch.command, launch.fallback, env, actions)

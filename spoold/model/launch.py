@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 # In the environment of each process of an attempt, which it names beyond doubt.
 TOKEN_VARIABLE = "SPOOLD_TOKEN"
 
+Limits = dict[str, tuple[int, int]]  # soft and hard, by names such as NOFILE; -1 is no limit
 Credentials = tuple[int, int, list[int]]  # uid, gid and groups
 
 Ending = Literal[
@@ -36,6 +37,7 @@ class Launch(NamedTuple):
     nice: int = 0
     memory: int | None = None
     cpu: float | None = None
+    relayed: bool = False  # its submitter reads the output as it comes, so none may be dropped
 
 
 class Result(NamedTuple):
@@ -51,3 +53,4 @@ class Result(NamedTuple):
     peak_memory: int | None = None
     out_of_memory: bool = False
     note: str | None = None
+    printed: bool = True  # False if it surely left no output

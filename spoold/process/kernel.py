@@ -1,19 +1,118 @@
-"""What a parent of other people's processes needs, and Python's own modules lack."""
+"""The calls to the kernel and the C library that Python lacks, or has only in some builds."""
 
 import ctypes
+import errno
+import os
 import signal
+from collections.abc import Collection, Mapping, Sequence
+from functools import cache
 
-# Python ignores these, and a child would inherit that.
+# A child would inherit that these are ignored.
 IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
+_IGNORED_BY_GLIBC = (32, 33)  # its private signals, in a child of posix_spawn
 
 _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 15, 36
-_prctl = ctypes.CDLL(None).prctl
+_SYS_PIDFD_SEND_SIGNAL, _SYS_PIDFD_OPEN = 424, 434  # the same on every architecture in use
+_MFD_CLOEXEC = 1
+_SETSIGDEF, _SETSIGMASK, _SETSID = 0x04, 0x08, 0x80
+_Opaque = ctypes.c_ulong * 128  # room for any of the C library's structures below
+
+_libc = ctypes.CDLL(None, use_errno=True)
 
 
 def set_name(name: bytes) -> None:
-    _prctl(_PR_SET_NAME, name)
+    """Set the name that `ps` and `top` show for this process."""
+    _libc.prctl(_PR_SET_NAME, name)
 
 
 def adopt_orphans() -> None:
-    """A descendant whose parent dies becomes our child, and not init's."""
-    _prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
+    """Become the parent, in init's place, of each descendant whose own parent dies."""
+    _libc.prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
+
+
+def pidfd_open(pid: int) -> int:
+    """Return a descriptor that names a process for good, and is readable once it has ended."""
+    return _checked(_libc.syscall(_SYS_PIDFD_OPEN, pid, 0))
+
+
+def pidfd_send_signal(pidfd: int, number: int) -> None:
+    _checked(_libc.syscall(_SYS_PIDFD_SEND_SIGNAL, pidfd, number, None, 0))
+
+
+def memfd_create(name: str) -> int:
+    """Return a descriptor of a new, empty file that exists only in memory."""
+    return _checked(_libc.memfd_create(name.encode(), _MFD_CLOEXEC))
+
+
+def missing_features() -> list[str]:
+    """Return what spoold needs to run tasks and this host lacks, each in a few words."""
+    missing = []
+    if not os.path.exists("/proc/self/stat"):
+        missing.append("a mounted /proc")
+    try:
+        os.close(pidfd_open(os.getpid()))
+    except OSError:
+        missing.append("the system call pidfd_open, which came with Linux 5.3")
+    if not hasattr(_libc, "memfd_create"):
+        missing.append("the function memfd_create, which came with glibc 2.27")
+    return missing
+
+
+def spawn(
+    program: bytes,
+    argv: Sequence[bytes],
+    env: Sequence[bytes],
+    descriptors: Mapping[int, int],
+    new_session: bool = False,
+) -> int:
+    """Start a program with no signal blocked, and return its pid.
+
+    `env` holds NAME=VALUE words, and `descriptors` says which of ours it gets under which number.
+    A `program` without a slash is looked for on our own PATH. os.posix_spawn would do, but it
+    cannot undo glibc's ignoring of two signals, and conda's build cannot make a session.
+    """
+    if b"\0" in b"".join((*argv, *env)):
+        raise OSError(errno.EINVAL, "an argument or a variable holds a NUL", program)
+    pid, actions = ctypes.c_int(), _Opaque()
+    _libc.posix_spawn_file_actions_init(actions)
+    for theirs, ours in descriptors.items():
+        _libc.posix_spawn_file_actions_adddup2(actions, ours, theirs)
+    attributes = _attributes(new_session)
+    error = _libc.posix_spawnp(
+        ctypes.byref(pid), program, actions, attributes, _vector(argv), _vector(env)
+    )
+    _libc.posix_spawn_file_actions_destroy(actions)
+    if error:
+        raise OSError(error, os.strerror(error), program)
+    return pid.value
+
+
+def _vector(words: Sequence[bytes]) -> ctypes.Array[ctypes.c_char_p]:
+    vector = (ctypes.c_char_p * (len(words) + 1))()
+    vector[:-1] = [*words]
+    return vector
+
+
+@cache
+def _attributes(new_session: bool) -> ctypes.Array[ctypes.c_ulong]:
+    attributes = _Opaque()
+    _libc.posix_spawnattr_init(attributes)
+    _libc.posix_spawnattr_setsigmask(attributes, _signal_set(()))
+    restored = _signal_set((*IGNORED_BY_PYTHON, *_IGNORED_BY_GLIBC))
+    _libc.posix_spawnattr_setsigdefault(attributes, restored)
+    _libc.posix_spawnattr_setflags(attributes, _SETSIGDEF | _SETSIGMASK | _SETSID * new_session)
+    return attributes
+
+
+def _signal_set(numbers: Collection[int]) -> ctypes.Array[ctypes.c_ulong]:
+    """Set the bits by hand, since sigaddset refuses glibc's private signals."""
+    bits, width = _Opaque(), 8 * ctypes.sizeof(ctypes.c_ulong)
+    for number in numbers:
+        bits[(number - 1) // width] |= 1 << (number - 1) % width
+    return bits
+
+
+def _checked(result: int) -> int:
+    if result < 0:
+        raise OSError(error := ctypes.get_errno(), os.strerror(error))
+    return result

@@ -35,6 +35,7 @@ def spawn(launch: Launch, streams: tuple[int, int, int]) -> int:
             file_actions=[(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in enumerate(streams)],
             setsid=True,
             setsigdef=IGNORED_BY_PYTHON,
+            setsigmask=(),
         )
     except OSError as error:
         if error.errno in _SHORTAGES:
@@ -114,6 +115,7 @@ def _become(launch: Launch, report: int) -> NoReturn:
         _enter(launch.directories)
         for number in IGNORED_BY_PYTHON:
             signal.signal(number, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
         os.execve(_locate(launch), launch.argv, launch.env)
     except OSError as error:
         os.write(report, os.fsencode(f"{doing}: {error.strerror}"))

@@ -73,6 +73,7 @@ class Launcher:
             nice=options.nice,
             memory=options.memory,
             cpu=options.cpu,
+            relayed=spec.caller_is_told and not task.batch,
         )
         return launch, payload
 

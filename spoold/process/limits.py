@@ -1,0 +1,47 @@
+"""Resource limits, as `ulimit` shows them: reading those of a process, and setting our own."""
+
+import os
+import resource
+
+from spoold.model.launch import Limits
+
+_RESOURCES: dict[str, int] = {
+    name: getattr(resource, f"RLIMIT_{name}")
+    for name in (
+        *("AS", "CORE", "CPU", "DATA", "FSIZE", "MEMLOCK", "MSGQUEUE", "NICE", "NOFILE", "NPROC"),
+        *("RSS", "RTPRIO", "RTTIME", "SIGPENDING", "STACK"),
+    )
+}
+_NAME_COLUMN = 26  # the width of a limit's description in /proc/PID/limits
+
+
+def own() -> Limits:
+    """Return the limits of this process."""
+    return {name: resource.getrlimit(number) for name, number in _RESOURCES.items()}
+
+
+def of(pid: int, uid: int) -> Limits | None:
+    """Return the limits of a process, or None if it is gone, hidden or no longer that user's."""
+    try:
+        with open(f"/proc/{pid}/limits", encoding="ascii") as file:
+            if os.fstat(file.fileno()).st_uid != uid:
+                return None
+            rows = [row[_NAME_COLUMN:].replace("unlimited", "-1").split() for row in file][1:]
+        return {name: (int(rows[n][0]), int(rows[n][1])) for name, n in _RESOURCES.items()}
+    except (OSError, IndexError):
+        return None
+
+
+def apply(limits: Limits) -> None:
+    """Set limits on this process. One that we may not raise so far is raised as far as we may."""
+    for name, (soft, hard) in limits.items():
+        try:
+            resource.setrlimit(_RESOURCES[name], (soft, hard))
+        except ValueError:
+            _, most = resource.getrlimit(_RESOURCES[name])
+            resource.setrlimit(_RESOURCES[name], (min(soft, most, key=magnitude), most))
+
+
+def magnitude(limit: int) -> float:
+    """Return a limit as a number that compares rightly, which -1 for "no limit" does not."""
+    return float("inf") if limit < 0 else limit

@@ -13,6 +13,7 @@ _PACKAGED_COMMAND = "/usr/bin/spoold"
 
 
 def for_system() -> str:
+    """Return the system's unit, or refuse if anyone but root could change the code that it runs."""
     for path in (_command()[0], sys.executable, os.path.dirname(spoold.__file__)):
         try:
             trust.require_own(path)
@@ -25,6 +26,7 @@ def for_system() -> str:
 
 
 def for_user() -> str:
+    """Return the unit of a user's own daemon."""
     # The user's manager does not read the shell's profile, and must still choose the same paths.
     chosen = [name for name in ("XDG_CONFIG_HOME", "XDG_STATE_HOME") if os.environ.get(name)]
     settings = "".join(f"Environment={_word(f'{name}={os.environ[name]}')}\n" for name in chosen)
@@ -34,6 +36,12 @@ def for_user() -> str:
 
 def _with_our_command(unit: str) -> str:
     return unit.replace(_PACKAGED_COMMAND, " ".join(map(_word, _command())))
+
+
+def executable() -> str | None:
+    """Return the path of the `spoold` command, which a run as `python -m spoold` may not have."""
+    path = os.path.join(os.path.dirname(_command()[0]), "spoold")
+    return path if os.path.isfile(path) else None
 
 
 def _command() -> list[str]:

@@ -1,7 +1,6 @@
 """The unit, under a real systemd as PID 1."""
 
 import json
-import shutil
 
 import pytest
 
@@ -15,16 +14,7 @@ HELD = "echo run >> /srv/runs; until [ -e /srv/go ]; do sleep 0.05; done; echo d
 
 @pytest.fixture
 def box(make_box, bundle):
-    box = make_box()
-    # The bundle finds its library by its path, and the box has a /tmp of its own.
-    home = bundle.parents[1]
-    shutil.copytree(home / "lib", box.path("/opt/spoold"))
-    box.path("/usr/bin/spoold").write_text(bundle.read_text().replace(f"{home}/lib", "/opt/spoold"))
-    shutil.copy(manual.PROJECT / "systemd/spoold.service", box.path("/etc/systemd/system"))
-    shutil.copy(manual.PROJECT / "etc/spoold.toml", box.path("/etc"))
-    box.run("chmod 755 /usr/bin/spoold; chmod 644 /etc/spoold.toml; groupadd --system spoold")
-    box.run("systemctl daemon-reload; systemctl start spoold")
-    return box
+    return make_box().install(bundle)
 
 
 def unit(box, name):

@@ -25,7 +25,7 @@ def test_the_libraries_are_the_locked_ones_in_pure_python_and_each_is_credited(u
 
     assert bundled <= set(locked)
     assert len(bundled) == len(credited)
-    assert {path.name for path in library.iterdir()} == {"spoold", *credited}
+    assert {path.name for path in library.iterdir()} == {"bin", "spoold", *credited}
     assert not [path for path in library.rglob("*") if path.suffix in (".so", ".pyc")]
 
 
@@ -34,6 +34,7 @@ def test_the_libraries_are_the_locked_ones_in_pure_python_and_each_is_credited(u
     [
         ("etc/spoold.toml", "etc/spoold.toml"),
         ("lib/systemd/system/spoold.service", "systemd/spoold.service"),
+        ("lib/systemd/system/spoold-drain.service", "systemd/spoold-drain.service"),
         ("usr/lib/systemd/user/spoold.service", "systemd/user/spoold.service"),
         ("usr/lib/sysusers.d/spoold.conf", "systemd/spoold.sysusers"),
         ("usr/lib/tmpfiles.d/spoold.conf", "systemd/spoold.tmpfiles"),

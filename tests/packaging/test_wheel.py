@@ -59,5 +59,5 @@ def test_install_makes_a_working_service_and_uninstall_undoes_it(box, wheels):
 
     box.run(f"{spoold} uninstall; {hers} uninstall --user")
     box.until("! pgrep spoold")
-    assert box.run("find /etc /var/spool /home/ann/.config -name '*spoold*'") == ""
+    assert box.run("find /etc /usr /var/spool /home/ann/.config -name '*spoold*'") == ""
     assert box.run(f"{spoold} log held") == "done\n"

@@ -1,6 +1,7 @@
 """A throw-away Debian 12 whose PID 1 is a real systemd. It has no network but loopback."""
 
 import os
+import shutil
 import signal
 import subprocess
 import tempfile
@@ -10,8 +11,10 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from tests.rigs import bundle as bundles
 from tests.rigs import processes
 from tests.rigs.booting import Booted
+from tests.rigs.manual import PROJECT
 from tests.rigs.waiting import PATIENCE, until
 
 TOOLS = ("mmdebstrap", "systemd-nspawn", "nsenter")
@@ -21,6 +24,7 @@ _PACKAGES = (
 )
 _HOME = Path("/var/tmp/spoold-box")
 _ENVIRONMENT = ["HOME=/root", "LANG=C.UTF-8", "PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"]
+_IS_UP = "[[ $(systemctl is-system-running 2>&1) =~ ^(running|degraded)$ ]]"
 
 
 def _image(suite, extra):
@@ -49,7 +53,8 @@ class Box(Booted):
         """Each directory in `shown` appears inside, read-only, at the same path."""
         image = _image(suite, packages)
         self.root = Path(tempfile.mkdtemp(prefix="run-", dir=_HOME))
-        subprocess.run(["cp", "-a", f"{image}/.", self.root], check=True)
+        self._image = image
+        self._layers = self.root.with_suffix(".usr")
         self._shown = shown
         self._nspawn = self._init = None
         # Without a systemd on the host, nspawn takes over the cgroup that it starts in.
@@ -60,7 +65,18 @@ class Box(Booted):
 
     def __exit__(self, *_):
         self._halt()
-        subprocess.run(["rm", "-rf", "--one-file-system", self.root], check=True)
+        if (self.root / "usr").is_mount():
+            subprocess.run(["umount", "--lazy", self.root / "usr"], check=True)
+        subprocess.run(["rm", "-rf", "--one-file-system", self.root, self._layers], check=True)
+
+    def install(self, bundle):
+        """Put the bundle's commands, the units and the config where the package would. Start it."""
+        bundles.copy(bundle, self.root)
+        for unit in (PROJECT / "systemd").glob("*.service"):
+            shutil.copy(unit, self.path("/etc/systemd/system"))
+        shutil.copyfile(PROJECT / "etc/spoold.toml", self.path("/etc/spoold.toml"))
+        self.run("groupadd --system spoold; systemctl enable --now spoold")
+        return self
 
     def path(self, inside):
         """Not for /run or /tmp, which are the box's own mounts."""
@@ -82,14 +98,34 @@ class Box(Booted):
     def until(self, script):
         until(lambda: self.run(f"if {script}; then echo yes; fi", status=None).endswith("yes\n"))
 
-    def reboot(self):
-        """An orderly shutdown, and a boot from the same disk."""
+    def reboot(self, wait=True):
+        """Shut down in good order, and boot from the same disk. `wait` is for the boot's end."""
         self.run("systemctl poweroff", status=None)
         self._nspawn.wait(2 * PATIENCE)
         self._halt()
-        self._boot()
+        self._start()
+        self.until(_IS_UP if wait else "systemctl -q is-active basic.target")
 
     def _boot(self):
+        self._make_disk()
+        self._start()
+        self.until(_IS_UP)
+
+    def _make_disk(self):
+        """Copy the image, but for /usr, which is most of it and gets an overlay where one works."""
+        rest = [path for path in self._image.iterdir() if path.name != "usr"]
+        subprocess.run(["cp", "-a", *rest, self.root], check=True)
+        self.root.chmod(0o755)
+        lower, upper, work = self._image / "usr", self._layers / "upper", self._layers / "work"
+        for directory in (self.root / "usr", upper, work):
+            directory.mkdir(parents=True)
+        layers = f"lowerdir={lower},upperdir={upper},workdir={work},volatile"
+        if subprocess.run(
+            ["mount", "-t", "overlay", "-o", layers, "box", self.root / "usr"]
+        ).returncode:
+            subprocess.run(["cp", "-a", lower, self.root], check=True)
+
+    def _start(self):
         for leaf in self._leaves:
             leaf.mkdir()
         move = "".join(f"echo $$ > {leaf}/cgroup.procs; " for leaf in self._leaves)
@@ -101,7 +137,6 @@ class Box(Booted):
             ["sh", "-c", f'{move}exec "$@"', "sh", *command], stdin=subprocess.DEVNULL
         )
         self._init = until(self._find_init)
-        self.until("[[ $(systemctl is-system-running 2>&1) =~ ^(running|degraded)$ ]]")
 
     def _find_init(self):
         assert self._nspawn.poll() is None, "systemd-nspawn has exited"

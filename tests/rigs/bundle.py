@@ -13,10 +13,11 @@ _PACKAGES = (
     "spoold click cronsim filelock markdown_it mdurl prometheus_client pygments rich sdnotify"
     " tomli watchdog"
 )
+_LINKS = ("xargs", "parallel", "sem")
 
 
 def build(directory):
-    """Returns the command."""
+    """Fill a directory, and return the command. `spoold-cron` lies beside it."""
     library = directory / "lib"
     for name in _PACKAGES.split():
         source = Path(importlib.util.find_spec(name).origin).parent
@@ -30,7 +31,21 @@ def build(directory):
         "from spoold.cli import main\nmain()\n"
     )
     command.chmod(0o755)
+    command.with_name("spoold-cron").symlink_to("spoold")
     used = [library / name for name in ("spoold", "click", "filelock", "tomli", "watchdog")]
     subprocess.run([PYTHON, "-m", "compileall", "-q", *used], check=True)
     subprocess.run(["chmod", "-R", "a+rX,go-w", directory], check=True)
     return command
+
+
+def copy(command, root):
+    """Lay out a bundle under `root` as the Debian package is laid out."""
+    library = command.parents[1] / "lib"
+    subprocess.run(["cp", "-a", library, root / "usr/lib/spoold"], check=True)
+    installed = root / "usr/bin/spoold"
+    installed.write_text(command.read_text().replace(str(library), "/usr/lib/spoold"))
+    installed.chmod(0o755)
+    installed.with_name("spoold-cron").symlink_to("spoold")
+    (root / "usr/lib/spoold/bin").mkdir()
+    for name in _LINKS:
+        (root / "usr/lib/spoold/bin" / name).symlink_to("/usr/bin/spoold")

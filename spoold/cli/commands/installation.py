@@ -22,9 +22,9 @@ _user_flag = click.option("--user", is_flag=True, help="Your own service, and no
 def install(user: bool, no_start: bool) -> None:
     """Set up and start the systemd service.
 
-    This is for a spoold that came from pip, pipx or uv. It writes the unit and the config, makes
-    the directories, and overwrites no file that you have edited. Run it again after an upgrade:
-    running tasks go on.
+    This is for a spoold that came from pip, pipx or uv. It writes the units and the config, makes
+    the directories and the links, and overwrites no file that you have edited. Run it again after
+    an upgrade: running tasks go on.
 
     \b
     Example:

@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from shlex import quote
 
@@ -11,18 +11,19 @@ from spoold.backends.kinds import make_backends
 from spoold.config import accounts, mounts, trust
 from spoold.config.file import Config, Queue
 from spoold.config.paths import SYSTEM, Paths
-from spoold.daemon import startup
+from spoold.daemon import requirements, startup
 from spoold.errors import BadConfig, NotAllowed, Refusal
 from spoold.health import Health
 from spoold.intake import directory
 from spoold.intake.watch import NO_WATCH, Watch
 from spoold.loop import Loop
-from spoold.store import migrations
+from spoold.store import migrations, tasks
+from spoold.store.database import Database
 from spoold.text import count
 
 
 def faults(paths: Paths, config: Config) -> Iterator[Refusal]:
-    """Each says how to mend it."""
+    """Yield every fault that is found. Each says how to mend it."""
     for check in _checks(paths, config):
         try:
             check()
@@ -37,12 +38,14 @@ def faults(paths: Paths, config: Config) -> Iterator[Refusal]:
 
 
 def _checks(paths: Paths, config: Config) -> Iterator[Callable[[], object]]:
+    yield requirements.require
     yield partial(startup.inspect, paths)
     yield partial(_state_is_local, paths)
     yield partial(_state_has_room, paths)
     for path, mode in {**paths.modes, paths.database: 0o600}.items():
         yield partial(_is_private, path, mode)
     yield partial(_state_is_whole, paths)
+    yield partial(_no_task_is_stranded, paths, config)
     yield _watches_are_left
     backends = make_backends(Loop(), paths, lambda *_: None, Health(), 0)
     for queue in config.queues.values():
@@ -56,6 +59,7 @@ def _checks(paths: Paths, config: Config) -> Iterator[Callable[[], object]]:
 
 
 def require_accounts(paths: Paths, queue: Queue) -> None:
+    """Raise a Refusal if a queue names a user or a group that does not exist."""
     if queue.fault:
         raise BadConfig(f'{paths.config}: queue "{queue.name}": {queue.fault}')
 
@@ -69,7 +73,7 @@ def stranded(queue: str, number: int) -> str:
 
 
 def require_ours(paths: Paths) -> None:
-    """Root would find fault with all of a user's own daemon, and its advice would break it."""
+    """Refuse to check another user's own daemon, which the advice about owners would break."""
     with suppress(OSError):
         owners = {os.stat(path).st_uid for path in (paths.state, paths.daemon_lock)}
         if paths != SYSTEM and len(owners) == 1 and (owner := owners.pop()) != os.geteuid():
@@ -101,6 +105,15 @@ def _is_private(path: str, mode: int) -> None:
 def _state_is_whole(paths: Paths) -> None:
     if os.access(paths.database, os.R_OK):
         migrations.verify(paths)
+
+
+def _no_task_is_stranded(paths: Paths, config: Config) -> None:
+    if not os.access(paths.database, os.R_OK):
+        return
+    with closing(Database(paths.database, writable=False)) as db:
+        queued = tasks.queued_counts(db)
+    if lost := [stranded(name, queued[name]) for name in queued if name not in config.queues]:
+        raise BadConfig(f"{paths.config}: {'; and '.join(lost)}")
 
 
 def _watches_are_left() -> None:

@@ -7,6 +7,8 @@ import subprocess
 
 import pytest
 
+from spoold.daemon import requirements
+from spoold.errors import BadConfig
 from tests.packaging.project import run
 from tests.rigs import needs
 from tests.rigs.waiting import until
@@ -149,3 +151,31 @@ def test_it_finds_a_state_on_a_network_file_system(served):
     served.command = ["nsenter", f"--target={sshfs.pid}", "--mount", *served.command]
 
     assert f"{served.state} is on fuse.sshfs" in faults(served)
+
+
+def test_a_renamed_queue_that_has_queued_tasks_fails_the_check_until_they_are_cancelled(daemon):
+    daemon.start("[queues.old]").submit(":", "--queue", "old", "--delay", "1d")
+    daemon.configure("[queues.new]")
+    said = faults(daemon)
+    assert 'no queue "old"' in said and "1 task of it cannot start" in said
+
+    daemon.restart()
+    daemon.run(*shlex.split(said.partition("run: spoold ")[2]))
+    daemon.run("check")
+
+
+def test_a_kernel_that_lacks_a_call_is_refused_by_name_and_no_drop_is_taken(daemon):
+    needs.tools("strace")
+    daemon.spool.mkdir(0o700)
+    dropped = daemon.drop("task.sh", "true\n")
+    old_kernel = ["strace", "-o/dev/null", "--inject=pidfd_open:error=ENOSYS"]
+    daemon.command = [*old_kernel, *daemon.command]
+    for command in ("check", "serve"):
+        assert "pidfd_open, which came with Linux 5.3" in daemon.run(command, status=78).stderr
+    assert dropped.exists()
+
+
+def test_an_old_sqlite_is_refused_by_name(monkeypatch):
+    monkeypatch.setattr("sqlite3.sqlite_version_info", (3, 31, 1))
+    with pytest.raises(BadConfig, match=r"It needs SQLite 3\.34 or newer"):
+        requirements.require()

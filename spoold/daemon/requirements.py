@@ -1,0 +1,14 @@
+"""What the daemon needs of its host. Without it, drops would be taken and then fail."""
+
+from spoold.errors import BadConfig
+from spoold.process import kernel
+from spoold.store import library
+
+
+def require() -> None:
+    """Raise a Refusal that names all that the host lacks."""
+    if missing := [*kernel.missing_features(), *library.missing_features()]:
+        raise BadConfig(
+            f"spoold cannot run tasks here. It needs {'; and '.join(missing)}. "
+            "Bring the host up to date, or use another Python."
+        )

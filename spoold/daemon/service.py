@@ -11,7 +11,7 @@ from spoold import __version__, journal, text
 from spoold.config import file
 from spoold.config.file import Config, Queue
 from spoold.config.paths import Paths
-from spoold.daemon import checkup, startup
+from spoold.daemon import boot, checkup, startup
 from spoold.daemon.api.server import Server
 from spoold.daemon.systemd import Systemd
 from spoold.daemon.wiring import wire
@@ -83,6 +83,8 @@ class Service:
         loop.on_signal(signal.SIGINT, self._interrupt)
         loop.on_signal(signal.SIGHUP, self._hang_up)
         loop.on_signal(signal.SIGUSR2, self._hand_over)
+        if self._systemd.is_listening:
+            loop.begin(boot.hold_backlog(loop, self._queues, self._dispatcher.wake))
         self._configure(self._queues.config)
         self._dispatcher.recover()
         Server(loop, listener, self._router, self._health)

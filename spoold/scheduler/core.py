@@ -192,6 +192,7 @@ class Scheduler:
         self._clock_watch.follow()
         self.holds.advance(now)
         self.batches.advance(now)
+        self.waits.advance()
 
     def next_due(self, now: float) -> float | None:
         """Return the time at which `advance` next has anything to do."""

@@ -1,6 +1,6 @@
 """Commands that wait for tasks. One inside a task lends that task's slots to what it waits for."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -29,15 +29,18 @@ class Waiter:
     wanted: dict[int, Task] = field(default_factory=dict)  # all that `left` cannot end without
     queues: set[str] = field(default_factory=set)  # of those
     wake_up: Flag = field(default_factory=Flag)  # set when `left` becomes empty
+    refusal: Refusal | None = None  # why it can never be over
 
 
 class Waits:
     def __init__(self, ledger: Ledger, queues: Queues) -> None:
+        self.listeners: list[Callable[[set[int]], None]] = []  # told the ids of each answered wait
         self._ledger = ledger
         self._db = ledger.db
         self._queues = queues
         self._waiters: list[Waiter] = []
         self._urgent: list[Waiter] = []  # those that hold up a task, or the boot
+        self._has_reopened = False  # then what the lenders wait for may need more than it did
         self._gone: set[str] = set()  # the queues that have tasks, and have left the config
 
     def __contains__(self, task_id: object) -> bool:
@@ -66,6 +69,8 @@ class Waits:
         self._waiters.append(waiter)
         try:
             yield waiter
+            for listener in self.listeners:  # not reached if the command has hung up
+                listener(waiter.ids)
         finally:
             self._waiters.remove(waiter)
             if waiter in self._urgent:
@@ -75,8 +80,10 @@ class Waits:
     def is_over(self, waiter: Waiter) -> bool:
         """Tell whether all has ended, and any slots that were lent can be had back.
 
-        Raise a Refusal if anything that is left needs a queue that the config no longer has.
+        Raise a Refusal if that can never be: a retry has closed a circle, or a queue is gone.
         """
+        if waiter.refusal:
+            raise waiter.refusal
         if waiter.left:
             self._refuse_stranded(waiter)
             return False
@@ -98,7 +105,20 @@ class Waits:
         for waiter in self._waiters if self._gone else ():
             waiter.wake_up.set()
 
+    def advance(self) -> None:
+        """Look at the lenders afresh if a task has been queued again since the last turn."""
+        lenders, self._has_reopened = self._lenders() if self._has_reopened else [], False
+        for waiter in reversed(lenders):
+            try:
+                self._break_circles(waiter)
+            except Refusal as refusal:
+                waiter.refusal, waiter.left = refusal, set()
+                waiter.wake_up.set()
+            self._find_wanted(waiter)
+            self._ledger.dirty |= waiter.queues
+
     def observe(self, event: Event) -> None:
+        self._has_reopened |= event.what == "reopened"
         if event.what == "ended" and self._waiters:
             self._db.on_commit(partial(self._strike_off, event.task.id))
         if event.task.locks:  # what is awaited may pass a lock's line, so that wakes nobody for it
@@ -144,7 +164,7 @@ class Waits:
 
     def _break_circles(self, new: Waiter) -> None:
         """Where waits would form a circle, let a bare one give way, or else refuse the new one."""
-        inside = [*self._lenders(), new]
+        inside = [*(each for each in self._lenders() if each is not new), new]
         named = [each for each in inside if not each.is_bare]
         if not new.is_bare and (stuck := new.left & self._held_up_by(new, named)):
             label = self._ledger.task(min(stuck)).label

@@ -50,13 +50,14 @@ def downstream(db: Database, ids: Collection[int]) -> set[int]:
 
 
 def in_later_stages(db: Database, ids: Collection[int], awaited: Collection[int]) -> list[int]:
-    """Return the tasks whose stage comes after that of any in `ids`.
+    """Return the tasks whose stage cannot begin before a task, or a held batch, among `ids`.
 
     A stage may be huge, so they are only those that are in `awaited`, or that another task needs.
     """
     firsts = db.rows(
-        "SELECT batch, min(stage) FROM json_each(?) CROSS JOIN tasks ON tasks.id = value"
-        " WHERE batch NOT NULL GROUP BY batch",
+        """SELECT coalesce(batch, tasks.id), min(coalesce(stage, 0))
+           FROM json_each(?) CROSS JOIN tasks ON tasks.id = value
+           WHERE batch NOT NULL OR (kind = 'batch' AND hold = 'after') GROUP BY 1""",
         json.dumps(list(ids)),
     )
     sql = """SELECT id FROM (

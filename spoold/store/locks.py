@@ -56,8 +56,9 @@ def wanted(db: Database) -> list[Lock]:
 def needing(db: Database, lock: Lock) -> list[int]:
     """Return all queued tasks and batches that need a lock, whatever else they wait for."""
     return db.column(
-        """SELECT id FROM tasks INDEXED BY unfinished WHERE ended_at IS NULL AND state = 'queued'
-           AND uid = ? AND instr(char(10) || locks || char(10), char(10) || ? || char(10))""",
+        """SELECT id FROM tasks INDEXED BY unfinished WHERE ended_at IS NULL AND uid = ?
+           AND instr(char(10) || locks || char(10), char(10) || ? || char(10))
+           AND (state = 'queued' OR (SELECT loaded < total FROM batches WHERE id = tasks.id))""",
         *lock,
     )
 

@@ -309,7 +309,8 @@ class Machine(RuleBasedStateMachine):
             if not self.working():
                 self.settle(3600 if not self.is_in_window() else 40)
         rows = self.sim.everything()
-        assert all(task.ended_at for task in rows)
+        stuck = [(t.id, t.state, t.hold, t.batch, t.locks) for t in rows if not t.ended_at]
+        assert not stuck, str((stuck, {task: each.left for task, (_, each) in self.waits.items()}))
         assert not self.sim.db.rows("SELECT * FROM lock_lines")
         for batch in (task for task in rows if task.kind == "batch"):
             states = {task.state for task in rows if task.batch == batch.id}
@@ -327,7 +328,7 @@ class Machine(RuleBasedStateMachine):
 
     def resume_lenders(self):
         for lender, (stack, waiter) in list(self.waits.items()):
-            if self.sim.scheduler.waits.is_over(waiter):
+            if waiter.refusal or self.sim.scheduler.waits.is_over(waiter):
                 del self.waits[lender]
                 stack.close()
         self.sim.settle()

@@ -1,31 +1,30 @@
-"""Reading the config file."""
+"""The config: what it holds, and how its files are checked and merged into it."""
 
 import os
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any
 
-import tomli
-
-from spoold.config import accounts, hot_folder, trust
+from spoold.config import accounts, hot_folder, toml_files, trust
 from spoold.config.environment import usable_cpus
 from spoold.config.hot_folder import HotFolder
+from spoold.config.job import Job
 from spoold.config.key import Key
-from spoold.config.keys import DAEMON_KEYS, QUEUE_KEYS, SLURM_KEYS
+from spoold.config.keys import ALERT_KEYS, DAEMON_KEYS, JOB_KEYS, QUEUE_KEYS, SLURM_KEYS
 from spoold.config.paths import Paths
+from spoold.config.toml_files import Table
 from spoold.errors import BadConfig
-from spoold.model import options, values
+from spoold.model import names, options, values
 from spoold.model.options import OPTIONS, Option, Settings
+from spoold.model.task import Task
 from spoold.model.window import Window
 from spoold.text import suggestion
 
 DEFAULT_QUEUE = "default"
-MAX_SIZE = 1 << 20
 MAX_QUEUES = 1000
-
-Table = dict[str, Any]
+MAX_JOBS = 10_000
 
 
 @dataclass(frozen=True)
@@ -55,6 +54,8 @@ class Queue:
     rate: values.Rate | None = None
     window: list[Window] = field(default_factory=list)
     on_failure: str | None = None
+    on_success: str | None = None
+    mail_to: list[str] | None = None  # None: the default, which is not the same as nobody
     hot_folder: HotFolder | None = None
     backend: str = "local"
     slurm: Slurm = Slurm()
@@ -62,12 +63,12 @@ class Queue:
 
     @property
     def uid(self) -> int:
-        """Whom its drops run as."""
+        """Return whom its drops run as."""
         return os.geteuid() if self.user is None else self.user
 
     @property
     def drop_group(self) -> int | None:
-        """The group that may write its spool. Without a `user`, the `group` may only submit."""
+        """Return the group that may write its spool. Without `user`, `group` may only submit."""
         return None if self.user is None else self.group
 
     def with_accounts(self) -> "Queue":
@@ -83,82 +84,116 @@ class Queue:
 @dataclass(frozen=True)
 class Config:
     queues: dict[str, Queue]
+    jobs: dict[str, Job] = field(default_factory=dict)
     stop_timeout: float = 60
     max_output_total: int | None = None
 
     def with_accounts(self) -> "Config":
         """Look again for the users and groups that were missing."""
         found = {name: queue.with_accounts() for name, queue in self.queues.items() if queue.fault}
-        return replace(self, queues=self.queues | found)
+        jobs = {name: job.with_owner() for name, job in self.jobs.items() if job.fault}
+        return replace(self, queues=self.queues | found, jobs=self.jobs | jobs)
+
+    def owners(self, job: Job) -> set[int]:
+        """Return the users whose tasks of a job's name are its runs. Anyone could pick the name."""
+        queue = self.queues[job.queue]
+        owners = {0} if job.owner is None else {0, job.owner}
+        return owners | {queue.uid} if job.command or not job.owner_name else owners
+
+    def job_of(self, task: Task) -> Job | None:
+        """Return the configured job that a task or a batch is a run of."""
+        job = self.jobs.get(task.name)
+        if job and task.kind != "hook" and self.owners(job) & {task.uid, task.submitter}:
+            return job
+        return None
 
 
 def default_shell() -> str:
     return shutil.which("bash", path="/bin:/usr/bin:/usr/local/bin") or "/bin/sh"
 
 
-def load(paths: Paths, slots: int | None = None) -> Config:
-    """`slots` stands in for the file's top-level value."""
-    trust.require_own(paths.config)
-    return read(paths, slots)
+def load(paths: Paths, slots: int | None = None, trial: str | None = None) -> Config:
+    """Read a config that nobody else can have written. See `read` for the arguments."""
+    for path in [paths.drop_ins, *toml_files.in_order(paths)]:
+        trust.require_own(path)
+    return read(paths, slots, trial)
 
 
-def read(paths: Paths, slots: int | None = None) -> Config:
-    """For a reader who runs nothing, and so need not trust the file."""
-    try:
-        document = _document(paths.config)
-        return _config(paths, document if slots is None else {**document, "slots": slots})
-    except BadConfig as mistake:
-        raise BadConfig(f"{paths.config}: {mistake}") from None
+def read(paths: Paths, slots: int | None = None, trial: str | None = None) -> Config:
+    """Read the config and its drop-ins, for a caller who runs nothing and so need not trust them.
+
+    `slots` stands in for the top-level value, and the file `trial` is read as if it were installed.
+    """
+    files = {}
+    for path in toml_files.in_order(paths, trial):
+        with _blaming(path):
+            files[path] = _parse(toml_files.read(path))
+    merged: Table = {}
+    for each in [*files.values(), _parse({} if slots is None else {"slots": slots})]:
+        merged = _overlay(merged, each)
+    empty = _parse({})
+    with _blaming(*(path for path, each in files.items() if each | {"jobs": {}} != empty)):
+        config = _config(paths, merged)
+    if len(merged["jobs"]) > MAX_JOBS:
+        raise BadConfig(f"{paths.config}: it has more than {MAX_JOBS:,} jobs.")
+    for name, section in merged["jobs"].items():
+        try:
+            config.jobs[name] = _job(name, section, config)
+        except BadConfig:
+            with _blaming(*(path for path, each in files.items() if name in each["jobs"])):
+                raise
+    return config
 
 
 def default(paths: Paths) -> Config:
-    return _config(paths, {})
+    return _config(paths, _parse({}))
 
 
-def _document(path: str) -> Table:
+@contextmanager
+def _blaming(*files: str) -> Iterator[None]:
+    """Put the names of the files in which a mistake may lie before its message."""
     try:
-        with open(path, encoding="utf-8-sig") as file:
-            text = file.read(MAX_SIZE + 1)
-        if len(text) > MAX_SIZE:
-            raise BadConfig(f"it is larger than {MAX_SIZE >> 20} MiB.")
-        return tomli.loads(text)
-    except FileNotFoundError:
-        if os.path.islink(path):
-            raise BadConfig("it is a link to a file that does not exist.") from None
-        return {}
-    except OSError as error:
-        raise BadConfig(f"it cannot be read: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise BadConfig("it is not UTF-8 text. Save it as UTF-8.") from None
-    except tomli.TOMLDecodeError as error:
-        raise BadConfig(f"{error}. {_hint(error)}".rstrip()) from None
-    except (ValueError, RecursionError):
-        raise BadConfig("it holds a number that is too long, or nests too deeply.") from None
+        yield
+    except BadConfig as mistake:
+        raise BadConfig(f"{', '.join(files)}: {mistake}" if files else str(mistake)) from None
 
 
-def _hint(error: tomli.TOMLDecodeError) -> str:
-    """Never the line itself, which may hold a secret."""
-    line = error.doc.split("\n")[error.lineno - 1]
-    if "overwrite" in error.msg or "twice" in error.msg:
-        return "It is set twice. Keep one."
-    if invisible := [c for c in line[error.colno - 1 : error.colno] if not c.isprintable()]:
-        return f"There is an invisible character, U+{ord(invisible[0]):04X}. Type a plain space."
-    if key := re.match(r"\s*([\w-]+)\s*=", line):
-        return f'Text needs straight quotes, as in {key[1]} = "...".'
-    return "A line is key = value, a [table] or a # comment."
-
-
-def _config(paths: Paths, document: Table) -> Config:
-    top = _section(document, "", {**DAEMON_KEYS, **QUEUE_KEYS, **OPTIONS}, "queues", "slurm")
-    sections = {DEFAULT_QUEUE: top}
-    inherited = {k: v for k, v in top.items() if k not in QUEUE_KEYS or QUEUE_KEYS[k].inherited}
+def _parse(document: Table) -> Table:
+    """Check one file's keys, and return it with its values parsed."""
+    keys: dict[str, Key | Option] = {**DAEMON_KEYS, **QUEUE_KEYS, **OPTIONS}
+    top = _section(document, "", keys, "queues", "jobs", "slurm")
+    top["queues"], top["jobs"] = {}, {}
     for name, table in _table(document.get("queues", {}), "queues").items():
         if not re.fullmatch(r"\w[\w.-]{0,62}", name):
             raise BadConfig(f'"{name}" cannot name a queue. Use letters, digits, "-" and "_".')
-        own = _section(table, f"queues.{name}", {**QUEUE_KEYS, **OPTIONS}, "slurm")
-        slurm = {**top["slurm"], **own["slurm"]}
-        base = top if name == DEFAULT_QUEUE else inherited
-        sections[name] = options.merge(base, own, {"slurm": slurm})
+        top["queues"][name] = _section(table, f"queues.{name}", {**QUEUE_KEYS, **OPTIONS}, "slurm")
+    for name, table in _table(document.get("jobs", {}), "jobs").items():
+        if not names.is_task_name(name) or not name.isprintable():
+            raise BadConfig(f'"{name[:60]}" cannot name a job. Use up to 1,024 plain characters.')
+        if name in JOB_KEYS and not isinstance(table, dict):
+            raise BadConfig(f'"{name}" belongs to one job. Begin its table with [jobs.NAME].')
+        top["jobs"][name] = _section(table, f"jobs.{name}", {**JOB_KEYS, **OPTIONS})
+    return top
+
+
+def _overlay(earlier: Table, later: Table) -> Table:
+    """Merge two parsed sections, and the tables within them, key by key. The later one wins."""
+    merged = options.merge(earlier, later)
+    if "slurm" in merged:
+        merged["slurm"] = earlier.get("slurm", {}) | later.get("slurm", {})
+    for kind in merged.keys() & {"queues", "jobs"}:
+        merged[kind] = tables = {**earlier.get(kind, {})}
+        for name, section in later[kind].items():
+            tables[name] = _overlay(tables.get(name, {}), section)
+    return merged
+
+
+def _config(paths: Paths, document: Table) -> Config:
+    top = {key: value for key, value in document.items() if key not in ("queues", "jobs")}
+    sections = {DEFAULT_QUEUE: top}
+    inherited = {k: v for k, v in top.items() if k not in QUEUE_KEYS or QUEUE_KEYS[k].inherited}
+    for name, own in document["queues"].items():
+        sections[name] = _overlay(top if name == DEFAULT_QUEUE else inherited, own)
     if len(sections) > MAX_QUEUES:
         raise BadConfig(f"it has more than {MAX_QUEUES:,} queues.")
     queues = {name: _queue(paths, name, section) for name, section in sections.items()}
@@ -168,7 +203,7 @@ def _config(paths: Paths, document: Table) -> Config:
 
 def _table(value: object, title: str) -> Table:
     if not isinstance(value, dict):
-        example = "queues.NAME" if title == "queues" else title
+        example = f"{title}.NAME" if title in ("queues", "jobs") else title
         raise BadConfig(f"{title} must be a table. Begin it with [{example}].")
     return value
 
@@ -187,6 +222,12 @@ def _section(table: object, title: str, keys: Mapping[str, Key | Option], *table
                 raise BadConfig(f'"{spelling}"{where}: {error}.') from None
         elif key in DAEMON_KEYS:
             raise BadConfig(f'"{spelling}"{where} belongs at the top, above every [table].')
+        elif title.startswith("jobs.") and key in QUEUE_KEYS:
+            advice = "Set it in a [queues.NAME] table, and give the job that queue"
+            raise BadConfig(f'"{spelling}"{where} is a key of a queue. {advice}.')
+        elif title.startswith("jobs.") and isinstance(value, dict):
+            quoted = f'[jobs."{title.removeprefix("jobs.")}.{spelling}"]'
+            raise BadConfig(f"[{title}.{spelling}]: a name with a dot needs quotes: {quoted}")
         elif key not in tables:
             raise BadConfig(f'unknown key "{spelling}"{where}. {suggestion(key, [*keys, *tables])}')
     if "slurm" in tables:
@@ -206,8 +247,26 @@ def _queue(paths: Paths, name: str, section: Table) -> Queue:
     return Queue(name, **keys, slurm=Slurm(**section["slurm"]), options=defaults).with_accounts()
 
 
+def _job(name: str, section: Table, config: Config) -> Job:
+    keys = {key: value for key, value in section.items() if key in JOB_KEYS.keys() - ALERT_KEYS}
+    job = Job(
+        name,
+        queue=keys.pop("queue", DEFAULT_QUEUE),
+        owner_name=keys.pop("owner", None),
+        alerts={key: value for key, value in section.items() if key in ALERT_KEYS},
+        options={key: value for key, value in section.items() if key in OPTIONS},
+        **keys,
+    )
+    if job.queue not in config.queues:
+        hint = suggestion(job.queue, config.queues)
+        raise BadConfig(f'"queue" in [jobs.{name}]: there is no queue "{job.queue}". {hint}')
+    if not job.command and (needy := [*filter(keys.get, ["schedule"]), *job.options]):
+        raise BadConfig(f'job "{name}" has "{needy[0]}", which needs a "command".')
+    return job.with_owner()
+
+
 def _require_separate(queues: dict[str, Queue], paths: Paths) -> None:
-    """All that lies in a spool is taken, so none may hold another, the state or the config."""
+    """Refuse a spool that holds another, the state or the config: all in a spool is taken."""
     owners: dict[str, str] = {}
     for name, queue in queues.items():
         if (other := owners.setdefault(os.path.realpath(queue.spool), name)) != name:

@@ -1,14 +1,18 @@
 """The keys of the config file. These tables drive its reader and its reference page."""
 
+import re
 import shlex
 
 from spoold.config import hot_folder
 from spoold.config.key import Key
-from spoold.model import values, window
+from spoold.model import cron, names, values, window
 from spoold.runner.output import MIN_LIMIT
 
 MAX_SLOTS = 10_000
 BACKENDS = ("local", "slurm")
+
+_ADDRESS = re.compile(r"\w[\w.+='-]{0,127}(@[\w.-]{1,253})?", re.ASCII)
+_MOST_ADDRESSES = 20
 
 
 def _command(value: object) -> list[str]:
@@ -30,6 +34,31 @@ def _hook(value: object) -> str | None:
     return None if value == "" else values.word(value)
 
 
+def addresses(value: object) -> list[str]:
+    """Read mail addresses. None of them can be taken for a flag, a file or a program."""
+    parts = value if isinstance(value, list) else [value]
+    found = [
+        address
+        for part in parts
+        if part != ""
+        for address in re.split(r"[\s,;]+", values.word(part))
+        if address
+    ]
+    for address in found:
+        if not _ADDRESS.fullmatch(address):
+            raise values.BadValue(address, 'a user or a bare address such as "ops@example.org"')
+    if len(found) > _MOST_ADDRESSES:
+        raise values.BadValue(found, f"a list of up to {_MOST_ADDRESSES} addresses")
+    return [*dict.fromkeys(found)]
+
+
+def _job_command(value: object) -> str:
+    command = values.word(values.word(value).strip())
+    if names.is_batch(command) and len(command.split()) == 1:
+        return values.absolute_path(command)
+    return command
+
+
 DAEMON_KEYS = {
     "stop_timeout": Key(values.duration, "How long a stop waits for running tasks.", "60s"),
     "max_output_total": Key(
@@ -37,6 +66,16 @@ DAEMON_KEYS = {
         "How much output is kept in all. That of the oldest successes goes first.",
         "a tenth of the file system",
     ),
+}
+
+ALERT_KEYS = {
+    "mail_to": Key(
+        addresses,
+        'Who is mailed the report of a failure, through sendmail; "": nobody.',
+        "the task's MAILTO, else its user, in the system's daemon and without on_failure",
+    ),
+    "on_failure": Key(_hook, "A shell command to run, with a report on stdin, after a failure."),
+    "on_success": Key(_hook, "A shell command to run, with a report on stdin, after a success."),
 }
 
 QUEUE_KEYS = {
@@ -64,9 +103,22 @@ QUEUE_KEYS = {
         window.parse,
         'Start nothing outside these hours, as in "Mon-Fri 22:00-06:00"; one or a list.',
     ),
-    "on_failure": Key(_hook, "A shell command to run, with a report on stdin, after a failure."),
+    **ALERT_KEYS,
     "backend": Key(_backend, "Where tasks run: local or slurm.", "local"),
     **hot_folder.KEYS,
+}
+
+JOB_KEYS = {
+    "command": Key(
+        _job_command, "A shell command, or the absolute path of a .tasks file or a directory."
+    ),
+    "schedule": Key(
+        cron.parse, "When it runs, in local time: cron's five fields, or @hourly, @daily and so on."
+    ),
+    "expect": Key(values.duration, "Alert if no run has succeeded for this long; 0: never."),
+    "queue": Key(values.word, "The queue in which the command runs, as a drop would.", "default"),
+    "owner": Key(values.word, "Whose tasks of its name count, beside root's.", "the queue's user"),
+    **{name: key._replace(default="the queue's") for name, key in ALERT_KEYS.items()},
 }
 
 SLURM_KEYS = {

@@ -1,6 +1,7 @@
 """Every path that spoold uses."""
 
 import os
+import zlib
 from typing import NamedTuple
 
 from spoold.errors import BadConfig
@@ -16,6 +17,10 @@ class Paths(NamedTuple):
     state: str
     socket: str
     environment: dict[str, str]  # what a task needs for `find` to give these paths again
+
+    @property
+    def drop_ins(self) -> str:
+        return f"{self.config}.d"
 
     @property
     def database(self) -> str:
@@ -47,7 +52,7 @@ class Paths(NamedTuple):
 
     @property
     def modes(self) -> dict[str, int]:
-        """The daemon's directories. A task passes through `state` and `work` to its script."""
+        """Return each directory's mode. A task passes `state` and `work` to reach its script."""
         return {self.state: 0o711, self.work: 0o711, self.handles: 0o700, self.output: 0o700}
 
     def output_of(self, task: int) -> str:
@@ -55,6 +60,10 @@ class Paths(NamedTuple):
 
     def output_of_attempt(self, task: int, number: int) -> str:
         return f"{self.output_of(task)}/{number}"
+
+    def output_of_alert(self, subject: str) -> str:
+        """Return where the output of a hook goes that tells of no one task, as sendmail's does."""
+        return f"{self.state}/alerts/{zlib.crc32(ascii(subject).encode()):08x}"
 
 
 SYSTEM = Paths(
@@ -68,7 +77,7 @@ SYSTEM = Paths(
 
 
 def find(root: str | None = None, user: bool = False) -> Paths:
-    """The paths that `--root` or `--user` name, else those that the environment names."""
+    """Return the paths that `--root` or `--user` name, else those that the environment names."""
     if not root and not user:
         root, user = os.environ.get("SPOOLD_ROOT"), os.environ.get("SPOOLD_USER") == "1"
     if root:

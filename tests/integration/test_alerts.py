@@ -1,7 +1,10 @@
-"""on_failure."""
+"""Alerts: hooks, mail, and troubles that somebody must hear of."""
 
 import signal
 
+import pytest
+
+from tests.rigs.sendmail import Sendmail
 from tests.rigs.waiting import until
 
 
@@ -60,3 +63,84 @@ def test_a_task_cut_off_by_a_stop_is_told_after_the_next_start(daemon):
     daemon.submit("sleep 600", "--name=a")
     daemon.stop(signal.SIGINT)
     daemon.start().until_marked("a:interrupted")
+
+
+def test_on_success_hears_of_each_success_and_of_a_batch_as_one(daemon):
+    said = daemon.mark('"$SPOOLD_TASK_NAME:$SPOOLD_STATE:$SPOOLD_EXIT_CODE"')
+    daemon.start(f"on_success = '''{said} '''")
+    daemon.submit("false", "--name=bad")
+    daemon.submit("true", "--name=good")
+    daemon.submit("true\ntrue", "--name=b.tasks")
+    daemon.until_marked("good:succeeded:0", "b.tasks:succeeded:")
+    daemon.stop()
+    assert len(daemon.trace()) == 2
+
+
+def test_a_trouble_raises_one_alert_across_restarts_and_another_when_it_recurs(daemon):
+    hook = f"on_failure = '''cat >> {daemon.scratch}/reports; {daemon.mark('$SPOOLD_STATE')} '''"
+    with_queue = f"{hook}\n[queues.old]"
+    daemon.start(with_queue).submit("true", "--queue=old", "--delay=1h")
+    daemon.reload(hook)
+    daemon.until_marked("trouble")
+    assert 'there is no queue "old"' in (daemon.scratch / "reports").read_text()
+
+    daemon.restart()
+    daemon.submit("false")
+    daemon.until_marked("failed")
+    assert daemon.trace() == ["trouble", "failed"]
+
+    daemon.reload(with_queue)
+    daemon.reload(hook)
+    until(lambda: daemon.trace() == ["trouble", "failed", "trouble"])
+
+
+@pytest.mark.root
+def test_the_hook_of_a_queue_whose_user_is_missing_does_not_run_as_root(daemon):
+    hook = daemon.mark("$(id -u)")
+    daemon.start(f"[queues.q]\nuser = 'no-such-user'\non_failure = '{hook}'")
+    assert until(daemon.trace) == ["65534"]
+
+
+def test_the_first_failure_is_mailed_at_once_and_the_next_ones_as_a_digest(daemon):
+    sendmail = Sendmail(daemon)
+    daemon.start("mail_to = 'ops@example.org'")
+    name = "übel\nBcc: x =?utf-8?q?=0ABcc:_y?="
+    daemon.run("submit", f"--name={name}", "--", "sh", "-c", r"printf '.\n\033[2J\377' >&2; exit 3")
+    (mail,) = sendmail.until_mails(1)
+    assert (mail["Arguments"], mail["To"]) == ("-i ops@example.org", "ops@example.org")
+    assert r"task 1 (übel\nBcc: x" in mail["Subject"] and "Bcc" not in mail
+    assert all(words in mail.get_content() for words in ("exit status 3", r"\x1b[2J\xff"))
+
+    for number in range(25):
+        daemon.drop(f"{number}.sh", "echo no route >&2; false")
+    daemon.until_count("failed", 26)
+    assert len(sendmail.mails()) == 1
+    daemon.restart()  # a new daemon owes no pause
+    digest = sendmail.until_mails(2)[1]
+    assert "25 alerts" in digest["Subject"]
+    assert all(f"({number}.sh) failed" in digest.get_content() for number in range(25))
+    assert digest.get_content().count("no route") == 20
+
+
+def test_a_mail_that_cannot_be_sent_is_a_trouble_until_it_has_been(daemon):
+    sendmail = Sendmail(daemon)
+    sendmail.broken.touch()
+    daemon.start("mail_to = 'ops'").submit("false")
+    until(lambda: "queue is full" in daemon.journal())
+    assert "mail to ops: sendmail failed" in daemon.run("status", status=None).stdout
+    daemon.restart(signal.SIGKILL)
+    until(lambda: daemon.journal().count("queue is full") == 2)
+    sendmail.broken.unlink()
+    until(lambda: "mail to ops: in order again" in daemon.journal())
+    assert len(sendmail.mails()) == 1
+
+
+def test_the_report_of_a_hook_that_failed_is_mailed(daemon):
+    sendmail = Sendmail(daemon)
+    daemon.start("mail_to = 'ops'\n[queues.q]\nmail_to = ''\non_success = 'exit 9'")
+    daemon.submit("true", "--queue=q")
+    until(lambda: "on_success for task 1 (stdin) failed" in daemon.journal())
+    daemon.reload("mail_to = 'ops'\non_success = 'exit 9'")
+    daemon.submit("true")
+    (mail,) = sendmail.until_mails(1)
+    assert "on_success for task 2 (stdin) failed: exit status 9" in mail["Subject"]

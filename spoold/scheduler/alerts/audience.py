@@ -1,0 +1,81 @@
+"""Who hears of a task's end or of a trouble: which hook runs, and who is mailed."""
+
+import os
+import shutil
+from contextlib import suppress
+from typing import NamedTuple
+
+from spoold.config import accounts, keys
+from spoold.config.file import DEFAULT_QUEUE, Config
+from spoold.config.job import Job
+from spoold.config.paths import SYSTEM, Paths
+from spoold.model.task import Spec
+from spoold.model.values import BadValue
+from spoold.store.letters import Recipient
+
+NO_SENDMAIL = "sendmail is not installed. Install a mail server, or set on_failure"
+
+_NOBODY = 65534
+_MOST_NAMED = 5
+
+
+class Audience(NamedTuple):
+    uid: int  # whom the hooks run as
+    on_failure: str | None
+    on_success: str | None
+    mail_to: list[str] | None
+
+    def recipients(self, paths: Paths, owner: int, spec: Spec | None = None) -> list[Recipient]:
+        """Return who is mailed about a failure of this user's task, or about their trouble."""
+        us = os.geteuid()
+        if self.mail_to is not None:
+            return [Recipient(us, address) for address in self.mail_to]
+        if self.on_failure or paths != SYSTEM:
+            return []
+        env = {**spec.context.env} if spec and spec.context else {}
+        env |= spec.options.get("env", {}) if spec else {}
+        if "MAILTO" in env:
+            with suppress(BadValue):  # it is sent as the user, who so gains no right to send mail
+                return [Recipient(owner, address) for address in keys.addresses(env["MAILTO"])]
+        return [Recipient(us, accounts.user_name(owner if accounts.account(owner) else us))]
+
+
+def of(config: Config, queue_name: str, job: Job | None = None) -> Audience:
+    """Return the audience of a queue, or of a job's run in it.
+
+    The default queue answers for one that has left the config. A job's hooks run as the user of
+    the job's own queue.
+    """
+    default = config.queues[DEFAULT_QUEUE]
+    queue = config.queues.get(queue_name, default)
+    if job and job.alerts:
+        queue = config.queues[job.queue]
+    found = Audience(queue.uid, queue.on_failure, queue.on_success, queue.mail_to)
+    found = found._replace(**job.alerts) if job else found
+    if queue.fault and queue.user_name and not os.geteuid():
+        # Its user may be missing. A hook that was written for that user must not run as root.
+        is_inherited = found.on_failure == default.on_failure and not default.fault
+        return found._replace(uid=default.uid if is_inherited else _NOBODY, on_success=None)
+    return found
+
+
+def sendmail() -> str | None:
+    found = shutil.which("sendmail") or shutil.which("/usr/sbin/sendmail")
+    return found and os.path.abspath(found)
+
+
+def unheard(config: Config, paths: Paths) -> str | None:
+    """Return a sentence that says whose failures would reach nobody, and why. None if all would."""
+    audiences = {f'queue "{name}"': of(config, name) for name in config.queues}
+    for name, job in config.jobs.items():
+        if job.alerts:
+            audiences[f'job "{name}"'] = of(config, job.queue, job)
+    hookless = {title: each for title, each in audiences.items() if not each.on_failure}
+    mailed = {title for title, each in hookless.items() if each.recipients(paths, os.geteuid())}
+    lacks_sendmail = bool(mailed) and not sendmail()
+    if not (deaf := [title for title in hookless if lacks_sendmail or title not in mailed]):
+        return None
+    more = f" and {len(deaf) - _MOST_NAMED:,} more" if len(deaf) > _MOST_NAMED else ""
+    where = "" if len(deaf) == len(audiences) else f" in {', '.join(deaf[:_MOST_NAMED])}{more}"
+    why = NO_SENDMAIL if lacks_sendmail else "neither mail_to nor on_failure is set"
+    return f"nobody would hear of a failure{where}: {why}."

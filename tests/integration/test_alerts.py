@@ -135,6 +135,20 @@ def test_a_mail_that_cannot_be_sent_is_a_trouble_until_it_has_been(daemon):
     assert len(sendmail.mails()) == 1
 
 
+def test_a_failure_is_mailed_only_if_its_caller_was_not_told(daemon):
+    sendmail = Sendmail(daemon)
+    daemon.start("mail_to = 'ops'")
+    daemon.run("submit", "--wait", "--name=told", "--", "false", status=1)
+    script = daemon.traced("a", f"{daemon.gate()}; exit 1")
+    caller = daemon.begin("submit", "--wait", "--name=untold", "--", "sh", "-c", script)
+    daemon.until_marked("+a")
+    caller.kill()
+    caller.wait()
+    daemon.open()
+    (mail,) = sendmail.until_mails(1)
+    assert mail["Subject"].endswith("task 2 (untold) failed")
+
+
 def test_the_report_of_a_hook_that_failed_is_mailed(daemon):
     sendmail = Sendmail(daemon)
     daemon.start("mail_to = 'ops'\n[queues.q]\nmail_to = ''\non_success = 'exit 9'")

@@ -1,37 +1,87 @@
 import os
 import sys
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import click
 
 from spoold.cli.flags import path_flags, where
-from spoold.text import count, printable
+from spoold.errors import BadConfig
+from spoold.text import count, duration, printable
+
+if TYPE_CHECKING:
+    from spoold.config.file import Config
+    from spoold.config.job import Job
+
+_NEXT_TIMES = 3
 
 
 @click.command("check")
+@click.argument("trial", metavar="[FILE]", required=False, type=click.Path(readable=False))
 @path_flags
-def command() -> int:
+def command(trial: str | None) -> int:
     """Check the config, the directories and the state.
 
-    Each fault comes with the way to mend it, and nothing is changed.
+    Each fault comes with the way to mend it, and nothing is changed. If all is in order, it prints
+    the queues and when each job is next due. FILE is tried as if it were installed: in place of
+    the config if it is named spoold.toml, and otherwise as a drop-in.
 
     \b
     Example:
       sudo spoold check && sudo systemctl reload spoold
     """
-    from spoold.config import accounts, file
+    from spoold.config import file, toml_files
     from spoold.daemon import checkup
+    from spoold.scheduler.alerts import audience
 
     paths = where()
+    if trial and not os.path.exists(trial):
+        raise BadConfig(f"{trial}: there is no such file.")
     checkup.require_ours(paths)
-    config = file.load(paths)
-    faults = list(checkup.faults(paths, config))
+    config = file.load(paths, trial=trial)
+    faults = [*checkup.faults(paths, config), *_faults_of_jobs(config)]
     for message in dict.fromkeys(map(str, faults)):
         print(f"spoold: {printable(message)}", file=sys.stderr)
     if faults:
         return faults[0].status
-    found = "is in order" if os.path.exists(paths.config) else "is absent, so the defaults hold"
-    print(printable(f"{paths.config} {found}."))
+    for path in toml_files.in_order(paths, trial):
+        found = "is in order" if os.path.exists(path) else "is absent, so the defaults hold"
+        print(printable(f"{path} {found}."))
+    for line in _summary(config):
+        print(printable(line))
+    for path in toml_files.unread(paths):
+        print(printable(f"note: {path} is not read, since its name does not end in .toml."))
+    if unheard := audience.unheard(config, paths):
+        print(printable(f"note: {unheard}"))
+    return 0
+
+
+def _faults_of_jobs(config: "Config") -> Iterator[BadConfig]:
+    for name, job in config.jobs.items():
+        if job.fault:
+            yield BadConfig(f'job "{name}": {job.fault}')
+
+
+def _summary(config: "Config") -> Iterator[str]:
+    from spoold.config import accounts
+
     for name, queue in config.queues.items():
         slots, user = count(queue.slots, "slot"), accounts.user_name(queue.uid)
-        print(printable(f"queue {name}: {slots}; what is copied to {queue.spool} runs as {user}"))
-    return 0
+        fate = "goes to its handler, which runs" if queue.hot_folder else "runs"
+        yield f"queue {name}: {slots}; what is copied to {queue.spool} {fate} as {user}"
+    for name, job in config.jobs.items():
+        yield f"job {name}: {'; '.join(_plans(job))}"
+
+
+def _plans(job: "Job") -> Iterator[str]:
+    if job.schedule:
+        moments = [time.time()]
+        while len(moments) <= _NEXT_TIMES:
+            moments.append(job.schedule.after(moments[-1]))
+        spelt = (time.strftime("%a %Y-%m-%d %H:%M", time.localtime(each)) for each in moments[1:])
+        yield f"next at {', '.join(spelt)}"
+    else:
+        yield "it has no schedule"
+    if job.expect:
+        yield f"a success is expected every {duration(job.expect)}"

@@ -44,6 +44,7 @@ class Alerts:
         health.listener = self._note_alarm
         scheduler.observe(self._observe)
         scheduler.hooks.listeners.append(self._observe_hook)
+        scheduler.waits.listeners.append(self._note_told)
         loop.call_later(_TO_RECUR, self._forget_old_alarms)
         loop.begin(self._keep_telling())
 

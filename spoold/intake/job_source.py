@@ -1,0 +1,76 @@
+"""What a job's command stands for: a shell command, or a batch that is read anew for each run.
+
+A batch is read by a process of its own, with the rights of the queue's user. A link in that user's
+directory then leads to nothing that they could not read, and a slow disk holds up no task.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Generator
+from typing import TypeVar
+
+from spoold import text
+from spoold.config.file import Queue
+from spoold.errors import Refusal
+from spoold.loop import Loop
+from spoold.model import names
+from spoold.model.task import Proposal
+
+T = TypeVar("T")
+Piecewise = Generator[Callable[[], object] | None, None, T]  # a coroutine that has a result
+
+_PATIENCE = 30.0
+_POLL = 0.02
+_LONGEST_NOTE = 1000
+_PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
+_READER = "import sys; sys.path.append(sys.argv[1]); import spoold.cli.job_reader as r; r.main()"
+
+
+def is_batch(command: str) -> bool:
+    """Tell whether a command is the path of a directory or of a `.tasks` file."""
+    if not command.startswith("/"):
+        return False
+    if names.is_batch(command):
+        return len(command.split()) == 1 or os.path.isfile(command)
+    return os.path.isdir(command)
+
+
+def fill_in(loop: Loop, proposal: Proposal, command: str, queue: Queue) -> Piecewise[Proposal]:
+    """Return the proposal with the work that the command stands for."""
+    task, spec = proposal[:2]
+    if not is_batch(command):
+        return proposal._replace(spec=spec._replace(argv=[*queue.shell, "-c", command]))
+    path = os.path.normpath(command)
+    source, note = yield from _read(loop, path, queue.uid)
+    spec = spec._replace(file=os.path.basename(path), path=path)
+    return Proposal(task._replace(kind="batch", note=note or None), spec, source)
+
+
+def _read(loop: Loop, path: str, uid: int) -> Piecewise[tuple[bytes, str]]:
+    """Return a batch's source, and what its reader remarked."""
+    with tempfile.TemporaryFile() as source, tempfile.TemporaryFile() as remarks:
+        reader = subprocess.Popen(
+            [sys.executable, "-I", "-Xutf8", "-c", _READER, _PACKAGE_PARENT, path, str(uid)],
+            stdin=subprocess.DEVNULL,
+            stdout=source,
+            stderr=remarks,
+            env={},
+            start_new_session=True,  # out of reach of Ctrl-C
+        )
+        try:
+            for _ in range(round(_PATIENCE / _POLL)):
+                yield loop.after(_POLL)
+                if reader.poll() is not None:
+                    break
+            else:
+                raise Refusal(f"{path} could not be read within {text.duration(_PATIENCE)}.")
+        finally:
+            reader.kill()
+        source.seek(0)
+        remarks.seek(0)
+        lines = [line.removeprefix("spoold: ") for line in os.fsdecode(remarks.read()).splitlines()]
+        if reader.returncode:
+            raise Refusal(lines[-1] if lines else f"the process that read {path} was killed.")
+        return source.read(), "; ".join(lines)[:_LONGEST_NOTE]

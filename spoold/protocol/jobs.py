@@ -1,0 +1,43 @@
+"""The requests that describe jobs and run them, and their replies."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from spoold.protocol.commands import Submit
+from spoold.protocol.messages import Request
+
+MAX_OTHERS = 1000  # names that recur and are not configured
+
+
+class JobRun(NamedTuple):
+    id: int
+    state: str
+    duration: float | None  # None if it has not run to an end
+
+
+class JobStatus(NamedTuple):
+    name: str
+    configured: bool
+    schedule: str | None
+    next_at: float | None
+    expect: float | None
+    last_state: str | None
+    last_success_at: float | None
+    last_duration: float | None
+    overdue: bool
+    runs: list[JobRun]  # the last few, oldest first
+
+
+class JobList(NamedTuple):
+    jobs: list[JobStatus]
+    left_out: int  # the names beyond MAX_OTHERS, whose last runs are the oldest
+
+
+@dataclass
+class ListJobs(Request[JobList]):
+    pass
+
+
+@dataclass
+class SubmitJob(Submit):
+    """Run a configured job now. Only the name, the flags and `caller_is_told` say anything."""

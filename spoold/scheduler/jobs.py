@@ -1,0 +1,169 @@
+"""Watching for work that does not happen: an overdue job, and a task that has others skipped."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
+from math import inf
+
+from spoold import text
+from spoold.config.job import Job
+from spoold.health import Alarm, Health
+from spoold.loop import Loop
+from spoold.model.task import Event, State, Task
+from spoold.scheduler import acceptance
+from spoold.scheduler.core import Scheduler
+from spoold.store import jobs, tasks
+from spoold.store.database import Unavailable
+from spoold.store.jobs import Standing
+
+_BLOCKING_TOO_LONG = 86400.0
+_LONGEST_SLEEP = 3.0  # so soon is a step of the clock noticed
+
+
+class JobWatch:
+    def __init__(self, loop: Loop, scheduler: Scheduler, health: Health) -> None:
+        self._loop = loop
+        self._scheduler = scheduler
+        self._db = db = scheduler.db
+        self._health = health
+        self._config = scheduler.queues.config
+        self._standings = db.cached(partial(jobs.standings, db))
+        self._blockers = db.cached(partial(jobs.blockers, db))
+        self._unfinished = db.cached(self._load_unfinished)  # the ids of runs, by job
+        self._reported: set[str] = set()  # the subjects of our troubles
+        self._is_stale = True
+        self._looked_at, self._due = 0.0, 0.0  # by the wall clock
+        self._timer = loop.call_later(0, self._tick)
+        scheduler.observe(self._observe)
+
+    def configure(self) -> None:
+        """Take up the config that the scheduler has now."""
+        if self._config != self._scheduler.queues.config:
+            self._config = self._scheduler.queues.config
+            self._unfinished().clear()
+            self._unfinished().update(self._load_unfinished())
+            self._look_again()
+
+    def why_skipped(self, job: Job) -> str | None:
+        """Return why a new run of a job must be skipped, or None if it may run."""
+        last = self._unfinished_run(job)
+        return last and f"{last.label} is still {last.state}"
+
+    def _unfinished_run(self, job: Job) -> Task | None:
+        ids = self._unfinished()[job.name]
+        while ids:
+            if (run := tasks.get(self._db, min(ids))) and not run.ended_at:
+                return run
+            ids.remove(min(ids))  # it was withdrawn
+        return None
+
+    def _load_unfinished(self) -> defaultdict[str, set[int]]:
+        found: defaultdict[str, set[int]] = defaultdict(set)
+        for task in jobs.unfinished(self._db, self._config.jobs):
+            if self._config.job_of(task):
+                found[task.name].add(task.id)
+        return found
+
+    def _observe(self, event: Event) -> None:
+        task = event.task
+        job = self._config.job_of(task)
+        if event.what != "ended":
+            if job:
+                self._unfinished()[job.name].add(task.id)
+            return
+        if job:
+            self._unfinished()[job.name].discard(task.id)
+            standing = self._standing(job).after(task, event.result and event.result.duration)
+            self._save(job, standing)
+            if _subject(job) in self._reported and task.state == State.SUCCEEDED:
+                self._look_again()
+        if self._blockers().pop(task.id, None):
+            jobs.remove_blocker(self._db, task.id)
+            self._look_again()
+        if task.state == State.SKIPPED and not task.batch:
+            self._note_skip(task, job)
+
+    def _note_skip(self, task: Task, job: Job | None) -> None:
+        suspects = [self._unfinished_run(job) if job else None]
+        if tasks.spec(self._db, task).options.get("unique"):
+            key = acceptance.unique_key(task, tasks.body(self._db, task))
+            suspects.append(acceptance.twin(self._db, task, key))
+        for other in filter(None, suspects):
+            if other.id not in self._blockers() and (task.reason or "").startswith(other.label):
+                self._blockers()[other.id] = task.accepted_at
+                jobs.save_blocker(self._db, other.id, task.accepted_at)
+                self._look_again()
+
+    def _standing(self, job: Job) -> Standing:
+        """Return how a job has fared. One that is new to the config may have had runs before."""
+        if known := self._standings().get(job.name):
+            return known
+        standing = Standing(self._scheduler.now())
+        for run in jobs.runs(self._db, job.name, self._config.owners(job), 1, State.SUCCEEDED):
+            standing = standing.after(run, (run.ended_at or 0) - (run.started_at or 0))
+        self._save(job, standing)
+        return standing
+
+    def _save(self, job: Job, standing: Standing) -> None:
+        self._standings()[job.name] = standing
+        jobs.save_standing(self._db, job.name, standing)
+
+    def _look_again(self) -> None:
+        """Have the troubles looked at in the next turn of the loop."""
+        if not self._is_stale:
+            self._is_stale = True
+            self._timer.cancel()
+            self._timer = self._loop.call_later(0, self._tick)
+
+    def _tick(self) -> None:
+        now = self._scheduler.now()
+        if self._is_stale or not self._looked_at <= now < self._due:
+            try:
+                self._due = self._look(now)
+            except Unavailable:  # the dispatcher reports the disk's troubles
+                self._due = now + _LONGEST_SLEEP
+        self._is_stale, self._looked_at = False, now
+        if self._due < inf:
+            self._timer = self._loop.call_later(min(self._due - now, _LONGEST_SLEEP), self._tick)
+
+    def _look(self, now: float) -> float:
+        """Bring the troubles up to date, and return when the next one may begin."""
+        with self._db.transaction():
+            for name in self._standings().keys() - self._config.jobs.keys():
+                del self._standings()[name]
+                jobs.remove_standing(self._db, name)
+            coming = [*self._jobs_troubles(now), *self._blockers_troubles()]
+        current = {alarm.subject: alarm for begins, alarm in coming if begins <= now}
+        for subject in self._reported - current.keys():
+            self._health.clear(subject)
+        for subject, message, queue, job_name, state in current.values():
+            self._health.report(subject, message, queue=queue, job=job_name, state=state)
+        self._reported = set(current)
+        return min((begins for begins, _ in coming if begins > now), default=inf)
+
+    def _jobs_troubles(self, now: float) -> Iterator[tuple[float, Alarm]]:
+        """Yield each trouble that a job has or may come to have, with the time that it begins."""
+        for name, job in self._config.jobs.items():
+            if (standing := self._standing(job)).expected_from > now:  # the clock was set back
+                self._save(job, standing := standing._replace(expected_from=now))
+            if job.fault:
+                subject = f"the config of {_subject(job)}"
+                yield now, Alarm(subject, job.fault, job.queue, name, "trouble")
+            if job.expect:
+                message = f"it is overdue: no run has succeeded for {text.duration(job.expect)}."
+                alarm = Alarm(_subject(job), message, job.queue, name, "overdue")
+                yield standing.expected_from + job.expect, alarm
+
+    def _blockers_troubles(self) -> Iterator[tuple[float, Alarm]]:
+        for task in tasks.unfinished_among(self._db, blockers := self._blockers()):
+            message = (
+                f"it is still {task.state}, and has had later runs skipped for a day. "
+                f"To end it: spoold cancel {task.id}"
+            )
+            job = self._config.job_of(task)
+            alarm = Alarm(task.label, message, task.queue, job.name if job else None, "blocking")
+            yield blockers[task.id] + _BLOCKING_TOO_LONG, alarm
+
+
+def _subject(job: Job) -> str:
+    return f'job "{job.name}"'

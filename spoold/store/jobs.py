@@ -1,0 +1,118 @@
+"""Jobs: how far their schedules are served, how they have fared, and which tasks are their runs."""
+
+import json
+from collections.abc import Collection
+from typing import NamedTuple
+
+from spoold.model.task import HOOK_QUEUE, State, Task
+from spoold.store import tasks
+from spoold.store.database import Database
+
+_NAMES_SPAN = 20_000  # tasks looked at for one piece of `recurring`
+
+
+class Standing(NamedTuple):
+    """How a configured job has fared."""
+
+    expected_from: float
+    last_state: str | None = None
+    success_at: float | None = None
+    duration: float | None = None
+
+    def after(self, run: Task, duration: float | None) -> "Standing":
+        """Return what it becomes when this run has ended."""
+        new = self._replace(last_state=str(run.state))
+        if duration is not None:
+            new = new._replace(duration=duration)
+        if run.state == State.SUCCEEDED and run.ended_at:
+            new = new._replace(expected_from=run.ended_at, success_at=run.ended_at)
+        return new
+
+
+def schedules(db: Database) -> dict[str, tuple[str, float]]:
+    """Return the fields of each job's schedule, and the time up to which it is served."""
+    return {name: (fields, served) for name, fields, served in db.rows("SELECT * FROM schedules")}
+
+
+def save_schedule(db: Database, name: str, fields: str, served: float) -> None:
+    db.run("REPLACE INTO schedules VALUES (?, ?, ?)", name, fields, served)
+
+
+def remove_schedule(db: Database, name: str) -> None:
+    db.run("DELETE FROM schedules WHERE name = ?", name)
+
+
+def standings(db: Database) -> dict[str, Standing]:
+    return {name: Standing(*rest) for name, *rest in db.rows("SELECT * FROM jobs")}
+
+
+def save_standing(db: Database, name: str, standing: Standing) -> None:
+    db.run("REPLACE INTO jobs VALUES (?, ?, ?, ?, ?)", name, *standing)
+
+
+def remove_standing(db: Database, name: str) -> None:
+    db.run("DELETE FROM jobs WHERE name = ?", name)
+
+
+def blockers(db: Database) -> dict[int, float]:
+    return dict(db.rows("SELECT * FROM blockers"))
+
+
+def save_blocker(db: Database, task_id: int, since: float) -> None:
+    db.run("REPLACE INTO blockers VALUES (?, ?)", task_id, since)
+
+
+def remove_blocker(db: Database, task_id: int) -> None:
+    db.run("DELETE FROM blockers WHERE task = ?", task_id)
+
+
+def unfinished(db: Database, names: Collection[str]) -> list[Task]:
+    """Return the queued and running tasks and batches that have one of these names."""
+    rest = "tasks INDEXED BY unfinished WHERE ended_at IS NULL"
+    among = "name IN (SELECT value FROM json_each(?))"
+    return tasks.select(db, f"{rest} AND {among}", json.dumps(list(names))) if names else []
+
+
+def runs(
+    db: Database, name: str, users: Collection[int] | None, limit: int, state: str | None = None
+) -> list[Task]:
+    """Return the newest tasks and batches of a name first, of these users or of anyone."""
+    return tasks.select(
+        db,
+        f"tasks INDEXED BY named WHERE name = ? AND {_of(users)}"
+        " AND state = coalesce(?, state) ORDER BY id DESC LIMIT ?",
+        *(name, state, limit),
+    )
+
+
+def recurring(
+    db: Database, after: str, users: Collection[int] | None
+) -> tuple[list[tuple[int, str]], str | None]:
+    """Return the next names that recur, each with its newest id, and the name to go on after.
+
+    The index alone finds them, and the last name of a piece is never counted through, so a piece
+    costs the same whether names are all alike or all different. A batch stands for its tasks.
+    """
+    last = db.value(
+        "SELECT name FROM tasks INDEXED BY named WHERE name > ? ORDER BY name LIMIT 1 OFFSET ?",
+        *(after, _NAMES_SPAN),
+    )
+    below, bounds = ("", [after]) if last is None else ("AND name < ?2", [after, last])
+    found = db.rows(
+        f"""SELECT newest, name FROM (
+                SELECT max(id) AS newest, name FROM tasks INDEXED BY named
+                WHERE name > ?1 {below} {f"AND {_of(users)}" if users else ""}
+                GROUP BY name HAVING count(*) > 1)
+            WHERE (SELECT batch IS NULL AND id > 0 FROM tasks WHERE id = newest)""",
+        *bounds,
+    )
+    if last is not None and len(two := runs(db, last, users, 2)) == 2 and not two[0].batch:
+        found.append((two[0].id, last))
+    return found, last
+
+
+def _of(users: Collection[int] | None) -> str:
+    if users is None:
+        return f"queue != '{HOOK_QUEUE}'"
+    listed = ", ".join(f"{uid:d}" for uid in users)
+    return f"queue != '{HOOK_QUEUE}' AND (uid IN ({listed}) OR submitter IN ({listed}))"

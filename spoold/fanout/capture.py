@@ -17,16 +17,21 @@ _MOST_CAPTURES = 2000
 _SPARE_DESCRIPTORS = 32
 
 
-def most_captures() -> int:
-    """How many may exist at once. Each may need two pipes, two files and a borrowed slot."""
+def most_captures(more_descriptors: int = 0) -> int:
+    """Return how many jobs can have their output captured at once.
+
+    Each may need two pipes, two files, a borrowed slot and `more_descriptors`.
+    """
     descriptors, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-    return max(min((descriptors - _SPARE_DESCRIPTORS) // 5, _MOST_CAPTURES), 1)
+    return max(min((descriptors - _SPARE_DESCRIPTORS) // (5 + more_descriptors), _MOST_CAPTURES), 1)
 
 
 class Capture:
+    """Reads a child's stdout and stderr, and holds them until `write` is called."""
+
     def __init__(self, family: Family, tag: bytes = b"") -> None:
         """Each line is written with `tag` before it."""
-        self.length = 0
+        self.length = 0  # of stdout
         self._family = family
         self._tag = tag
         self._held = {STDOUT: Backlog(), STDERR: Backlog()}
@@ -35,7 +40,7 @@ class Capture:
         self._passes_lines = False
 
     def open(self) -> dict[int, int]:
-        """The child's end of each stream. The caller closes them."""
+        """Make the pipes, and return the child's end of each. The caller closes those."""
         ends = {}
         for stream in self._held:
             self._pipes[stream], ends[stream] = os.pipe()
@@ -61,21 +66,32 @@ class Capture:
         for stream, held in self._held.items():
             self._held[stream] = Backlog()
             for piece in held.drain():
-                self.add(stream, piece)
+                self.keep(stream, piece)
 
     def add(self, stream: int, piece: bytes) -> None:
-        if self._passes_lines and (end := piece.rfind(b"\n") + 1):
+        """Take `piece` as the child's next output."""
+        self.length += len(piece) if stream == STDOUT else 0
+        self.keep(stream, piece)
+
+    def keep(self, stream: int, piece: bytes) -> None:
+        """Hold `piece` back. A subclass may put it elsewhere."""
+        if self._passes_lines and (end := max(piece.rfind(b"\n"), piece.rfind(b"\r")) + 1):
             self._held[stream].append(piece[:end])
             self._write(stream)
             piece = piece[end:]
         if piece:
             self._held[stream].append(piece)
 
+    def complete(self) -> None:
+        """Tell a subclass that the job has ended for good, and was not cut short."""
+
     def write(self) -> None:
+        """Print all that is held: stdout, and then stderr."""
         for stream in self._held:
             self._write(stream)
 
     def forget(self) -> None:
+        """Drop all that is held, as before a retry."""
         for held in self._held.values():
             held.clear()
 
@@ -87,7 +103,6 @@ class Capture:
         except BlockingIOError:
             return False
         if piece:
-            self.length += len(piece)
             self.add(stream, piece)
         else:
             self._close(stream)
@@ -108,5 +123,7 @@ class Capture:
         if not self._tag:
             return piece
         first_tag = b"" if self._in_mid_line[stream] else self._tag
-        self._in_mid_line[stream] = not piece.endswith(b"\n")
-        return first_tag + piece[:-1].replace(b"\n", b"\n" + self._tag) + piece[-1:]
+        self._in_mid_line[stream] = not piece.endswith((b"\n", b"\r"))
+        # A carriage return begins a line too: on a terminal, what follows would cover the tag.
+        parts = (part.replace(b"\n", b"\n" + self._tag) for part in piece[:-1].split(b"\r"))
+        return first_tag + (b"\r" + self._tag).join(parts) + piece[-1:]

@@ -43,7 +43,7 @@ class Flag(NamedTuple):
 
 
 def parse(tool: str, table: Table, arguments: Iterable[str]) -> tuple[list[Flag], list[bytes]]:
-    """The flags in order, and the words after them."""
+    """Return the flags in order, and the words after them."""
     reader = _Reader(tool, {**table, **SHARED}, arguments)
     flags: list[Flag] = []
     while reader.words and reader.words[0].startswith("-") and reader.words[0] != "-":
@@ -55,12 +55,14 @@ def parse(tool: str, table: Table, arguments: Iterable[str]) -> tuple[list[Flag]
 
 
 def lender(given: Mapping[str, str | None]) -> Lender | None:
+    """Return the queue that the flags or SPOOLD_QUEUE say to borrow slots from, if any."""
     if "--root" in given and "--user" in given:
         raise Refusal("give --root or --user, not both.")
     return Lender.named(given.get("--queue"), paths.find(given.get("--root"), "--user" in given))
 
 
 def number(flag: str, text: str | None, least: int) -> int:
+    """Read a whole number of at least `least`."""
     digits = (text or "").strip().removeprefix("+")
     if not (digits.isascii() and digits.isdigit() and len(digits) < 19) or int(digits) < least:
         raise WrongUsage(f'{flag} takes a whole number of {least} or more, not "{text}".')
@@ -97,7 +99,10 @@ class _Reader:
         return flags
 
     def _in_full(self, spelling: str) -> str:
-        # GNU parallel has so many flags that a prefix of one of ours is often another of its own.
+        """Expand an abbreviation, for xargs only.
+
+        GNU parallel has so many flags that a prefix of one of ours is often another of its own.
+        """
         if spelling in self._known or self._tool != "xargs":
             return spelling
         longer = [known for known in self._known if known.startswith(spelling)]

@@ -12,13 +12,17 @@ _BAR = 20
 _REFRESH_ON_TERMINAL, _REFRESH_IN_LOG = 0.2, 5.0
 
 
-class Progress:
-    """On a terminal it is redrawn in place, below all other output. Elsewhere it makes a log."""
+class ProgressLine:
+    """On a terminal it is redrawn in place, below all other output. Elsewhere it is logged."""
 
     def __init__(
-        self, pool: Pool, total: int, done: Callable[[], tuple[int, int]], has_bar: bool = True
+        self,
+        pool: Pool,
+        total: int | None,
+        done: Callable[[], tuple[int, int]],
+        has_bar: bool = True,
     ) -> None:
-        """`done` gives how many have ended, and how many of those failed."""
+        """`done` returns how many jobs have ended, and how many of those failed."""
         self._pool = pool
         self._total = total
         self._done = done
@@ -28,6 +32,7 @@ class Progress:
         self._timer = pool.loop.call_later(0, self._refresh)
 
     def close(self, keep: bool) -> None:
+        """Stop redrawing. With `keep`, leave the last state as an ordinary line."""
         self._timer.cancel()
         self._pool.outlet.show_status("")
         if keep:
@@ -46,7 +51,10 @@ class Progress:
         done, failed = self._done()
         share = done / self._total if self._total else 1
         bar = f"[{'#' * int(share * _BAR):{_BAR}}] " if self._has_bar else ""
-        parts = [f"{bar}{int(share * 100)}% {done:,}/{self._total:,} done"]
+        if self._total is None:
+            parts = [f"{done:,} done"]
+        else:
+            parts = [f"{bar}{int(share * 100)}% {done:,}/{self._total:,} done"]
         if failed:
             parts.append(f"{failed:,} failed")
         if self._pool.running:
@@ -54,3 +62,6 @@ class Progress:
         if 0 < share < 1:
             parts.append(f"ETA {duration((time.monotonic() - self._began) * (1 / share - 1))}")
         return ", ".join(parts)
+
+
+Progress = ProgressLine

@@ -14,7 +14,7 @@ class TooLong(Refusal):
 
 
 def records(chunks: Iterable[bytes], delimiter: bytes, limit: int) -> Iterator[bytes]:
-    """The last record needs no delimiter after it."""
+    """Yield the records, of at most `limit` bytes each. The last needs no delimiter after it."""
     rest = b""
     for chunk in chunks:
         *whole, rest = (rest + chunk).split(delimiter)

@@ -1,12 +1,14 @@
 """What a comparison with GNU parallel cannot show."""
 
+import signal
 from itertools import pairwise
 
 import pytest
 
-from spoold.fanout import parallel
 from spoold.fanout.parallel.options import FLAGS
+from spoold.fanout.parallel.usage import HELP
 from tests.rigs.processes import is_alive
+from tests.rigs.waiting import until
 
 HOSTILE = [
     "$(touch hit)",
@@ -20,17 +22,23 @@ HOSTILE = [
 
 
 def test_help_names_every_flag(terminal):
-    assert terminal.output("spoold parallel --help") == parallel.HELP
-    assert [flags for flags in FLAGS if flags.split()[0] not in parallel.HELP] == []
+    assert terminal.output("spoold parallel --help") == HELP
+    assert [flags for flags in FLAGS if flags.split()[0] not in HELP] == []
 
 
 @pytest.mark.parametrize(
     ("arguments", "named"),
     [
-        ("--pipe", "--pipe"),
-        ("-kX", "-X"),
+        ("--pipepart", "--pipepart"),
+        ("-kp", "-p"),
         ("--sshlogin=host", "--sshlogin"),
-        ("--tagstring x", "--tagstring"),
+        ("--tmpdir missing", "missing"),
+        ("--resume", "--joblog"),
+        ("--resume --joblog log --shuf", "--shuf"),
+        ("--resume --joblog /etc/passwd --dry-run", "not a joblog"),
+        ("-N0 --results out", "{#}"),
+        ("--results /dev/null/out", "/dev/null/out"),
+        ("-J missing", "missing"),
         ("-j x", "-j"),
         ("--timeout 200%", "--timeout"),
         ("--colsep '('", "--colsep"),
@@ -155,4 +163,134 @@ def test_the_bar_on_a_terminal_makes_way_for_output(terminal):
 
 
 def test_an_empty_list_runs_nothing_and_leaves_stdin_alone(terminal):
-    assert terminal.output("spoold parallel echo ran ::: $(true); cat", "x\n") == "x\n"
+    result = terminal.run("spoold parallel echo ran ::: $(true); cat", "x\n")
+    assert result.stdout == "x\n"
+    assert "stdin is not read" in result.stderr
+    assert terminal.run("spoold parallel echo ran ::: </dev/null").stderr == ""
+
+
+def test_a_block_runs_before_the_input_ends(terminal):
+    process = terminal.start("spoold parallel --pipe -N2 cat")
+    process.stdin.write(b"a\nb\nc")
+    process.stdin.flush()
+    assert process.stdout.read(4) == b"a\nb\n"
+    assert terminal.finish(process).stdout == "c"
+
+
+def test_pipe_takes_more_input_than_it_has_memory_for(terminal):
+    command = "spoold parallel -kj2 --pipe --block 4M wc -c"
+    script = f"yes | head -c 400000000 | (ulimit -d 100000; {command})"
+    assert sum(map(int, terminal.output(script).split())) == 400_000_000
+
+
+def test_resume_runs_a_job_again_if_a_crash_cut_its_line_short(terminal):
+    terminal.output("spoold parallel -j1 --joblog log true ::: a b; truncate -s -14 log")
+    resume = "spoold parallel -k --resume --joblog log show ::: a b c"
+    assert terminal.output(resume) == "<b>\n<c>\n"
+    assert terminal.output(resume) == ""
+
+
+def test_resume_runs_a_job_again_if_its_results_were_cut_short(terminal):
+    command = "exec spoold parallel -j1 --resume --results out 'echo {}; await {}' ::: . go"
+    process = terminal.start(command)
+    saved = terminal / "out/1/go/stdout"
+    until(lambda: saved.exists() and saved.read_text())
+    process.terminate()
+    process.wait()
+    terminal.write("go", "")
+    assert terminal.run(command.replace("-j1", "-t")).stderr == "echo go; await go\n"
+
+
+def test_a_dry_run_leaves_no_results_for_resume_to_believe(terminal):
+    assert terminal.output("spoold parallel --dry-run --results out echo ::: a") == "echo a\n"
+    assert not (terminal / "out").exists()
+
+
+def test_results_of_long_or_hostile_names_stay_apart_and_inside(terminal):
+    values = ["x" * 300 + "1", "x" * 300 + "2", "../../up"]
+    flags = ["--header", ":", "--results", "in/out"]
+    terminal.output(["spoold", "parallel", *flags, "printf", ":::", "..", *values])
+    saved = [path.read_text() for path in (terminal / "in/out").rglob("stdout")]
+    assert sorted(saved) == sorted(values)
+
+
+def test_no_job_starts_while_memory_is_short(terminal):
+    process = terminal.start("exec spoold parallel --memfree 999T touch ::: ran")
+    assert b"Lower it" in process.stderr.readline()
+    process.terminate()
+    assert (process.wait(), (terminal / "ran").exists()) == (-signal.SIGTERM, False)
+
+
+@pytest.mark.root
+def test_a_job_waits_until_the_load_has_fallen(terminal):
+    # In a PID namespace, the one busy process is the only load that there is.
+    script = """
+        timeout 600 sh -c 'touch busy; until [ -e calm ]; do :; done' &
+        await busy
+        timeout 1.5 spoold parallel --load 1 touch ::: early
+        touch calm
+        spoold parallel --load 1 touch ::: late
+    """
+    terminal.output(["unshare", "--pid", "--fork", "--mount-proc", "bash", "-c", script])
+    assert [(terminal / name).exists() for name in ("early", "late")] == [False, True]
+
+
+def test_shuffled_jobs_are_all_there_in_another_order(terminal):
+    numbers = list(map(int, terminal.output("seq 99 | spoold parallel --shuf -Xj1 echo").split()))
+    assert numbers != sorted(numbers) == list(range(1, 100))
+
+
+def test_progress_counts_without_reading_all_input(terminal):
+    process = terminal.start("spoold parallel --progress echo")
+    process.stdin.write(b"a\n")
+    process.stdin.flush()
+    assert process.stdout.read(2) == b"a\n"
+    assert terminal.finish(process).stderr.endswith("1 done\n")
+
+
+@pytest.mark.parametrize("text", ["--tag", "\ufeff--tag\r\n", " # it's caf\udce9\r\n\r\n--tag \r"])
+def test_a_config_file_is_read_as_people_save_it(terminal, text):
+    terminal.write("../.parallel/config", text)
+    assert terminal.output("spoold parallel echo ::: a") == "a\ta\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("--tag # why", "comment"),
+        ("-\0k\0", "UTF-16"),
+        ("-I 'x", "quotation"),
+        ("--sshlogin host", "--sshlogin"),
+    ],
+)
+def test_a_fault_in_a_config_file_is_named_with_the_file(terminal, text, cause):
+    terminal.write("../.parallel/config", text)
+    result = terminal.run("spoold parallel echo ::: a")
+    assert (result.returncode, result.stdout) == (255, "")
+    assert cause in result.stderr
+    assert ".parallel/config" in result.stderr
+
+
+def test_a_byte_order_mark_is_no_part_of_a_columns_name(terminal):
+    assert terminal.output("spoold parallel --header : show {a}", "\ufeffa\n1\n") == "<1>\n"
+
+
+def test_lines_that_end_in_cr_lf_bring_a_warning(terminal):
+    assert "CR LF" in terminal.run("spoold parallel show", "a\r\n").stderr
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "spoold parallel --header : --tagstring '{= 1 =}' echo",
+        "spoold parallel --header : --results out.csv echo",
+        "spoold parallel --pipe --header '(?<name>x)' cat",
+        "spoold parallel --joblog log --timeout 200% echo",
+        "PARALLEL_ENV=x spoold parallel echo",
+        "PARALLEL_SHELL=/bin/csh spoold parallel --header : echo",
+    ],
+)
+def test_what_only_gnu_has_is_refused_before_any_input_is_read(terminal, command):
+    result = terminal.run(f"{command}; cat; ls", "a\nb\n")
+    assert result.stdout == "a\nb\n"
+    assert "does not support" in result.stderr

@@ -1,6 +1,8 @@
 """What a comparison with GNU xargs cannot show."""
 
+import os
 import random
+import signal
 
 import pytest
 
@@ -69,3 +71,17 @@ def test_where_a_read_ends_makes_no_difference():
         whole_lines = generator.random() < 0.3
         singly = [bytes([byte]) for byte in data]
         assert split(singly, whole_lines) == split([data], whole_lines), data
+
+
+@pytest.mark.parametrize("flags", ["-E END", "-I{} -E END echo {}", "-n2 -eEND"])
+@pytest.mark.parametrize("before", [1, 20_000])
+def test_what_follows_the_end_marker_in_a_file_is_left_as_gnu_leaves_it(terminal, flags, before):
+    terminal.write("input", " " * 4 * before + "a\nEND\nrest\n" + "more\n" * 30_000)
+    script = f"{{ %s {flags}; cat; }} <input"
+    assert terminal.output(script % "spoold xargs") == terminal.output(script % "xargs")
+
+
+def test_usr1_lets_one_more_command_run(terminal):
+    process = terminal.start("echo a b | exec spoold xargs -n1 sh -c 'echo $PPID; meet 2 $0'")
+    os.kill(int(process.stdout.readline()), signal.SIGUSR1)
+    assert process.wait() == 0

@@ -17,7 +17,7 @@ _OLD_SPELLINGS = {
 
 
 class Halt:
-    """Keeps the score, and says when the rule is met."""
+    """Counts the jobs that end, and says when the rule of --halt is met."""
 
     def __init__(self, text: str) -> None:
         spelt = re.sub(r"^\d+%$", r"soon,fail=\g<0>", _OLD_SPELLINGS.get(text, text))
@@ -39,12 +39,13 @@ class Halt:
 
     @property
     def status(self) -> int:
+        """Return the exit status of the whole run."""
         if self._verdict is not None:
             return self._verdict
         return self._tally(self.done)
 
     def count(self, outcome: Outcome, total: int) -> str | None:
-        """If the rule counts this job: the word for what it did."""
+        """Count a job. If the rule is about such jobs, return the word for what it did."""
         self.done += 1
         self.failed += outcome.failed
         if self._event == "done":

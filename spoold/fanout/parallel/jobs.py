@@ -5,85 +5,136 @@ import os
 import time
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import chain
+from typing import TYPE_CHECKING
 
 from spoold.fanout.backlog import Backlog
 from spoold.fanout.capture import Capture, most_captures
 from spoold.fanout.child import Child
 from spoold.fanout.family import Family, Spawn
-from spoold.fanout.outlet import STDOUT
-from spoold.fanout.parallel.joblog import Joblog
+from spoold.fanout.outlet import STDERR, STDOUT
+from spoold.fanout.parallel.feed import Feed
+from spoold.fanout.parallel.joblog import Joblog, JoblogEntry
 from spoold.fanout.parallel.options import Options
 from spoold.fanout.parallel.shell import Shell
 from spoold.fanout.parallel.sources import Row
 from spoold.fanout.parallel.template import Template, Values
 from spoold.fanout.pool import Outcome, Pool, Stopped
-from spoold.fanout.progress import Progress
+from spoold.fanout.progress import ProgressLine
+
+if TYPE_CHECKING:
+    from spoold.fanout.parallel.results import Results
 
 _KILL_AFTER = 0.35  # as long as GNU's TERM, TERM, TERM, KILL takes
 
+Input = tuple[list[Row], bytes]  # a job's arguments, and its block under --pipe
+
 
 class Jobs:
-    def __init__(self, pool: Pool, options: Options, template: Template) -> None:
+    """One run of parallel: what its jobs share, and the order of their output."""
+
+    def __init__(
+        self, pool: Pool, options: Options, command: Template, results: "Results | None"
+    ) -> None:
         self.pool = pool
         self.options = options
-        self.template = template
+        self.command = command
+        self.results = results
+        self.tag, self.workdir = (
+            None if text is None else Template([text], options, is_command=False)
+            for text in (options.tag, options.workdir or None)
+        )
         self.family = Family(pool, _KILL_AFTER)
-        self.shell = Shell(self.family.environment, template.program)
-        self._joblog = None if options.joblog is None else Joblog(pool.outlet, options.joblog)
-        self._unprinted: dict[int, _Job] = {}
-        self._oldest = 1
-        self._total = 0
+        self.family.environment[b"PARALLEL_PID"] = b"%d" % os.getpid()
+        if options.tmpdir:
+            self.family.environment[b"TMPDIR"] = os.fsencode(options.tmpdir)
+        self.shell = Shell(self.family.environment, command.program)
+        self._joblog = Joblog(pool.outlet, options.joblog, options) if options.joblog else None
+        self._unprinted: dict[int, _Job] = {}  # in the order of input
+        self._unfinished = 0
+        self._total: int | None = None
 
-    def run(self, groups: Iterable[Row]) -> None:
+    def run(self, inputs: Iterable[Input]) -> None:
         options, halt = self.options, self.options.halt
+        numbered: Iterable[tuple[int, Input]] = enumerate(inputs, 1)
+        if options.resumes:
+            numbered = (job for job in numbered if not self._has_run(job[0], job[1][0]))
+        if options.shows_total or halt.is_share:
+            numbered = self._counted(numbered)
         progress = None
-        if options.shows_progress or halt.is_share:
-            groups = self._counted(groups)
         if options.shows_progress:
-            progress = Progress(
+            progress = ProgressLine(
                 self.pool, self._total, lambda: (halt.done, halt.failed), options.shows_bar
             )
-        room = most_captures()
+        room = most_captures(more_descriptors=2 * options.pipes)
         with suppress(Stopped):
-            for number, arguments in enumerate(groups, 1):
+            for number, (rows, block) in numbered:
                 self.pool.wait_for(lambda: len(self._unprinted) < room)
-                job = _Job(self, number, arguments)
-                self._unprinted[number] = job
-                self._pass_lines(job)
+                self._await_turn()
+                self._unfinished += 1
+                job = self._unprinted[number] = _Job(self, number, rows, block)
                 self.pool.start(job)
         self.pool.drain()
-        for job in self._unprinted.values():  # a halt has left gaps in the order
-            job.print()
+        for job in list(self._unprinted.values()):  # a halt has left gaps in the order
+            self._print(job)
         if progress:
             progress.close(keep=True)
 
     def ended(self, job: "_Job", outcome: Outcome) -> None:
-        if self._joblog:
-            output = job.capture.length if job.capture else 0
-            self._joblog.record(job.number, job.began, output, outcome, job.code)
+        """Print what may now be printed, and apply --halt."""
+        self._unfinished -= 1
         if not self.options.keeps_order:
-            self._unprinted.pop(job.number).print()
-        while self.options.keeps_order and (oldest := self._unprinted.get(self._oldest)):
-            self._pass_lines(oldest)
-            if not oldest.is_over:
+            self._print(job)
+        while self.options.keeps_order and (oldest := next(iter(self._unprinted.values()), None)):
+            self.pass_lines(oldest)
+            if not oldest.entry:
                 break
-            self._unprinted.pop(self._oldest).print()
-            self._oldest += 1
+            self._print(oldest)
         halt = self.options.halt
-        if word := halt.count(outcome, self._total):
+        if word := halt.count(outcome, self._total or 0):
             self.pool.outlet.tell(f"this job {word}: {os.fsdecode(job.code)}")
         if halt.is_met:
             (self.pool.abort if halt.is_now else self.pool.stop)()
 
-    def _pass_lines(self, job: "_Job") -> None:
-        has_its_turn = not self.options.keeps_order or job.number == self._oldest
-        if self.options.passes_lines and job.capture and has_its_turn:
+    def pass_lines(self, job: "_Job") -> None:
+        """Under --line-buffer, let the job's lines through if it is its turn."""
+        options = self.options
+        if not (options.passes_lines and job.capture):
+            return
+        if not options.keeps_order or job.number == next(iter(self._unprinted)):
             job.capture.pass_lines()
 
-    def _counted(self, groups: Iterable[Row]) -> Iterable[Row]:
+    def _await_turn(self) -> None:
+        """Hold the next job back while a retry may need its slot, or while the host is busy."""
+        options = self.options
+        minds_host = (options.max_load or options.min_memory) and not options.is_dry_run
+        if minds_host or options.tries > 1:
+            self.pool.wait_for(lambda: self._unfinished < self.pool.jobs)
+        if minds_host:
+            from spoold.fanout.parallel.load import wait_for_host
+
+            wait_for_host(self.pool, options)
+
+    def _print(self, job: "_Job") -> None:
+        """Print a job that has ended, and only then log it: --resume must not lose its output."""
+        del self._unprinted[job.number]
+        if job.entry and job.capture:
+            job.capture.write()
+        if job.entry and self._joblog:
+            self._joblog.record(job.entry)
+
+    def _has_run(self, number: int, rows: list[Row]) -> bool:
+        if self._joblog and number in self._joblog.finished:
+            return True
+        if not self.results or self.options.reruns_failures:  # the files hold no exit status
+            return False
+        return self.results.files(rows, Values([*chain(*rows)], number, 1)).are_complete
+
+    def _counted(self, numbered: Iterable[tuple[int, Input]]) -> Iterable[tuple[int, Input]]:
         backlog = Backlog()
-        for group in groups:
-            backlog.append(marshal.dumps(group))
+        self._total = 0
+        for job in numbered:
+            backlog.append(marshal.dumps(job))
             self._total += 1
         return map(marshal.loads, backlog.drain())
 
@@ -91,50 +142,74 @@ class Jobs:
 class _Job(Child):
     kill_after = _KILL_AFTER
 
-    def __init__(self, jobs: Jobs, number: int, arguments: Row) -> None:
+    def __init__(self, jobs: Jobs, number: int, rows: list[Row], block: bytes) -> None:
         super().__init__(jobs.family)
         self.number = number
         self.code = b""
-        self.began = 0.0
-        self.is_over = False
+        self.entry: JoblogEntry | None = None  # set once its last try has ended
         self.timeout = jobs.options.timeout
         self._jobs = jobs
-        self._arguments = arguments
+        self._rows = rows
+        self._arguments = [*chain(*rows)]
+        self._block = block
+        self._block_size = len(block)
+        self._feed: Feed | None = None
+        self._started_at = 0.0
         self._tries_left = jobs.options.tries
-        if jobs.options.is_grouped:
-            tag = b" ".join(arguments) + b"\t" if jobs.options.tags else b""
-            self.capture = Capture(jobs.family, tag)
+
+    @property
+    def _values(self) -> Values:
+        return Values(self._arguments, self.number, self.slot)
 
     def describe(self) -> tuple[str, str]:
-        program = self._jobs.template.program
-        name = b"" if b"=" in program else os.path.basename(program)  # NAME=secret
-        return os.fsdecode(name) or "parallel", os.fsdecode(self._render())
+        command = self._jobs.command
+        name = b"" if b"=" in command.program else os.path.basename(command.program)  # NAME=secret
+        return os.fsdecode(name) or "parallel", os.fsdecode(command.render(self._values))
 
     def start(self, variables: dict[str, str]) -> None:
-        self.code, self.began = self._render(), time.time()
-        if not self._jobs.options.is_dry_run:
-            super().start(variables)
-            return
-        if self.capture:
-            self.capture.add(STDOUT, self.code + b"\n")
+        options = self._jobs.options
+        self.code, self._started_at = self._jobs.command.render(self._values), time.time()
+        self.capture = self._new_capture()
+        self._jobs.pass_lines(self)
+        if options.traces:
+            self.pool.outlet.write(STDERR, self.code + b"\n")
+        if options.prints_command:
+            show = self.capture.add if self.capture else self.pool.outlet.write
+            show(STDOUT, self.code + b"\n")
+        if options.is_dry_run:
+            self.pool.release(self, None)
+            self.ended(Outcome(0))
         else:
-            self.pool.outlet.write(STDOUT, self.code + b"\n")
-        self.pool.release(self, None)
-        self.ended(Outcome(0))
+            super().start(variables)
 
     def launch(self) -> Spawn:
-        shell = self._jobs.shell
-        variables = {"PARALLEL_SEQ": str(self.number), "PARALLEL_JOBSLOT": str(self.slot)}
-        through_shell = shell.command(self.code)
-        if shortcut := shell.shortcut(self.code):
-            return Spawn(shortcut, variables, fallback=through_shell)
-        return Spawn(through_shell, variables)
+        jobs = self._jobs
+        variables = {
+            "PARALLEL_SEQ": str(self.number),
+            "PARALLEL_JOBSLOT": str(self.slot),
+            jobs.options.slot_variable: str(self.slot - 1),
+        }
+        cwd = stdin = None
+        if jobs.workdir and (cwd := os.fsdecode(jobs.workdir.render(self._values))):
+            with suppress(OSError):  # the job then fails to start, and says why
+                os.makedirs(cwd, exist_ok=True)
+            variables["PWD"] = os.path.realpath(cwd)
+        if self._block:
+            self._feed = Feed(self.pool.loop, self._block)
+            stdin = self._feed.stdin
+        command = jobs.shell.command(self.code)
+        if shortcut := jobs.shell.shortcut(self.code):
+            return Spawn(shortcut, variables, cwd=cwd, stdin=stdin, fallback=command)
+        return Spawn(command, variables, cwd=cwd, stdin=stdin)
 
     def ended(self, outcome: Outcome) -> None:
+        if self._feed:
+            self._feed.close()
         if self.pool.is_aborted:
             return
         if self.error:
-            self.pool.outlet.tell(f"{os.fsdecode(self._jobs.shell.path)}: {self.error.strerror}")
+            culprit = os.fsdecode(self.error.filename or self._jobs.shell.path)
+            self.pool.outlet.tell(f"{culprit}: {self.error.strerror}")
         if outcome.timed_out:
             self.pool.outlet.tell(f"this job timed out: {os.fsdecode(self.code)}")
         self._tries_left -= 1
@@ -142,13 +217,23 @@ class _Job(Child):
             if self.capture:
                 self.capture.forget()
             self.pool.add(self)
-        else:
-            self.is_over = True
-            self._jobs.ended(self, outcome)
+            return
+        self._block = b""  # under -k the job itself may be kept for long
+        if self.capture:
+            self.capture.complete()
+        runtime, printed = (
+            time.time() - self._started_at,
+            self.capture.length if self.capture else 0,
+        )
+        self.entry = JoblogEntry(
+            self.number, self._started_at, runtime, self._block_size, printed, outcome, self.code
+        )
+        self._jobs.ended(self, outcome)
 
-    def print(self) -> None:
-        if self.capture and self.is_over:
-            self.capture.write()
-
-    def _render(self) -> bytes:
-        return self._jobs.template.render(Values(self._arguments, self.number, self.slot))
+    def _new_capture(self) -> Capture | None:
+        jobs = self._jobs
+        if jobs.results and not jobs.options.is_dry_run:
+            return jobs.results.capture(jobs.family, self._rows, self._values)
+        if not jobs.options.is_grouped:
+            return None
+        return Capture(jobs.family, jobs.tag.render(self._values) + b"\t" if jobs.tag else b"")

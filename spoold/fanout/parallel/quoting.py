@@ -11,7 +11,7 @@ Context = bytes
 
 
 def quote(text: bytes) -> bytes:
-    """Spelt as GNU parallel spells it, since --dry-run and --joblog show it."""
+    """Quote `text` as one word, in GNU parallel's way, since --dry-run and --joblog show it."""
     if _SAFE.fullmatch(text):
         return text
     if not text:
@@ -20,6 +20,7 @@ def quote(text: bytes) -> bytes:
 
 
 def quote_within(context: Context, text: bytes) -> bytes:
+    """Quote `text` for a place where the quotes of `context` are open."""
     if context.endswith(b"#"):
         return quote(text.replace(b"\n", b" "))
     if context.endswith(b"'"):
@@ -33,7 +34,7 @@ def quote_within(context: Context, text: bytes) -> bytes:
 
 
 def contexts(code: bytes, positions: Sequence[int]) -> list[Context]:
-    """The context of each position. Code that is beyond this reader counts as unquoted."""
+    """Return the context of each position. Code too complex to follow counts as unquoted."""
     found: list[Context] = []
     context: Context | None = b""
     position = 0
@@ -49,6 +50,7 @@ def contexts(code: bytes, positions: Sequence[int]) -> list[Context]:
 
 
 def _after(context: Context, token: bytes) -> Context | None:
+    """Return the context after `token`, or None if it begins syntax that is not followed here."""
     inside = context[-1:]
     if inside in (b"'", b"#"):
         closers = (b"\n",) if inside == b"#" else (b"'", b"$'")

@@ -5,17 +5,19 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 
-from spoold.errors import Refusal
+from spoold.fanout.flags import Unsupported
 from spoold.fanout.parallel.quoting import quote
 from spoold.process import tree
 
-# Those that read quotes as POSIX says. Under any other an argument could become code.
+# These shells read quotes as POSIX says. Under any other an argument could become code.
 _SHELLS = {b"sh", b"bash", b"dash", b"ash", b"ksh", b"ksh93", b"mksh", b"zsh", b"yash", b"posh"}
 _WORD = rb"(?:[-\w./+:,@=]|'[^']*')++"
 _PLAIN_COMMAND = re.compile(rb"([-\w./+]++)(?: ++%b)*+ *" % _WORD)
 
 
 class Shell:
+    """Turns a job's code into the words to exec."""
+
     def __init__(self, environment: Mapping[bytes, bytes], program: bytes) -> None:
         """`program` is the first word of every job, or empty if that varies."""
         self.path = _choose(environment)
@@ -30,14 +32,17 @@ class Shell:
         return [self.path, b"-c", code]
 
     def shortcut(self, code: bytes) -> list[bytes] | None:
-        """What the shell would do no more than exec. Leaving it out halves a short job's cost."""
+        """Return the words of `code`, if the shell would do no more than exec them.
+
+        Leaving the shell out halves the cost of a short job.
+        """
         plain = self._may_skip and _PLAIN_COMMAND.fullmatch(code)
         if not plain or not (b"/" in plain[1] or plain[1] in self._programs):
             return None
         return [word.replace(b"'", b"") for word in re.findall(_WORD, code)]
 
     def _finds_on_disk(self, program: bytes, environment: Mapping[bytes, bytes]) -> bool:
-        """Only the shell knows its builtins, keywords and functions."""
+        """Ask the shell whether `program` is a file, and no builtin, keyword or function."""
         if b"/" in program or not _PLAIN_COMMAND.fullmatch(program):
             return False
         question = b"case $(command -v -- %b) in /*) exit 0;; esac; exit 1" % quote(program)
@@ -45,10 +50,16 @@ class Shell:
         return os.waitpid(pid, 0)[1] == 0
 
 
+def check_choice() -> None:
+    """Refuse a PARALLEL_SHELL whose quoting is not known."""
+    chosen = os.environb.get(b"PARALLEL_SHELL")
+    if chosen and os.path.basename(chosen) not in _SHELLS:
+        raise Unsupported("parallel", f"{os.fsdecode(chosen)} as PARALLEL_SHELL")
+
+
 def _choose(environment: Mapping[bytes, bytes]) -> bytes:
+    """Return PARALLEL_SHELL, else the calling shell, else SHELL, else /bin/sh."""
     if chosen := environment.get(b"PARALLEL_SHELL"):
-        if os.path.basename(chosen) not in _SHELLS:
-            raise Refusal(f'PARALLEL_SHELL is "{os.fsdecode(chosen)}". Set it to a POSIX shell.')
         return chosen
     shells = (_calling_shell(), environment.get(b"SHELL", b""))
     shell = next((path for path in shells if os.path.basename(path) in _SHELLS), b"/bin/sh")

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-from spoold.fanout.flags import Unsupported
+from spoold.fanout.parallel.options import Options
 from spoold.fanout.parallel.quoting import Context, contexts, quote, quote_within
 
 MAX_COMMAND = 128 * 1024 - 1  # the kernel's limit on the one argument that `sh -c` gets
@@ -36,42 +36,62 @@ class _Field(NamedTuple):
 
     @property
     def repeats(self) -> bool:
+        """Say whether it stands for each argument in turn, as {} does and {1} and {#} do not."""
         return not self.position and self.part in _PARTS
 
 
-# What is written once for each argument, if it holds a field that repeats.
+# A run of text and fields. If one of the fields repeats, all of it is written once an argument.
 _Unit = list[bytes | _Field]
 
 
 class Values(NamedTuple):
+    """What the replacement strings stand for in one job."""
+
     arguments: Sequence[bytes]  # none under -N0
     sequence: int
     slot: int
 
 
 class Template:
-    def __init__(
-        self, command: list[bytes], placeholder: bytes, quotes_words: bool, repeats_context: bool
-    ) -> None:
-        if re.search(rb"\{(-?\d+)?=.*=\}", b" ".join(command)):
-            raise Unsupported("parallel", "{= perl expressions =}")
-        self._quotes_words = quotes_words
-        self._pattern = _pattern(placeholder)
-        if not any(self._pattern.search(word) for word in command):
-            command = [*command, placeholder]
-        words = [self._parse(word) for word in command]
+    """Text with replacement strings: the command, or else a tag or path, which is not quoted."""
+
+    def __init__(self, text: list[bytes], options: Options, is_command: bool = True) -> None:
+        self._quotes_words = is_command and options.quotes_words
+        self._pattern = _pattern(options.placeholder)
+        self.has_fields = any(self._pattern.search(word) for word in text)
+        if is_command and not (self.has_fields or options.pipes):
+            text = [*text, options.placeholder]
+        words = [self._parse(word) for word in text]
         first = words[0]
         # As in `parallel {} ::: 'echo a'`: the input was given in place of a command.
-        self.input_is_code = len(first) > 1 and not re.search(rb"[ \t\n=]", _text(first[0]))
-        self.program = b"" if self.input_is_code else re.split(rb"\s", _text(first[0]))[0]
-        if not quotes_words:
+        input_is_code = len(first) > 1 and not re.search(rb"[ \t\n=]", _text(first[0]))
+        self.program = b"" if input_is_code else re.split(rb"\s", _text(first[0]))[0]
+        self._is_verbatim = self._quotes_words or input_is_code or not is_command
+        if not self._is_verbatim:
             words = _with_contexts(words)
-        self._words = [list(_units(word, repeats_context)) for word in words]
-
-    def fits(self, arguments: Sequence[bytes]) -> bool:
-        return len(self.render(Values(arguments, sys.maxsize, sys.maxsize))) <= MAX_COMMAND
+        self._words = [list(_units(word, options.repeats_context)) for word in words]
+        self._repeating = [unit for units in self._words for unit in units if _repeats(unit)]
+        self._scale = 3 if self._quotes_words else 1  # GNU's allowance for the quotes of -q
 
     def render(self, values: Values) -> bytes:
+        words = self._unquoted(values)
+        return b" ".join(map(quote, words) if self._quotes_words else words)
+
+    def fits(self, arguments: Sequence[bytes]) -> bool:
+        """Say whether the kernel would take the command for these arguments."""
+        return len(self.render(Values(arguments, sys.maxsize, sys.maxsize))) <= MAX_COMMAND
+
+    def length(self, arguments: Sequence[bytes]) -> int:
+        """Return the length of the command for these arguments, as it counts towards -s."""
+        return self._scale * len(b" ".join(self._unquoted(Values(arguments, 1, 1))))
+
+    def growth(self, arguments: Sequence[bytes]) -> int:
+        """Return what these further arguments add to that length."""
+        values = Values(arguments, 1, 1)
+        words = (word for unit in self._repeating for word in self._expand(unit, values))
+        return self._scale * sum(len(word) + 1 for word in words)
+
+    def _unquoted(self, values: Values) -> list[bytes]:
         words: list[bytes] = []
         for units in self._words:
             words.append(b"")
@@ -81,13 +101,12 @@ class Template:
                 words += others
             if self._quotes_words and units and not (values.arguments or words[-1]):
                 words.pop()
-        return b" ".join(map(quote, words) if self._quotes_words else words)
+        return words
 
     def _expand(self, unit: _Unit, values: Values) -> list[bytes]:
-        repeats = any(isinstance(piece, _Field) and piece.repeats for piece in unit)
         return [
             b"".join(p if isinstance(p, bytes) else self._fill(p, index, values) for p in unit)
-            for index in range(max(len(values.arguments), 1) if repeats else 1)
+            for index in range(max(len(values.arguments), 1) if _repeats(unit) else 1)
         ]
 
     def _fill(self, field: _Field, index: int, values: Values) -> bytes:
@@ -98,11 +117,10 @@ class Template:
         if not -len(values.arguments) <= index < len(values.arguments):
             return b""
         text = _PARTS[field.part](values.arguments[index])
-        is_verbatim = self._quotes_words or self.input_is_code
-        return text if is_verbatim else quote_within(field.context, text)
+        return text if self._is_verbatim else quote_within(field.context, text)
 
     def _parse(self, word: bytes) -> _Unit:
-        """Text and fields by turns, with text, however empty, at both ends."""
+        """Return text and fields by turns, with text, however empty, at both ends."""
         pieces: _Unit = []
         end = 0
         for field in self._pattern.finditer(word):
@@ -119,11 +137,16 @@ def _pattern(placeholder: bytes) -> re.Pattern[bytes]:
     return re.compile(re.escape(placeholder) + b"|" + field)
 
 
+def _repeats(unit: _Unit) -> bool:
+    return any(isinstance(piece, _Field) and piece.repeats for piece in unit)
+
+
 def _text(piece: bytes | _Field) -> bytes:
     return piece if isinstance(piece, bytes) else b"_"
 
 
 def _with_contexts(words: list[_Unit]) -> list[_Unit]:
+    """Note in each field which quotes are open around it."""
     pieces = [piece for word in words for piece in (*word, b" ")]
     starts = accumulate((len(_text(piece)) for piece in pieces), initial=0)
     fields = [start for piece, start in zip(pieces, starts, strict=False) if type(piece) is _Field]
@@ -135,7 +158,7 @@ def _with_contexts(words: list[_Unit]) -> list[_Unit]:
 
 
 def _units(word: _Unit, repeats_context: bool) -> Iterator[_Unit]:
-    """Under -N the text that touches a field is repeated with it."""
+    """Cut a word into units. Under -N and -X, text that touches a field is repeated with it."""
     unit: _Unit = []
     for piece in word:
         is_divisible = repeats_context and isinstance(piece, bytes)

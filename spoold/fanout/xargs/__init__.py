@@ -1,7 +1,10 @@
 """`spoold xargs`: a drop-in for GNU xargs."""
 
 import os
+import signal
 import sys
+from contextlib import suppress
+from functools import partial
 
 from spoold.errors import Refusal, WrongUsage
 from spoold.fanout import flags
@@ -54,6 +57,7 @@ _SOME_FAILED, _GAVE_UP, _KILLED = 123, 124, 125
 
 
 def main(argv: list[str]) -> int:
+    """Run the commands that `argv` and the input describe, and return the exit status."""
     warnings: list[str] = []
     try:
         given, command = flags.parse("xargs", FLAGS, argv)
@@ -69,13 +73,29 @@ def main(argv: list[str]) -> int:
         run = _Run(Family(pool), options)
         for warning in warnings:
             pool.outlet.tell(warning)
-        chunks = pool.chunks(source)
-        for line in command_lines(command or [b"echo"], options, chunks, pool.outlet.tell):
+        for number, step in ((signal.SIGUSR1, 1), (signal.SIGUSR2, -1)):
+            pool.loop.on_signal(number, partial(_resize, pool, step))
+        chunks, put_back = pool.chunks(source), partial(_put_back, source)
+        for line in command_lines(
+            command or [b"echo"], options, chunks, pool.outlet.tell, put_back
+        ):
             pool.start(_Command(run, line))
     return run.status
 
 
+def _resize(pool: Pool, step: int) -> None:
+    pool.jobs = max(pool.jobs + step, 1)
+
+
+def _put_back(source: int, length: int) -> None:
+    """Leave the last `length` bytes for whoever reads the file next. A pipe cannot do that."""
+    with suppress(OSError):
+        os.lseek(source, -length, os.SEEK_CUR)
+
+
 class _Run:
+    """What the commands of one xargs share."""
+
     def __init__(self, family: Family, options: Options) -> None:
         self.family = family
         self.options = options

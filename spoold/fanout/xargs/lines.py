@@ -12,8 +12,13 @@ _POINTER = 8
 
 
 def command_lines(
-    command: list[bytes], options: Options, chunks: Iterable[bytes], warn: Callable[[str], None]
+    command: list[bytes],
+    options: Options,
+    chunks: Iterable[bytes],
+    warn: Callable[[str], None],
+    put_back: Callable[[int], None],
 ) -> Iterator[list[bytes]]:
+    """Return the command lines. `put_back` is told how much was read past the marker of -E."""
     room = options.size - (0 if options.placeholder else _size(command))
     if room < 0:
         raise Refusal(f"the command alone is over the limit of {options.size:,} bytes. Raise -s.")
@@ -22,12 +27,21 @@ def command_lines(
     if options.delimiter:
         words = ((record, True) for record in records(chunks, options.delimiter, limit))
     else:
-        words = Words(bool(options.placeholder), options.end_marker, limit).split(chunks)
+        words = _split(
+            Words(bool(options.placeholder), options.end_marker, limit), chunks, put_back
+        )
     if options.delimiter != b"\0":
         words = _cut_at_nul(words, warn)
     if options.placeholder:
         return _replaced(command, options.placeholder, options.size, words)
     return _packed(command, options, room, words)
+
+
+def _split(
+    words: Words, chunks: Iterable[bytes], put_back: Callable[[int], None]
+) -> Iterator[Word]:
+    yield from words.split(chunks)
+    put_back(words.unread)
 
 
 def _replaced(

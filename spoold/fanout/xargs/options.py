@@ -1,4 +1,4 @@
-"""xargs's flags."""
+"""The flags of xargs, and what they ask for."""
 
 import os
 import re
@@ -33,6 +33,8 @@ _ESCAPES = dict(zip("abfnrtv\\", b"\a\b\f\n\r\t\v\\", strict=True))
 
 
 class Options:
+    """Checks the flags. `warn` is told of those that cancel others."""
+
     def __init__(self, flags: list[Flag], warn: Callable[[str], None]) -> None:
         given = dict(flags)
         self._warn = warn

@@ -14,6 +14,8 @@ _SEPARATOR, _ESCAPED = 2, 5
 
 
 class Words:
+    """Splits input that comes in chunks, wherever one chunk ends and the next begins."""
+
     def __init__(self, whole_lines: bool, end_marker: bytes | None, limit: int) -> None:
         separators = b"\n" if whole_lines else b" \t\n"
         piece = _PIECE % (separators, separators)
@@ -21,15 +23,17 @@ class Words:
         self._next_piece = re.compile(piece, re.DOTALL).match
         self._end_marker = end_marker
         self._limit = limit
-        self._word: bytes | None = None  # so far
+        self.unread = 0  # how many bytes of the last chunk follow the end marker
+        self._word: bytes | None = None  # the part of the current word that has been read
         self._after_escaped_blank = False
         self._rest = b""  # a backslash or an open quotation that the next chunk may complete
 
     def split(self, chunks: Iterable[bytes]) -> Iterator[Word]:
         starts_line = True
         for chunk in chunks:
-            for word, separator, is_continued in self._feed(self._rest + chunk):
+            for word, separator, is_continued, unread in self._feed(self._rest + chunk):
                 if word == self._end_marker:
+                    self.unread = unread
                     return
                 starts_line = separator == b"\n"
                 yield word, starts_line and not is_continued
@@ -39,7 +43,8 @@ class Words:
         if self._word and not (starts_line and self._word == self._end_marker):
             yield self._word, False
 
-    def _feed(self, data: bytes) -> Iterator[tuple[bytes, bytes, bool]]:
+    def _feed(self, data: bytes) -> Iterator[tuple[bytes, bytes, bool, int]]:
+        """Yield each whole word, its separator, whether its line goes on, and the bytes left."""
         position = 0
         while piece := (self._first_piece if self._word is None else self._next_piece)(
             data, position
@@ -53,7 +58,7 @@ class Words:
             self._after_escaped_blank = kind == _ESCAPED and quoted in b" \t"
             if kind == _SEPARATOR:
                 self._word = None
-                yield word, piece[kind], is_continued
+                yield word, piece[kind], is_continued, len(data) - position
             elif kind > _SEPARATOR:
                 self._word = word
             else:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from spoold.errors import KINDS, Refusal
+from spoold.errors import Refusal, kind_of
 
 if TYPE_CHECKING:
     from spoold.loop import Loop
@@ -32,8 +32,7 @@ class BadMessage(Refusal):
 
 def refusal_head(refusal: Refusal) -> Head:
     """Return the head of the frame that passes an error on to a client."""
-    kind = next(each.__name__ for each in type(refusal).__mro__ if each in KINDS.values())
-    return {"error": str(refusal)[:4096], "status": refusal.status, "kind": kind}
+    return {"error": str(refusal)[:4096], "status": refusal.status, "kind": kind_of(refusal)}
 
 
 def encode(head: Head, payload: bytes = b"") -> bytes:

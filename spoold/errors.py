@@ -65,3 +65,8 @@ class TimedOut(Refusal):
 
 # By name, which is how an error's kind crosses the socket.
 KINDS = {"Refusal": Refusal} | {kind.__name__: kind for kind in Refusal.__subclasses__()}
+
+
+def kind_of(error: Refusal) -> str:
+    """Return the key in KINDS of the class that an error belongs to."""
+    return next(each.__name__ for each in type(error).__mro__ if each in KINDS.values())

@@ -34,7 +34,7 @@ def _queue_names(paths: Paths) -> list[str]:
     try:
         return list(file.read(paths).queues)
     except Refusal:  # it may be private, or have a mistake that the daemon has not taken up
-        return [queue["name"] for queue in _session(paths).read(Metrics())["queues"]]
+        return [queue.name for queue in _session(paths).read(Metrics()).queues]
 
 
 def _session(paths: Paths) -> Session:

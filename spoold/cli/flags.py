@@ -1,5 +1,6 @@
 """The flags and arguments that several commands take."""
 
+import pwd
 import time
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -10,6 +11,7 @@ from spoold.config import paths
 from spoold.config.paths import Paths
 from spoold.errors import Refusal, WrongUsage
 from spoold.model import values
+from spoold.model.names import is_id
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -22,7 +24,7 @@ def _remember(ctx: click.Context, flag: click.Parameter, value: object) -> None:
 
 
 def path_flags(function: F) -> F:
-    """They may stand before the subcommand or after it. `where()` has the result."""
+    """Add --root and --user, before or after the subcommand. `where()` has the result."""
     quiet: dict[str, Any] = {"expose_value": False, "callback": _remember, "is_eager": True}
     root = click.option(
         "--root",
@@ -43,7 +45,7 @@ def where(ctx: click.Context | None = None) -> Paths:
 
 
 class Value(click.ParamType[Any]):
-    """A flag's value, read as the config would read it."""
+    """Reads a flag's value as the config would read it."""
 
     def __init__(self, name: str, parse: Callable[[object], object]) -> None:
         self.name = name
@@ -100,6 +102,18 @@ def states_flag(meaning: str, choices: Sequence[str]) -> Callable[[F], F]:
     return click.option(
         "--state", "states", metavar="STATE", type=choice, multiple=True, help=meaning
     )
+
+
+def _uid(value: object) -> int:
+    try:
+        return int(str(value)) if is_id(str(value)) else pwd.getpwnam(str(value)).pw_uid
+    except (KeyError, ValueError):
+        raise values.BadValue(value, "a user of this host") from None
+
+
+def owner_flag(function: F) -> F:
+    meaning = "Only the tasks that USER submitted, or that run as USER."
+    return click.option("--owner", metavar="USER", type=Value("user", _uid), help=meaning)(function)
 
 
 def json_flag(function: F) -> F:

@@ -1,10 +1,13 @@
-"""Waiting for tasks, and saying how they ended."""
+"""Saying how the tasks that a command waited for have ended."""
 
 import sys
+from contextlib import suppress
 
+from spoold.cli import ancestry
 from spoold.cli.session import Session
-from spoold.errors import TimedOut
+from spoold.errors import NotFound, Refusal, TimedOut
 from spoold.model.task import State, Task
+from spoold.protocol.commands import Acknowledge
 from spoold.protocol.queries import Show, Waited
 from spoold.protocol.transport import OnProgress
 from spoold.text import printable
@@ -12,10 +15,8 @@ from spoold.text import printable
 _MOST_MEMBERS = 20
 
 
-def wait(
-    session: Session, ids: list[int], progress: OnProgress | None, bare: bool = False
-) -> Waited:
-    return session.wait(ids, progress, bare=bare)
+def wait(session: Session, ids: list[int], progress: OnProgress | None) -> Waited:
+    return session.wait(ids, progress)
 
 
 def exit_status(task: Task) -> int:
@@ -28,16 +29,24 @@ def exit_status(task: Task) -> int:
 
 
 def conclude(session: Session, outcome: Waited) -> int:
-    """Name each that did not succeed, and return the exit status."""
+    """Name each task that did not succeed, and return 1 if there is any."""
     for task in outcome.unsuccessful:
         _say(f"{task.label} {task.state}: {task.reason}")
-        if task.kind == "batch":
-            members = session.read(Show(task.id))["tasks"]["unsuccessful"]
-            for each in members[:_MOST_MEMBERS]:
-                _say(f"  task {each['id']} ({each['name']}) {each['state']}: {each['reason']}")
-    if more := outcome.number - len(outcome.unsuccessful):
+        with suppress(NotFound):  # it may have been pruned just now
+            members = session.read(Show(task.id)).tasks if task.kind == "batch" else None
+            for each in members.unsuccessful[:_MOST_MEMBERS] if members else ():
+                _say(f"  task {each.id} ({each.name}) {each.state}: {each.reason}")
+    if more := len(outcome.ids) - len(outcome.unsuccessful):
         _say(f"and {more:,} more did not succeed. `spoold list` shows them all.")
-    return 1 if outcome.number else 0
+    acknowledge(session, outcome.ids)
+    return 1 if outcome.ids else 0
+
+
+def acknowledge(session: Session, ids: list[int]) -> None:
+    """Keep a later bare `wait` of the calling shell from reporting these tasks again."""
+    if ids:
+        with suppress(Refusal):  # to hear of a failure twice does no harm
+            session.transport.ask(Acknowledge(ids, ancestry.calling_shell().id))
 
 
 def _say(line: str) -> None:

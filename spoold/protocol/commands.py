@@ -6,7 +6,7 @@ from typing import ClassVar, NamedTuple
 from spoold.model.task import Task
 from spoold.protocol.messages import Request
 
-MAX_CHANGED = 500  # tasks in one Cancel or Retry, which is one commit
+MAX_CHANGED = 500  # tasks in one Cancel, Retry or Prioritize
 
 
 @dataclass
@@ -34,7 +34,8 @@ class Submit(Request[Task]):
 
 class Changed(NamedTuple):
     changed: list[str]  # the tasks' labels
-    refused: list[tuple[str, int]]  # a message and an exit status for each of the others
+    refused: list[tuple[str, str]]  # the kind and the message of an error for each of the others
+    resumed: list[tuple[int, int]]  # the first and last ids of ranges that were queued again
 
 
 @dataclass
@@ -49,6 +50,25 @@ class Retry(Request[Changed]):
     longest: ClassVar = {"ids": MAX_CHANGED}
 
     ids: list[int]
+    resumed: tuple[int, ...] = ()  # those of them that an earlier request has queued again
+
+
+@dataclass
+class Prioritize(Request[Changed]):
+    longest: ClassVar = {"ids": MAX_CHANGED}
+
+    ids: list[int]
+    priority: int
+
+
+@dataclass
+class Acknowledge(Request[None]):
+    """Note that a calling shell knows that these tasks did not succeed."""
+
+    longest: ClassVar = {"ids": 1_000_000}
+
+    ids: list[int]
+    shell: str
 
 
 class QueueNames(NamedTuple):
@@ -67,6 +87,10 @@ class Resize(Request[QueueNames]):
     slots: int
 
 
+class Reloaded(NamedTuple):
+    troubles: list[str]  # what is wrong, now that the new config is in force
+
+
 @dataclass
-class Reload(Request[None]):
+class Reload(Request[Reloaded]):
     pass

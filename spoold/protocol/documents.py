@@ -1,49 +1,43 @@
-"""Tasks as `--json` shows them."""
+"""Replies as `--json` shows them."""
 
 from datetime import UTC, datetime
-from typing import Any
-
-from spoold.model.task import Attempt, Task
-
-Document = dict[str, Any]
+from functools import cache, lru_cache
 
 
 def timestamp(seconds: float | None) -> str | None:
+    """Spell a time by RFC 3339, in the local zone."""
     if seconds is None:
         return None
-    return datetime.fromtimestamp(seconds, UTC).astimezone().isoformat(timespec="microseconds")
+    whole, microseconds = divmod(round(seconds * 1_000_000), 1_000_000)
+    clock, zone = _spell_second(whole)
+    return f"{clock}.{microseconds:06}{zone}"
 
 
-def of_task(task: Task) -> Document:
-    return {
-        "id": task.id,
-        "name": task.name,
-        "queue": task.queue,
-        "state": task.state,
-        "reason": task.reason,
-        "exit_code": task.exit_code,
-        "signal": task.signal,
-        "attempts": task.attempts,
-        "batch": task.batch,
-        "stage": task.stage,
-        "accepted_at": timestamp(task.accepted_at),
-        "started_at": timestamp(task.started_at),
-        "ended_at": timestamp(task.ended_at),
-    }
+def document(value: object) -> object:
+    """Turn a reply into JSON's types.
+
+    A named tuple becomes an object, in which a field named *_at or *_until is a timestamp, and the
+    fields of one named `task` stand in its place.
+    """
+    if isinstance(value, list):
+        return [*map(document, value)]
+    if not isinstance(value, tuple) or not (names := getattr(value, "_fields", None)):
+        return value
+    fields = dict(zip(names, value, strict=True))
+    for name in _times(names):
+        fields[name] = timestamp(fields[name])
+    for name, field in fields.items():
+        if isinstance(field, tuple | list):
+            fields[name] = document(field)
+    return fields.pop("task") | fields if isinstance(fields.get("task"), dict) else fields
 
 
-def of_attempt(attempt: Attempt) -> Document:
-    return {
-        "number": attempt.number,
-        "state": attempt.state,
-        "reason": attempt.reason,
-        "exit_code": attempt.exit_code,
-        "signal": attempt.signal,
-        "slot": attempt.slot,
-        "started_at": timestamp(attempt.started_at),
-        "ended_at": timestamp(attempt.ended_at),
-        "duration": attempt.duration,
-        "cpu_time": attempt.cpu_time,
-        "peak_memory": attempt.peak_memory,
-        "note": attempt.note,
-    }
+@cache
+def _times(names: tuple[str, ...]) -> list[str]:
+    return [name for name in names if name.endswith(("_at", "_until"))]
+
+
+@lru_cache(64)  # a long listing has many times in each second
+def _spell_second(whole: int) -> tuple[str, str]:
+    spelt = datetime.fromtimestamp(whole, UTC).astimezone().isoformat()
+    return spelt[:19], spelt[19:]

@@ -49,6 +49,10 @@ class Request(Generic[Reply]):
         return kind
 
 
+class Table(list[T]):
+    """Named tuples of plain values. They are sent by column, which is much quicker for many."""
+
+
 class Progress(NamedTuple):
     """How far a request that takes long has come."""
 
@@ -138,6 +142,8 @@ def _converter(shape: Any, *, sending: bool) -> _Convert:
     if _fields(shape) or dataclasses.is_dataclass(shape):
         return _record_converter(shape, sending)
     origin, parts = get_origin(shape), [p for p in get_args(shape) if p is not NoneType]
+    if origin is Table:
+        return _table_converter(parts[0], sending)
     if origin is tuple and not sending:
         return lambda value, _: tuple(value)
     if origin not in (list, dict, Union, UnionType):
@@ -170,6 +176,15 @@ def _record_converter(shape: Any, sending: bool) -> _Convert:
     return convert
 
 
+def _table_converter(row: Any, sending: bool) -> _Convert:
+    names = row._fields
+    if sending:
+        return lambda rows, _: dict(zip(names, zip(*rows, strict=True), strict=False))
+    return lambda columns, _: Table(
+        map(row._make, zip(*(columns.get(name, ()) for name in names), strict=True))
+    )
+
+
 def _put_bytes(value: bytes, parts: list[bytes]) -> int:
     parts.append(value)
     return len(value)
@@ -200,7 +215,7 @@ def _fits(value: Any, shape: Any) -> bool:
 
 
 def _items_fit(value: list[Any], origin: Any, parts: tuple[Any, ...]) -> bool:
-    if origin is tuple:
+    if origin is tuple and parts[-1] is not ...:
         return len(value) == len(parts) and all(map(_fits, value, parts))
     if parts[0] is int and value:  # there may be a million
         return {*map(type, value)} == {int} and _fits(min(value), int) and _fits(max(value), int)

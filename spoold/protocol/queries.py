@@ -5,8 +5,17 @@ from typing import ClassVar, NamedTuple
 
 from spoold.model.task import Task
 from spoold.protocol.bars import Record
-from spoold.protocol.documents import Document
-from spoold.protocol.messages import Request
+from spoold.protocol.messages import Request, Table
+from spoold.protocol.reports import ActivityReport, MetricsReport, StatusReport, TaskDetails
+from spoold.protocol.summary import Filter, TaskSummary
+
+
+class CallingShell(NamedTuple):
+    """The script or the shell that a command was run from."""
+
+    id: str
+    began: float
+    uid: int  # its user, who may have run the command through sudo
 
 
 class Found(NamedTuple):
@@ -21,7 +30,9 @@ class Find(Request[Found]):
 
     patterns: list[str]
     queue: str | None = None
-    since: float | None = None
+    since: float | None = None  # also all that has ended since
+    shell: CallingShell | None = None  # also its failures that it has not been told of
+    owner: int | None = None
 
 
 class Arrived(NamedTuple):
@@ -42,7 +53,7 @@ class Taken(Request[Arrived]):
 
 class Waited(NamedTuple):
     unsuccessful: list[Task]  # the first of them
-    number: int  # of all of them
+    ids: list[int]  # of all of them
 
 
 @dataclass
@@ -58,8 +69,13 @@ class Wait(Request[Waited]):
 
 
 @dataclass
-class Status(Request[Document]):
-    activity: bool = False  # with the recent throughput
+class Status(Request[StatusReport]):
+    pass
+
+
+@dataclass
+class Activity(Request[ActivityReport]):
+    """Ask for the status, and the recent throughput of each queue."""
 
 
 class TaskPage(NamedTuple):
@@ -76,6 +92,21 @@ class Page(Request[TaskPage]):
     queue: str | None
 
 
+class Listed(NamedTuple):
+    tasks: Table[TaskSummary]
+    reached: int  # the id that the search has come to
+    last: int  # the id at which it ends
+
+
+@dataclass
+class Listing(Request[Listed]):
+    """Ask for the next tasks and batches in the order of their ids."""
+
+    after: int
+    last: int | None  # None at first
+    only: Filter
+
+
 class Row(NamedTuple):
     task: Task
     members: int  # how many tasks it has, if it is a batch
@@ -83,11 +114,13 @@ class Row(NamedTuple):
 
 @dataclass
 class Look(Request[Row]):
+    """Ask for a task's row alone."""
+
     id: int
 
 
 @dataclass
-class Show(Request[Document]):
+class Show(Request[TaskDetails]):
     id: int
 
 
@@ -108,5 +141,5 @@ class Timeline(Request[Record]):
 
 
 @dataclass
-class Metrics(Request[Document]):
+class Metrics(Request[MetricsReport]):
     pass

@@ -2,21 +2,24 @@
 
 import os
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
+from itertools import chain
 
 from spoold.config.paths import Paths
 from spoold.errors import NoAnswer, NotFound, Refusal, TimedOut
 from spoold.model import options, values
 from spoold.model.launch import TOKEN_VARIABLE
 from spoold.model.task import Task
-from spoold.protocol.commands import MAX_CHANGED, Changed, Submit
+from spoold.protocol.commands import MAX_CHANGED, Cancel, Changed, Prioritize, Retry, Submit
 from spoold.protocol.documents import timestamp
 from spoold.protocol.messages import Reply, Request
-from spoold.protocol.queries import Find, Found, Look, Page, Row, Taken, Wait, Waited
+from spoold.protocol.queries import Find, Found, Listing, Look, Row, Taken, Wait, Waited
+from spoold.protocol.summary import Filter, TaskSummary
 from spoold.protocol.transport import OnProgress, Transport
 
 _TAKING = 10.0  # how long a caller that does not otherwise wait gives a drop to settle
+_ALL = Filter()
 
 
 class Remote:
@@ -48,12 +51,20 @@ class Remote:
                 f"Look with `spoold list` before you submit it again. Since then: {refusal}"
             ) from None
 
-    def change(
-        self, request: Callable[[list[int]], Request[Changed]], ids: list[int]
-    ) -> Iterator[Changed]:
-        """Apply a change to any number of tasks, with a request and a commit for each piece."""
-        for first in range(0, len(ids), MAX_CHANGED):
-            yield self.transport.ask(request(ids[first : first + MAX_CHANGED]))
+    def cancel(self, ids: list[int]) -> Iterator[Changed]:
+        """Cancel tasks, the last first, or what is to run after one would be skipped instead."""
+        return (self.transport.insist(Cancel(piece)) for piece in _pieces(ids[::-1]))
+
+    def retry(self, ids: list[int]) -> Iterator[Changed]:
+        """Queue tasks again, each once, though the retry of one may resume others."""
+        resumed: set[int] = set()
+        for piece in _pieces(ids):
+            reply = self.transport.ask(Retry(piece, tuple(resumed.intersection(piece))))
+            resumed.update(*(range(first, last + 1) for first, last in reply.resumed))
+            yield reply
+
+    def prioritize(self, ids: list[int], priority: int) -> Iterator[Changed]:
+        return (self.transport.ask(Prioritize(piece, priority)) for piece in _pieces(ids))
 
     def wait(
         self, ids: list[int], progress: OnProgress | None = None, *, bare: bool = False
@@ -63,10 +74,15 @@ class Remote:
         return self.transport.insist(request, progress)
 
     def find(
-        self, patterns: Collection[str], *, patient: bool = False, cancel: bool = False
+        self,
+        patterns: Collection[str],
+        *,
+        patient: bool = False,
+        cancel: bool = False,
+        owner: int | None = None,
     ) -> list[int]:
         """Return the ids that these TASKs mean, once any drop among them has been taken."""
-        return self.settled(self.read(Find(list(patterns))), patient, cancel)
+        return self.settled(self.read(Find(list(patterns), owner=owner)), patient, cancel)
 
     def settled(self, found: Found, patient: bool, cancel: bool) -> list[int]:
         """Return `with_drops`, but unless `patient` give up on a file that does not settle."""
@@ -95,17 +111,17 @@ class Remote:
         return self.read(Look(task_id))
 
     def last_id(self) -> int:
-        return self.read(Page(after=1 << 60, last=None, states=[], queue=None)).last
+        return self.read(Listing(after=1 << 60, last=None, only=_ALL)).last
 
-    def tasks(
-        self, states: Collection[str] = (), queue: str | None = None, after: int = 0
-    ) -> Iterator[Task]:
-        """Yield tasks and batches, oldest first."""
+    def pages(self, only: Filter = _ALL, after: int = 0) -> Iterator[list[TaskSummary]]:
+        """Yield tasks and batches, oldest first, in pieces as they are found."""
         last = None
         while last is None or after < last:
-            page = self.read(Page(after, last, list(states), queue))
-            yield from page.tasks
-            after, last = page.reached, page.last
+            tasks, after, last = self.read(Listing(after, last, only))
+            yield tasks
+
+    def tasks(self, only: Filter = _ALL, after: int = 0) -> Iterator[TaskSummary]:
+        return chain.from_iterable(self.pages(only, after))
 
 
 def submission(queue: str | None, flags: list[tuple[str, str]], env: Mapping[str, str]) -> Submit:
@@ -121,6 +137,10 @@ def checked_flags(pairs: list[tuple[str, str]]) -> list[tuple[str, str]]:
     """Check task options, and spell out a time of day, since the daemon's zone may differ."""
     options.parse([(name, value) for name, value in pairs])
     return [(name, _in_full(value) if name == "at" else value) for name, value in pairs]
+
+
+def _pieces(ids: list[int]) -> Iterator[list[int]]:
+    return (ids[first : first + MAX_CHANGED] for first in range(0, len(ids), MAX_CHANGED))
 
 
 def _in_full(moment: str) -> str:

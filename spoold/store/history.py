@@ -3,27 +3,43 @@
 import json
 import time
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from spoold.errors import NotAllowed, NotFound, Refusal
 from spoold.model.names import is_glob, is_id, is_task_name
 from spoold.model.task import HOOK_QUEUE, Attempt, Task
-from spoold.store import tasks
+from spoold.protocol.summary import LONGEST_COMMAND, Filter, TaskSummary
+from spoold.store import tasks, told
 from spoold.store.database import Database
-from spoold.text import suggestion
+from spoold.text import suggestion, unicode
 
 MAX_MATCHES = 100_000
 PAGE = 1000
 _PAGE_SPAN = 20_000  # ids looked at for one page
+_PAGE_TEXT = 1 << 20  # characters in one page, so that it fits a frame however they are escaped
+_MOST_GLOBS = 100
+
+# The columns of a TaskSummary. The last is a line's bytes, or the beginning of an argv as JSON.
+_SUMMARY = f"""{", ".join(f"tasks.{name}" for name in TaskSummary._fields[:-1])}, CASE
+    WHEN kind = 'line' THEN
+        (SELECT substr(source, 1, {LONGEST_COMMAND + 1}) FROM bodies WHERE task = tasks.id)
+    WHEN kind = 'command' OR kind = 'borrowed' THEN
+        (SELECT substr(json_extract(spec, '$[2]'), 1, {LONGEST_COMMAND + 1})
+         FROM bodies WHERE task = tasks.id)
+    END"""
 
 
 class History:
-    def __init__(self, db: Database, viewer: int) -> None:
+    def __init__(self, db: Database, viewer: int, owner: int | None = None) -> None:
+        """`viewer` is 0 to see everyone's tasks. `owner` narrows that to one user's."""
+        if viewer and owner not in (None, viewer):
+            raise NotAllowed("only root may choose another user's tasks. Use sudo.")
+        self.owner = owner
         self.db = db
         self.viewer = viewer
         self._mine = f"queue != '{HOOK_QUEUE}'"
-        if viewer:
-            self._mine += f" AND {viewer:d} IN (uid, submitter)"
+        if (user := viewer or owner) is not None:
+            self._mine += f" AND {user:d} IN (uid, submitter)"
 
     def sees(self, task: Task) -> bool:
         return self.viewer in (0, task.uid, task.submitter)
@@ -34,7 +50,13 @@ class History:
             raise NotFound(f"there is no task {task_id}.")
         if not self.sees(task):
             raise NotAllowed(f"task {task_id} is another user's. Use sudo.")
+        if self.owner not in (None, task.uid, task.submitter):
+            raise NotFound(f"task {task_id} has another owner.")
         return task
+
+    def summary(self, task: Task) -> TaskSummary:
+        """Return a task as users are shown it, with its command."""
+        return self._summaries("tasks WHERE id = ?", task.id)[0]
 
     def require_queue(self, name: str | None, configured: Collection[str]) -> None:
         """Refuse a filter that names neither a configured queue nor one that still has tasks."""
@@ -45,7 +67,7 @@ class History:
         return tasks.last_id(self.db)
 
     def matching(self, pattern: str, queue: str | None = None) -> list[Task]:
-        """The task with this id, or the newest of each name that matches."""
+        """Return the task with this id, or the newest of each name that matches."""
         if not is_task_name(pattern):
             return []
         if is_id(pattern) and tasks.get(self.db, int(pattern)):
@@ -92,7 +114,7 @@ class History:
         )
 
     def unfinished(self, queue: str | None) -> list[int]:
-        """A batch stands for its tasks."""
+        """Return the ids of all that has not ended. A batch stands for its tasks."""
         return self.db.column(
             "SELECT id FROM tasks INDEXED BY unfinished WHERE batch IS NULL AND ended_at IS NULL"
             f" AND queue = coalesce(?, queue) AND {self._mine}",
@@ -103,7 +125,7 @@ class History:
         return tasks.among(self.db, ids, f"reason IS NOT NULL AND {self._mine}")
 
     def absent_among(self, ids: Collection[int]) -> int | None:
-        """One of them that is gone, or hidden."""
+        """Return one of these ids whose task is gone or hidden, if there is any."""
         absent: int | None = self.db.value(
             "SELECT value FROM json_each(?) WHERE NOT EXISTS"
             f" (SELECT 1 FROM tasks WHERE tasks.id = value AND {self._mine}) LIMIT 1",
@@ -118,10 +140,61 @@ class History:
             *(queue, since),
         )
 
+    def untold(
+        self,
+        shell: str,
+        since: float,
+        queue: str | None,
+        users: Collection[int],
+        droppers: Mapping[str, int],
+    ) -> list[int]:
+        """Return what has ended without success since then, and is news to this shell.
+
+        That is what these users submitted, or was dropped in the queues in `droppers`, which has
+        the user of each. A fan-out reports its own commands, and a skip for `unique` is no loss.
+        """
+        rows = self.db.rows(
+            f"""SELECT id, queue, submitter FROM tasks INDEXED BY setbacks
+                WHERE reason IS NOT NULL AND batch IS NULL AND ended_at >= ?2
+                    AND queue = coalesce(?3, queue) AND kind != 'borrowed'
+                    AND {self._mine} AND {told.NOT_TOLD}
+                    AND (state != 'skipped'
+                        OR EXISTS (SELECT 1 FROM dependencies WHERE task = tasks.id))""",
+            *(shell, since, queue),
+        )
+        return [each for each, name, who in rows if who in users or who == droppers.get(name)]
+
+    def acknowledge(self, shell: str, ids: Collection[int]) -> None:
+        """Leave these tasks out of what is `untold` to this shell, until they have run again."""
+        told.add(self.db, shell, ids, self._mine)
+
+    def earlier_runs(self, task: Task, limit: int) -> list[TaskSummary]:
+        """Return the last tasks of the same name before this one, oldest first."""
+        return self._summaries(
+            f"tasks INDEXED BY named WHERE name = ? AND id < ? AND {self._mine}"
+            " ORDER BY id DESC LIMIT ?",
+            *(task.name, task.id, limit),
+        )[::-1]
+
+    def listing(self, after: int, last: int, only: Filter) -> tuple[list[TaskSummary], int]:
+        """Return the next tasks and batches by id, and the id that the search has come to."""
+        first = self.db.value("SELECT min(id) FROM tasks WHERE id > ?", after) or last + 1
+        end = min(first + _PAGE_SPAN, last)
+        condition, values = _condition(only)
+        found = self._summaries(
+            f"tasks NOT INDEXED WHERE id BETWEEN ? AND ? AND {condition} AND {self._mine}"
+            " ORDER BY id LIMIT ?",
+            *(first, end, *values, PAGE),
+        )
+        is_full = len(found) == PAGE
+        while len(found) > 1 and _length(found) > _PAGE_TEXT:
+            found, is_full = found[: len(found) // 2], True
+        return found, found[-1].id if is_full else end
+
     def page(
         self, after: int, last: int, states: Collection[str], queue: str | None
     ) -> tuple[list[Task], int]:
-        """The next tasks and batches by id, and the id that the search has come to."""
+        """Return the next tasks and batches by id, and the id that the search has come to."""
         first = self.db.value("SELECT min(id) FROM tasks WHERE id > ?", after) or last + 1
         end = min(first + _PAGE_SPAN, last)
         found = tasks.select(
@@ -143,7 +216,7 @@ class History:
     def attempts_since(
         self, since: float, limit: int, queue: str | None = None
     ) -> list[tuple[Task, Attempt]]:
-        """The last to end, and those that run."""
+        """Return the attempts that ended last, and those that run."""
         ended = self._with_attempts(
             "INDEXED BY attempts_by_end",
             "attempts.ended_at >= ? AND queue = coalesce(?, queue)"
@@ -156,7 +229,7 @@ class History:
         return self._with_attempts("", "task BETWEEN ? AND ? LIMIT ?", first, last, limit)
 
     def slots_taken(self) -> Counter[str]:
-        """By everyone: a user must be able to see why a task waits."""
+        """Count everyone's slots by queue, since a user must be able to see why a task waits."""
         rows = self.db.rows(
             "SELECT queue, sum(attempts.weight) FROM attempts INDEXED BY attempts_by_end"
             " CROSS JOIN tasks ON id = task WHERE attempts.ended_at IS NULL GROUP BY queue"
@@ -164,7 +237,7 @@ class History:
         return Counter(dict(rows))
 
     def tallies(self, column: str = "now") -> dict[str, Counter[str]]:
-        """By queue and state. `column` is "now" or "ever"."""
+        """Count the tasks by queue and state. `column` is "now" or "ever"."""
         found: dict[str, Counter[str]] = {}
         sql = f"SELECT queue, state, sum({column}) FROM tallies WHERE {self._mine} GROUP BY 1, 2"
         for queue, state, number in self.db.rows(sql):
@@ -178,9 +251,8 @@ class History:
             queue,
         )
 
-    def recent_failures(self, limit: int) -> list[Task]:
-        return tasks.select(
-            self.db,
+    def recent_failures(self, limit: int) -> list[TaskSummary]:
+        return self._summaries(
             f"""(SELECT * FROM tasks INDEXED BY failures
                  WHERE reason IS NOT NULL AND state != 'cancelled' AND state != 'skipped'
                  ORDER BY ended_at DESC LIMIT {PAGE}) AS tasks
@@ -200,6 +272,25 @@ class History:
         )
         return max(time.time() - accepted_at, 0.0) if accepted_at else 0.0
 
+    def _summaries(self, rest: str, *values: object) -> list[TaskSummary]:
+        rows, make = self.db.rows(f"SELECT {_SUMMARY} FROM {rest}", *values), TaskSummary._make
+        return [
+            make(row if row[-1] is None else (*row[:-1], self._command(row[0], row[-1])))
+            for row in rows
+        ]
+
+    def _command(self, task_id: int, stored: bytes | str) -> list[str]:
+        is_whole = len(stored) <= LONGEST_COMMAND
+        if isinstance(stored, bytes):
+            return [
+                stored[:LONGEST_COMMAND].decode(errors="backslashreplace") + "…" * (not is_whole)
+            ]
+        if is_whole:
+            argv: list[str] = json.loads(stored)
+            return argv
+        joined = "\0".join(tasks.spec(self.db, self.task(task_id)).argv or ())
+        return (joined[:LONGEST_COMMAND] + "…" * (len(joined) > LONGEST_COMMAND)).split("\0")
+
     def _with_attempts(self, index: str, rest: str, *values: object) -> list[tuple[Task, Attempt]]:
         rows = self.db.rows(
             f"SELECT tasks.*, attempts.* FROM attempts {index} CROSS JOIN tasks ON id = task"
@@ -208,3 +299,29 @@ class History:
         )
         split = len(Task._fields)
         return [(Task._make(row[:split]), Attempt._make(row[split:])) for row in rows]
+
+
+def _condition(only: Filter) -> tuple[str, list[object]]:
+    """Return a filter as SQL and its parameters. Its owner is the History's business."""
+    terms: dict[str, list[object]] = {"1": []}
+    if only.states:
+        terms["state IN (SELECT value FROM json_each(?))"] = [json.dumps(only.states)]
+    if only.queue:
+        terms["queue = ?"] = [only.queue]
+    if only.since is not None:
+        terms["(ended_at IS NULL OR ended_at >= ?)"] = [only.since]
+    if only.names:
+        names = [unicode(name) for name in only.names if is_task_name(name)]
+        globs = [name.replace("[!", "[^") for name in names if is_glob(name)]
+        if len(globs) > _MOST_GLOBS:
+            raise Refusal(f"a listing may have at most {_MOST_GLOBS} globs.")
+        either = "name IN (SELECT value FROM json_each(?))" + " OR name GLOB ?" * len(globs)
+        terms[f"({either})"] = [json.dumps(names), *globs]
+    return " AND ".join(terms), [value for values in terms.values() for value in values]
+
+
+def _length(found: list[TaskSummary]) -> int:
+    """Count the characters in these tasks' texts."""
+    return sum(
+        len(task.name) + len(task.reason or "") + len("".join(task.command or ())) for task in found
+    )

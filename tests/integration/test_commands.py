@@ -13,9 +13,9 @@ def test_a_submitted_task_keeps_the_submitters_directory_environment_and_umask(d
     daemon.start()
     command = ["sh", "-c", 'echo "$PWD $COLOUR $(umask) $1"; echo oops >&2; exit 5', "sh", "$(x) *"]
     env = daemon.env | {"COLOUR": "green"}
-    done = daemon.run("submit", "--wait", "--", *command, env=env, umask=0o027, status=1)
+    done = daemon.run("submit", "--wait", "--", *command, env=env, umask=0o027, status=5)
     assert done.stdout == f"{daemon.scratch} green 0027 $(x) *\n"
-    assert done.stderr == "1\noops\nspoold: task 1 (sh) failed: exit status 5\n"
+    assert done.stderr == "oops\nspoold: task 1 (sh) failed: exit status 5\n"
 
 
 def test_submit_copies_each_file_and_queues_none_if_one_is_missing(daemon):
@@ -59,7 +59,7 @@ def test_without_a_daemon_the_state_can_still_be_read(daemon):
     daemon.stop()
     daemon.configure("slots = ???")
 
-    status = daemon.json("status")
+    status = daemon.json("status", status=69)
     assert (status["daemon"]["state"], status["counts"]["succeeded"]) == ("down", 1)
     assert "spoold.toml" in status["troubles"][0]
     assert (daemon.states(), daemon.log("job")) == ({"job": "succeeded"}, "kept\n")
@@ -86,6 +86,8 @@ def test_list_has_the_documented_fields(daemon):
         "attempts": 1,
         "batch": None,
         "stage": None,
+        "kind": "script",
+        "command": None,
     }
 
 
@@ -254,11 +256,6 @@ def test_log_leaves_when_its_reader_does(daemon):
     assert follower.wait() == -signal.SIGPIPE
 
 
-def test_a_relay_with_a_gap_is_told_on_stderr(daemon):
-    daemon.start('max_output = "1K"')
-    assert "max_output" in daemon.run("submit", "--wait", "--", "seq", "100000").stderr
-
-
 def test_files_that_are_submitted_together_run_after_each_other_and_not_after_old_ones(daemon):
     daemon.start("slots = 2")
     (daemon.scratch / "compress.sh").write_text(f"# spoold: after=dump.sh\n{daemon.mark('zip')}")
@@ -303,13 +300,6 @@ def test_closed_streams_are_as_good_as_dev_null(daemon):
 def test_a_directory_with_another_use_is_no_spool(daemon, spool):
     daemon.configure(f'spool = "{spool}"')
     assert "a directory of its own" in daemon.run("check", status=78).stderr
-
-
-def test_cancel_by_state_says_that_it_leaves_a_fan_outs_commands(daemon):
-    daemon.start()
-    daemon.begin("xargs", "--queue", "default", "sh", "-c", daemon.gate())
-    daemon.until_count("running", 1)
-    assert "1 command of fan-outs" in daemon.run("cancel", "--state=running", status=1).stderr
 
 
 def test_a_task_that_shows_as_running_without_a_daemon_comes_with_a_caution(daemon):

@@ -6,13 +6,14 @@ import signal
 import pytest
 
 from spoold.model import batch
-from spoold.protocol.commands import Cancel, Retry
+from spoold.protocol.commands import Cancel, Prioritize, Retry
 from spoold.protocol.output import Output
 from spoold.protocol.queries import (
+    Activity,
     Find,
+    Listing,
     Look,
     Metrics,
-    Page,
     Show,
     Source,
     Status,
@@ -21,6 +22,7 @@ from spoold.protocol.queries import (
     Wait,
 )
 from spoold.protocol.slots import Borrow, SlotUpdate
+from spoold.protocol.summary import Filter
 from tests.rigs.users import submission, with_groups
 from tests.rigs.waiting import until
 
@@ -93,9 +95,9 @@ def test_no_message_reads_or_changes_another_users_task_even_with_its_token(serv
     refused = [Look(theirs), Show(theirs), Source(theirs)]
     refused += [Output(theirs, 1, "stdout", 0), Timeline(theirs, 0, None)]
     refused += [Wait([theirs], token), Find([str(theirs)])]
-    filtered = [Status(activity=True), Page(0, None, [], None)]
+    filtered = [Status(), Activity(), Listing(0, None, Filter())]
     filtered += [Timeline(None, 0, None), Metrics(), Find(["p*"])]
-    filtered += [Taken([], 0), Cancel([theirs]), Retry([failed])]
+    filtered += [Taken([], 0), Cancel([theirs]), Retry([failed]), Prioritize([theirs], 1)]
     with user("games").connect() as line:
         for request in refused:
             assert line.ask(request)["status"] == 77, request
@@ -184,7 +186,7 @@ def test_another_users_token_gives_no_slot_beyond_the_cap(served, user, theirs):
         assert borrower.receive()["granted"]
 
 
-def test_another_users_seat_cannot_be_taken_over_to_report_its_results(served, user):
+def test_another_users_lock_file_cannot_be_taken_over_to_report_its_results(served, user):
     (job := served.scratch / "job.sh").write_text(served.traced("job", served.gate()) + "; exit 3")
     fan_out = user("www-data").begin("run", "--queue=default", job)
     served.until_marked("+job")

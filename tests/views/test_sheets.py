@@ -108,7 +108,14 @@ def test_the_json_of_list_has_its_fixed_keys(daemon):
     daemon.start()
     daemon.submit("true")
     keys = "id name queue state reason exit_code signal attempts batch stage"
-    assert list(daemon.tasks()[0]) == [*keys.split(), "accepted_at", "started_at", "ended_at"]
+    assert list(daemon.tasks()[0]) == [
+        *keys.split(),
+        "accepted_at",
+        "started_at",
+        "ended_at",
+        "kind",
+        "command",
+    ]
 
 
 @given(st.text("ab.备份😀\u0301", max_size=30), st.integers(0, 40))

@@ -1,4 +1,5 @@
 import signal
+from types import SimpleNamespace
 
 import pytest
 
@@ -103,31 +104,31 @@ def attempt(start, end=None, weight=1):
 
 
 def queue(queued, obstacle=None):
-    return {"slots": 2, "counts": {"queued": queued}, "dropped": 0, "obstacle": obstacle}
+    return SimpleNamespace(slots=2, counts={"queued": queued}, dropped=0, obstacle=obstacle)
 
 
 def test_the_time_left_is_the_work_that_waits_over_the_slots():
     attempts = [attempt(1000, 1010), attempt(1000, 1010), attempt(1010), attempt(1010)]
-    assert pace(queue(8), attempts, now=1015) == {"per_minute": 8, "seconds_left": 45}
+    assert pace(queue(8), attempts, now=1015) == (8, 45)
 
 
 def test_heavy_tasks_take_longer_to_get_through():
     attempts = [attempt(1000, 1010, weight=2), attempt(1010, weight=2)]
-    assert pace(queue(8), attempts, now=1015)["seconds_left"] == 85
+    assert pace(queue(8), attempts, now=1015).seconds_left == 85
 
 
 def test_a_busy_minute_outweighs_the_quiet_hour_before_it():
     burst = [attempt(3000 + second, 3001 + second) for second in range(30)]
-    assert pace(queue(0), [attempt(10, 500), *burst], now=3030)["per_minute"] == 60
+    assert pace(queue(0), [attempt(10, 500), *burst], now=3030).per_minute == 60
 
 
 def test_a_full_sample_is_set_against_the_time_that_it_covers():
     flood = [attempt(10, 1000), *[attempt(1000, 1000.125)] * 499]
-    assert pace(queue(0), flood, now=1000.25, reach=0.25)["per_minute"] == 120_000
+    assert pace(queue(0), flood, now=1000.25, reach=0.25).per_minute == 120_000
 
 
 def test_there_is_no_estimate_for_a_queue_that_is_held_up_or_has_no_past():
     ended, running = attempt(1000, 1010), attempt(1010)
-    assert pace(queue(8, "paused"), [ended, running], now=1015)["seconds_left"] is None
-    assert pace(queue(8), [ended], now=1015)["seconds_left"] is None
-    assert pace(queue(8), [running], now=1015) == {"per_minute": None, "seconds_left": None}
+    assert pace(queue(8, "paused"), [ended, running], now=1015).seconds_left is None
+    assert pace(queue(8), [ended], now=1015).seconds_left is None
+    assert pace(queue(8), [running], now=1015) == (None, None)

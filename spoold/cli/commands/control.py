@@ -1,12 +1,16 @@
 """The commands that change tasks and queues."""
 
 import sys
+from collections.abc import Iterable
 
 import click
 
+from spoold.cli import waiting
 from spoold.cli.flags import (
     Value,
     complete_queue,
+    complete_task,
+    owner_flag,
     path_flags,
     queue_flag,
     states_flag,
@@ -15,101 +19,137 @@ from spoold.cli.flags import (
 )
 from spoold.cli.session import Session
 from spoold.config.keys import QUEUE_KEYS
-from spoold.errors import WrongUsage
-from spoold.protocol.commands import MAX_CHANGED, Cancel, Pause, Reload, Resize, Retry
+from spoold.errors import KINDS, WrongUsage
+from spoold.model.options import OPTIONS
+from spoold.model.task import State
+from spoold.protocol.commands import Changed, Pause, Reload, Resize
 from spoold.protocol.queries import Find
+from spoold.protocol.summary import Filter
 from spoold.protocol.transport import Transport
 from spoold.text import count, printable
+
+_UNFINISHED = (State.QUEUED, State.RUNNING)
+_FAILED = (State.FAILED, State.TIMED_OUT, State.INTERRUPTED)
 
 _queue_argument = click.argument("queue", required=False, shell_complete=complete_queue)
 
 
 @click.command()
 @tasks_argument
-@states_flag("All that are in this state.", ("queued", "running"))
-@queue_flag("With --state: only in this queue.")
+@states_flag("All that are in this state.", _UNFINISHED)
+@queue_flag("With --state or --owner: only in this queue.")
+@owner_flag
 @path_flags
-def cancel(tasks: tuple[str, ...], states: tuple[str, ...], queue: str | None) -> int:
+def cancel(
+    tasks: tuple[str, ...], states: tuple[str, ...], queue: str | None, owner: int | None
+) -> int:
     """Cancel tasks or batches.
 
-    All the processes of a running task get TERM, and KILL after its kill_after.
+    All the processes of a running task get TERM, and KILL after its kill_after. With --owner alone,
+    it cancels all of that user's.
 
     \b
     Example:
       spoold cancel 'import-*.sh'
     """
-    return _change(Cancel, "is cancelled", tasks, states, queue)
+    session = _session(tasks, Filter(states, queue, owner=owner))
+    if tasks:
+        ids = session.find(tasks, cancel=True, owner=owner)
+    else:
+        ids = _to_cancel(session, Filter(states or _UNFINISHED, queue, owner=owner))
+    status = _report(session.cancel(ids), "is cancelled")
+    waiting.acknowledge(session, ids)
+    return status
 
 
 @click.command()
 @tasks_argument
-@states_flag(
-    "All that are in this state.", ("failed", "timed-out", "interrupted", "cancelled", "skipped")
-)
-@queue_flag("With --state: only in this queue.")
+@states_flag("All that are in this state.", (*_FAILED, State.CANCELLED, State.SKIPPED))
+@queue_flag("With --state or --owner: only in this queue.")
+@owner_flag
 @path_flags
-def retry(tasks: tuple[str, ...], states: tuple[str, ...], queue: str | None) -> int:
+def retry(
+    tasks: tuple[str, ...], states: tuple[str, ...], queue: str | None, owner: int | None
+) -> int:
     """Run tasks again that did not succeed.
 
-    The earlier attempts are kept, and its retries count afresh. Of a batch, all that did not
-    succeed runs, in stage order.
+    The earlier attempts are kept, and its retries count afresh. What was skipped because of it
+    resumes. Of a batch, all that did not succeed runs, in stage order. With --owner alone, it
+    retries all of that user's that failed, timed out or were interrupted.
 
     \b
     Example:
       spoold retry --state failed
     """
-    return _change(Retry, "is queued again", tasks, states, queue)
+    session = _session(tasks, Filter(states, queue, owner=owner))
+    if tasks:
+        ids = session.find(tasks, owner=owner)
+    else:
+        ids = _to_retry(session, Filter(states or _FAILED, queue, owner=owner))
+    return _report(session.retry(ids), "is queued again")
 
 
-def _change(
-    request: type[Cancel | Retry],
-    done: str,
-    patterns: tuple[str, ...],
-    states: tuple[str, ...],
-    queue: str | None,
-) -> int:
-    if bool(patterns) == bool(states) or (patterns and queue):
-        raise WrongUsage("give either tasks, or --state with or without --queue.")
+@click.command(context_settings={"ignore_unknown_options": True})  # so that N can be negative
+@click.argument("number", metavar="N", type=Value("priority", OPTIONS["priority"].parse))
+@click.argument("tasks", metavar="TASK...", nargs=-1, required=True, shell_complete=complete_task)
+@path_flags
+def priority(number: int, tasks: tuple[str, ...]) -> int:
+    """Change the priority of queued tasks.
+
+    A higher one starts first, and the default is 0. Of a batch, it changes all that is queued.
+
+    \b
+    Example:
+      spoold priority 10 restore.sh
+    """
     session = Session(where(), needs_daemon=True)
-    cancelling = request is Cancel
-    status = 0
-    if patterns:
-        ids = session.find(patterns, cancel=cancelling)
-    else:  # all are chosen first: one that starts or fails meanwhile was not asked for
-        ids, borrowed = _in_state(session, states, queue)
-        if borrowed:
-            left = f"{count(borrowed, 'command')} of fan-outs, which only their callers control"
-            print(f"spoold: this leaves out {left}.", file=sys.stderr)
-            status = int(cancelling)
-    if cancelling:
-        ids.reverse()  # or what is to run after a cancelled task would be skipped first
-    for first in range(0, len(ids), MAX_CHANGED):
-        answer = session.transport.ask(request(ids[first : first + MAX_CHANGED]))
-        for label in answer.changed:
-            print(printable(f"{label} {done}"))
-        for message, code in answer.refused:
-            print(f"spoold: {printable(message)}", file=sys.stderr)
-            status = status or code
-    return status
+    return _report(session.prioritize(session.find(tasks), number), f"has priority {number}")
 
 
-def _in_state(
-    session: Session, states: tuple[str, ...], queue: str | None
-) -> tuple[list[int], int]:
-    """Their ids, where a batch may stand for its tasks; and how many more are borrowed."""
-    ids: dict[int, None] = {}
+def _session(patterns: tuple[str, ...], only: Filter) -> Session:
+    if (only.states or only.queue) if patterns else (not only.states and only.owner is None):
+        raise WrongUsage("give either tasks, or --state or --owner with or without --queue.")
+    return Session(where(), needs_daemon=True)
+
+
+def _to_cancel(session: Session, only: Filter) -> list[int]:
+    """Choose all that is to be cancelled first: a task that comes meanwhile was not asked for."""
+    ids: set[int] = set()
+    if State.QUEUED in only.states:  # and so is a file that was dropped a moment ago
+        found = session.read(Find([], only.queue, owner=only.owner))
+        ids.update(session.settled(found._replace(ids=[]), patient=False, cancel=True))
+    for task in session.tasks(only):
+        spares_queued = task.kind == "batch" and State.QUEUED not in only.states
+        if task.batch not in ids and not spares_queued:
+            ids.add(task.id)
+    return sorted(ids)
+
+
+def _to_retry(session: Session, only: Filter) -> list[int]:
+    """Choose all that is to be retried first. A batch stands for its tasks."""
+    ids: set[int] = set()
     borrowed = 0
-    if "queued" in states:  # and so is a file that was dropped a moment ago
-        found = session.read(Find([], queue))
-        ids |= dict.fromkeys(session.settled(found._replace(ids=[]), patient=False, cancel=True))
-    for task in session.tasks(states, queue):
+    for task in session.tasks(only):
         if task.kind == "borrowed":
             borrowed += 1
-        elif task.kind == "batch" and task.state == "running" and "queued" not in states:
-            continue
         elif task.batch not in ids:
-            ids[task.id] = None
-    return sorted(ids), borrowed
+            ids.add(task.id)
+    if borrowed:
+        left = f"{count(borrowed, 'command')} of fan-outs, which only their callers can run again"
+        print(f"spoold: this leaves out {left}.", file=sys.stderr)
+    return sorted(ids)
+
+
+def _report(replies: Iterable[Changed], done: str) -> int:
+    """Print what was changed and what was refused, and return the first refusal's status."""
+    status = 0
+    for reply in replies:
+        for label in reply.changed:
+            print(printable(f"{label} {done}"))
+        for kind, message in reply.refused:
+            print(f"spoold: {printable(message)}", file=sys.stderr)
+            status = status or KINDS[kind].status
+    return status
 
 
 @click.command()
@@ -171,4 +211,5 @@ def reload() -> None:
     Example:
       sudo spoold reload
     """
-    Transport(where()).ask(Reload())
+    for trouble in Transport(where()).ask(Reload()).troubles:
+        print(f"spoold: {printable(trouble)}", file=sys.stderr)

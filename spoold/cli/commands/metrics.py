@@ -8,8 +8,8 @@ import click
 from spoold.cli.flags import path_flags, where
 from spoold.cli.session import Session
 from spoold.errors import Refusal, TimedOut
-from spoold.protocol.documents import Document
 from spoold.protocol.queries import Metrics
+from spoold.protocol.reports import MetricsReport
 from spoold.protocol.transport import PATIENCE
 
 
@@ -42,7 +42,7 @@ def command(output: str) -> None:
     _publish(figures, output)
 
 
-def _publish(figures: Document | None, output: str) -> None:
+def _publish(figures: MetricsReport | None, output: str) -> None:
     from prometheus_client import generate_latest, write_to_textfile
 
     from spoold.cli.views.exposition import Exposition

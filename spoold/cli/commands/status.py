@@ -1,9 +1,12 @@
+import sys
+
 import click
 
 from spoold.cli.flags import json_flag, path_flags, where
 from spoold.cli.session import Session
 from spoold.cli.views import overview, printing
 from spoold.protocol.queries import Status
+from spoold.protocol.transport import no_daemon
 
 
 @click.command("status")
@@ -12,21 +15,27 @@ from spoold.protocol.queries import Status
 def command(as_json: bool) -> None:
     """Show the queues, what runs, and what is wrong.
 
+    If no daemon runs, it shows the state that the last one left, and exits 69.
+
     \b
     Example:
       spoold status --json | jq .counts.queued
     """
-    status = Session(where()).read(Status())
+    session = Session(where())
+    status = session.read(Status())
     if as_json:
         printing.show_json(status)
-        return
-    printing.show(
-        [
-            *overview.health(status),
-            "",
-            *overview.queues(status),
-            *overview.running(status, most=20),
-            *overview.failures(status, most=5),
-            *overview.left_alone(status),
-        ]
-    )
+    else:
+        printing.show(
+            [
+                *overview.health(status),
+                "",
+                *overview.queues(status),
+                *overview.running(status, most=20),
+                *overview.failures(status, most=5),
+                *overview.left_alone(status),
+            ]
+        )
+    if not session.is_live:
+        sys.stdout.flush()
+        raise no_daemon(session.paths)

@@ -11,11 +11,13 @@ from spoold.cli.flags import path_flags, queue_flag, where
 from spoold.cli.session import Session
 from spoold.config import environment
 from spoold.errors import Refusal, WrongUsage
-from spoold.model import batch
+from spoold.model import batch, script
 from spoold.model.names import among, is_file_name
+from spoold.model.task import State, Task
 from spoold.protocol.commands import Submit
 from spoold.protocol.remote import submission
-from spoold.text import printable
+from spoold.protocol.summary import TaskSummary
+from spoold.text import printable, size
 
 
 @click.command("submit", cls=task_flags.Command)
@@ -24,17 +26,25 @@ from spoold.text import printable
 )
 @queue_flag("The queue to put it in. Also: SPOOLD_QUEUE.")
 @click.option("--name", metavar="NAME", help="In place of the file's or the command's name.")
-@click.option("--wait", is_flag=True, help="Relay its output, and fail if it does.")
+@click.option("--wait", is_flag=True, help="Relay its output, and exit with its status.")
+@click.option("--stdin", is_flag=True, help="Store all of standard input, and give it to the task.")
+@click.option("--json", "as_json", is_flag=True, help="Print the accepted tasks as a JSON array.")
 @task_flags.task_flags()
 @path_flags
 def command(
-    files: tuple[str, ...], queue: str | None, name: str | None, wait: bool, **flags: Any
+    files: tuple[str, ...],
+    queue: str | None,
+    name: str | None,
+    wait: bool,
+    stdin: bool,
+    as_json: bool,
+    **flags: Any,
 ) -> int:
     """Queue scripts, a batch or a command.
 
-    Each id is printed once its task is safely stored; with --wait, on stderr. A task runs as you,
-    in this directory and with this environment, unless its queue names a user. A directory or a
-    *.tasks file is a batch, and - is a script on stdin.
+    Each id is printed once its task is safely stored; with --wait, only if stderr is a terminal.
+    A task runs as you, in this directory and with this environment, unless its queue names a user.
+    A directory or a *.tasks file is a batch, and - is a script on stdin.
 
     \b
     Example:
@@ -43,34 +53,60 @@ def command(
     argv = click.get_current_context().meta.get("after --", [])
     if not files or (argv and len(argv) != len(files)):
         raise WrongUsage("give files, a directory, - for stdin, or -- and a command.")
+    if stdin and not argv and "-" in files:
+        raise WrongUsage("stdin can hold the script or its input, not both. Put one in a file.")
+    if wait and as_json:
+        raise WrongUsage("--wait gives stdout to the task. Use --json, and then `spoold wait`.")
     env = {os.fsdecode(k): os.fsdecode(v) for k, v in environment.original().items()}
     base = submission(queue or env.get("SPOOLD_QUEUE") or None, task_flags.given(flags), env)
     base.caller_is_told = wait
+    base.stdin = _standard_input() if stdin else b""
     if argv:
         requests = [replace(base, name=name or os.path.basename(argv[0]), argv=argv)]
     else:  # all are read first, so that a mistyped path queues nothing
         requests = _in_order([_for_path(base, path, name) for path in files])
     session = Session(where(), needs_daemon=True)
-    ids = []
-    for request in requests:
-        answer = session.submit(request)
-        ids.append(answer.id)
-        print(answer.id, file=sys.stderr if wait else sys.stdout, flush=True)
-        if answer.state == "skipped" and not wait:
-            note = f"spoold: {request.name} is skipped: {answer.reason}"
-            print(printable(note), file=sys.stderr)
-    if not wait:
-        return 0
+    accepted = []
+    try:
+        for request in requests:
+            accepted.append(task := session.submit(request))
+            if not as_json and (not wait or sys.stderr.isatty()):
+                print(task.id, file=sys.stderr if wait else sys.stdout, flush=True)
+            if task.state == State.SKIPPED and not wait:
+                print(printable(f"spoold: {task.name} is skipped: {task.reason}"), file=sys.stderr)
+    finally:  # what was accepted before a refusal must be known too
+        if as_json:
+            from spoold.cli.views import printing
+
+            printing.show_json([*map(_summary, accepted, requests)])
+    return _follow(session, [task.id for task in accepted]) if wait else 0
+
+
+def _summary(task: Task, request: Submit) -> TaskSummary:
+    stored = (getattr(task, name) for name in TaskSummary._fields[:-1])
+    return TaskSummary._make([*stored, request.argv or None])
+
+
+def _follow(session: Session, ids: list[int]) -> int:
+    """Relay the tasks' output, and return the exit status of the first that did not succeed."""
     from spoold.cli import relay, waiting
 
     try:
-        return waiting.conclude(session, relay.follow(session, ids, attempt=1))
+        outcome = relay.follow(session, ids, attempt=1)
     except KeyboardInterrupt:
         print(
             f"spoold: it goes on. To end it: spoold cancel {' '.join(map(str, ids))}",
             file=sys.stderr,
         )
         raise
+    return waiting.conclude(session, outcome) and waiting.exit_status(outcome.unsuccessful[0])
+
+
+def _standard_input() -> bytes:
+    if len(content := sys.stdin.buffer.read(script.MAX_SIZE + 1)) > script.MAX_SIZE:
+        limit = size(script.MAX_SIZE)
+        raise Refusal(f"the standard input is larger than {limit}. Have the task read a file.")
+    return content
 
 
 def _for_path(base: Submit, path: str, name: str | None) -> Submit:
@@ -87,7 +123,7 @@ def _for_path(base: Submit, path: str, name: str | None) -> Submit:
 
 
 def _in_order(requests: list[Submit]) -> list[Submit]:
-    """A script goes after those that its `after` names, lest it mean their older namesakes."""
+    """Put each script after those that its `after` names, or that would mean older namesakes."""
     if len(requests) == 1:
         return requests
     positions = {request.name: index for index, request in enumerate(requests)}

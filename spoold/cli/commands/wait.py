@@ -3,7 +3,7 @@ import time
 
 import click
 
-from spoold.cli import waiting
+from spoold.cli import ancestry, waiting
 from spoold.cli.flags import DURATION, PAST, path_flags, queue_flag, tasks_argument, where
 from spoold.cli.session import Session
 from spoold.errors import TimedOut, WrongUsage
@@ -24,8 +24,9 @@ def command(
 ) -> int:
     """Wait until tasks have ended, and fail if any did.
 
-    With no TASK it waits for all that is now dropped, queued or running. A task that waits lends
-    its slots to what it waits for.
+    With no TASK it waits for all that is now dropped, queued or running. It also fails if
+    a task of yours has failed since the calling script or shell began, once for each failure. A
+    task that waits lends its slots to what it waits for.
 
     \b
     Example:
@@ -37,15 +38,16 @@ def command(
     if timeout is not None:
         session.transport.deadline = time.monotonic() + max(timeout, _LEAST_TIMEOUT)
     try:
-        request = Find(list(tasks), queue, since)
+        shell = None if tasks or since is not None else ancestry.calling_shell()
+        request = Find(list(tasks), queue, since, shell)
         ids = session.with_drops(session.read(request), required=bool(tasks))
         if sys.stderr.isatty():
             from spoold.cli.views.progress import bar
 
             with bar() as show:
-                outcome = waiting.wait(session, ids, show, bare=not tasks)
+                outcome = session.wait(ids, show, bare=not tasks)
         else:
-            outcome = waiting.wait(session, ids, None, bare=not tasks)
+            outcome = session.wait(ids, None, bare=not tasks)
     except TimedOut:
         raise TimedOut(
             f"gave up waiting after {duration(timeout or 0)}. The tasks go on."

@@ -8,8 +8,8 @@ from spoold.cli.views import overview
 from spoold.cli.views.sheet import Block, Cell, Grid
 from spoold.config.paths import Paths
 from spoold.errors import Refusal, TimedOut
-from spoold.protocol.documents import Document
-from spoold.protocol.queries import Status
+from spoold.protocol.queries import Activity
+from spoold.protocol.reports import ActivityReport
 
 _PATIENCE = 2.0  # keys are not heard meanwhile
 _HEADING = 2  # a blank line and a table's titles
@@ -20,38 +20,38 @@ _HINT = Cell("  q: leave", "dim")
 class Dashboard:
     def __init__(self, paths: Paths) -> None:
         self._paths = paths
-        self._status = self._read(deadline=None)
+        self._report = self._read(deadline=None)
         self._problem: str | None = None
 
     def refresh(self) -> None:
-        """The daemon may come and go. What it last said stays in view."""
+        """Ask the daemon again. If it does not answer, what it last said stays in view."""
         try:
-            self._status, self._problem = self._read(time.monotonic() + _PATIENCE), None
+            self._report, self._problem = self._read(time.monotonic() + _PATIENCE), None
         except TimedOut:
             self._problem = "spoold does not answer. This is what it last said."
         except Refusal as refusal:
             self._problem = str(refusal)
 
     def frame(self, height: int | None = None) -> list[Block]:
-        status = self._status
+        status, paces = self._report
         health = [Cell(self._problem, "bold yellow")] if self._problem else overview.health(status)
-        head: list[Block] = [*health, "", *overview.queues(status)]
-        running, failures = len(status["running"]), len(status["failures"])
+        head: list[Block] = [*health, "", *overview.queues(status, paces)]
+        running, failures = len(status.running), len(status.failures)
         if height is not None:
             head[0] = [Cell(time.strftime("%H:%M:%S  "), "dim"), health[0], _HINT]
             used = sum(len(block.rows) + 1 if isinstance(block, Grid) else 1 for block in head)
             running, failures = _share(height - used, running, failures)
         return [*head, *overview.running(status, running), *overview.failures(status, failures)]
 
-    def _read(self, deadline: float | None) -> Document:
+    def _read(self, deadline: float | None) -> ActivityReport:
         session = Session(self._paths)
         with closing(session.transport) as transport:
             transport.deadline = deadline
-            return session.read(Status(activity=True))
+            return session.read(Activity())
 
 
 def _share(lines: int, running: int, failures: int) -> tuple[int, int]:
-    """How many of each to list. What runs comes first, but never crowds out all the failures."""
+    """Return how many of each to list. What runs comes first, but leaves room for failures."""
     lines -= _HEADING * (bool(running) + bool(failures))
     room = max(lines - min(failures, _FEW_FAILURES, max(lines // 2, 0)), 0)
     if running <= room:

@@ -9,56 +9,57 @@ from prometheus_client.core import (
     Metric,
 )
 
-from spoold.protocol.documents import Document
+from spoold.protocol.reports import MetricsReport, QueueMetrics
 
-_GAUGES: list[tuple[str, str, Callable[[Document], float]]] = [
-    ("slots", "Slots that the queue has.", lambda queue: queue["slots"]),
-    ("slots_taken", "Slots in use, weights included.", lambda queue: queue["taken"]),
-    ("paused", "1 if the queue is paused.", lambda queue: queue["paused"]),
-    ("tasks_queued", "Tasks that wait, for any reason.", lambda queue: queue["queued"]),
-    ("tasks_running", "Tasks that run.", lambda queue: queue["running"]),
+_GAUGES: list[tuple[str, str, Callable[[QueueMetrics], float]]] = [
+    ("slots", "Slots that the queue has.", lambda queue: queue.slots),
+    ("slots_taken", "Slots in use, weights included.", lambda queue: queue.taken),
+    ("paused", "1 if the queue is paused.", lambda queue: queue.paused),
+    ("in_service", "0 if a fault in its config stops the queue.", lambda queue: queue.in_service),
+    ("tasks_queued", "Tasks that wait, for any reason.", lambda queue: queue.queued),
+    ("tasks_running", "Tasks that run.", lambda queue: queue.running),
     (
         "oldest_queued_age_seconds",
         "Time since the oldest queued task was accepted, or 0.",
-        lambda queue: queue["oldest_queued"],
+        lambda queue: queue.oldest_queued,
     ),
 ]
 
 
 class Exposition:
-    """A collector. With no figures, it says only that the daemon is not up."""
+    """Collects for prometheus_client. With no figures, it says only that the daemon is not up."""
 
-    def __init__(self, figures: Document | None) -> None:
+    def __init__(self, figures: MetricsReport | None) -> None:
         self._figures = figures
 
     def collect(self) -> Iterator[Metric]:
-        up = bool(self._figures and self._figures["up"])
+        up = bool(self._figures and self._figures.up)
         yield GaugeMetricFamily("spoold_up", "1 if the daemon answered.", up)
         if not self._figures:
             return
-        troubles, queues = self._figures["troubles"], self._figures["queues"]
-        yield GaugeMetricFamily("spoold_troubles", "Health that the daemon reports.", troubles)
+        troubles, queues = self._figures.troubles, self._figures.queues
+        yield GaugeMetricFamily("spoold_troubles", "Troubles that the daemon reports.", troubles)
         for name, meaning, value in _GAUGES:
             gauge = GaugeMetricFamily(f"spoold_{name}", meaning, labels=["queue"])
             for queue in queues:
-                gauge.add_metric([queue["name"]], value(queue))
+                gauge.add_metric([queue.name], value(queue))
             yield gauge
         yield _results(queues)
         yield _durations(queues)
 
 
-def _results(queues: list[Document]) -> Metric:
+def _results(queues: list[QueueMetrics]) -> Metric:
     meaning = "Tasks that have ended, by their state."
     counter = CounterMetricFamily("spoold_tasks_ended", meaning, labels=["queue", "state"])
     for queue in queues:
-        for state, number in queue["ended"].items():
-            counter.add_metric([queue["name"], state], number)
+        for state, number in queue.ended.items():
+            counter.add_metric([queue.name, state], number)
     return counter
 
 
-def _durations(queues: list[Document]) -> Metric:
+def _durations(queues: list[QueueMetrics]) -> Metric:
     meaning = "How long attempts took, whatever their result."
     histogram = HistogramMetricFamily("spoold_attempt_duration_seconds", meaning, labels=["queue"])
     for queue in queues:
-        histogram.add_metric([queue["name"]], queue["buckets"], queue["seconds"])
+        histogram.add_metric([queue.name], queue.buckets, queue.seconds)
     return histogram

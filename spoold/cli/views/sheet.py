@@ -3,8 +3,9 @@
 All text passes through `printable`, and none is ever read as markup.
 """
 
+import time
 from collections.abc import Sequence
-from datetime import datetime
+from functools import lru_cache
 from typing import NamedTuple
 
 from spoold import text
@@ -33,6 +34,10 @@ class Column(NamedTuple):
     share: int = 0  # of the room that is left on a terminal; 0: it is never cut
     names: bool = False  # they are cut in the middle
     spare: int = 0  # a narrow terminal does without it, the highest first
+    optional: bool = False  # a terminal does without it if it is empty
+
+
+COMMAND = Column("COMMAND", share=3, names=True, optional=True)
 
 
 class Grid(NamedTuple):
@@ -58,16 +63,20 @@ def pieces(line: Line | Cell | str) -> Line:
     return [*map(cell, line)] if isinstance(line, list) else [cell(line)]
 
 
-def moment(timestamp: str | None) -> str:
-    """To the second, on the reader's clock."""
-    if not timestamp:
-        return "-"
-    return f"{datetime.fromisoformat(timestamp).astimezone():%Y-%m-%d %H:%M:%S}"
+def moment(seconds: float | None) -> str:
+    """Spell a time to the second, on the reader's clock."""
+    return "-" if seconds is None else _spell_second(int(seconds))
 
 
-def span(start: str | None, end: str | None = None) -> str:
-    """Until now, if there is no end."""
-    if not start:
-        return "-"
-    until = datetime.fromisoformat(end) if end else datetime.now().astimezone()
-    return text.duration(max((until - datetime.fromisoformat(start)).total_seconds(), 0))
+def span(start: float | None, end: float | None = None) -> str:
+    """Spell the time between two moments. Without an end, it lasts until now."""
+    return "-" if start is None else text.duration(elapsed(start, end))
+
+
+def elapsed(start: float, end: float | None) -> float:
+    return max((end or time.time()) - start, 0)
+
+
+@lru_cache(64)  # a long listing has many rows in each second
+def _spell_second(whole: int) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(whole))

@@ -39,6 +39,7 @@ def _table(grid: Grid, width: int) -> Table:
     wanted = {
         index: max([cell_len(column.title), *(cell_len(row[index].text) for row in rows)])
         for index, column in enumerate(grid.columns)
+        if not column.optional or any(row[index].text for row in rows)
     }
     widths = _fit(grid.columns, wanted, width)
     titled = any(column.title for column in grid.columns)
@@ -62,7 +63,7 @@ def _text(content: Cell, column: Column, room: int) -> Text:
 
 
 def _fit(columns: Sequence[Column], wanted: dict[int, int], width: int) -> dict[int, int]:
-    """The widths of the columns that stay, by their index."""
+    """Return the widths of the columns that stay, by their index."""
     widths = _divide(columns, wanted, width)
     cramped = any(widths[index] < min(wanted[index], _READABLE) for index in widths)
     overflows = sum(widths.values()) + _GAP * (len(widths) - 1) > width
@@ -74,7 +75,7 @@ def _fit(columns: Sequence[Column], wanted: dict[int, int], width: int) -> dict[
 
 
 def _divide(columns: Sequence[Column], wanted: dict[int, int], width: int) -> dict[int, int]:
-    """rich would cut an id or a time as readily as a name."""
+    """Share out the width among the columns, since rich would cut an id or a time like a name."""
     widths = dict(wanted)
     shares = {index: columns[index].share for index in widths if columns[index].share}
     room = width - _GAP * (len(widths) - 1) - sum(widths[i] for i in widths if i not in shares)

@@ -1,4 +1,4 @@
-"""Text by the columns that it fills. rich knows this too, but is slow to import."""
+"""Measuring text by the columns that it fills. rich knows this too, but is slow to import."""
 
 from itertools import accumulate, takewhile
 from unicodedata import category, east_asian_width

@@ -29,8 +29,12 @@ class Caller(NamedTuple):
 
     @property
     def viewer(self) -> int:
-        """Whose tasks the caller sees; 0 for everyone's."""
+        """Return whose tasks the caller sees, or 0 for everyone's."""
         return 0 if self.is_admin else self.uid
+
+    def shell(self, claimed: str) -> str:
+        """Return a name for the caller's shell that no other user can claim."""
+        return f"{self.uid}:{claimed[:64]}"
 
 
 def caller_of(channel: Channel) -> Caller:

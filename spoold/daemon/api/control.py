@@ -1,6 +1,8 @@
 """Answering the requests that change tasks and queues."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 
 from spoold import journal, text
 from spoold.config import accounts
@@ -9,9 +11,21 @@ from spoold.config.keys import QUEUE_KEYS
 from spoold.daemon.api import access
 from spoold.daemon.api.access import Caller
 from spoold.daemon.api.router import Answering, Router
-from spoold.errors import BadState, Refusal
-from spoold.model.task import Task
-from spoold.protocol.commands import Cancel, Changed, Pause, QueueNames, Reload, Resize, Retry
+from spoold.errors import BadState, Refusal, kind_of
+from spoold.model.options import OPTIONS
+from spoold.model.task import Event, Task
+from spoold.protocol.commands import (
+    Acknowledge,
+    Cancel,
+    Changed,
+    Pause,
+    Prioritize,
+    QueueNames,
+    Reload,
+    Reloaded,
+    Resize,
+    Retry,
+)
 from spoold.scheduler.core import Scheduler
 from spoold.store import tasks
 from spoold.store.database import Unavailable
@@ -20,26 +34,33 @@ from spoold.store.history import History
 
 class Control:
     def __init__(
-        self, scheduler: Scheduler, end_now: Callable[[Task], bool], reload: Callable[[], None]
+        self,
+        scheduler: Scheduler,
+        end_now: Callable[[Task], bool],
+        reload: Callable[[], list[str] | None],
     ) -> None:
+        """`reload` reads the config again, and returns the troubles that there are after that."""
         self._scheduler = scheduler
         self._db = scheduler.db
         self._queues = scheduler.queues
         self._end_now = end_now
         self._reload_config = reload
+        self._retries: dict[History, list[tuple[int, int]]] = {}  # under way, with what they resume
+        scheduler.observe(self._observe)
 
     def register(self, router: Router) -> None:
         router.add(Cancel, self._cancel)
         router.add(Retry, self._retry)
+        router.add(Prioritize, self._prioritize)
+        router.add(Acknowledge, self._acknowledge)
         router.add(Pause, self._pause)
         router.add(Resize, self._resize)
         router.add(Reload, self._reload)
 
     def _cancel(self, caller: Caller, request: Cancel) -> Answering[Changed]:
+        cancel = partial(self._change, caller, request.ids, self._scheduler.cancel, "cancelled")
         try:
-            return (
-                yield from self._change(caller, request.ids, self._scheduler.cancel, "cancelled")
-            )
+            return (yield from cancel())
         except Unavailable as error:  # it may be this very task that has filled the disk
             found = filter(
                 History(self._db, caller.viewer).sees, tasks.unfinished_among(self._db, request.ids)
@@ -52,56 +73,94 @@ class Control:
 
     def _retry(self, caller: Caller, request: Retry) -> Answering[Changed]:
         were_unfinished = {task.id for task in tasks.unfinished_among(self._db, request.ids)}
+        resumed_before = set(request.resumed)
 
         def retry(task: Task) -> None:
-            if task.ended_at or task.id in were_unfinished:  # else an earlier one has resumed it
+            is_resumed_now = not task.ended_at and task.id not in were_unfinished
+            if not is_resumed_now and task.id not in resumed_before:
                 self._scheduler.retry(task)
 
-        return self._change(caller, request.ids, retry, "retried")
+        self._retries[history := History(self._db, caller.viewer)] = []
+        try:
+            reply = yield from self._change(caller, request.ids, retry, "retried")
+            return reply._replace(resumed=self._retries[history])
+        finally:
+            del self._retries[history]
+
+    def _observe(self, event: Event) -> None:
+        for history, ranges in self._retries.items():
+            if event.what == "reopened" and history.sees(task := event.task):
+                follows = ranges and ranges[-1][1] == task.id - 1
+                ranges.append((ranges.pop()[0] if follows else task.id, task.id))
 
     def _change(
         self, caller: Caller, ids: list[int], change: Callable[[Task], None], verb: str
     ) -> Answering[Changed]:
         """Change each task in one commit. One that cannot be changed does not stop the others."""
-        history = History(self._db, caller.viewer)
-        changed: list[Task] = []
-        refused: list[tuple[str, int]] = []
+        history, reply = History(self._db, caller.viewer), Changed([], [], [])
+        whole: set[int | None] = set()
         with self._db.transaction():
             for task_id in ids:
-                try:
+                with _noting_refusal(reply):
                     change(task := history.task(task_id))
-                    changed.append(task)
-                except (Unavailable, BadState):
-                    raise
-                except Refusal as refusal:
-                    refused.append((str(refusal), refusal.status))
-        if changed:
-            what = changed[0].label if len(changed) == 1 else text.count(len(changed), "task")
-            _note(caller, f"{verb} {what}")
-        whole = {task.id if task.kind == "batch" else task.batch for task in changed}
+                    reply.changed.append(task.label)
+                    whole.add(task.id if task.kind == "batch" else task.batch)
+        _log_change(caller, verb, reply)
         for batch in filter(None, whole):  # so that the next command sees the change
-            yield lambda: self._scheduler.batches.is_settled(batch)  # noqa: B023
-        return Changed([task.label for task in changed], refused)
+            yield partial(self._scheduler.batches.is_settled, batch)
+        return reply
+
+    def _prioritize(self, caller: Caller, request: Prioritize) -> Answering[Changed]:
+        OPTIONS["priority"].parse(request.priority)
+        history, reply = History(self._db, caller.viewer), Changed([], [], [])
+        for task_id in request.ids:
+            with _noting_refusal(reply):
+                task = history.task(task_id)
+                yield from self._scheduler.prioritize(task, request.priority)
+                reply.changed.append(task.label)
+            yield None
+        _log_change(caller, f"gave priority {request.priority} to", reply)
+        return reply
+
+    def _acknowledge(self, caller: Caller, request: Acknowledge) -> None:
+        with self._db.transaction():
+            History(self._db, caller.viewer).acknowledge(caller.shell(request.shell), request.ids)
 
     def _pause(self, caller: Caller, request: Pause) -> QueueNames:
         access.require_admin(caller)
         queues = self._queues
         names = [queues.named(request.queue).name] if request.queue else list(queues.config.queues)
         queues.pause(names, request.paused)
-        _note(caller, f"{'paused' if request.paused else 'resumed'} {', '.join(names)}")
+        _log(caller, f"{'paused' if request.paused else 'resumed'} {', '.join(names)}")
         return QueueNames(names)
 
     def _resize(self, caller: Caller, request: Resize) -> QueueNames:
         access.require_admin(caller)
         queue = self._queues.named(request.queue or DEFAULT_QUEUE)
         self._queues.resize(queue, QUEUE_KEYS["slots"].parse(request.slots))
-        _note(caller, f"gave queue {queue.name} {text.count(request.slots, 'slot')}")
+        _log(caller, f"gave queue {queue.name} {text.count(request.slots, 'slot')}")
         return QueueNames([queue.name])
 
-    def _reload(self, caller: Caller, request: Reload) -> None:
+    def _reload(self, caller: Caller, request: Reload) -> Reloaded:
         access.require_admin(caller)
-        self._reload_config()
+        return Reloaded(self._reload_config() or [])
 
 
-def _note(caller: Caller, action: str) -> None:
+@contextmanager
+def _noting_refusal(reply: Changed) -> Iterator[None]:
+    """Put the refusal to change one task into the reply. A fault of the state is raised."""
+    try:
+        yield
+    except (Unavailable, BadState):
+        raise
+    except Refusal as refusal:
+        reply.refused.append((kind_of(refusal), str(refusal)))
+
+
+def _log_change(caller: Caller, verb: str, reply: Changed) -> None:
+    if labels := reply.changed:
+        _log(caller, f"{verb} {labels[0] if len(labels) == 1 else text.count(len(labels), 'task')}")
+
+
+def _log(caller: Caller, action: str) -> None:
     journal.info(f"{accounts.user_name(caller.uid)} {action}")

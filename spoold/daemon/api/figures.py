@@ -2,14 +2,14 @@
 
 import math
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from itertools import accumulate
 from statistics import fmean
 
 from spoold.model.task import Attempt, State, Task
 from spoold.protocol.bars import MAX_BARS, MAX_NAME, Bar, Record
-from spoold.protocol.documents import Document
 from spoold.protocol.queries import Timeline
+from spoold.protocol.reports import ActivityReport, Pace, QueueMetrics, QueueStatus, StatusReport
 from spoold.scheduler.queues import Queues
 from spoold.store import batches
 from spoold.store.attempts import DURATION_BOUNDS
@@ -17,44 +17,45 @@ from spoold.store.history import History
 
 _MINUTE, _HOUR = 60.0, 3600.0
 _SAMPLE = 500
-_TELLING = 10  # so many attempts in the last minute say more than the hour before
+_ENOUGH = 10  # so many attempts in the last minute say more than the hour before
 _ENDINGS = [state for state in State if state not in (State.QUEUED, State.RUNNING)]
 
 
-def activity(history: History, queues: list[Document]) -> list[Document]:
-    """The queues of a status, each with its pace."""
+def activity(history: History, status: StatusReport) -> ActivityReport:
+    """Add the pace of each queue to a status."""
     now = time.time()
     sample = history.attempts_since(now - _HOUR, _SAMPLE)
     ends = [each.ended_at for _, each in sample if each.ended_at]
     reach = max(now - min(ends), 0.001) if len(ends) == _SAMPLE else _HOUR
-    return [
-        queue | pace(queue, [a for task, a in sample if task.queue == queue["name"]], now, reach)
-        for queue in queues
-    ]
+    by_queue: defaultdict[str, list[Attempt]] = defaultdict(list)
+    for task, attempt in sample:
+        by_queue[task.queue].append(attempt)
+    paces = {queue.name: pace(queue, by_queue[queue.name], now, reach) for queue in status.queues}
+    return ActivityReport(status, paces)
 
 
-def pace(queue: Document, attempts: list[Attempt], now: float, reach: float = _HOUR) -> Document:
-    """How many attempts end a minute, and how long the rest will take if they are like those.
+def pace(queue: QueueStatus, attempts: list[Attempt], now: float, reach: float = _HOUR) -> Pace:
+    """Work out how many attempts end a minute, and how long the rest will take if they are alike.
 
     `attempts` are those that run, and all that ended in the last `reach` seconds.
     """
     ended = [each for each in attempts if each.ended_at]
     latest = [each for each in ended if now - (each.ended_at or 0) <= _MINUTE]
-    ended, window = (latest, _MINUTE) if len(latest) >= _TELLING else (ended, _HOUR)
+    ended, window = (latest, _MINUTE) if len(latest) >= _ENOUGH else (ended, _HOUR)
     if not ended:
-        return {"per_minute": None, "seconds_left": None}
+        return Pace(None, None)
     period = min(max(now - min(each.started_at for each in ended), 1.0), window, reach)
     typical = fmean(each.duration or 0 for each in ended)
     running = [each for each in attempts if not each.ended_at]
     rests = [(max(typical - (now - each.started_at), 0), each.weight) for each in running]
     work = sum(rest * weight for rest, weight in rests)
-    if waiting := queue["counts"][State.QUEUED] + queue["dropped"]:
+    if waiting := queue.counts[State.QUEUED] + queue.dropped:
         work += waiting * fmean((each.duration or 0) * each.weight for each in ended)
     left = None
     # If tasks wait and none runs, it is not for slots that they wait.
-    if work and running and queue["slots"] and not (waiting and queue["obstacle"]):
-        left = max(work / queue["slots"], typical if waiting else 0, *(rest for rest, _ in rests))
-    return {"per_minute": _MINUTE * len(ended) / period, "seconds_left": left}
+    if work and running and queue.slots and not (waiting and queue.obstacle):
+        left = max(work / queue.slots, typical if waiting else 0, *(rest for rest, _ in rests))
+    return Pace(_MINUTE * len(ended) / period, left)
 
 
 def timeline(history: History, queues: Queues, request: Timeline) -> Record:
@@ -81,30 +82,30 @@ def _bar(task: Task, attempt: Attempt, now: float) -> Bar:
     return Bar(*whose, attempt.number, attempt.slot, attempt.weight, attempt.state, start, end)
 
 
-def metrics(history: History, queues: Queues) -> list[Document]:
+def metrics(history: History, queues: Queues) -> list[QueueMetrics]:
     now, ever = history.tallies(), history.tallies("ever")
     taken, configured = history.slots_taken(), queues.config.queues
-    return [
-        {
-            "name": name,
-            "slots": queues.slots(name),
-            "taken": taken[name],
-            "paused": queues.is_paused(name),
-            "queued": now.get(name, Counter())[State.QUEUED],
-            "running": now.get(name, Counter())[State.RUNNING],
-            "ended": {state: ever.get(name, Counter())[state] for state in _ENDINGS},
-            "oldest_queued": history.age_of_oldest_queued(name),
-            **_histogram(history.durations(name)),
-        }
-        for name in dict.fromkeys([*configured, *now])
-    ]
+
+    def of_queue(name: str) -> QueueMetrics:
+        durations = history.durations(name)
+        return QueueMetrics(
+            name=name,
+            slots=queues.slots(name),
+            taken=taken[name],
+            paused=queues.is_paused(name),
+            in_service=name in configured and not configured[name].fault,
+            queued=now.get(name, Counter())[State.QUEUED],
+            running=now.get(name, Counter())[State.RUNNING],
+            ended={state: ever.get(name, Counter())[state] for state in _ENDINGS},
+            oldest_queued=history.age_of_oldest_queued(name),
+            buckets=_buckets({bound: attempts for bound, attempts, _ in durations}),
+            seconds=sum(seconds for _, _, seconds in durations),
+        )
+
+    return [*map(of_queue, dict.fromkeys([*configured, *now]))]
 
 
-def _histogram(durations: list[tuple[float, int, float]]) -> Document:
-    counts = {bound: attempts for bound, attempts, _ in durations}
+def _buckets(counts: dict[float, int]) -> list[tuple[str, int]]:
     totals = accumulate(counts.get(bound, 0) for bound in DURATION_BOUNDS)
     bounds = ["+Inf" if math.isinf(bound) else str(float(bound)) for bound in DURATION_BOUNDS]
-    return {
-        "buckets": list(zip(bounds, totals, strict=True)),
-        "seconds": sum(seconds for _, _, seconds in durations),
-    }
+    return list(zip(bounds, totals, strict=True))

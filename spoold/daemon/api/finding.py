@@ -12,7 +12,7 @@ Drop = tuple[str, str]  # a queue and a file's name
 def find(
     pattern: str, queue: str | None, history: History, surveys: dict[str, Survey]
 ) -> tuple[list[int], list[Drop]]:
-    """A file that is yet to be taken is newer than any task of its name."""
+    """Return the tasks and the drops that a pattern means. A drop is newer than its namesakes."""
     found = history.matching(pattern, queue)
     if [str(task.id) for task in found] == [pattern]:
         return [found[0].id], []
@@ -29,7 +29,10 @@ def find(
 
 
 def _refuse_left_alone(pattern: str, surveys: dict[str, Survey], anything_else: bool) -> None:
-    """`launch*` is not spoilt by an editor's `launch.sh~`, but it is by an empty `launch.sh`."""
+    """Refuse a pattern that means a file which will not run.
+
+    `job*` is not spoilt by an editor's `job.sh~`, but it is by an empty `job.sh`.
+    """
     for queue, survey in surveys.items():
         left_alone = survey.left_alone
         for name in names.among(pattern, left_alone):

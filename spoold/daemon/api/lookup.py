@@ -25,17 +25,27 @@ class Lookup:
         router.add(Taken, self._taken)
 
     def surveys(
-        self, caller: Caller, only: str | None = None, *, whole: bool = False
+        self,
+        caller: Caller,
+        only: str | None = None,
+        owner: int | None = None,
+        *,
+        whole: bool = False,
     ) -> Answering[dict[str, Survey]]:
         """Scan the spools that the caller may see, so that a file copied just now is counted."""
-        return self._spools.survey(self._visible(caller, only), whole=whole)
+        visible = self._visible(caller, only)
+        names = [name for name, uid in visible.items() if owner in (None, uid)]
+        return self._spools.survey(names, whole=whole)
 
-    def _visible(self, caller: Caller, only: str | None) -> list[str]:
+    def _visible(self, caller: Caller, only: str | None) -> dict[str, int]:
+        """Return the queues that the caller may drop in, each with the user of its drops."""
         queues = self._queues.config.queues.values()
-        return [q.name for q in queues if only in (None, q.name) and access.may_drop(caller, q)]
+        return {
+            q.name: q.uid for q in queues if only in (None, q.name) and access.may_drop(caller, q)
+        }
 
     def _find(self, caller: Caller, request: Find) -> Answering[Found]:
-        history = History(self._db, caller.viewer)
+        history = History(self._db, caller.viewer, request.owner)
         history.require_queue(request.queue, self._queues.config.queues)
         self._refuse_stranger(caller, history)
         if request.patterns:
@@ -45,7 +55,12 @@ class Lookup:
         if request.since is not None:
             queues = [request.queue] if request.queue else history.tallies()
             ids += [each for queue in queues for each in history.ended_since(queue, request.since)]
-        seen = yield from self.surveys(caller, request.queue, whole=True)
+        if shell := request.shell:
+            users, droppers = (caller.uid, shell.uid), self._visible(caller, request.queue)
+            ids += history.untold(
+                caller.shell(shell.id), shell.began, request.queue, users, droppers
+            )
+        seen = yield from self.surveys(caller, request.queue, request.owner, whole=True)
         ids += history.accepted_after(first, request.queue)
         drops = [(queue, name) for queue, survey in seen.items() for name in survey.drops]
         return Found(ids, drops, history.last_id())
@@ -57,8 +72,8 @@ class Lookup:
             raise NotAllowed('you have no tasks here. Use sudo, or join the group "spoold".')
 
     def _find_named(self, caller: Caller, request: Find) -> Answering[Found]:
-        history = History(self._db, caller.viewer)
-        seen = yield from self.surveys(caller, request.queue)
+        history = History(self._db, caller.viewer, request.owner)
+        seen = yield from self.surveys(caller, request.queue, request.owner)
         mark = history.last_id()
         ids: dict[int, None] = {}
         drops: dict[finding.Drop, None] = {}
@@ -71,7 +86,7 @@ class Lookup:
         return Found(list(ids), list(drops), mark)
 
     def _taken(self, caller: Caller, request: Taken) -> Answering[Arrived]:
-        history, visible = History(self._db, caller.viewer), {*self._visible(caller, None)}
+        history, visible = History(self._db, caller.viewer), self._visible(caller, None)
         drops = [drop for drop in request.drops if drop[0] in visible]
         yield from self._spools.until_taken(drops, cancel=request.cancel)
         arrived = Arrived([], [])

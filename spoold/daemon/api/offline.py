@@ -2,7 +2,7 @@
 
 from spoold.config import accounts, file
 from spoold.config.paths import Paths
-from spoold.daemon.api import finding
+from spoold.daemon.api import figures, finding
 from spoold.daemon.api.access import Caller
 from spoold.daemon.api.output import Outputs
 from spoold.daemon.api.reports import Reports
@@ -11,9 +11,9 @@ from spoold.errors import BadConfig, NoDaemon
 from spoold.intake import directory
 from spoold.intake.directory import Survey
 from spoold.protocol import messages
-from spoold.protocol.documents import Document
 from spoold.protocol.messages import Reply, Request
-from spoold.protocol.queries import Find, Found, Status
+from spoold.protocol.queries import Activity, Find, Found, Status
+from spoold.protocol.reports import ActivityReport, StatusReport
 from spoold.protocol.transport import no_daemon
 from spoold.scheduler.core import Scheduler
 from spoold.store import migrations
@@ -39,6 +39,7 @@ class Offline:
         self._reports.register(self._router)
         Outputs(db, paths).register(self._router)
         self._router.add(Status, self._status)
+        self._router.add(Activity, self._activity)
         self._router.add(Find, self._find)
 
     def may_be_stale(self) -> bool:
@@ -55,9 +56,11 @@ class Offline:
             reply: Reply = done.value
             return reply
 
-    def _status(self, caller: Caller, request: Status) -> Document:
-        status = self._reports.status(caller, request, self._surveys(None))
-        return status | {"troubles": self._troubles}
+    def _status(self, caller: Caller, request: Status) -> StatusReport:
+        return self._reports.status(caller, self._surveys(None))._replace(troubles=self._troubles)
+
+    def _activity(self, caller: Caller, request: Activity) -> ActivityReport:
+        return figures.activity(self._history, self._status(caller, Status()))
 
     def _find(self, caller: Caller, request: Find) -> Found:
         found, surveys = Found([], [], 0), self._surveys(request.queue)

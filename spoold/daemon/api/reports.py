@@ -13,11 +13,14 @@ from spoold.daemon.api.access import Caller
 from spoold.daemon.api.router import Answering, Router
 from spoold.health import Health
 from spoold.intake.directory import Survey
+from spoold.model.schedule import Wait
 from spoold.model.task import Attempt, State, Task
-from spoold.protocol import documents
 from spoold.protocol.bars import Record
-from spoold.protocol.documents import Document
+from spoold.protocol.messages import Table
 from spoold.protocol.queries import (
+    Activity,
+    Listed,
+    Listing,
     Look,
     Metrics,
     Page,
@@ -29,6 +32,18 @@ from spoold.protocol.queries import (
     TaskPage,
     Timeline,
 )
+from spoold.protocol.reports import (
+    ActivityReport,
+    AttemptSummary,
+    BatchSummary,
+    DaemonStatus,
+    LeftAlone,
+    MetricsReport,
+    QueueStatus,
+    RunningTask,
+    StatusReport,
+    TaskDetails,
+)
 from spoold.runner import output
 from spoold.scheduler.core import Scheduler
 from spoold.store import batches, tasks
@@ -37,6 +52,8 @@ from spoold.store.history import History
 _LISTED = 100
 _RECENT_FAILURES = 10
 _STDERR_LINES = 10
+_EARLIER_RUNS = 10
+_LONGEST_LINE = 1 << 16
 
 
 class Live(NamedTuple):
@@ -57,43 +74,55 @@ class Reports:
 
     def register(self, router: Router) -> None:
         router.add(Status, self._status)
+        router.add(Activity, self._activity)
         router.add(Page, self._page)
+        router.add(Listing, self._listing)
         router.add(Look, self._look)
         router.add(Show, self._show)
         router.add(Source, self._source)
         router.add(Timeline, self._timeline)
         router.add(Metrics, self._metrics)
 
-    def _status(self, caller: Caller, request: Status) -> Answering[Document]:
-        surveys = (yield from self._live.surveys(caller)) if self._live else {}
-        return self.status(caller, request, surveys)
-
-    def status(self, caller: Caller, request: Status, surveys: dict[str, Survey]) -> Document:
+    def status(self, caller: Caller, surveys: dict[str, Survey]) -> StatusReport:
         history = History(self._db, caller.viewer)
         tallies, taken = history.tallies(), history.slots_taken()
         removed = [name for name, t in tallies.items() if t[State.QUEUED] or t[State.RUNNING]]
-        queues = [
-            self._queue(name, tallies.get(name, Counter()), taken[name], surveys.get(name))
-            for name in dict.fromkeys([*self._queues.config.queues, *removed])
-        ]
-        if request.activity:
-            queues = figures.activity(history, queues)
         running = sorted(history.running(), key=lambda pair: pair[1].started_at)
-        return {
-            "daemon": self._daemon(),
-            "troubles": self._troubles(caller),
-            "everyones": not history.viewer,
-            "counts": _by_state(sum(tallies.values(), Counter())),
-            "queues": queues,
-            "running": [documents.of_task(task) | {"slot": each.slot} for task, each in running],
-            "failures": [*map(documents.of_task, history.recent_failures(_RECENT_FAILURES))],
-        }
+        return StatusReport(
+            daemon=self._daemon(),
+            troubles=self._troubles(caller),
+            everyones=not history.viewer,
+            counts=_by_state(sum(tallies.values(), Counter())),
+            queues=[
+                self._queue(name, tallies.get(name, Counter()), taken[name], surveys.get(name))
+                for name in dict.fromkeys([*self._queues.config.queues, *removed])
+            ],
+            running=[
+                RunningTask(history.summary(task), each.slot, self._describe(each).get("held_by"))
+                for task, each in running
+            ],
+            failures=history.recent_failures(_RECENT_FAILURES),
+        )
+
+    def _status(self, caller: Caller, request: Status) -> Answering[StatusReport]:
+        surveys = (yield from self._live.surveys(caller)) if self._live else {}
+        return self.status(caller, surveys)
+
+    def _activity(self, caller: Caller, request: Activity) -> Answering[ActivityReport]:
+        status = yield from self._status(caller, Status())
+        return figures.activity(History(self._db, caller.viewer), status)
 
     def _page(self, caller: Caller, request: Page) -> TaskPage:
         history = History(self._db, caller.viewer)
-        history.require_queue(request.queue, self._queues.config.queues)
         last = history.last_id() if request.last is None else request.last
         return TaskPage(*history.page(request.after, last, request.states, request.queue), last)
+
+    def _listing(self, caller: Caller, request: Listing) -> Listed:
+        history = History(self._db, caller.viewer, request.only.owner)
+        history.require_queue(request.only.queue, self._queues.config.queues)
+        last = history.last_id() if request.last is None else request.last
+        found, reached = history.listing(max(request.after, 0), last, request.only)
+        return Listed(Table(found), reached, last)
 
     def _look(self, caller: Caller, request: Look) -> Row:
         task = History(self._db, caller.viewer).task(request.id)
@@ -102,7 +131,7 @@ class Reports:
     def _source(self, caller: Caller, request: Source) -> Script:
         return Script(tasks.source(self._db, History(self._db, caller.viewer).task(request.id).id))
 
-    def _show(self, caller: Caller, request: Show) -> Document:
+    def _show(self, caller: Caller, request: Show) -> TaskDetails:
         history = History(self._db, caller.viewer)
         task = history.task(request.id)
         spec = tasks.spec(self._db, task)
@@ -110,32 +139,42 @@ class Reports:
         options = dict(spec.options)
         if "env" in options:
             options["env"] = sorted(options["env"])  # the values are for the task alone
-        line = tasks.source(self._db, task.id) if task.kind == "line" else None
-        live = self._live and attempts and task.state == State.RUNNING
-        return documents.of_task(task) | {
-            "kind": task.kind,
-            "user": accounts.user_name(task.uid),
-            "submitter": accounts.user_name(task.submitter),
-            "command": [line[:4096].decode(errors="backslashreplace")] if line else spec.argv,
-            "options": options,
-            "note": task.note,
-            "waiting": self._why_waiting(caller, task) if task.state == State.QUEUED else None,
-            "backend": self._live.describe(attempts[-1]) if live and self._live else {},
-            "history": [*map(documents.of_attempt, attempts)],
-            "stderr": output.tail(
+        command = spec.argv
+        if task.kind == "line":
+            line = tasks.source(self._db, task.id)[:_LONGEST_LINE]
+            command = [line.decode(errors="backslashreplace")]
+        wait = self._wait(caller, task) if task.state == State.QUEUED else None
+        is_running = attempts and task.state == State.RUNNING
+        return TaskDetails(
+            task=history.summary(task)._replace(command=command),
+            user=accounts.user_name(task.uid),
+            submitter=accounts.user_name(task.submitter),
+            options=options,
+            note=task.note,
+            waiting=wait.why if wait else None,
+            waiting_for=wait.cause if wait else None,
+            waiting_until=wait.until if wait else None,
+            place=self._scheduler.place_in_line(task) if wait else None,
+            backend=self._describe(attempts[-1]) if is_running else {},
+            history=[*map(_attempt_summary, attempts)],
+            stderr=output.tail(
                 self._paths.output_of_attempt(task.id, task.attempts), "stderr", _STDERR_LINES
             ),
-            "tasks": self._members(task) if task.kind == "batch" else None,
-        }
+            tasks=self._members(history, task) if task.kind == "batch" else None,
+            earlier=history.earlier_runs(task, _EARLIER_RUNS),
+        )
 
     def _timeline(self, caller: Caller, request: Timeline) -> Record:
         history = History(self._db, caller.viewer)
         history.require_queue(request.queue, self._queues.config.queues)
         return figures.timeline(history, self._queues, request)
 
-    def _metrics(self, caller: Caller, request: Metrics) -> Document:
-        queues = figures.metrics(History(self._db, caller.viewer), self._queues)
-        return {"up": bool(self._live), "troubles": len(self._troubles(caller)), "queues": queues}
+    def _metrics(self, caller: Caller, request: Metrics) -> MetricsReport:
+        return MetricsReport(
+            up=bool(self._live),
+            troubles=len(self._troubles(caller)),
+            queues=figures.metrics(History(self._db, caller.viewer), self._queues),
+        )
 
     def _troubles(self, caller: Caller) -> list[str]:
         troubles = self._live.health.troubles() if self._live else []
@@ -143,53 +182,63 @@ class Reports:
             return ["something is wrong; `sudo spoold status` says what"]
         return troubles
 
-    def _daemon(self) -> Document:
-        if not self._live:
-            return {"state": "down", "pid": None, "version": None}
-        state = "stopping" if self._queues.stopping else "running"
-        return {"state": state, "pid": os.getpid(), "version": __version__}
+    def _describe(self, attempt: Attempt) -> dict[str, str]:
+        return self._live.describe(attempt) if self._live else {}
 
-    def _queue(self, name: str, tally: Counter[str], taken: int, survey: Survey | None) -> Document:
+    def _daemon(self) -> DaemonStatus:
+        if not self._live:
+            return DaemonStatus("down", None, None)
+        is_stopping = self._queues.stopping
+        return DaemonStatus("stopping" if is_stopping else "running", os.getpid(), __version__)
+
+    def _queue(
+        self, name: str, tally: Counter[str], taken: int, survey: Survey | None
+    ) -> QueueStatus:
         queue = self._queues.config.queues.get(name)
         survey = survey or Survey([], {})
-        drops, left_alone = survey.drops, survey.left_alone
+        left_alone = survey.left_alone
         closed = self._scheduler.gates.check(name, self._scheduler.now())
-        return {
-            "name": name,
-            "spool": queue and queue.spool,
-            "backend": queue and queue.backend,
-            "slots": self._queues.slots(name),
-            "taken": taken,
-            "paused": self._queues.is_paused(name),
-            "obstacle": closed and closed.why,
-            "counts": _by_state(tally),
-            "dropped": len(drops),
-            "left_alone": [
-                {"name": text.unicode(file), "reason": left_alone[file]}
+        return QueueStatus(
+            name=name,
+            spool=queue.spool if queue else None,
+            backend=queue.backend if queue else None,
+            slots=self._queues.slots(name),
+            taken=taken,
+            paused=self._queues.is_paused(name),
+            obstacle=closed.why if closed else None,
+            counts=_by_state(tally),
+            dropped=len(survey.drops),
+            left_alone=[
+                LeftAlone(text.unicode(file), left_alone[file])
                 for file in sorted(left_alone)[:_LISTED]
             ],
-            "left_alone_count": len(left_alone),
-        }
+            left_alone_count=len(left_alone),
+        )
 
-    def _members(self, batch: Task) -> Document:
+    def _members(self, history: History, batch: Task) -> BatchSummary:
         db = self._db
         progress = batches.progress(db, batch.id)
-        return {
-            "total": progress.total,
-            "ended": progress.ended,
-            "succeeded": progress.succeeded,
-            "stage": batches.current_stage(db, batch.id),
-            "unsuccessful": [*map(documents.of_task, batches.unsuccessful(db, batch.id, _LISTED))],
-        }
+        return BatchSummary(
+            total=progress.total,
+            ended=progress.ended,
+            succeeded=progress.succeeded,
+            stage=batches.current_stage(db, batch.id),
+            unsuccessful=[*map(history.summary, batches.unsuccessful(db, batch.id, _LISTED))],
+        )
 
-    def _why_waiting(self, caller: Caller, task: Task) -> str:
+    def _wait(self, caller: Caller, task: Task) -> Wait:
+        """Return what a queued task waits for."""
         if not self._live and not task.hold:
-            return "the daemon is not running"
+            return Wait("daemon", "the daemon is not running")
         if wait := self._scheduler.explain(task):
-            return wait.why
+            return wait
         if troubles := self._troubles(caller):
-            return f"the daemon is in trouble: {troubles[0]}"
-        return "a task ahead of it needs more slots than are free"
+            return Wait("trouble", f"the daemon is in trouble: {troubles[0]}")
+        return Wait("slots", "a task ahead of it needs more slots than are free")
+
+
+def _attempt_summary(attempt: Attempt) -> AttemptSummary:
+    return AttemptSummary._make(getattr(attempt, name) for name in AttemptSummary._fields)
 
 
 def _by_state(tally: Counter[str]) -> dict[str, int]:

@@ -1,13 +1,11 @@
 """Which part of the daemon answers each request."""
 
 from collections.abc import Callable, Generator
-from typing import Any, TypeVar
+from typing import Any
 
 from spoold.daemon.api.access import Caller
 from spoold.protocol import messages
 from spoold.protocol.messages import Reply, Request
-
-R = TypeVar("R", bound=Request[Any])
 
 # A coroutine that returns a reply, for a request that takes more than one turn of the loop.
 Answering = Generator[Callable[[], object] | None, None, Reply]
@@ -18,13 +16,18 @@ class NoReply:
 
 
 class Router:
-    """A handler takes the caller and the request, and returns the reply or an `Answering`."""
+    """Holds a handler for each kind of request."""
 
     def __init__(self) -> None:
         self.kinds: dict[str, type[Request[Any]]] = {}  # by their names on the socket
         self._handlers: dict[type[Request[Any]], Callable[[Caller, Any], object]] = {}
 
-    def add(self, kind: type[R], handler: Callable[[Caller, R], object]) -> None:
+    def add(
+        self,
+        kind: type[Request[Reply]],
+        handler: Callable[[Caller, Any], Reply | Answering[Reply] | NoReply | Answering[NoReply]],
+    ) -> None:
+        """Have a handler answer these requests. mypy holds it to their type of reply."""
         self.kinds[messages.name_of(kind)] = kind
         self._handlers[kind] = handler
 

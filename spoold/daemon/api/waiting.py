@@ -23,7 +23,7 @@ class Enclosure:
         self._by_process = by_process
 
     def __call__(self, caller: Caller, claimed: str | None) -> str | None:
-        """Return its token: the one that the caller claims, or else, as after sudo, by descent."""
+        """Return the token that the caller claims or else, as after sudo, its ancestor's."""
         running = self._scheduler.ledger.occupancy().by_token.get(claimed or "")
         if running and History(self._scheduler.db, caller.viewer).sees(running.task):
             return claimed
@@ -59,4 +59,4 @@ class Waiting:
                     else lambda: waiter.wake_up() or waits.is_over(waiter)
                 )
             unsuccessful = history.unsuccessful_among(sorted(waiter.ids))
-        return Waited(unsuccessful[:_MOST_NAMED], len(unsuccessful))
+        return Waited(unsuccessful[:_MOST_NAMED], [task.id for task in unsuccessful])

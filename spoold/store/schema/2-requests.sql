@@ -6,3 +6,16 @@ CREATE TABLE IF NOT EXISTS submission_keys (
     key       TEXT NOT NULL,
     task      INTEGER NOT NULL
 );
+
+-- What a bare `wait` looks back at, less what its shell has been told of after so many attempts.
+CREATE INDEX IF NOT EXISTS setbacks ON tasks (ended_at) WHERE reason IS NOT NULL AND batch IS NULL;
+CREATE TABLE IF NOT EXISTS told (
+    task     INTEGER NOT NULL,
+    shell    TEXT NOT NULL,
+    attempts INTEGER NOT NULL,
+    PRIMARY KEY (task, shell)
+) WITHOUT ROWID;
+
+CREATE TRIGGER forget_told AFTER DELETE ON tasks BEGIN
+    DELETE FROM told WHERE task = old.id;
+END;

@@ -1,0 +1,78 @@
+"""Finding the script or the shell that a command was run from, and when that began."""
+
+import os
+import re
+import sys
+import time
+from contextlib import suppress
+from typing import NamedTuple
+
+from spoold.protocol.queries import CallingShell
+
+_SHELL = re.compile(rb"(.*/)?-?(a|ba|da|k|mk|z|t?c|fi)?sh")
+_FORKED_WITHOUT_EXEC = 0x40  # among a process's flags
+
+
+class _Ancestor(NamedTuple):
+    pid: int
+    parent: int
+    session: int
+    flags: int
+    started: int  # in clock ticks since the boot
+    argv: list[bytes]
+
+    @property
+    def is_shell(self) -> bool:
+        return bool(_SHELL.fullmatch(self.argv[0]))
+
+    @property
+    def is_subshell(self) -> bool:
+        return self.is_shell and bool(self.flags & _FORKED_WITHOUT_EXEC)
+
+    @property
+    def is_wrapper(self) -> bool:
+        """Tell whether it only runs this command, as `sudo` and `timeout` do."""
+        ours = [*map(os.fsencode, sys.argv[1:])]
+        return self.argv[-len(ours) :] == ours and _is_this_program(self.argv[: -len(ours)][-1:])
+
+
+def calling_shell() -> CallingShell:
+    """Return the nearest ancestor that is neither a wrapper nor a subshell."""
+    caller = _read(os.getpid())
+    with suppress(OSError):  # an ancestor may be hidden, or gone
+        while parent := _delegator(caller):
+            caller = parent
+            if not (caller.is_wrapper or caller.is_subshell):
+                break
+    # Rounded up, or what the script before this one left behind might count.
+    since_boot = (caller.started + 1) / os.sysconf("SC_CLK_TCK")
+    began = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + since_boot
+    sudoer = os.environ.get("SUDO_UID", "")
+    uid = int(sudoer) if sudoer.isdecimal() and len(sudoer) <= 10 else os.geteuid()
+    return CallingShell(f"{caller.pid}@{caller.started}", began, uid)
+
+
+def _delegator(child: _Ancestor) -> _Ancestor | None:
+    """Return a process's parent, unless the process is itself what the script has become."""
+    parent = _read(child.parent)
+    if parent.is_wrapper:
+        return parent
+    if child.pid == child.session:  # cron, sshd or systemd started it
+        return None
+    # A shell sets $_ for each command, and `bash -c` turns into its last one.
+    has_replaced_a_shell = child.pid == os.getpid() and _is_this_program(
+        [os.environb.get(b"_", b"")]
+    )
+    return None if has_replaced_a_shell and not parent.is_shell else parent
+
+
+def _is_this_program(words: list[bytes]) -> bool:
+    return [*map(os.path.basename, words)] == [b"spoold"]
+
+
+def _read(pid: int) -> _Ancestor:
+    with open(f"/proc/{pid}/stat", "rb") as stat, open(f"/proc/{pid}/cmdline", "rb") as cmdline:
+        fields = stat.read().rpartition(b")")[2].split()
+        argv = cmdline.read().removesuffix(b"\0").split(b"\0")
+    parent, session, flags, started = (int(fields[index]) for index in (1, 3, 6, 19))
+    return _Ancestor(pid, parent, session, flags, started, argv)

@@ -1,0 +1,125 @@
+"""The replies that `status`, `top`, `show` and `metrics` are drawn from.
+
+The fields of StatusReport and TaskDetails, at any depth, are the keys that `--json` documents.
+"""
+
+from typing import Literal, NamedTuple
+
+from spoold.protocol.summary import TaskSummary
+
+OptionSetting = str | float | bool | list[str]
+
+
+class DaemonStatus(NamedTuple):
+    state: Literal["running", "stopping", "down"]
+    pid: int | None
+    version: str | None
+
+
+class LeftAlone(NamedTuple):
+    """A file in a spool that is no drop."""
+
+    name: str
+    reason: str
+
+
+class QueueStatus(NamedTuple):
+    name: str
+    spool: str | None  # this and the next are None for a queue that has left the config
+    backend: str | None
+    slots: int
+    taken: int
+    paused: bool
+    obstacle: str | None  # why nothing starts, however many slots are free
+    counts: dict[str, int]  # by state
+    dropped: int  # files that are yet to be taken
+    left_alone: list[LeftAlone]  # the first of them
+    left_alone_count: int
+
+
+class RunningTask(NamedTuple):
+    task: TaskSummary
+    slot: int
+    held_by: str | None  # the background process that keeps the slot, now that the script is over
+
+
+class StatusReport(NamedTuple):
+    daemon: DaemonStatus
+    troubles: list[str]
+    everyones: bool  # else it has only the caller's tasks
+    counts: dict[str, int]  # by state
+    queues: list[QueueStatus]
+    running: list[RunningTask]
+    failures: list[TaskSummary]  # the latest first
+
+
+class Pace(NamedTuple):
+    """How fast a queue moves. A field is None when there is nothing to go by."""
+
+    per_minute: float | None
+    seconds_left: float | None
+
+
+class ActivityReport(NamedTuple):
+    status: StatusReport
+    paces: dict[str, Pace]  # by queue
+
+
+class AttemptSummary(NamedTuple):
+    number: int
+    state: str
+    reason: str | None
+    exit_code: int | None
+    signal: int | None
+    slot: int
+    started_at: float
+    ended_at: float | None
+    duration: float | None
+    cpu_time: float | None
+    peak_memory: int | None
+    note: str | None
+
+
+class BatchSummary(NamedTuple):
+    total: int
+    ended: int
+    succeeded: int
+    stage: int | None
+    unsuccessful: list[TaskSummary]  # the first of them
+
+
+class TaskDetails(NamedTuple):
+    task: TaskSummary
+    user: str
+    submitter: str
+    options: dict[str, OptionSetting]
+    note: str | None
+    waiting: str | None  # why it is still queued, for people
+    waiting_for: str | None  # the same in one word
+    waiting_until: float | None
+    place: int | None  # in the line for its lock or for a slot, from 1
+    backend: dict[str, str]  # what its back end knows of the running attempt
+    history: list[AttemptSummary]
+    stderr: list[str]  # the last lines
+    tasks: BatchSummary | None
+    earlier: list[TaskSummary]  # the runs of the same name before it, oldest first
+
+
+class QueueMetrics(NamedTuple):
+    name: str
+    slots: int
+    taken: int
+    paused: bool
+    in_service: bool
+    queued: int
+    running: int
+    ended: dict[str, int]  # by state, ever
+    oldest_queued: float  # its age in seconds
+    buckets: list[tuple[str, int]]  # a bound, and the attempts that took no longer
+    seconds: float  # of all attempts together
+
+
+class MetricsReport(NamedTuple):
+    up: bool
+    troubles: int
+    queues: list[QueueMetrics]

@@ -46,6 +46,7 @@ class RunningTask(NamedTuple):
 class StatusReport(NamedTuple):
     daemon: DaemonStatus
     troubles: list[str]
+    unheard: str | None  # why nobody would hear of a failure
     everyones: bool  # else it has only the caller's tasks
     counts: dict[str, int]  # by state
     queues: list[QueueStatus]

@@ -34,6 +34,7 @@ def command(as_json: bool) -> None:
                 *overview.running(status, most=20),
                 *overview.failures(status, most=5),
                 *overview.left_alone(status),
+                *overview.notes(status),
             ]
         )
     if not session.is_live:

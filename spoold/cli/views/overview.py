@@ -116,6 +116,13 @@ def _failure_row(task: TaskSummary) -> list[Cell | str]:
     return [str(task.id), task.name, state, ago, task.reason or "", task.command_line or ""]
 
 
+def notes(status: StatusReport) -> Iterator[Block]:
+    """Yield what an administrator should know, though it is no trouble."""
+    yield ""
+    if status.unheard:
+        yield Cell(status.unheard, "yellow")
+
+
 def left_alone(status: StatusReport) -> Iterator[Block]:
     for queue in status.queues:
         if files := queue.left_alone:

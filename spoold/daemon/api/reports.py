@@ -45,6 +45,7 @@ from spoold.protocol.reports import (
     TaskDetails,
 )
 from spoold.runner import output
+from spoold.scheduler.alerts import audience
 from spoold.scheduler.core import Scheduler
 from spoold.store import batches, tasks
 from spoold.store.history import History
@@ -91,6 +92,7 @@ class Reports:
         return StatusReport(
             daemon=self._daemon(),
             troubles=self._troubles(caller),
+            unheard=audience.unheard(self._queues.config, self._paths) if caller.is_admin else None,
             everyones=not history.viewer,
             counts=_by_state(sum(tallies.values(), Counter())),
             queues=[

@@ -13,6 +13,7 @@ from spoold.intake import proposals
 from spoold.intake.spools import Spools
 from spoold.model import names, options
 from spoold.model.task import Context, Kind, Proposal, Spec, Task
+from spoold.process import limits
 from spoold.protocol.commands import Submit
 from spoold.scheduler.core import Scheduler
 from spoold.store import submission_keys, tasks
@@ -85,7 +86,10 @@ class Submission:
 
 def _context(caller: Caller, request: Submit) -> Context:
     identity = caller.identity
-    return Context(identity.gid, identity.groups, request.cwd, request.env, request.umask)
+    own_limits = limits.of(caller.pid, caller.uid)
+    return Context(
+        identity.gid, identity.groups, request.cwd, request.env, request.umask, own_limits
+    )
 
 
 def _kind(request: Submit) -> Kind:

@@ -4,7 +4,7 @@ import shutil
 import sqlite3
 import sys
 
-from benchmarks import footprint, rates, response, scale, workloads
+from benchmarks import footprint, rates, response, scale, sharing, workloads
 
 SUITES = {
     "rates": rates.run,
@@ -12,6 +12,7 @@ SUITES = {
     "latency": response.latency,
     "commands": response.commands,
     "scale": scale.run,
+    "sharing": sharing.run,
     "memory": footprint.memory,
     "idle": footprint.idle,
     "workloads": workloads.run,

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 import commands as cli
 import tables
 from blocks import Block, Code, Heading, Table
-from spoold.config.keys import DAEMON_KEYS, QUEUE_KEYS, SLURM_KEYS
+from spoold.config.keys import DAEMON_KEYS, JOB_KEYS, QUEUE_KEYS, SLURM_KEYS
 from spoold.model.options import OPTIONS
 
 
 def commands() -> list[Block]:
-    return [*_usage(), *_task(), *_statuses(), *_environment(), *cli.by_section()]
+    return [*_usage(), *_task(), *_statuses(), *_environment(), *cli.by_section(), *_cron()]
 
 
 def config() -> list[Block]:
@@ -37,6 +37,7 @@ def spoold_1() -> list[Block]:
         *_usage(),
         *_task(),
         *cli.by_section(),
+        *_cron(),
         *_statuses(),
         *_environment(),
         *_paths("Files"),
@@ -78,6 +79,17 @@ def _task() -> list[Block]:
         "matches. A number is an id if a task has that id, and otherwise a name.",
         "A file that is dropped and not yet taken counts as the newest of its name. Naming a file "
         "that spoold leaves alone, such as an empty one, is an error.",
+    ]
+
+
+def _cron() -> list[Block]:
+    return [
+        Heading("spoold-cron"),
+        "`spoold-cron -c LINE` is for `SHELL=/usr/bin/spoold-cron` in a crontab. It runs LINE with "
+        "/bin/sh as a submitted task, with the caller's stdin, and gives back the task's output "
+        "and exit status and nothing else. LINE may end in a comment such as "
+        "`# spoold: name=backup timeout=2h`. It takes a slot only if `SPOOLD_QUEUE` is set. If it "
+        "is sure that no daemon took the line, it runs the line itself and says so on stderr.",
     ]
 
 
@@ -123,7 +135,10 @@ def _config_file() -> list[Block]:
         Code('slots = 10\ntimeout = "12h"\n\n[queues.backup]\nslots = 2\nuser = "backup"', "toml"),
         "Any task option may stand beside a queue's keys, as the default for its tasks. "
         "In the name of a key, `-` and `_` are alike.",
-        "`spoold check` tries the file, and `spoold reload` puts it in force. An unknown key, a "
+        "The files `*.toml` in a directory beside the config, such as `/etc/spoold.toml.d/`, are "
+        "read after it in name order. A later file adds to the tables of an earlier one, and wins "
+        "where both set a key. `spoold check FILE` tries one before it is installed.",
+        "`spoold check` tries the config, and `spoold reload` puts it in force. An unknown key, a "
         "bad value or a file that other users could write is an error: the daemon does not start, "
         "and a reload leaves the old config in force.",
     ]
@@ -136,6 +151,10 @@ def _keys() -> list[Block]:
         tables.keys(DAEMON_KEYS),
         Heading("Keys of a queue"),
         tables.keys(QUEUE_KEYS),
+        Heading("Keys of a job"),
+        "Each `[jobs.NAME]` table describes a name that recurs. Any task option may stand beside "
+        "these keys, for the runs of its `command`.",
+        tables.keys(JOB_KEYS),
         Heading("Keys for Slurm"),
         'A queue with `backend = "slurm"` reads these from `[queues.NAME.slurm]`, and inherits '
         "them one by one from `[slurm]`.",
@@ -148,7 +167,7 @@ def _options() -> list[Block]:
     return [
         "An option can be set in the config, in a script's header, and by a flag of "
         "`spoold submit`. A flag overrides the header, and the header overrides the config; the "
-        "variables of `env` are merged one by one. In a name, `-` and `_` are alike.",
+        "variables of `env` and the names of `lock` add up. In a name, `-` and `_` are alike.",
         tables.task_options(),
         f"Of a batch, {whole} apply to the whole, and the others to each task.",
     ]

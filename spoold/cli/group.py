@@ -12,7 +12,7 @@ from spoold.text import printable, suggestion
 
 SECTIONS = {
     "Tasks": ("submit", "wait", "log", "cancel", "retry"),
-    "Seeing what happens": ("status", "list", "show", "top", "timeline", "metrics"),
+    "Seeing what happens": ("status", "jobs", "list", "show", "top", "timeline", "metrics"),
     "Fan-out in the foreground": ("run", "shell", "xargs", "parallel"),
     "Queues": ("pause", "resume", "slots", "prune"),
     "The daemon": ("serve", "check", "reload", "install", "uninstall"),

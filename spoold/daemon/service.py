@@ -67,8 +67,16 @@ class Service:
         self._systemd = systemd
         self._slots = slots
         self._health = Health()
-        self._scheduler, self._dispatcher, self._spools, self._router = wire(
-            loop, db, paths, config, self._health, open_files, self._reload
+        wired = wire(loop, db, paths, config, self._health, open_files, self._reload)
+        self._scheduler, self._dispatcher, self._router = (
+            wired.scheduler,
+            wired.dispatcher,
+            wired.router,
+        )
+        self._spools, self._calendar, self._job_watch = (
+            wired.spools,
+            wired.calendar,
+            wired.job_watch,
         )
         self._queues = self._scheduler.queues
         self._supervisors = self._dispatcher.supervisors.values()
@@ -122,6 +130,8 @@ class Service:
     def _configure(self, config: Config) -> None:
         self._spools.configure({name: q for name, q in config.queues.items() if not q.fault})
         self._queues.config = config
+        self._job_watch.configure()
+        self._calendar.configure(config)
         with suppress(Unavailable):  # they are ignored while the config differs, stored or not
             self._queues.drop_outdated()
         self._report_faults()
@@ -210,7 +220,8 @@ class Service:
             self._systemd.not_done_yet()
         else:
             self._spools.patrol()
-            if self._faulty:  # a missing user may have been made, or stranded tasks cancelled
+            # A missing user may have been made, or stranded tasks cancelled.
+            if self._faulty or any(job.fault for job in self._queues.config.jobs.values()):
                 self._configure(self._queues.config.with_accounts())
 
     def _summary(self) -> str:

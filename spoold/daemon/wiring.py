@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from spoold.backends.borrowed import BorrowedBackend
 from spoold.backends.kinds import make_backends
@@ -11,6 +11,7 @@ from spoold.config.file import Config, Queue
 from spoold.config.paths import Paths
 from spoold.daemon import event_log
 from spoold.daemon.api.control import Control
+from spoold.daemon.api.jobs import JobReports, JobSubmission
 from spoold.daemon.api.lookup import Lookup
 from spoold.daemon.api.output import Outputs, Pruner
 from spoold.daemon.api.reports import Live, Reports
@@ -19,6 +20,7 @@ from spoold.daemon.api.slots import Lending
 from spoold.daemon.api.submission import Submission
 from spoold.daemon.api.waiting import Enclosure, Waiting
 from spoold.health import Health
+from spoold.intake.calendar import Calendar
 from spoold.intake.spools import Spools
 from spoold.loop import Loop
 from spoold.model.launch import Result
@@ -26,6 +28,7 @@ from spoold.model.options import Settings
 from spoold.scheduler.alerts import Alerts
 from spoold.scheduler.core import Scheduler
 from spoold.scheduler.dispatcher import Dispatcher
+from spoold.scheduler.jobs import JobWatch
 from spoold.scheduler.launcher import Launcher
 from spoold.scheduler.pruning import Pruning
 from spoold.store.database import Database
@@ -37,6 +40,8 @@ class Wired(NamedTuple):
     scheduler: Scheduler
     dispatcher: Dispatcher
     spools: Spools
+    calendar: Calendar
+    job_watch: JobWatch
     router: Router
 
 
@@ -47,7 +52,7 @@ def wire(
     config: Config,
     health: Health,
     open_files: int,
-    reload: Callable[[], Any],
+    reload: Callable[[], list[str]],
 ) -> Wired:
     results: dict[str, Result] = {}
     backends = make_backends(loop, paths, results.setdefault, health, open_files)
@@ -60,6 +65,8 @@ def wire(
     scheduler.observe(partial(event_log.observe, db))
     dispatcher = Dispatcher(loop, scheduler, Launcher(paths), health, backends, borrowed, results)
     Alerts(loop, scheduler, paths, health)
+    job_watch = JobWatch(loop, scheduler, health)
+    calendar = Calendar(loop, scheduler, check, job_watch.why_skipped)
     pruning = Pruning(loop, scheduler, paths, health)
     spools = Spools(loop, scheduler, check, health, paths)
 
@@ -72,6 +79,8 @@ def wire(
     Waiting(loop, scheduler, enclosure).register(router)
     Lending(scheduler, borrowed, backends, enclosure).register(router)
     Reports(scheduler, paths, Live(health, dispatcher.describe, lookup.surveys)).register(router)
+    JobReports(scheduler).register(router)
+    JobSubmission(scheduler, calendar).register(router)
     Outputs(db, paths).register(router)
     Pruner(scheduler, pruning).register(router)
-    return Wired(scheduler, dispatcher, spools, router)
+    return Wired(scheduler, dispatcher, spools, calendar, job_watch, router)

@@ -30,7 +30,7 @@ def hold_backlog(loop: Loop, queues: Queues, wake: Callable[[], None]) -> Corout
     basic, services, _ = _units()
     # The first boot is timed from its start, so that one which hangs delays no later daemon.
     began = time.monotonic() if services.started_at else basic.started_at or time.monotonic()
-    if not services.has_job or time.monotonic() > began + _LONGEST_WAIT:
+    if not services.has_job:
         return
     queues.booting = True
     journal.info("queued tasks wait until the host has booted")

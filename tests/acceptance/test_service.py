@@ -163,3 +163,19 @@ def test_the_how_to_for_periodic_work_skips_an_overlap(box):
     assert "skipped" in box.run("spoold wait mirror.sh", status=1)
     box.until("[ -e /srv/runs ]")
     assert box.run("cat /srv/runs") == "run\n"
+
+
+def test_a_burst_does_not_crowd_a_failure_out_of_the_journal(box):
+    box.run("echo RateLimitBurst=5 >> /etc/systemd/journald.conf")
+    box.run("systemctl restart systemd-journald spoold")
+    box.run("cd /root; yes false | head -n 100 > many.tasks || spoold submit many.tasks")
+    box.run("spoold wait many.tasks", status=1)
+    box.until("[ $(journalctl -u spoold | grep -c 'failed: exit status 1') = 100 ]")
+
+
+def test_the_second_unit_stops_the_daemon_only_when_that_is_to_stop_anyway(box):
+    pid = unit(box, "MainPID")
+    box.run("systemctl restart spoold-drain; systemctl stop spoold-drain")
+    assert (unit(box, "ActiveState"), unit(box, "MainPID")) == ("active", pid)
+    box.run("systemctl restart spoold")
+    box.until("systemctl -q is-active spoold-drain")

@@ -7,7 +7,7 @@ import sys
 import pytest
 from filelock import FileLock
 
-from tests.packaging.project import LOCKED, PROJECT, run
+from tests.packaging.project import LOCKED, PROJECT, RELEASED, run
 from tests.rigs import needs
 
 
@@ -60,6 +60,22 @@ def deb(once, repository):
 
 
 @pytest.fixture(scope="session")
+def released_deb(once):
+    """The package of the last release, built from the clone's history."""
+    needs.tools("git", "dh", "dh_python3", "dpkg-buildpackage", "make")
+    if subprocess.run(["git", "cat-file", "-e", RELEASED], cwd=PROJECT).returncode:
+        pytest.skip(f"needs the commit {RELEASED}; run: git fetch --unshallow")
+
+    def fill(directory):
+        run("git", "archive", "--output", directory / "source.tar", RELEASED, cwd=PROJECT)
+        run("tar", "--extract", "--file=source.tar", cwd=directory)
+        run("make", "deb", cwd=directory)
+
+    [package] = once("released", fill).glob("dist/*")
+    return package
+
+
+@pytest.fixture(scope="session")
 def unpacked(once, deb):
     return once("unpacked", lambda directory: run("dpkg-deb", "--raw-extract", deb, directory))
 
@@ -82,8 +98,19 @@ def wheels(once, wheel):
 
 
 @pytest.fixture
-def box(make_box):
-    box = make_box()
+def suite():
+    return "bookworm"
+
+
+@pytest.fixture
+def packages():
+    return ()
+
+
+@pytest.fixture
+def box(make_box, suite, packages):
+    """A module chooses another Debian, or more packages, by its own `suite` or `packages`."""
+    box = make_box(suite=suite, packages=packages)
     box.path("/etc/dpkg/dpkg.cfg.d/quick").write_text("force-unsafe-io\n")
     # For a user's own systemd: `as_ann COMMAND...`.
     box.path("/usr/local/bin/as_ann").write_text(

@@ -4,6 +4,7 @@ import subprocess
 from pathlib import Path
 
 PROJECT = Path(__file__).parents[2]
+RELEASED = "fc5551d"  # version 0.1.0
 LOCKED = ["--constraint", PROJECT / "requirements.lock"]
 
 # For the box. It holds its slot until /srv/go exists.
@@ -17,6 +18,16 @@ NESTED_SHELL = """
     eval "$(spoold shell -j 1)"
     for n in 1 2; do spoold_go inner "$n"; done
     spoold_wait
+"""
+
+# Calls spoold by each of its other names, and prints those names.
+OTHER_NAMES = """
+    PATH=/usr/lib/spoold/bin:/usr/local/lib/spoold/bin:$PATH
+    for name in xargs parallel sem; do [ $(type -P $name) -ef /usr/bin/spoold-cron ]; done
+    /usr/bin/spoold-cron -c 'echo cron'
+    echo xargs | xargs echo
+    parallel echo ::: parallel
+    sem --fg echo sem
 """
 
 

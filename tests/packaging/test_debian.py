@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from spoold import __version__
-from tests.packaging.project import ANN_LOGS_IN, HELD, NESTED_SHELL
+from tests.packaging.project import ANN_LOGS_IN, HELD, NESTED_SHELL, OTHER_NAMES
 
 pytestmark = [pytest.mark.root, pytest.mark.rig]
 
@@ -25,6 +25,11 @@ UPGRADE = """
     dpkg-deb -Znone --build . /srv/next.deb
     apt-get install --yes -o Dpkg::Options::=--force-confold /srv/next.deb
 """
+
+
+@pytest.fixture(params=["bookworm", "trixie"])
+def suite(request):
+    return request.param
 
 
 @pytest.fixture
@@ -47,8 +52,11 @@ def test_installing_is_all_that_a_copied_script_needs(box):
     assert box.run("spoold log -f task.sh") == "hello\n"
     assert box.run("spoold --version") == f"spoold {__version__}\n"
     assert "is in order" in box.run("spoold check")
-    assert box.run("systemd-analyze verify --man=no spoold.service") == ""
-    assert box.path("/usr/lib/spoold/click/__pycache__/core.cpython-311.pyc").exists()
+    assert box.run("systemd-analyze verify --man=no spoold{,-drain}.service") == ""
+    box.run("ls /usr/lib/spoold/click/__pycache__/core.*.pyc")
+    assert box.run(OTHER_NAMES) == "cron\nxargs\nparallel\nsem\n"
+    box.run("echo '[queues.more]' > /etc/spoold.toml.d/more.toml; systemctl reload spoold")
+    box.run("spoold submit --wait --queue more -- true")
 
     box.run("as_ann spoold submit -- true", status=77)
     box.run("usermod --append --groups spoold ann")
@@ -134,9 +142,13 @@ def test_removing_keeps_the_history_and_purging_then_leaves_nothing(box):
     box.run("echo '[queues.other]' >> /etc/spoold.toml; systemctl reload spoold")
     box.run(f"echo 'echo hello' > {SPOOL}/ran.sh; spoold wait ran.sh")
 
+    box.run("echo SHELL=/usr/bin/spoold-cron | crontab -u ann -")
+
     said = box.run("apt-get remove --yes spoold")
 
     box.until("! pgrep spoold")
+    box.until("! systemctl -q is-active spoold-drain")
+    assert "the lines of /var/spool/cron/crontabs/ann will not run" in said
     assert "warning" not in said and not box.path("/usr/lib/spoold").exists()
     assert {SPOOL, "/var/lib/spoold", "/etc/spoold.toml"} <= set(leftovers(box))
     box.run(INSTALL)

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.packaging.project import ANN_LOGS_IN, HELD, LOCKED, NESTED_SHELL, run
+from tests.packaging.project import ANN_LOGS_IN, HELD, LOCKED, NESTED_SHELL, OTHER_NAMES, run
 
 pytestmark = pytest.mark.rig
 
@@ -46,6 +46,7 @@ def test_install_makes_a_working_service_and_uninstall_undoes_it(box, wheels):
     said = box.run(f"{spoold} install")
     assert "wrote /etc/systemd/system/spoold.service\n" in said and "made the group" in said
     assert box.run("systemd-analyze verify --man=no spoold.service") == ""
+    assert box.run(OTHER_NAMES) == "cron\nxargs\nparallel\nsem\n"
     box.run("cat > /var/spool/spoold/held; systemctl reload spoold", input=HELD)
     box.until("[ -e /srv/runs ]")
     box.run(f"{spoold} install; touch /srv/go; {spoold} wait held", status=1)

@@ -134,7 +134,9 @@ class Box(Booted):
         command += ["--private-network", "--link-journal=no", "--console=passive"]
         command += [f"--bind-ro={directory}" for directory in self._shown]
         self._nspawn = subprocess.Popen(
-            ["sh", "-c", f'{move}exec "$@"', "sh", *command], stdin=subprocess.DEVNULL
+            ["sh", "-c", f'{move}exec "$@"', "sh", *command],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
         )
         self._init = until(self._find_init)
 

@@ -120,7 +120,15 @@ class QueueMetrics(NamedTuple):
     seconds: float  # of all attempts together
 
 
+class JobMetrics(NamedTuple):
+    name: str
+    last_success_at: float | None
+    last_duration: float | None
+    overdue: bool
+
+
 class MetricsReport(NamedTuple):
     up: bool
     troubles: int
     queues: list[QueueMetrics]
+    jobs: list[JobMetrics]  # those of the config

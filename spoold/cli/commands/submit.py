@@ -26,6 +26,7 @@ from spoold.text import printable, size
 )
 @queue_flag("The queue to put it in. Also: SPOOLD_QUEUE.")
 @click.option("--name", metavar="NAME", help="In place of the file's or the command's name.")
+@click.option("--job", metavar="NAME", help="Run this job of the config now.")
 @click.option("--wait", is_flag=True, help="Relay its output, and exit with its status.")
 @click.option("--stdin", is_flag=True, help="Store all of standard input, and give it to the task.")
 @click.option("--json", "as_json", is_flag=True, help="Print the accepted tasks as a JSON array.")
@@ -35,6 +36,7 @@ def command(
     files: tuple[str, ...],
     queue: str | None,
     name: str | None,
+    job: str | None,
     wait: bool,
     stdin: bool,
     as_json: bool,
@@ -51,7 +53,9 @@ def command(
       spoold submit --timeout 2h --retries 2 -- rsync -a /srv/ backup:/srv/
     """
     argv = click.get_current_context().meta.get("after --", [])
-    if not files or (argv and len(argv) != len(files)):
+    if job and (files or queue or name or stdin):
+        raise WrongUsage("--job takes its work, its name and its queue from the config.")
+    if not (files or job) or (argv and len(argv) != len(files)):
         raise WrongUsage("give files, a directory, - for stdin, or -- and a command.")
     if stdin and not argv and "-" in files:
         raise WrongUsage("stdin can hold the script or its input, not both. Put one in a file.")
@@ -61,7 +65,12 @@ def command(
     base = submission(queue or env.get("SPOOLD_QUEUE") or None, task_flags.given(flags), env)
     base.caller_is_told = wait
     base.stdin = _standard_input() if stdin else b""
-    if argv:
+    requests: list[Submit]
+    if job:
+        from spoold.protocol.jobs import SubmitJob
+
+        requests = [SubmitJob(**vars(base) | {"name": job, "env": {}})]
+    elif argv:
         requests = [replace(base, name=name or os.path.basename(argv[0]), argv=argv)]
     else:  # all are read first, so that a mistyped path queues nothing
         requests = _in_order([_for_path(base, path, name) for path in files])

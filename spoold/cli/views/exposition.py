@@ -9,7 +9,7 @@ from prometheus_client.core import (
     Metric,
 )
 
-from spoold.protocol.reports import MetricsReport, QueueMetrics
+from spoold.protocol.reports import JobMetrics, MetricsReport, QueueMetrics
 
 _GAUGES: list[tuple[str, str, Callable[[QueueMetrics], float]]] = [
     ("slots", "Slots that the queue has.", lambda queue: queue.slots),
@@ -23,6 +23,15 @@ _GAUGES: list[tuple[str, str, Callable[[QueueMetrics], float]]] = [
         "Time since the oldest queued task was accepted, or 0.",
         lambda queue: queue.oldest_queued,
     ),
+]
+_JOB_GAUGES: list[tuple[str, str, Callable[[JobMetrics], float | None]]] = [
+    (
+        "last_success_timestamp_seconds",
+        "When a run last succeeded, or 0.",
+        lambda job: job.last_success_at or 0,
+    ),
+    ("last_duration_seconds", "How long the last run took.", lambda job: job.last_duration),
+    ("overdue", "1 if no run has succeeded for as long as expected.", lambda job: job.overdue),
 ]
 
 
@@ -46,6 +55,17 @@ class Exposition:
             yield gauge
         yield _results(queues)
         yield _durations(queues)
+        yield from _jobs(self._figures.jobs)
+
+
+def _jobs(jobs: list[JobMetrics]) -> Iterator[Metric]:
+    for name, meaning, value in _JOB_GAUGES:
+        # Prometheus keeps the label "job" for itself.
+        gauge = GaugeMetricFamily(f"spoold_job_{name}", meaning, labels=["job_name"])
+        for job in jobs:
+            if (figure := value(job)) is not None:
+                gauge.add_metric([job.name], figure)
+        yield gauge
 
 
 def _results(queues: list[QueueMetrics]) -> Metric:

@@ -4,6 +4,7 @@ from spoold.config import accounts, file
 from spoold.config.paths import Paths
 from spoold.daemon.api import figures, finding
 from spoold.daemon.api.access import Caller
+from spoold.daemon.api.jobs import JobReports
 from spoold.daemon.api.output import Outputs
 from spoold.daemon.api.reports import Reports
 from spoold.daemon.api.router import Router
@@ -34,9 +35,11 @@ class Offline:
             self._troubles = [str(mistake)]
         self._caller = Caller(accounts.ourselves(), 0)  # whoever can read the state sees all of it
         self._history = History(db, 0)
-        self._reports = Reports(Scheduler(db, self._config), paths, live=None)
+        scheduler = Scheduler(db, self._config)
+        self._reports = Reports(scheduler, paths, live=None)
         self._router = Router()
         self._reports.register(self._router)
+        JobReports(scheduler).register(self._router)
         Outputs(db, paths).register(self._router)
         self._router.add(Status, self._status)
         self._router.add(Activity, self._activity)

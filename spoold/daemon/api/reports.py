@@ -8,7 +8,7 @@ from typing import NamedTuple
 from spoold import __version__, text
 from spoold.config import accounts
 from spoold.config.paths import Paths
-from spoold.daemon.api import figures
+from spoold.daemon.api import figures, jobs
 from spoold.daemon.api.access import Caller
 from spoold.daemon.api.router import Answering, Router
 from spoold.health import Health
@@ -37,6 +37,7 @@ from spoold.protocol.reports import (
     AttemptSummary,
     BatchSummary,
     DaemonStatus,
+    JobMetrics,
     LeftAlone,
     MetricsReport,
     QueueStatus,
@@ -176,6 +177,10 @@ class Reports:
             up=bool(self._live),
             troubles=len(self._troubles(caller)),
             queues=figures.metrics(History(self._db, caller.viewer), self._queues),
+            jobs=[
+                JobMetrics(job.name, job.last_success_at, job.last_duration, job.overdue)
+                for job in jobs.configured(self._db, self._queues.config, caller.viewer)
+            ],
         )
 
     def _troubles(self, caller: Caller) -> list[str]:

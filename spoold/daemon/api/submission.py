@@ -2,6 +2,8 @@
 
 import json
 import time
+from collections.abc import Callable
+from functools import partial
 
 from spoold.channel import BadMessage
 from spoold.config.file import DEFAULT_QUEUE
@@ -17,7 +19,7 @@ from spoold.process import limits
 from spoold.protocol.commands import Submit
 from spoold.scheduler.core import Scheduler
 from spoold.store import submission_keys, tasks
-from spoold.store.database import Unavailable
+from spoold.store.database import Database, Unavailable
 from spoold.store.history import History
 
 MAX_COMMAND = 4 << 20  # twice what exec takes by default, and small enough to pass to a runner
@@ -35,24 +37,9 @@ class Submission:
         router.add(Submit, self._submit)
 
     def _submit(self, caller: Caller, request: Submit) -> Answering[Task]:
-        task = self._accepted_before(caller, request) or (yield from self._accept(caller, request))
-        if task.kind == "batch":  # so that the next command finds all its tasks
-            yield lambda: self._scheduler.batches.is_settled(task.id)
-        return tasks.get(self._db, task.id) or task
+        return submit_once(self._scheduler, caller, request, self._examine(caller, request))
 
-    def _accepted_before(self, caller: Caller, request: Submit) -> Task | None:
-        """Return the task that an earlier daemon made of this request, if it made one."""
-        if not request.is_repeat or not request.key:
-            return None
-        if not (task_id := submission_keys.task_of(self._db, caller.uid, request.key)):
-            return None
-        with self._db.transaction():  # for its sync: that daemon may have died just before its own
-            submission_keys.add(self._db, caller.uid, request.key, task_id)
-        if not (task := tasks.get(self._db, task_id)):
-            raise NotFound(f"it has run as task {task_id}, which has been pruned.")
-        return task
-
-    def _accept(self, caller: Caller, request: Submit) -> Answering[Task]:
+    def _examine(self, caller: Caller, request: Submit) -> Answering[Callable[[], Task]]:
         queue = self._scheduler.queues.named(request.queue or DEFAULT_QUEUE)
         own = access.runs_as_submitter(caller, queue)
         uid = caller.uid if own else queue.uid
@@ -77,11 +64,35 @@ class Submission:
             raise Refusal(f"{request.name} was refused: {refusal}") from None
         if self._scheduler.queues.stopping and proposal.spec.options.get("weight") == 0:
             raise NoDaemon("the daemon is stopping, and a task of weight 0 is not to wait.")
-        with self._db.transaction():
-            task = self._scheduler.accept(proposal, needs)
-            if request.key:
-                submission_keys.add(self._db, caller.uid, request.key, task.id)
-        return task
+        return partial(self._scheduler.accept, proposal, needs)
+
+
+def submit_once(
+    scheduler: Scheduler, caller: Caller, request: Submit, examining: Answering[Callable[[], Task]]
+) -> Answering[Task]:
+    """Accept a submission, unless an earlier daemon has, and return its task.
+
+    `examining` checks the submission, and returns the function that stores it in a transaction.
+    """
+    db, key = scheduler.db, (request.key or "")[:_LONGEST_KEY]
+    store: Callable[[], Task]
+    if task_id := request.is_repeat and submission_keys.task_of(db, caller.uid, key):
+        store = partial(_accepted_before, db, task_id)
+    else:
+        store = yield from examining
+    with db.transaction():  # a repeat is synced too: the earlier daemon may have died before that
+        task = store()
+        if key:
+            submission_keys.add(db, caller.uid, key, task.id)
+    if task.kind == "batch":  # so that the next command finds all its tasks
+        yield partial(scheduler.batches.is_settled, task.id)
+    return tasks.get(db, task.id) or task
+
+
+def _accepted_before(db: Database, task_id: int) -> Task:
+    if not (task := tasks.get(db, task_id)):
+        raise NotFound(f"it has run as task {task_id}, which has been pruned.")
+    return task
 
 
 def _context(caller: Caller, request: Submit) -> Context:
@@ -104,7 +115,6 @@ def _kind(request: Submit) -> Kind:
     sound = (
         request.cwd.startswith("/")
         and (request.path or "/").startswith("/")
-        and len(request.key or "") <= _LONGEST_KEY
         and 0 <= request.umask <= 0o777
         and all(name and "=" not in name for name in request.env)
     )

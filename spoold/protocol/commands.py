@@ -26,6 +26,7 @@ class Submit(Request[Task]):
     umask: int
     path: str | None = None  # where the script or the directory lies
     caller_is_told: bool = False  # the caller waits for the result
+    as_submitter: bool = False  # it must run as the caller, even in a queue that names a user
     key: str | None = None  # an idempotency key
     is_repeat: bool = False  # it was sent before with this key, and got no reply
     source: bytes = b""  # the script, or the batch's

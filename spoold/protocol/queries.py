@@ -120,6 +120,11 @@ class Look(Request[Row]):
 
 
 @dataclass
+class Summarize(Request[TaskSummary]):
+    id: int
+
+
+@dataclass
 class Show(Request[TaskDetails]):
     id: int
 

@@ -1,7 +1,9 @@
 """A task as users are shown it, in a listing or a report."""
 
 import shlex
-from typing import NamedTuple
+from typing import NamedTuple, Self
+
+from spoold.model.task import Task
 
 LONGEST_COMMAND = 1000  # characters. Only `show` gives more.
 
@@ -24,6 +26,10 @@ class TaskSummary(NamedTuple):
     ended_at: float | None
     kind: str
     command: list[str] | None  # a program and its arguments, or else one line for a shell
+
+    @classmethod
+    def of(cls, task: Task, command: list[str] | None) -> Self:
+        return cls._make([*(getattr(task, name) for name in cls._fields[:-1]), command])
 
     @property
     def command_line(self) -> str | None:

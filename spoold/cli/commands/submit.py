@@ -13,7 +13,7 @@ from spoold.config import environment
 from spoold.errors import Refusal, WrongUsage
 from spoold.model import batch, script
 from spoold.model.names import among, is_file_name
-from spoold.model.task import State, Task
+from spoold.model.task import State
 from spoold.protocol.commands import Submit
 from spoold.protocol.remote import submission
 from spoold.protocol.summary import TaskSummary
@@ -69,7 +69,7 @@ def command(
     if job:
         from spoold.protocol.jobs import SubmitJob
 
-        requests = [SubmitJob(**vars(base) | {"name": job, "env": {}})]
+        requests = [SubmitJob(**vars(replace(base, name=job, env={})))]
     elif argv:
         requests = [replace(base, name=name or os.path.basename(argv[0]), argv=argv)]
     else:  # all are read first, so that a mistyped path queues nothing
@@ -87,13 +87,8 @@ def command(
         if as_json:
             from spoold.cli.views import printing
 
-            printing.show_json([*map(_summary, accepted, requests)])
+            printing.show_json([TaskSummary.of(task, argv or None) for task in accepted])
     return _follow(session, [task.id for task in accepted]) if wait else 0
-
-
-def _summary(task: Task, request: Submit) -> TaskSummary:
-    stored = (getattr(task, name) for name in TaskSummary._fields[:-1])
-    return TaskSummary._make([*stored, request.argv or None])
 
 
 def _follow(session: Session, ids: list[int]) -> int:

@@ -29,6 +29,7 @@ from spoold.protocol.queries import (
     Show,
     Source,
     Status,
+    Summarize,
     TaskPage,
     Timeline,
 )
@@ -45,6 +46,7 @@ from spoold.protocol.reports import (
     StatusReport,
     TaskDetails,
 )
+from spoold.protocol.summary import TaskSummary
 from spoold.runner import output
 from spoold.scheduler.alerts import audience
 from spoold.scheduler.core import Scheduler
@@ -80,6 +82,7 @@ class Reports:
         router.add(Page, self._page)
         router.add(Listing, self._listing)
         router.add(Look, self._look)
+        router.add(Summarize, self._summarize)
         router.add(Show, self._show)
         router.add(Source, self._source)
         router.add(Timeline, self._timeline)
@@ -131,6 +134,10 @@ class Reports:
         task = History(self._db, caller.viewer).task(request.id)
         return Row(task, batches.size(self._db, task))
 
+    def _summarize(self, caller: Caller, request: Summarize) -> TaskSummary:
+        history = History(self._db, caller.viewer)
+        return history.summary(history.task(request.id))
+
     def _source(self, caller: Caller, request: Source) -> Script:
         return Script(tasks.source(self._db, History(self._db, caller.viewer).task(request.id).id))
 
@@ -149,7 +156,7 @@ class Reports:
         wait = self._wait(caller, task) if task.state == State.QUEUED else None
         is_running = attempts and task.state == State.RUNNING
         return TaskDetails(
-            task=history.summary(task)._replace(command=command),
+            task=TaskSummary.of(task, command),
             user=accounts.user_name(task.uid),
             submitter=accounts.user_name(task.submitter),
             options=options,

@@ -1,6 +1,7 @@
 """Accepting a task or a batch through the socket."""
 
 import json
+import os
 import time
 from collections.abc import Callable
 from functools import partial
@@ -10,7 +11,7 @@ from spoold.config.file import DEFAULT_QUEUE
 from spoold.daemon.api import access
 from spoold.daemon.api.access import Caller
 from spoold.daemon.api.router import Answering, Router
-from spoold.errors import BadState, NoDaemon, NotFound, Refusal
+from spoold.errors import BadState, NoDaemon, NotAllowed, NotFound, Refusal
 from spoold.intake import proposals
 from spoold.intake.spools import Spools
 from spoold.model import names, options
@@ -42,6 +43,10 @@ class Submission:
     def _examine(self, caller: Caller, request: Submit) -> Answering[Callable[[], Task]]:
         queue = self._scheduler.queues.named(request.queue or DEFAULT_QUEUE)
         own = access.runs_as_submitter(caller, queue)
+        if request.as_submitter and not own:
+            if caller.uid not in (os.geteuid(), queue.uid):
+                raise NotAllowed(f'queue "{queue.name}" would run it as another user.')
+            own = True
         uid = caller.uid if own else queue.uid
         task = Task(0, _kind(request), request.name, queue.name, uid, caller.uid, time.time())
         try:

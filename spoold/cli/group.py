@@ -11,7 +11,7 @@ from spoold.cli.flags import path_flags
 from spoold.text import printable, suggestion
 
 SECTIONS = {
-    "Tasks": ("submit", "wait", "log", "cancel", "retry"),
+    "Tasks": ("submit", "wait", "log", "cancel", "retry", "priority"),
     "Seeing what happens": ("status", "jobs", "list", "show", "top", "timeline", "metrics"),
     "Fan-out in the foreground": ("run", "shell", "xargs", "parallel"),
     "Queues": ("pause", "resume", "slots", "prune"),
@@ -20,7 +20,7 @@ SECTIONS = {
 
 # A command is `command` in the module of its name, or has its own name in one of these.
 _SHARED_MODULES = {
-    "control": ("cancel", "retry", "pause", "resume", "slots", "reload"),
+    "control": ("cancel", "retry", "priority", "pause", "resume", "slots", "reload"),
     "drop_ins": ("xargs", "parallel"),
     "installation": ("install", "uninstall"),
 }

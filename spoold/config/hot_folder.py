@@ -47,6 +47,10 @@ class HotFolder(NamedTuple):
     done: str = ".done"
     failed: str = ".failed"
 
+    def command(self, shell: list[str], path: str) -> list[str]:
+        """Return the command that hands a file to the handler."""
+        return [*shell, "-c", self.handler, "handler", path]
+
 
 def of_queue(name: str, spool: str, section: dict[str, Any]) -> HotFolder | None:
     """Gather these keys from a queue's parsed table. Return None for a queue of scripts."""

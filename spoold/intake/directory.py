@@ -4,7 +4,7 @@ import os
 import re
 import stat
 from collections.abc import Collection
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from spoold.config import accounts, trust
 from spoold.config.file import Queue
@@ -26,6 +26,8 @@ class Survey(NamedTuple):
 
     drops: Collection[str]
     left_alone: dict[str, str]  # with the reason for each
+    # How well a script is kept when its name is written again before it is taken.
+    protection: Literal["full", "partial", "none"] | None = None
 
 
 def inspect(queue: Queue) -> None:

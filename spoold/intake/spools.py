@@ -72,6 +72,11 @@ class Spools:
         for spool in self.open.values():
             spool.stop_taking()
 
+    def close(self) -> None:
+        """Let go of every spool, at a stop that no other daemon is about to follow."""
+        for name in list(self.open):
+            self._close(name)
+
     def survey(self, queues: list[str], *, whole: bool) -> Generator[None, None, dict[str, Survey]]:
         """Scan these queues' spools afresh, so that a command sees a file copied just before it.
 

@@ -16,12 +16,23 @@ from watchdog.observers.inotify import InotifyFullEmitter
 from watchdog.observers.inotify_c import InotifyConstants as In
 from watchdog.observers.inotify_c import Mask
 
+from spoold.errors import BadConfig
 from spoold.loop import Loop
 
 NO_WATCH = (
     "Drops are then found seconds late. "
     "Raise fs.inotify.max_user_watches and fs.inotify.max_user_instances with sysctl."
 )
+
+
+def require_inotify() -> None:
+    """Raise BadConfig unless a directory can be watched."""
+    try:
+        watch = Watch(Loop(), "/proc/self/fd")
+        watch.start()
+    except OSError as error:
+        raise BadConfig(f"inotify: {error.strerror}. {NO_WATCH}") from None
+    watch.stop()
 
 
 class Watch(InotifyFullEmitter):

@@ -98,7 +98,7 @@ def header(text: bytes) -> Settings:
             length += line.end() - line.start()
             if length > MAX_HEADER:
                 raise Refusal(f"it is longer than {MAX_HEADER >> 10} KiB.")
-            pairs += _pairs(line[1].decode(errors="surrogateescape").strip())
+            pairs += header_pairs(line[1].decode(errors="surrogateescape").strip())
         return options.parse(pairs) if pairs else {}
     except Refusal as mistake:
         raise Refusal(f'its "# spoold:" header has a mistake: {mistake}') from None
@@ -113,7 +113,8 @@ def late_header(text: bytes) -> str | None:
     return f'the "# spoold:" on line {number} sets nothing, since a command stands above it'
 
 
-def _pairs(line: str) -> list[tuple[str, object]]:
+def header_pairs(line: str) -> list[tuple[str, object]]:
+    """Return the names and values that follow `# spoold:` on one line."""
     pairs: list[tuple[str, object]] = []
     position = 0
     while position < len(line):

@@ -1,0 +1,61 @@
+"""Where the files of hot folders are, and where they are going."""
+
+import os
+from typing import Literal, NamedTuple
+
+from spoold.store.database import Database, Row
+
+Stage = Literal[
+    "taking",  # it is being renamed to `path`, and has no task yet
+    "claimed",  # it lies at `path`, for its handler
+    "leaving",  # its task has ended, and it is on its way to `place`
+    "left",
+    "returning",  # its task is to be retried, and it is on its way back from `place`
+    "missing",  # it was to return, and cannot
+]
+
+
+class DataFile(NamedTuple):
+    token: str  # the name of the directory that holds it while it is claimed
+    queue: str
+    name: str  # its path within the spool
+    path: str  # what its handler gets as $1
+    stage: Stage = "taking"
+    task: int | None = None
+    place: str | None = None  # in `done` or `failed`; none if it is deleted or gone
+
+
+def save(db: Database, file: DataFile) -> None:
+    """Store a file's row. An earlier file that had the same place has been removed from there."""
+    name, path = os.fsencode(file.name), os.fsencode(file.path)
+    if place := file.place and os.fsencode(file.place):
+        db.run("UPDATE data_files SET place = NULL WHERE place = ?", place)
+    db.run(
+        "INSERT INTO data_files VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)"
+        " ON CONFLICT (token) DO UPDATE SET stage = ?5, task = ?6, place = ?7",
+        *(file.token, file.queue, name, path, file.stage, file.task, place),
+    )
+
+
+def remove(db: Database, token: str) -> None:
+    db.run("DELETE FROM data_files WHERE token = ?", token)
+
+
+def of_task(db: Database, task_id: int) -> DataFile | None:
+    row = db.one("SELECT * FROM data_files WHERE task = ?", task_id)
+    return _parse(row) if row else None
+
+
+def under_way(db: Database, queue: str, stage: Stage, after: str, limit: int) -> list[DataFile]:
+    """Return a piece of a queue's files that are being taken or moved, in order of their tokens."""
+    rows = db.rows(
+        """SELECT * FROM data_files INDEXED BY data_files_due
+           WHERE queue = ? AND stage != 'claimed' AND stage != 'left' AND stage = ? AND token > ?
+           ORDER BY token LIMIT ?""",
+        *(queue, stage, after, limit),
+    )
+    return [*map(_parse, rows)]
+
+
+def _parse(row: Row) -> DataFile:
+    return DataFile._make(os.fsdecode(each) if isinstance(each, bytes) else each for each in row)

@@ -110,6 +110,7 @@ class Service:
                 os.unlink(self._paths.socket)
             for supervisor in self._supervisors:
                 supervisor.close()
+            self._spools.close()
             journal.info("stopped")
 
     def _turn(self, timeout: float = _PATROL) -> None:

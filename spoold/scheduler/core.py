@@ -26,6 +26,7 @@ from spoold.scheduler.queues import Queues
 from spoold.scheduler.reasons import (
     Lane,
     after,
+    data_file,
     delay,
     load,
     lock,
@@ -67,7 +68,15 @@ class Scheduler:
         self._locks = lock.Locks(ledger, self.gates.check, self.waits.is_awaited)
         # Locks come last: a task joins their lines only when nothing else holds it.
         self.holds = Holds(
-            ledger, [after.After(db), stage.Stage(db), delay.Delay(db), self._locks], clock
+            ledger,
+            [
+                after.After(db),
+                stage.Stage(db),
+                data_file.FileAway(db),
+                delay.Delay(db),
+                self._locks,
+            ],
+            clock,
         )
         self.batches = Batches(ledger, self.holds)
         self.hooks = Hooks(ledger)
@@ -105,6 +114,10 @@ class Scheduler:
         """Undo an acceptance that nothing has built on yet."""
         self._locks.leave(task)
         tasks.remove(self.db, task.id)
+
+    def review(self, task: Task) -> None:
+        """Check again what a queued task waits for, after a change that only its source sees."""
+        self.holds.review(task, self.now())
 
     # What commands call.
 

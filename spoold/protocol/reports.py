@@ -32,7 +32,9 @@ class QueueStatus(NamedTuple):
     paused: bool
     obstacle: str | None  # why nothing starts, however many slots are free
     counts: dict[str, int]  # by state
+    protection: str | None  # of a script spool, from a second write to one name
     dropped: int  # files that are yet to be taken
+    arriving: list[str]  # the first of them
     left_alone: list[LeftAlone]  # the first of them
     left_alone_count: int
 
@@ -95,6 +97,7 @@ class TaskDetails(NamedTuple):
     submitter: str
     options: dict[str, OptionSetting]
     note: str | None
+    file: str | None  # where a hot folder's file is now
     waiting: str | None  # why it is still queued, for people
     waiting_for: str | None  # the same in one word
     waiting_until: float | None

@@ -33,6 +33,7 @@ def command(as_json: bool) -> None:
                 *overview.queues(status),
                 *overview.running(status, most=20),
                 *overview.failures(status, most=5),
+                *overview.arriving(status),
                 *overview.left_alone(status),
                 *overview.notes(status),
             ]

@@ -37,6 +37,13 @@ _FAILURES = [
     Column("REASON", share=3),
     sheet.COMMAND,
 ]
+_PROTECTION = {
+    "full": "each write to a name in its spool is kept",
+    "partial": "a script that is overwritten at once may be lost, and is then reported. "
+    "Full protection needs root and a local file system",
+    "none": "a script that is overwritten before it is taken is lost unseen",
+}
+_MOST_NAMED = 5
 
 
 def health(status: StatusReport) -> list[Cell]:
@@ -116,9 +123,19 @@ def _failure_row(task: TaskSummary) -> list[Cell | str]:
     return [str(task.id), task.name, state, ago, task.reason or "", task.command_line or ""]
 
 
+def arriving(status: StatusReport) -> Iterator[Block]:
+    if queues := [queue for queue in status.queues if queue.arriving]:
+        yield ""
+        yield from (f"Arriving in {q.spool}: {_some(q.arriving, q.dropped)}" for q in queues)
+
+
 def notes(status: StatusReport) -> Iterator[Block]:
     """Yield what an administrator should know, though it is no trouble."""
     yield ""
+    for level, meaning in _PROTECTION.items():
+        if names := [queue.name for queue in status.queues if queue.protection == level]:
+            line = f"protection is {level} in {_some(names, len(names))}: {meaning}."
+            yield Cell(line, "dim" if level == "full" else "yellow")
     if status.unheard:
         yield Cell(status.unheard, "yellow")
 
@@ -132,3 +149,8 @@ def left_alone(status: StatusReport) -> Iterator[Block]:
             yield Grid([Column("", share=1, names=True), Column("", share=2)], rows)
             if more := queue.left_alone_count - len(files):
                 yield Cell(f"  and {text.count(more, 'more file')}", "dim")
+
+
+def _some(names: list[str], total: int) -> str:
+    more = f" and {total - _MOST_NAMED:,} more" if total > _MOST_NAMED else ""
+    return ", ".join(names[:_MOST_NAMED]) + more

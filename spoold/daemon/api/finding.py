@@ -21,7 +21,7 @@ def find(
     if not found and not drops:
         hint = " of yours. Use sudo to see everyone's" if history.viewer else ""
         if "/" in pattern:
-            hint = ". A task goes by its file's base name"
+            hint = ". A script's task is named by its base name, without the directory"
         what = f"task {pattern}" if names.is_id(pattern) else f'task named "{pattern[:300]}"'
         raise NotFound(f"there is no {what}{hint}.")
     replaced = {unicode(name) for _, name in drops}

@@ -1,8 +1,10 @@
 """Answers that only read. The daemon gives them; when it is down, a command works them out."""
 
+import heapq
 import os
 from collections import Counter
 from collections.abc import Callable
+from itertools import islice
 from typing import NamedTuple
 
 from spoold import __version__, text
@@ -12,6 +14,7 @@ from spoold.daemon.api import figures, jobs
 from spoold.daemon.api.access import Caller
 from spoold.daemon.api.router import Answering, Router
 from spoold.health import Health
+from spoold.intake import whereabouts
 from spoold.intake.directory import Survey
 from spoold.model.schedule import Wait
 from spoold.model.task import Attempt, State, Task
@@ -54,6 +57,7 @@ from spoold.store import batches, tasks
 from spoold.store.history import History
 
 _LISTED = 100
+_ARRIVING = 5
 _RECENT_FAILURES = 10
 _STDERR_LINES = 10
 _EARLIER_RUNS = 10
@@ -154,6 +158,7 @@ class Reports:
             line = tasks.source(self._db, task.id)[:_LONGEST_LINE]
             command = [line.decode(errors="backslashreplace")]
         wait = self._wait(caller, task) if task.state == State.QUEUED else None
+        file = whereabouts.of_task(self._db, task.id) if task.kind == "data" else None
         is_running = attempts and task.state == State.RUNNING
         return TaskDetails(
             task=TaskSummary.of(task, command),
@@ -161,6 +166,7 @@ class Reports:
             submitter=accounts.user_name(task.submitter),
             options=options,
             note=task.note,
+            file=file and text.unicode(file),
             waiting=wait.why if wait else None,
             waiting_for=wait.cause if wait else None,
             waiting_until=wait.until if wait else None,
@@ -221,10 +227,12 @@ class Reports:
             paused=self._queues.is_paused(name),
             obstacle=closed.why if closed else None,
             counts=_by_state(tally),
+            protection=survey.protection,
             dropped=len(survey.drops),
+            arriving=[*map(text.unicode, islice(survey.drops, _ARRIVING))],
             left_alone=[
                 LeftAlone(text.unicode(file), left_alone[file])
-                for file in sorted(left_alone)[:_LISTED]
+                for file in heapq.nsmallest(_LISTED, left_alone)
             ],
             left_alone_count=len(left_alone),
         )

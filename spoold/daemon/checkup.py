@@ -15,7 +15,7 @@ from spoold.daemon import requirements, startup
 from spoold.errors import BadConfig, NotAllowed, Refusal
 from spoold.health import Health
 from spoold.intake import directory
-from spoold.intake.watch import NO_WATCH, Watch
+from spoold.intake.watch import require_inotify
 from spoold.loop import Loop
 from spoold.store import migrations, tasks
 from spoold.store.database import Database
@@ -46,7 +46,7 @@ def _checks(paths: Paths, config: Config) -> Iterator[Callable[[], object]]:
         yield partial(_is_private, path, mode)
     yield partial(_state_is_whole, paths)
     yield partial(_no_task_is_stranded, paths, config)
-    yield _watches_are_left
+    yield require_inotify
     backends = make_backends(Loop(), paths, lambda *_: None, Health(), 0)
     for queue in config.queues.values():
         if queue.fault:
@@ -114,15 +114,6 @@ def _no_task_is_stranded(paths: Paths, config: Config) -> None:
         queued = tasks.queued_counts(db)
     if lost := [stranded(name, queued[name]) for name in queued if name not in config.queues]:
         raise BadConfig(f"{paths.config}: {'; and '.join(lost)}")
-
-
-def _watches_are_left() -> None:
-    try:
-        watch = Watch(Loop(), "/proc/self/fd")
-        watch.start()
-    except OSError as error:
-        raise BadConfig(f"inotify: {error.strerror}. {NO_WATCH}") from None
-    watch.stop()
 
 
 def _shell_exists(queue: Queue) -> None:

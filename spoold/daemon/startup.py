@@ -14,6 +14,7 @@ from spoold import journal
 from spoold.config import accounts, trust
 from spoold.config.file import Config
 from spoold.config.paths import Paths
+from spoold.daemon import requirements
 from spoold.daemon.api import server
 from spoold.daemon.systemd import Systemd
 from spoold.errors import BadConfig, NotAllowed, Refusal
@@ -61,6 +62,7 @@ def establish(paths: Paths, config: Config, loop: Loop, systemd: Systemd) -> Res
 
     It waits out a full disk, since exiting would only have systemd start us again and again.
     """
+    requirements.require()
     inspect(paths)
     lock = FileLock(paths.daemon_lock, mode=0o600, fallback_to_soft=False)
     health = Health()

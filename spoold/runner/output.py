@@ -1,72 +1,141 @@
-"""An attempt's output on disk.
+"""The layout of an attempt's output on disk, and the writing of one stream.
 
 Each stream is a row of files named STREAM.OFFSET, where OFFSET counts all that the task wrote
 before that file. The first holds the head, half of the limit. The others hold a quarter each, and
 only the last two are kept. So a reader finds a gap by the names alone, even while it is written.
+
+The index is stored as a third stream. Each of its records gives a time, and the length that stdout
+and stderr had just before the write that came at that time. Output can be read without it.
 """
 
 import os
 import re
+import struct
 from contextlib import suppress
+from dataclasses import dataclass
 
 from spoold.disk import sync
-from spoold.text import size
 
 STREAMS = ("stdout", "stderr")
+INDEX = "index"
+RECORD = struct.Struct("<dQQ")
 MIN_LIMIT = 1024
+EVERYTHING = 1 << 61  # an offset that lies past all output
+
+# How an attempt's note begins if a write failed, and if less than max_output could be kept.
+LOST = "some of its output could not be kept"
+SHORTENED = "only the head and the tail of its output are kept"
 
 _ROOM_FOR_MARK = 64
+_MOST_COPIED = RECORD.size << 15
+_NAME = re.compile(r"(stdout|stderr|index)\.([0-9]{1,18})")
+
+
+@dataclass
+class Segment:
+    """One file of a stream."""
+
+    start: int
+    length: int
+    modified_at: float = 0.0
+
+    @property
+    def end(self) -> int:
+        return self.start + self.length
 
 
 def quarter(limit: int) -> int:
+    """Return the length of a file of the tail."""
     return (limit - _ROOM_FOR_MARK) // 4
+
+
+def index_limit(limit: int) -> int:
+    """Return the limit for the index of so much output. No record then straddles two files."""
+    return _ROOM_FOR_MARK + 4 * RECORD.size * max(limit // (64 * RECORD.size), 10)
 
 
 def make_directory(path: str, levels: int = 3) -> None:
     """Make an attempt's directory, but never the state's, which may have been moved away."""
-    try:
-        os.mkdir(path)
-    except FileExistsError:
-        pass
-    except FileNotFoundError:
-        if levels == 1:
-            raise
-        make_directory(os.path.dirname(path), levels - 1)
-        make_directory(path, 1)
+    for tries_left in (2, 1, 0):  # the daemon may remove an empty parent meanwhile
+        try:
+            with suppress(FileExistsError):
+                os.mkdir(path)
+            return
+        except FileNotFoundError:
+            if levels == 1 or not tries_left:
+                raise
+            make_directory(os.path.dirname(path), levels - 1)
 
 
 class Writer:
-    """Creates nothing until there is output, and never fails: a task must not die of our disk."""
+    """Writes one stream. It never raises: a task must not die of our disk."""
 
     def __init__(self, directory: str, stream: str, limit: int) -> None:
+        self.limit = limit  # it may be changed at any time
+        self.offset = 0
         self.problem: str | None = None
         self._directory = directory
         self._stream = stream
-        self._quarter = quarter(limit)
-        self._offset = 0
         self._fd: int | None = None
-        self._room = 0
-        self._files: list[str] = []
+        self._segments: list[Segment] = []
 
-    def write(self, data: bytes) -> None:
-        end = self._offset + len(data)
+    @property
+    def kept(self) -> int:
+        return sum(segment.length for segment in self._segments)
+
+    @property
+    def is_over_limit(self) -> bool:
+        """Tell whether the files will pass the limit by the time that the last one is full."""
+        room = quarter(self.limit) - self._segments[-1].length if self._segments else 0
+        return self.kept + max(room, 0) > 4 * quarter(self.limit)
+
+    def write(self, data: bytes, needed_from: int = EVERYTHING) -> None:
+        """Append `data`, and then `trim`."""
+        end = self.offset + len(data)
         try:
             while data:
-                if self._fd is None or not self._room:
+                if self._fd is None or self._room(len(self._segments) - 1) <= 0:
                     self._fd = self._next_file()
-                written = os.write(self._fd, data[: self._room])
+                written = os.write(self._fd, data[: self._room(len(self._segments) - 1)])
                 data = data[written:]
-                self._room -= written
-                self._offset += written
+                self._segments[-1].length += written
+                self.offset += written
+        except OSError as error:
+            self.lose(end - self.offset, error.strerror)
+        self.trim(needed_from)
+
+    def lose(self, length: int, problem: str | None) -> None:
+        """Leave a gap of this length."""
+        self.problem = problem
+        self.offset += length
+        self.close()
+
+    def trim(self, needed_from: int = EVERYTHING) -> None:
+        """Drop from the middle what is over the limit, except for what a reader still needs."""
+        segments = self._segments
+        try:
+            while self.is_over_limit:
+                if len(segments) > 3:
+                    number = 1
+                else:  # the limit has been lowered
+                    number = next(n for n in range(len(segments)) if self._room(n) < 0)
+                if segments[number].end > needed_from:
+                    return
+                if number >= len(segments) - 2:
+                    self._split(number)
+                if number:
+                    os.unlink(self._path(segments.pop(number).start))
+                else:
+                    segments[0].length = 2 * quarter(self.limit)
+                    os.truncate(self._path(segments[0].start), segments[0].length)
         except OSError as error:
             self.problem = error.strerror
-            self._offset = end
-            self.close()
 
     def sync(self) -> None:
-        """Make it outlive a power cut, as the result that follows it will."""
+        """Make the files outlive a power cut, as the result that follows them will."""
+        paths = [self._path(segment.start) for segment in self._segments]
         try:
-            for path in [*self._files, self._directory] if self._files else []:
+            for path in [*paths, self._directory] if paths else []:
                 sync(path)
         except OSError as error:
             self.problem = error.strerror
@@ -77,55 +146,84 @@ class Writer:
             with suppress(OSError):
                 os.close(fd)
 
+    def _path(self, start: int) -> str:
+        return f"{self._directory}/{self._stream}.{start}"
+
+    def _room(self, number: int) -> int:
+        return quarter(self.limit) * (1 if number else 2) - self._segments[number].length
+
     def _next_file(self) -> int:
         self.close()
         # After a failed write, an empty file must not push out one that holds something.
-        if self._files and not os.path.getsize(self._files[-1]):
-            os.unlink(self._files.pop())
-        if len(self._files) == 3:
-            os.unlink(self._files.pop(1))
-        make_directory(self._directory)
-        path = f"{self._directory}/{self._stream}.{self._offset}"
-        fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
-        self._room = self._quarter * (1 if self._files else 2)
-        self._files.append(path)
+        if self._segments and not self._segments[-1].length:
+            os.unlink(self._path(self._segments.pop().start))
+        if not self._segments:
+            make_directory(self._directory)
+        fd = self._create(self.offset)
+        self._segments.append(Segment(self.offset, 0))
         return fd
 
+    def _create(self, start: int) -> int:
+        return os.open(self._path(start), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
 
-def read(directory: str, stream: str, offset: int, length: int) -> tuple[bytes, int]:
-    """The next piece from `offset` on, or the mark of a gap, and the offset that follows it."""
-    for start in _starts(directory, stream):
-        if start > offset:
-            return f"\n[spoold: {size(start - offset)} of output left out]\n".encode(), start
-        with suppress(FileNotFoundError), open(f"{directory}/{stream}.{start}", "rb") as file:
-            if offset - start < os.fstat(file.fileno()).st_size:
-                data = os.pread(file.fileno(), length, offset - start)
-                return data, offset + len(data)
-    return b"", offset
-
-
-def tail(directory: str, stream: str, lines: int) -> list[str]:
-    most = 4096
-    data = b""
-    end = None
-    for start in reversed(_starts(directory, stream)):
-        with suppress(FileNotFoundError), open(f"{directory}/{stream}.{start}", "rb") as file:
-            length = file.seek(0, os.SEEK_END)
-            if len(data) >= most or (data and start + length != end):
-                break
-            file.seek(max(length - most, 0))
-            data, end = file.read(most) + data, start
-    return [line.decode(errors="backslashreplace") for line in data[-most:].splitlines()[-lines:]]
+    def _split(self, number: int) -> None:
+        """Copy the end of a file that is too long into one of its own, so that a tail remains."""
+        self.close()
+        old = self._segments[number]
+        length = min(quarter(self.limit), -self._room(number), _MOST_COPIED)
+        with open(self._path(old.start), "rb") as file:
+            data = os.pread(file.fileno(), length, old.length - length)
+        with open(self._create(old.end - length), "wb") as file:
+            file.write(data)
+        self._segments.insert(number + 1, Segment(old.end - length, length))
 
 
-def _starts(directory: str, stream: str) -> list[int]:
+def files(directory: str) -> list[os.DirEntry[str]]:
+    """Return the files of an attempt's streams and index, without anything that it saved."""
     try:
-        return starts_among(stream, os.listdir(directory))
-    except FileNotFoundError:
+        return [entry for entry in os.scandir(directory) if _NAME.fullmatch(entry.name)]
+    except (FileNotFoundError, NotADirectoryError):
         return []
 
 
+def segments(directory: str) -> dict[str, list[Segment]]:
+    """Return the files of each stream, and of the index, in order."""
+    found: dict[str, list[Segment]] = {name: [] for name in (*STREAMS, INDEX)}
+    for entry in files(directory):
+        stream, _, start = entry.name.partition(".")
+        with suppress(FileNotFoundError):
+            status = entry.stat()
+            found[stream].append(Segment(int(start), status.st_size, status.st_mtime))
+    for row in found.values():
+        row.sort(key=lambda segment: segment.start)
+    return found
+
+
+def read_segment(directory: str, stream: str, segment: Segment, start: int, end: int) -> bytes:
+    """Return these offsets of a stream from one file, or less if it has been trimmed since."""
+    try:
+        fd = os.open(f"{directory}/{stream}.{segment.start}", os.O_RDONLY)
+    except FileNotFoundError:
+        return b""
+    try:
+        return os.pread(fd, end - start, start - segment.start)
+    finally:
+        os.close(fd)
+
+
+def tail(directory: str, stream: str, lines: int) -> list[str]:
+    """Return the last lines of a stream as text, from no more than its last 4 KiB."""
+    data = b""
+    row = segments(directory)[stream]
+    reached = row[-1].end if row else 0
+    for segment in reversed(row):
+        if segment.end == reached or not data:
+            reached = max(segment.start, segment.end - (4096 - len(data)))
+            data = read_segment(directory, stream, segment, reached, segment.end) + data
+    return [line.decode(errors="backslashreplace") for line in data.splitlines()[-lines:]]
+
+
 def starts_among(stream: str, names: list[str]) -> list[int]:
-    """The offsets at which the stream's files begin. Any other name is passed over."""
-    matches = (re.fullmatch(rf"{stream}\.([0-9]{{1,18}})", name) for name in names)
-    return sorted(int(match[1]) for match in matches if match)
+    """Return the offsets at which a stream's files begin. Any other name is passed over."""
+    matches = map(_NAME.fullmatch, names)
+    return sorted(int(match[2]) for match in matches if match and match[1] == stream)

@@ -1,69 +1,134 @@
 """Reading an attempt's stdout and stderr from pipes into its output directory."""
 
 import os
-from functools import partial
 
-from spoold.loop import Loop
+from spoold.loop import Loop, Timer
 from spoold.model.launch import Launch, Result
-from spoold.runner import output
+from spoold.runner import output_order
+from spoold.runner.output_files import OutputFiles
 
+_AT_ONCE = 1 << 16
 _PIPE_CAPACITY = 1 << 20  # the most that a task can raise it to
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.001, 0.1
+_RENEWAL = 0.5
 
 
 class Recorder:
-    """Keeps all that one attempt prints."""
+    """Keeps all that one attempt prints. Until its first byte, it does not touch the disk."""
 
     def __init__(self, loop: Loop, launch: Launch) -> None:
         self._loop = loop
-        self._owner = launch.credentials
-        self._writers = [
-            output.Writer(launch.output, name, launch.max_output) for name in output.STREAMS
-        ]
-        self._pipes: dict[int, output.Writer] = {}
+        self._launch = launch
+        self._streams: dict[int, int] = {}  # 0 or 1, by pipe
+        self._open: list[int] = []
+        self._unsorted: dict[int, bytes] = {}  # what was read and is not yet stored, by pipe
+        self._writes: list[int] = []  # the pipe of each write that is not yet stored
+        self._signals: output_order.WriteSignals | None = None
+        self._files: OutputFiles | None = None
+        self._timer: Timer | None = None
+        self._pause = 0.0  # while a reader is behind; the task then waits on its full pipe
 
     @property
     def is_open(self) -> bool:
         """Tell whether any process may still write."""
-        return bool(self._pipes)
+        return bool(self._open)
 
     def pipe(self, stream: int) -> int:
         """Return the end that the task gets as descriptor 1 or 2. The caller closes it."""
+        self._signals = output_order.signals_of(self._loop)
+        self._signals.listener = self._hear
         ours, theirs = os.pipe()
-        os.set_blocking(ours, False)
-        if self._owner:  # or the task could not open /dev/stdout
-            os.fchown(theirs, *self._owner[:2])
-        self._pipes[ours] = self._writers[stream - 1]
-        self._loop.watch(ours, partial(self._read, ours))
+        self._open.append(ours)
+        self._streams[ours], self._unsorted[ours] = stream - 1, b""
+        self._signals.subscribe(ours)
+        if owner := self._launch.credentials:  # or the task could not open /dev/stdout
+            os.fchown(theirs, *owner[:2])
         return theirs
 
     def finish(self, result: Result) -> Result:
         """Store durably what has been written so far, and note any loss in the result."""
-        for pipe in list(self._pipes):
-            self._read(pipe, _PIPE_CAPACITY)
-            if pipe in self._pipes:
-                self._read(pipe)  # to see its end
-        for writer in self._writers:
-            writer.sync()
-            if writer.problem:
-                note = f"some of its output could not be kept: {writer.problem}"
-                result = result._replace(note=note)
-        return result
+        for _ in range(_PIPE_CAPACITY // _AT_ONCE + 2):
+            self._writes += self._take() if self._open else []
+            if not self._copy():
+                break
+        if not self._files:
+            return result._replace(printed=False)
+        self._store(output_order.interleave(self._unsorted, self._writes, [])[0])
+        self._files.trim()
+        notes = filter(None, [result.note, self._files.finish()])
+        return result._replace(note="; ".join(notes) or None)
 
     def close(self) -> None:
-        for pipe in list(self._pipes):
-            self._close(pipe)
+        while self._open:
+            os.close(self._open.pop())
+        if self._timer:
+            self._timer.cancel()
+        if self._files and self._signals:
+            self._files.close()
+            self._signals.restrain(False)
 
-    def _read(self, pipe: int, length: int = 1 << 16) -> None:
-        try:
-            data = os.read(pipe, length)
-        except BlockingIOError:
+    def _take(self) -> list[int]:
+        return self._signals.take() if self._signals else []
+
+    def _hear(self) -> None:
+        self._writes += self._take()
+        if not self._pause:
+            self._carry_on()
+
+    def _carry_on(self) -> None:
+        """Copy some output, unless a reader is behind, and see to it that the rest follows."""
+        has_more = not self._pause and self._copy()
+        if not self._files:
             return
-        if data:
-            self._pipes[pipe].write(data)
+        if self._files.trim():
+            has_more, self._pause = has_more or bool(self._pause), 0.0
         else:
-            self._close(pipe)
+            self._pause = min(max(2 * self._pause, _SHORTEST_PAUSE), _LONGEST_PAUSE)
+        if self._pause or has_more:
+            self._wake_in(self._pause)
+        elif self._files.has_claim and self._open:  # others may need part of its room
+            self._wake_in(_RENEWAL)
 
-    def _close(self, pipe: int) -> None:
-        self._loop.unwatch(pipe)
-        os.close(pipe)
-        self._pipes.pop(pipe).close()
+    def _wake_in(self, seconds: float) -> None:
+        if self._timer:
+            if self._timer.left <= seconds:
+                return
+            self._timer.cancel()
+        self._timer = self._loop.call_later(seconds, lambda: self._wake(seconds))
+
+    def _wake(self, slept: float) -> None:
+        self._timer = None
+        if self._files and self._files.has_claim and slept >= _LONGEST_PAUSE:
+            self._files.renew()
+        self._writes += self._take()
+        self._carry_on()
+
+    def _copy(self) -> bool:
+        """Read each pipe once and store what can be put in order. Tell whether there was any."""
+        has_read = False
+        for pipe in self._open.copy():
+            try:
+                data = os.read(pipe, _AT_ONCE)
+            except BlockingIOError:
+                continue
+            if data:
+                self._unsorted[pipe] += data
+                has_read = True
+            else:
+                self._open.remove(pipe)
+                os.close(pipe)
+        if not has_read and not self._files:
+            self._writes.clear()
+            return False
+        newer = self._take()
+        runs, self._writes = output_order.interleave(self._unsorted, self._writes, newer)
+        self._store(runs)
+        return has_read or bool(newer)
+
+    def _store(self, runs: list[tuple[int, bytes]]) -> None:
+        if not self._files:
+            assert self._signals
+            self._signals.restrain(True)
+            self._files = OutputFiles(self._launch)
+        for pipe, data in runs:
+            self._files.write(self._streams[pipe], data)

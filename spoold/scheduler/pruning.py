@@ -1,64 +1,98 @@
-"""Removing the history and output that have expired."""
+"""Removing history, with its output: when it has expired, or when a command asks."""
 
 import os
 import shutil
 import time
 from collections.abc import Generator
 from contextlib import suppress
+from functools import partial
 
-from spoold.config.file import DEFAULT_QUEUE
+from spoold.config.file import DEFAULT_QUEUE, Config
 from spoold.config.paths import Paths
-from spoold.health import Health
 from spoold.loop import Coroutine, Loop
+from spoold.model.task import Task
 from spoold.scheduler.core import Scheduler
-from spoold.store import expiry
+from spoold.scheduler.output_limit import remove_output
+from spoold.store import batches, expiry, outputs, tasks
 from spoold.store.database import Unavailable
-from spoold.store.history import History
 
 _LONGEST_REST, _SHORTEST_REST = 600.0, 1.0
 
 
 class Pruning:
-    def __init__(self, loop: Loop, scheduler: Scheduler, paths: Paths, health: Health) -> None:
+    """Removes ended tasks a piece at a time, so that it holds up nothing else."""
+
+    def __init__(self, loop: Loop, scheduler: Scheduler, paths: Paths, _: object = 0) -> None:
         self._db = scheduler.db
         self._paths = paths
         self._queues = scheduler.queues
+        self._ledger = scheduler.ledger
         self._watched = scheduler.waits
         self._loop = loop
         loop.begin(self._keep_pruning())
 
     def _keep_pruning(self) -> Coroutine:
-        last = time.monotonic()
+        last, rest = time.monotonic(), _LONGEST_REST
+        config: Config | None = None
         while True:
-            shortest = min(queue.keep for queue in self._queues.config.queues.values())
-            if time.monotonic() - last > min(shortest / 10, _LONGEST_REST):
+            if config is not self._queues.config:
+                config = self._queues.config
+                rest = min(min(queue.keep for queue in config.queues.values()) / 10, _LONGEST_REST)
+            if time.monotonic() - last > rest:
                 with suppress(Unavailable):  # the dispatcher reports the disk's troubles
                     yield from self.prune(None, None)
                 last = time.monotonic()
             yield self._loop.after(_SHORTEST_REST)
 
     def prune(self, older_than: float | None, only: str | None) -> Generator[None, None, int]:
-        removed = 0
-        for name in [only] if only else History(self._db, 0).tallies():
-            configured = self._queues.config.queues
+        """Remove what has outlived `keep` or `older_than`, and return how many records went."""
+        removed, now, configured = 0, time.time(), self._queues.config.queues
+        for name, oldest in expiry.oldest_by_queue(self._db):
             keep = configured.get(name, configured[DEFAULT_QUEUE]).keep
-            before = time.time() - (keep if older_than is None else older_than)
-            while piece := expiry.expired(self._db, name, before, self._watched):
-                self._remove_output(piece)  # first: on a full disk it makes room for the commit
-                with self._db.transaction():
-                    expiry.remove(self._db, piece)
-                removed += len(piece)
-                yield
+            before = now - (keep if older_than is None else older_than)
+            if oldest < before and only in (None, name):
+                while piece := expiry.expired(self._db, name, before, self._watched):
+                    removed += self._remove(piece)
+                    yield
         return removed
 
-    def _remove_output(self, piece: list[int]) -> None:
+    def prune_named(self, ids: list[int]) -> Generator[None, None, tuple[int, list[str]]]:
+        """Remove these tasks. Return how many records went, and why each of the others stays."""
+        removed, kept = 0, []
+        for first in range(0, len(ids), expiry.PIECE):
+            named = ids[first : first + expiry.PIECE]
+            while piece := expiry.removable(self._db, named, self._watched):
+                removed += self._remove(piece)
+                yield
+            for task in filter(None, (tasks.get(self._db, each) for each in named)):
+                kept.append((yield from self._keep_record(task)))
+        return removed, kept
+
+    def _keep_record(self, task: Task) -> Generator[None, None, str]:
+        """Remove only the output of a task whose record must stay, and return why it must."""
+        if not task.ended_at:
+            return f"{task.label} is still {task.state}. Cancel it first."
+        last = task.id + batches.size(self._db, task)
+        while piece := outputs.between(self._db, task.id, last):
+            remove_output(self._db, self._paths, piece, "prune")
+            yield
+        why = "it is part of a batch" if task.batch else "a task, command or alert still needs it"
+        return f"the output of {task.label} is removed, but not its record: {why}."
+
+    def _remove(self, piece: list[int]) -> int:
+        self._db.require_same_files()
+        self._remove_directories(piece)  # first: on a full disk it makes room for the commit
+        self._db.commit_even_if_full(partial(expiry.remove, self._db, piece))
+        return len(piece)
+
+    def _remove_directories(self, piece: list[int]) -> None:
         directories = [self._paths.output_of(task) for task in piece]
         for directory in filter(os.path.exists, directories):
-            shutil.rmtree(directory, ignore_errors=True)
+            with suppress(RecursionError):  # a task may have saved a tree of any depth
+                shutil.rmtree(directory, ignore_errors=True)
         # A runner may be about to create its own directory in the parent of a task that runs.
-        busy = {
-            os.path.dirname(self._paths.output_of(t.id)) for t, _ in History(self._db, 0).running()
-        }
+        running = self._ledger.occupancy().by_task
+        busy = {os.path.dirname(self._paths.output_of(task)) for task in running}
         for parent in {*map(os.path.dirname, directories)} - busy:
             with suppress(OSError):
                 os.rmdir(parent)

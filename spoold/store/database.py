@@ -90,6 +90,16 @@ class Database:
                 return True
         return False
 
+    def commit_even_if_full(self, change: Action) -> None:
+        """Make a change in a transaction of its own, drawing on the reserve if the disk is full."""
+        try:
+            with self.transaction():
+                change()
+        except Unavailable:
+            if not self.release_reserve():
+                raise
+            self.commit_even_if_full(change)
+
     def rows(self, sql: str, *parameters: object) -> list[Row]:
         try:
             return self._connection.execute(sql, parameters).fetchall()

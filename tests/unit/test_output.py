@@ -1,37 +1,131 @@
+"""The files of an attempt's output: what is kept, and how it is read back."""
+
+import os
 import re
 import tempfile
+from itertools import groupby
 
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spoold.runner import output
+from spoold.model.launch import Launch
+from spoold.runner import output, output_reader
+from spoold.runner.output_files import OutputFiles
+from spoold.runner.output_order import interleave
+from spoold.runner.output_reader import Cursor
 
 LIMIT = output.MIN_LIMIT
+NUMBERS = b"".join(b"%05d\n" % number for number in range(8000))
+MARK = rb"\n\[spoold: .* left out\]\n"
+START = Cursor()
 
 
-def read_all(directory):
-    offset, whole = 0, b""
-    while (piece := output.read(directory, "stdout", offset, 300))[0]:
-        whole, offset = whole + piece[0], piece[1]
-    return whole
+def spans(directory, cursor=START):
+    return [*output_reader.read(directory, cursor, is_growing=True)]
+
+
+def read_all(directory, cursor=START):
+    return b"".join(span.data for span in spans(directory, cursor))
+
+
+def last_lines(directory, number):
+    search = output_reader.last_lines(directory, number)
+    try:
+        while True:
+            next(search)
+    except StopIteration as found:
+        return read_all(directory, found.value)
 
 
 @given(st.lists(st.integers(1, 900), max_size=12))
 def test_all_is_kept_up_to_the_limit_and_past_it_the_head_and_the_tail(lengths):
-    stream = b"".join(b"%05d\n" % number for number in range(2000))[: sum(lengths)]
+    stream = NUMBERS[: sum(lengths)]
     with tempfile.TemporaryDirectory() as directory:
         writer, rest = output.Writer(directory, "stdout", LIMIT), stream
         for length in lengths:
             writer.write(rest[:length])
             rest = rest[length:]
         writer.close()
-        kept, last_lines = read_all(directory), output.tail(directory, "stdout", 2)
+        kept, tail = read_all(directory), output.tail(directory, "stdout", 2)
 
     assert len(kept) <= LIMIT
-    assert last_lines == stream.decode().splitlines()[-2:]
+    assert tail == stream.decode().splitlines()[-2:]
     if len(stream) <= LIMIT * 0.9:
         assert kept == stream
     elif kept != stream:
-        head, tail = re.split(rb"\n\[spoold: .* left out\]\n", kept)
+        head, tail = re.split(MARK, kept)
         assert stream.startswith(head) and stream.endswith(tail)
         assert min(len(head), len(tail)) > LIMIT / 5
+
+
+@given(st.lists(st.tuples(st.integers(0, 4000), st.integers(LIMIT, 12000)), max_size=10))
+def test_a_limit_that_changes_is_obeyed_at_once_and_leaves_a_head_and_a_tail(steps):
+    with tempfile.TemporaryDirectory() as directory:
+        writer = output.Writer(directory, "stdout", LIMIT)
+        for length, writer.limit in steps:
+            writer.write(NUMBERS[writer.offset : writer.offset + length])
+            on_disk = sum(os.path.getsize(entry) for entry in output.files(directory))
+            assert on_disk == writer.kept <= writer.limit
+        writer.close()
+        parts, stream = re.split(MARK, read_all(directory)), NUMBERS[: writer.offset]
+
+    assert not writer.problem
+    assert stream.startswith(parts[0]) and stream.endswith(parts[-1])
+    assert all(part in stream for part in parts)
+    assert not stream or (parts[0] and parts[-1])
+
+
+@given(st.lists(st.integers(1, 900), max_size=12), st.integers(0, 3000))
+def test_nothing_is_dropped_that_a_reader_still_needs(lengths, needed_from):
+    with tempfile.TemporaryDirectory() as directory:
+        writer = output.Writer(directory, "stdout", LIMIT)
+        for length in lengths:
+            writer.write(NUMBERS[writer.offset : writer.offset + length], needed_from)
+        writer.close()
+        assert read_all(directory, Cursor(needed_from)) == NUMBERS[needed_from : writer.offset]
+
+
+@given(st.lists(st.tuples(st.integers(0, 1), st.integers(1, 4)), max_size=30), st.integers(0, 40))
+def test_both_streams_are_read_in_their_order_from_any_point(writes, number):
+    lines = iter(NUMBERS.splitlines(keepends=True))
+    written = [(stream, b"".join(next(lines) for _ in range(count))) for stream, count in writes]
+    whole = b"".join(data for _, data in written)
+    with tempfile.TemporaryDirectory() as root:
+        os.mkdir(f"{root}/output")
+        directory = f"{root}/output/0/1/1"
+        files = OutputFiles(Launch("", [], None, [], {}, 0, None, directory, 1 << 20, None, 0))
+        for stream, data in written:
+            files.write(stream, data)
+        files.close()
+        found = spans(directory)
+
+        assert b"".join(span.data for span in found) == whole
+        assert [*dict(groupby(s.stream for s in found))] == [*dict(written)]
+        for place, span in enumerate(found, 1):
+            assert spans(directory, span.after) == found[place:]
+        assert last_lines(directory, number) == whole[max(len(whole) - 6 * number, 0) :]
+
+
+def test_output_without_an_index_gives_stdout_and_then_stderr(tmp_path):
+    (tmp_path / "stdout.0").write_text("a\nb\n")
+    (tmp_path / "stderr.0").write_text("c\nunended")
+    assert read_all(tmp_path) == b"a\nb\nc\nunended"
+    assert last_lines(tmp_path, 3) == b"b\nc\nunended"
+
+
+@given(st.lists(st.sampled_from(["out", "err", "read", "take"]), max_size=60))
+def test_lines_are_put_in_order_whenever_the_pipes_are_read(steps):
+    """A round is a read of the pipes and then a take of the signals. Writes come at any moment."""
+    pipes, unsorted = {1: b"", 2: b""}, {1: b"", 2: b""}
+    written, stored, signals, older, has_read = b"", b"", [], [], False
+    for number, step in enumerate([*steps, *["read", "take"] * 3]):
+        if step in ("out", "err"):
+            pipe, line = 1 if step == "out" else 2, b"%d\n" % number
+            pipes[pipe], written, signals = pipes[pipe] + line, written + line, [*signals, pipe]
+        elif step == "read" and not has_read:
+            unsorted = {pipe: unsorted[pipe] + pipes[pipe] for pipe in pipes}
+            pipes, has_read = {1: b"", 2: b""}, True
+        elif step == "take" and has_read:
+            runs, older = interleave(unsorted, older, signals)
+            stored, signals, has_read = stored + b"".join(data for _, data in runs), [], False
+    assert stored == written

@@ -1,23 +1,36 @@
+"""`spoold prune`: removing history and output ahead of time."""
+
+import sys
+
 import click
 
-from spoold.cli.flags import DURATION, path_flags, queue_flag, where
-from spoold.protocol.client import Client
+from spoold.cli.flags import DURATION, path_flags, queue_flag, tasks_argument, where
+from spoold.cli.session import Session
+from spoold.errors import WrongUsage
 from spoold.protocol.output import Prune
-from spoold.text import count
+from spoold.text import count, printable
 
 
 @click.command("prune")
+@tasks_argument
 @click.option("--older-than", type=DURATION, help="In place of each queue's keep.")
 @queue_flag("Only this queue's.")
 @path_flags
-def command(older_than: float | None, queue: str | None) -> None:
-    """Remove old history and output now.
+def command(tasks: tuple[str, ...], older_than: float | None, queue: str | None) -> int:
+    """Remove old history and output now, or that of the named tasks.
 
-    The daemon also does so by itself. A task that another waits for is kept.
+    The daemon also does so by itself. The record of a task that another waits for is kept. Files
+    that a task saved go with its record. It works on a full disk.
 
     \b
     Example:
       sudo spoold prune --older-than 7d
     """
-    removed = Client(where()).ask(Prune(older_than, queue)).removed
-    print(f"{count(removed, 'record')} removed")
+    if tasks and (queue or older_than is not None):
+        raise WrongUsage("give tasks, or --older-than and --queue, but not both.")
+    session = Session(where(), needs_daemon=True)
+    pruned = session.transport.ask(Prune(older_than, queue, session.find(tasks) if tasks else []))
+    for reason in pruned.kept:
+        print(f"spoold: {printable(reason)}", file=sys.stderr)
+    print(f"{count(pruned.removed, 'record')} removed")
+    return 1 if pruned.kept else 0

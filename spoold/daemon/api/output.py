@@ -1,28 +1,36 @@
 """Answering the requests that read and remove output."""
 
+from contextlib import ExitStack
+from functools import partial
+
+from spoold.channel import Channel
 from spoold.config.paths import Paths
 from spoold.daemon.api import access
 from spoold.daemon.api.access import Caller
+from spoold.daemon.api.followers import Followers
+from spoold.daemon.api.log_reader import LogReader
 from spoold.daemon.api.router import Answering, Router
 from spoold.errors import WrongUsage
-from spoold.protocol.output import Output, Piece, Prune, Pruned
-from spoold.runner import output
+from spoold.protocol.output import LogPage, NextPage, OpenLog, Output, Piece, Prune, Pruned, ReadLog
+from spoold.runner import output, output_reader
 from spoold.scheduler.core import Scheduler
 from spoold.scheduler.pruning import Pruning
 from spoold.store.database import Database
 from spoold.store.history import History
 
-_PIECE = 256 << 10
-
 
 class Outputs:
-    """Reads output. It needs only the state on disk, so it also answers while no daemon runs."""
+    """Reads output. Without `followers` it needs only the state on disk, and no daemon."""
 
-    def __init__(self, db: Database, paths: Paths) -> None:
+    def __init__(self, db: Database, paths: Paths, followers: Followers | None = None) -> None:
         self._db = db
         self._paths = paths
+        self._followers = followers
+        self._open: dict[Channel | None, tuple[LogReader, ExitStack]] = {}
 
     def register(self, router: Router) -> None:
+        router.add(OpenLog, self._open_log)
+        router.add(ReadLog, self._read_log)
         router.add(Output, self._piece)
 
     def _piece(self, caller: Caller, request: Output) -> Piece:
@@ -30,11 +38,56 @@ class Outputs:
             raise WrongUsage(f'there is no stream "{request.stream}".')
         task = History(self._db, caller.viewer).task(request.id)
         directory = self._paths.output_of_attempt(task.id, request.attempt)
-        data, offset = output.read(directory, request.stream, max(request.offset, 0), _PIECE)
-        return Piece(offset, data)
+        cursor = output_reader.Cursor(*[output.EVERYTHING] * 3)
+        cursor = cursor._replace(**{request.stream: max(request.offset, 0)})
+        for span in output_reader.read(directory, cursor, is_growing=True):
+            return Piece(int(span.after[span.stream]), span.data)
+        return Piece(request.offset, b"")
+
+    def _open_log(self, caller: Caller, request: OpenLog) -> Answering[LogPage]:
+        history, channel = History(self._db, caller.viewer), caller.channel
+        if (absent := history.absent_among(request.ids)) is not None:
+            history.task(absent)  # raises
+        if not request.ids or (request.lines or 0) < 0 or (request.attempt or 1) < 1:
+            raise WrongUsage("give a task, and no number below 0.")
+        request.follow &= bool(self._followers)
+        request.at_once &= request.follow and not request.lossless
+        reader, held = LogReader(self._db, self._paths, request), ExitStack()
+        if channel in self._open:
+            self._close(channel)
+        elif channel:
+            channel.on_close.append(partial(self._close, channel, forget=True))
+        self._open[channel] = reader, held
+        if self._followers and request.follow:
+            held.enter_context(self._followers.follow(caller, reader))
+        return self._next_page(reader)
+
+    def _read_log(self, caller: Caller, request: ReadLog) -> Answering[NextPage]:
+        if caller.channel not in self._open:
+            return NextPage(None)
+        return NextPage((yield from self._next_page(self._open[caller.channel][0])))
+
+    def _next_page(self, reader: LogReader) -> Answering[LogPage]:
+        followers = self._followers if reader.request.follow else None
+        while True:
+            if followers:
+                followers.acknowledge(reader)
+            page, is_idle = reader.next_page()
+            if followers and page.is_last:
+                followers.stop_lending(reader)
+            if any(page):
+                return page
+            yield reader.wake_up if is_idle else None
+
+    def _close(self, channel: Channel | None, forget: bool = False) -> None:
+        self._open[channel][1].close()
+        if forget:
+            del self._open[channel]
 
 
 class Pruner:
+    """Answers `spoold prune`."""
+
     def __init__(self, scheduler: Scheduler, pruning: Pruning) -> None:
         self._scheduler = scheduler
         self._pruning = pruning
@@ -44,6 +97,8 @@ class Pruner:
 
     def _prune(self, caller: Caller, request: Prune) -> Answering[Pruned]:
         access.require_admin(caller)
+        if request.ids:
+            return Pruned(*(yield from self._pruning.prune_named(request.ids)))
         configured = self._scheduler.queues.config.queues
         History(self._scheduler.db, 0).require_queue(request.queue, configured)
-        return Pruned((yield from self._pruning.prune(request.older_than, request.queue)))
+        return Pruned((yield from self._pruning.prune(request.older_than, request.queue)), [])

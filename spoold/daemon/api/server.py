@@ -48,7 +48,7 @@ class Connection:
         self._coroutine: Coroutine | None = None
 
     def refuse(self, refusal: Refusal) -> None:
-        self.channel.send({"error": str(refusal)[:4096], "status": refusal.status})
+        self.channel.send(channel.refusal_head(refusal))
 
     def _receive(self, head: Head, payload: bytes) -> None:
         if self._coroutine:

@@ -1,0 +1,179 @@
+"""Waking the commands that follow output. While their tasks print nothing, they cost nothing."""
+
+import ctypes
+import os
+import struct
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+
+from spoold.config.paths import Paths
+from spoold.daemon.api.access import Caller
+from spoold.daemon.api.log_reader import LogReader
+from spoold.loop import Loop
+from spoold.model.task import Event
+from spoold.protocol.output import Position
+from spoold.runner import output, output_room
+from spoold.scheduler.core import Scheduler
+
+_IN_MODIFY, _IN_DELETE, _IN_ONESHOT = 0x2, 0x200, 0x80000000
+_EVENT = struct.Struct("iIII")
+_SECONDS_A_WAKE_UP = 0.01  # so that any number of followers takes a small part of the daemon's time
+_POLL = 0.5  # for a directory that cannot be watched
+
+_Interest = tuple[LogReader, int]  # a reader and one of its tasks
+
+
+class _Directories:
+    """Tells once of the next write in a directory. watchdog would need a thread for each."""
+
+    def __init__(self, loop: Loop) -> None:
+        self._loop = loop
+        self._libc = ctypes.CDLL(None)
+        self._fd = -1
+        self._interests: dict[int, set[_Interest]] = {}  # by watch
+        self._watches: dict[_Interest, int] = {}
+
+    def watch(self, directory: str, interest: _Interest) -> None:
+        if interest in self._watches:
+            return
+        if self._fd < 0:
+            self._fd = self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
+            if self._fd >= 0:
+                self._listen()
+        with suppress(OSError):
+            output.make_directory(directory)
+        mask = ctypes.c_uint32(_IN_MODIFY | _IN_DELETE | _IN_ONESHOT)
+        watch = self._libc.inotify_add_watch(self._fd, os.fsencode(directory), mask)
+        if watch < 0:  # the host's limits are reached, or the disk is full
+            self._loop.call_later(_POLL, partial(interest[0].notify, interest[1]))
+        else:
+            self._interests.setdefault(watch, set()).add(interest)
+            self._watches[interest] = watch
+
+    def unwatch(self, interest: _Interest) -> None:
+        if (watch := self._watches.pop(interest, None)) is not None:
+            self._interests[watch].remove(interest)
+            if not self._interests[watch]:
+                del self._interests[watch]
+                self._libc.inotify_rm_watch(self._fd, watch)
+
+    def forget(self, reader: LogReader) -> None:
+        for interest in [each for each in self._watches if each[0] is reader]:
+            self.unwatch(interest)
+
+    def _listen(self) -> None:
+        self._loop.watch(self._fd, self._hear)
+
+    def _hear(self) -> None:
+        try:
+            data = os.read(self._fd, 1 << 16)
+        except BlockingIOError:
+            return
+        offset = woken = 0
+        while offset < len(data):
+            fired, _, _, length = _EVENT.unpack_from(data, offset)
+            offset += _EVENT.size + length
+            for watch in [fired] if fired >= 0 else list(self._interests):  # -1: events were lost
+                for reader, task in self._interests.pop(watch, ()):
+                    del self._watches[reader, task]
+                    reader.notify(task)
+                    woken += 1
+        if woken:
+            self._loop.unwatch(self._fd)
+            self._loop.call_later(woken * _SECONDS_A_WAKE_UP, self._listen)
+
+
+class Followers:
+    """Tells readers of news, lends their slots, and keeps output for those who must have all."""
+
+    def __init__(
+        self,
+        loop: Loop,
+        scheduler: Scheduler,
+        paths: Paths,
+        enclosure: Callable[[Caller, str | None], str | None],
+    ) -> None:
+        self._loop = loop
+        self._waits = scheduler.waits
+        self._paths = paths
+        self._enclosure = enclosure
+        self._directories = _Directories(loop)
+        self._readers: defaultdict[int, set[LogReader]] = defaultdict(set)  # by task or batch
+        self._lending: dict[LogReader, ExitStack] = {}
+        self._bookmarks: dict[LogReader, Position] = {}
+        scheduler.observe(self._observe)
+        self._renew_bookmarks()
+
+    @contextmanager
+    def follow(self, caller: Caller, reader: LogReader) -> Iterator[None]:
+        """Serve a reader that follows. Its tasks are not pruned meanwhile."""
+        ids, token = reader.request.ids, self._enclosure(caller, reader.request.token)
+        with ExitStack() as waiting:
+            waiting.enter_context(self._waits.watch(ids, token, False))
+            self._lending[reader] = waiting
+            reader.watch = partial(self._watch, reader)
+            reader.unwatch = partial(self._unwatch, reader)
+            for each in ids:
+                self._readers[each].add(reader)
+            try:
+                yield
+            finally:
+                for each in set(ids):
+                    self._readers[each].remove(reader)
+                    if not self._readers[each]:
+                        del self._readers[each]
+                del self._lending[reader]
+                self._directories.forget(reader)
+                self._remove_bookmark(reader)
+
+    def stop_lending(self, reader: LogReader) -> None:
+        """End the loan of a reader that has read all, but keep its tasks until it hangs up."""
+        self._lending[reader].close()
+        self._lending[reader].enter_context(self._waits.watch(reader.request.ids, None, False))
+
+    def acknowledge(self, reader: LogReader) -> None:
+        """Let the runner drop what a lossless reader has been given."""
+        position = reader.current
+        if position and reader in self._bookmarks and position != self._bookmarks[reader]:
+            self._set_bookmark(reader, position)
+
+    def being_relayed(self) -> set[int]:
+        """Return the tasks whose output a lossless reader is in the middle of."""
+        readers = (each for each in self._lending if each.request.lossless)
+        return {each.current.task if each.current else each.request.ids[0] for each in readers}
+
+    def _observe(self, event: Event) -> None:
+        if self._readers:
+            for key in (event.task.id, event.task.batch or 0):
+                for reader in self._readers.get(key, ()):
+                    reader.notify(event.task.id)
+
+    def _directory(self, position: Position) -> str:
+        return self._paths.output_of_attempt(position.task, position.attempt)
+
+    def _watch(self, reader: LogReader, position: Position) -> None:
+        self._directories.watch(self._directory(position), (reader, position.task))
+        if reader.request.lossless and reader not in self._bookmarks:
+            self._set_bookmark(reader, position)
+
+    def _unwatch(self, reader: LogReader, position: Position) -> None:
+        self._directories.unwatch((reader, position.task))
+        self._remove_bookmark(reader)
+        with suppress(OSError):  # if it printed nothing, these were made only to be watched
+            os.rmdir(self._directory(position))
+            os.rmdir(self._paths.output_of(position.task))
+
+    def _set_bookmark(self, reader: LogReader, position: Position) -> None:
+        self._bookmarks[reader] = position
+        output_room.set_bookmark(self._directory(position), *position.cursor[:2])
+
+    def _remove_bookmark(self, reader: LogReader) -> None:
+        if position := self._bookmarks.pop(reader, None):
+            output_room.remove_bookmark(self._directory(position))
+
+    def _renew_bookmarks(self) -> None:
+        for position in self._bookmarks.values():
+            output_room.renew_bookmark(self._directory(position))
+        self._loop.call_later(output_room.LEASE / 6, self._renew_bookmarks)

@@ -1,0 +1,179 @@
+"""One connection's place in the output of its tasks, and the making of the next page from it."""
+
+import time
+from collections.abc import Callable, Generator, Iterator
+
+from spoold.config.paths import Paths
+from spoold.loop import Flag
+from spoold.model.task import State, Task
+from spoold.protocol.output import Chunk, LogPage, Loss, OpenLog, Position
+from spoold.runner import output, output_reader
+from spoold.runner.output_reader import Cursor
+from spoold.store import batches, outputs, tasks
+from spoold.store.database import Database
+from spoold.store.history import History
+
+_PAGE_BYTES = 256 << 10
+_PAGE_SECONDS = 0.01
+
+# Reading goes in short steps. One that yields True has found nothing to do until there is news.
+_Steps = Generator[bool | None, None, bool]
+
+
+class LogReader:
+    """Reads tasks one after another or, if they are followed at once, as each has news."""
+
+    def __init__(self, db: Database, paths: Paths, request: OpenLog) -> None:
+        self.request = request
+        self.wake_up = Flag()
+        self.current: Position | None = None
+        # Called before a running attempt is read, and after one that has ended was.
+        self.watch: Callable[[Position], None] = lambda _: None
+        self.unwatch: Callable[[Position], None] = lambda _: None
+        self._db = db
+        self._paths = paths
+        self._positions = {each.task: each for each in request.positions}
+        self._finished = set(request.finished)
+        self._unended: set[int] = set()  # of the ids that were asked for
+        self._news: dict[int, None] = {}
+        self._page = LogPage([], [], [], [], False)
+        self._moved: set[int] = set()
+        self._length = 0
+        self._steps = self._read_all()
+
+    def notify(self, task: int) -> None:
+        """Note that a task may have printed, or changed its state."""
+        if self.request.at_once:
+            self._news[task] = None
+        self.wake_up.set()
+
+    def next_page(self) -> tuple[LogPage, bool]:
+        """Return what can be read in a moment, and whether more must wait for `wake_up`."""
+        deadline, is_last = time.monotonic() + _PAGE_SECONDS, False
+        for is_idle in self._steps:
+            if is_idle or self._length >= _PAGE_BYTES or time.monotonic() > deadline:
+                break
+        else:
+            is_idle, is_last = False, True
+        positions = [self._positions[task] for task in self._moved if task in self._positions]
+        page = self._page._replace(positions=positions, is_last=is_last)
+        self._page, self._moved, self._length = LogPage([], [], [], [], False), set(), 0
+        return page, bool(is_idle)
+
+    def _read_all(self) -> Iterator[bool | None]:
+        at_once = self.request.at_once
+        for asked in self.request.ids:
+            task = tasks.get(self._db, asked)
+            members = batches.size(self._db, task) if task else 0
+            for each in range(asked + 1, asked + 1 + members) or [asked]:
+                while not (yield from self._catch_up(each, asked)) and not at_once:
+                    yield True
+                yield None
+            if at_once and task and not task.ended_at:
+                self._unended.add(asked)
+                self._news[asked] = None
+        while self._unended or self._news:
+            news, self._news = self._news, {}
+            for each in news:
+                if each in self._unended and self._has_ended(each):
+                    self._unended.remove(each)
+                yield from self._catch_up(each, each)
+                yield None
+            if self._unended and not self._news:
+                self.wake_up.clear()
+                yield True
+
+    def _has_ended(self, task_id: int) -> bool:
+        task = tasks.get(self._db, task_id)
+        return not task or bool(task.ended_at)
+
+    def _catch_up(self, task_id: int, asked: int) -> _Steps:
+        """Read what a task has printed, and tell whether that is all. `asked` may be its batch."""
+        follow = self.request.follow
+        while task_id not in self._finished:
+            self.wake_up.clear()
+            task = tasks.get(self._db, task_id)
+            if not task and (asked == task_id or task_id in self._positions):
+                self._lose(f"task {task_id} was pruned while its output was read.")
+            if not task or task.kind == "batch" or not task.attempts:
+                # A batch's tasks are stored a piece at a time, so this one may be yet to come.
+                return not follow or self._has_ended(task_id if task else asked)
+            if not (position := self._positions.get(task_id)):
+                position = yield from self._begin(task)
+            is_running = task.state == State.RUNNING and task.attempts == position.attempt
+            # `task` is older than what is read here, so if it had ended, this is all.
+            yield from self._read_attempt(task, position, is_running)
+            if follow and task.attempts > position.attempt:
+                self._move(Position(task_id, position.attempt + 1, Cursor()))
+            elif follow and not task.ended_at:
+                if not is_running and task.attempts == position.attempt:  # it awaits a retry
+                    self._move(Position(task_id, position.attempt + 1, Cursor()))
+                return False
+            else:
+                self._finished.add(task_id)
+                self._page.finished.append(task_id)
+                del self._positions[task_id]
+        return True
+
+    def _begin(self, task: Task) -> Generator[bool | None, None, Position]:
+        """Find where to start. One who follows gets all of what began after they did."""
+        attempt, cursor, since = self.request.attempt or task.attempts, Cursor(), self.request.since
+        is_new = False
+        if self.request.follow and not self.request.attempt:
+            history = History(self._db, 0).attempts(task)
+            first = next((a for a in history if (a.ended_at or since) >= since), history[-1])
+            attempt, is_new = first.number, first.started_at >= since
+        if self.request.lines is not None and not is_new:
+            directory = self._paths.output_of_attempt(task.id, attempt)
+            cursor = yield from output_reader.last_lines(directory, self.request.lines)
+        return self._move(Position(task.id, attempt, cursor))
+
+    def _move(self, position: Position) -> Position:
+        self.current = self._positions[position.task] = position
+        self._moved.add(position.task)
+        return position
+
+    def _read_attempt(
+        self, task: Task, position: Position, is_running: bool
+    ) -> Iterator[bool | None]:
+        if position.attempt > task.attempts:
+            return
+        self.current = position
+        if is_running:
+            self.watch(position)
+        directory = self._paths.output_of_attempt(task.id, position.attempt)
+        for span in output_reader.read(directory, position.cursor, is_growing=is_running):
+            chunk = Chunk(task.id, task.name, span.stream + 1, span.time, span.data)
+            self._page.chunks.append(chunk)
+            self._length += len(chunk.data)
+            self._move(position._replace(cursor=span.after))
+            if span.is_gap:
+                note = self._fate(position)[0] or ""
+                cause = _cause(note, output.LOST) or _cause(note, output.SHORTENED)
+                cause = cause or "it was more than max_output or max_output_total allows"
+                message = f"part of the output of {task.label} is left out: {cause}."
+                self._page.losses.append(Loss(message, chunk.stream))
+            yield None
+        if not is_running:
+            self.unwatch(position)
+            self._report_fate(task, position)
+
+    def _fate(self, position: Position) -> tuple[str | None, str | None]:
+        return outputs.fate(self._db, position.task, position.attempt) or (None, "prune")
+
+    def _report_fate(self, task: Task, position: Position) -> None:
+        note, removed_by = self._fate(position)
+        if removed_by == "prune":
+            self._lose(f"the output of {task.label} was removed by pruning.")
+        elif removed_by:
+            self._lose(f"the output of {task.label} was removed to stay within {removed_by}.")
+        elif cause := _cause(note or "", output.LOST):
+            self._lose(f"some of the output of {task.label} could not be kept: {cause}.")
+
+    def _lose(self, message: str) -> None:
+        self._page.losses.append(Loss(message, None))
+
+
+def _cause(note: str, kind: str) -> str:
+    """Return what an attempt's note gives as the cause of this kind of loss, if anything."""
+    return note.partition(f"{kind}: ")[2].partition("; ")[0]

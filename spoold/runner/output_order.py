@@ -1,0 +1,104 @@
+"""Learning of writes to pipes, and in which order they came.
+
+Two pipes do not tell which of them was written first. But with O_ASYNC and F_SETSIG the kernel
+queues a real-time signal for each write, which names the descriptor, and those keep their order.
+They do not give a write's length, so among writes that are read together each is taken as a line.
+"""
+
+import ctypes
+import fcntl
+import os
+import resource
+import signal
+from collections import Counter
+from collections.abc import Callable
+from functools import cache
+
+from spoold.loop import Loop
+
+_INFO = 128  # the size of a signalfd_siginfo, whose sixth 32-bit field is the descriptor
+_AT_ONCE = 128 * _INFO
+_SIGNAL = int(signal.SIGRTMIN)
+
+
+class WriteSignals:
+    """The signals of all pipes of this process, which stay blocked and are read from a signalfd."""
+
+    def __init__(self, loop: Loop) -> None:
+        numbers = (_SIGNAL, signal.SIGIO)  # the second stands in for those that could not be queued
+        libc, mask = ctypes.CDLL(None, use_errno=True), ctypes.create_string_buffer(128)
+        for number in numbers:
+            libc.sigaddset(mask, number)
+        self._fd: int = libc.signalfd(-1, mask, os.O_NONBLOCK | os.O_CLOEXEC)
+        if self._fd < 0:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
+        self._pid = os.getpid()
+        self._most_pending = resource.getrlimit(resource.RLIMIT_SIGPENDING)
+        # A runner records one attempt at a time. This must call `take`.
+        self.listener: Callable[[], object] = self.take
+        loop.watch(self._fd, self._ring)
+
+    def _ring(self) -> None:
+        self.listener()
+
+    def subscribe(self, pipe: int) -> None:
+        """Make the reading end of a pipe non-blocking, and have its writes and its end told."""
+        fcntl.fcntl(pipe, fcntl.F_SETOWN, self._pid)
+        fcntl.fcntl(pipe, fcntl.F_SETSIG, _SIGNAL)
+        fcntl.fcntl(pipe, fcntl.F_SETFL, os.O_NONBLOCK | os.O_ASYNC)
+
+    def take(self) -> list[int]:
+        """Return the descriptor of each write since the last call. Some may be missing."""
+        writes: list[int] = []
+        for _ in range(64):
+            try:
+                data = os.read(self._fd, _AT_ONCE)
+            except BlockingIOError:
+                break
+            writes += memoryview(data).cast("i")[5 :: _INFO // 4]
+            if len(data) < _AT_ONCE:
+                break
+        return writes
+
+    def restrain(self, is_restrained: bool) -> None:
+        """Leave most of our user's quota of pending signals to others. No task may inherit this."""
+        soft, hard = self._most_pending
+        resource.setrlimit(resource.RLIMIT_SIGPENDING, (soft // 4 if is_restrained else soft, hard))
+
+
+@cache
+def signals_of(loop: Loop) -> WriteSignals:
+    return WriteSignals(loop)
+
+
+def interleave(
+    unsorted: dict[int, bytes], older: list[int], newer: list[int]
+) -> tuple[list[tuple[int, bytes]], list[int]]:
+    """Take bytes out of `unsorted`, and return them in order with the writes that are yet to come.
+
+    The writes in `older` came before the pipes were last read, and those in `newer` may have come
+    after. Bytes that may follow a write which has not been read stay in `unsorted`.
+    """
+    writes = [pipe for pipe in older + newer if pipe in unsorted]
+    settled = len(writes) - sum(pipe in unsorted for pipe in newer)
+    runs: list[tuple[int, bytes]] = []
+    left, taken = Counter(writes), dict.fromkeys(unsorted, 0)
+    unread: list[int] = []
+    if len(left) == 1:
+        unread = writes[max(unsorted[writes[0]].count(b"\n"), settled) :]
+    for number, pipe in enumerate(writes if len(left) > 1 else ()):
+        data, start = unsorted[pipe], taken[pipe]
+        if start == len(data) and number >= settled:
+            for each, length in taken.items():
+                unsorted[each] = unsorted[each][length:]
+            return runs, writes[number:]
+        left[pipe] -= 1
+        taken[pipe] = (left[pipe] and data.find(b"\n", start) + 1) or len(data)
+        if start < len(data):
+            runs.append((pipe, data[start : taken[pipe]]))
+    for pipe, data in unsorted.items():
+        if taken[pipe] < len(data):
+            runs.append((pipe, data[taken[pipe] :]))
+        unsorted[pipe] = b""
+    return runs, unread

@@ -1,0 +1,137 @@
+"""Reading an attempt's stdout and stderr together, in the order that they were written."""
+
+from collections.abc import Generator, Iterator
+from typing import NamedTuple
+
+from spoold.runner import output
+from spoold.runner.output import INDEX, RECORD, STREAMS, Segment
+from spoold.text import size
+
+_BLOCK = 256 << 10
+_RECORDS_AT_ONCE = 1024
+
+
+class Cursor(NamedTuple):
+    """How far a reader has come in each stream, and in the index."""
+
+    stdout: int = 0
+    stderr: int = 0
+    record: int = 0
+    time: float = 0.0  # of the last record that it has passed
+
+
+class Span(NamedTuple):
+    """Bytes that were written to one stream at one time, or the mark of a gap."""
+
+    stream: int  # 0 for stdout and 1 for stderr
+    time: float
+    data: bytes
+    is_gap: bool
+    after: Cursor
+
+
+def read(directory: str, cursor: Cursor, *, is_growing: bool) -> Iterator[Span]:
+    """Yield what is there from `cursor` on. While it grows, that may be less than all."""
+    # The index is written first. So the index that we see next covers the output that we see now,
+    # and all that the index speaks of is in the output that we see after it.
+    before = found = output.segments(directory)
+    ends = [_end(before[stream]) for stream in STREAMS]
+    if ends[0] <= cursor.stdout and ends[1] <= cursor.stderr:
+        return
+    index = (output.segments(directory) if is_growing else before)[INDEX]
+    if is_growing and index:
+        found = output.segments(directory)
+    try:
+        for following, (time, *lengths) in _records(directory, index, cursor.record):
+            cursor = yield from _read_up_to(directory, found, cursor, lengths)
+            cursor = cursor._replace(record=following, time=time)
+        yield from _read_up_to(directory, found, cursor, ends)
+    except _Trimmed:
+        return
+
+
+def last_lines(directory: str, lines: int) -> Generator[None, None, Cursor]:
+    """Return the cursor before the last lines. It yields after each block that it has searched."""
+    found = output.segments(directory)
+    ends = [_end(found[stream]) for stream in STREAMS]
+    offsets = ends.copy()
+    records = _records_backwards(directory, found[INDEX])
+    if not lines:
+        following, (time, *_) = next(records)
+        return Cursor(ends[0], ends[1], following, time)
+    for following, (time, *lengths) in records:
+        for stream in (1, 0):
+            for start, block in _blocks_backwards(
+                directory, stream, found[STREAMS[stream]], lengths[stream], offsets[stream]
+            ):
+                is_last = start + len(block) == ends[stream]  # its last line counts, ended or not
+                data = block.removesuffix(b"\n") + b"\n" if is_last else block
+                if (count := data.count(b"\n")) > lines:
+                    offsets[stream] = start + len(data.rsplit(b"\n", lines + 1)[0]) + 1
+                    return Cursor(offsets[0], offsets[1], following, time)
+                lines -= count
+                yield
+            offsets[stream] = min(lengths[stream], offsets[stream])
+    return Cursor()
+
+
+class _Trimmed(Exception):
+    """A file was dropped or shortened after it was listed."""
+
+
+def _end(row: list[Segment]) -> int:
+    return max((segment.end for segment in row), default=0)
+
+
+def _read_up_to(
+    directory: str, found: dict[str, list[Segment]], cursor: Cursor, lengths: list[int]
+) -> Generator[Span, None, Cursor]:
+    for stream, name in enumerate(STREAMS):
+        for segment in found[name]:
+            while (offset := int(cursor[stream])) < (end := min(segment.end, lengths[stream])):
+                if is_gap := offset < segment.start:
+                    left_out = size(segment.start - offset)
+                    data = f"\n[spoold: {left_out} of output left out]\n".encode()
+                    offset = segment.start
+                else:
+                    end = min(end, offset + _BLOCK)
+                    if not (data := output.read_segment(directory, name, segment, offset, end)):
+                        raise _Trimmed
+                    offset += len(data)
+                cursor = cursor._replace(**{name: offset})
+                yield Span(stream, cursor.time or segment.modified_at, data, is_gap, cursor)
+    return cursor
+
+
+# The offset that follows a record, and the record.
+_Entry = tuple[int, tuple[float, int, int]]
+
+
+def _records(directory: str, index: list[Segment], offset: int) -> Iterator[_Entry]:
+    for segment in index:
+        for start in range(max(offset, segment.start), segment.end, _RECORDS_AT_ONCE * RECORD.size):
+            yield from _unpack(directory, segment, start)
+
+
+def _records_backwards(directory: str, index: list[Segment]) -> Iterator[_Entry]:
+    for segment in reversed(index):
+        for start in reversed(range(segment.start, segment.end, _RECORDS_AT_ONCE * RECORD.size)):
+            yield from reversed(_unpack(directory, segment, start))
+    yield 0, (0.0, 0, 0)
+
+
+def _unpack(directory: str, segment: Segment, start: int) -> list[_Entry]:
+    end = min(start + _RECORDS_AT_ONCE * RECORD.size, segment.end)
+    data = output.read_segment(directory, INDEX, segment, start, end)
+    records = RECORD.iter_unpack(data[: len(data) - len(data) % RECORD.size])
+    return [(start + number * RECORD.size, each) for number, each in enumerate(records, 1)]
+
+
+def _blocks_backwards(
+    directory: str, stream: int, row: list[Segment], least: int, most: int
+) -> Iterator[tuple[int, bytes]]:
+    for segment in reversed(row):
+        first = max(least, segment.start)
+        for end in range(min(most, segment.end), first, -_BLOCK):
+            start = max(end - _BLOCK, first)
+            yield start, output.read_segment(directory, STREAMS[stream], segment, start, end)

@@ -11,6 +11,7 @@ from spoold.config.file import Config, Queue
 from spoold.config.paths import Paths
 from spoold.daemon import event_log
 from spoold.daemon.api.control import Control
+from spoold.daemon.api.followers import Followers
 from spoold.daemon.api.jobs import JobReports, JobSubmission
 from spoold.daemon.api.lookup import Lookup
 from spoold.daemon.api.output import Outputs, Pruner
@@ -30,6 +31,7 @@ from spoold.scheduler.core import Scheduler
 from spoold.scheduler.dispatcher import Dispatcher
 from spoold.scheduler.jobs import JobWatch
 from spoold.scheduler.launcher import Launcher
+from spoold.scheduler.output_limit import OutputLimit
 from spoold.scheduler.pruning import Pruning
 from spoold.store.database import Database
 
@@ -67,7 +69,7 @@ def wire(
     Alerts(loop, scheduler, paths, health)
     job_watch = JobWatch(loop, scheduler, health)
     calendar = Calendar(loop, scheduler, check, job_watch.why_skipped)
-    pruning = Pruning(loop, scheduler, paths, health)
+    pruning = Pruning(loop, scheduler, paths)
     spools = Spools(loop, scheduler, check, health, paths)
 
     router = Router()
@@ -81,6 +83,8 @@ def wire(
     Reports(scheduler, paths, Live(health, dispatcher.describe, lookup.surveys)).register(router)
     JobReports(scheduler).register(router)
     JobSubmission(scheduler, calendar).register(router)
-    Outputs(db, paths).register(router)
+    followers = Followers(loop, scheduler, paths, enclosure)
+    OutputLimit(loop, scheduler, paths, health, followers.being_relayed)
+    Outputs(db, paths, followers).register(router)
     Pruner(scheduler, pruning).register(router)
     return Wired(scheduler, dispatcher, spools, calendar, job_watch, router)

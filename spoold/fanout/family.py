@@ -43,50 +43,44 @@ class Family:
     def size(self) -> int:
         return len(self._children)
 
-    def spawn(
-        self, launch: Spawn, outputs: Mapping[int, int], exited: Callable[[int], None]
-    ) -> int:
-        """`outputs` says what to put at stdout and stderr. `exited` gets the wait status."""
+    def spawn(self, launch: Spawn, outputs: Mapping[int, int]) -> int:
+        """Start a child, and return its pid. `outputs` says what to put at stdout and stderr."""
         env = self.environment
         if launch.variables:
             more = {os.fsencode(k): os.fsencode(v) for k, v in launch.variables.items()}
             env = env | more
         stdin = self._null if launch.stdin is None else launch.stdin
         descriptors = outputs if launch.keeps_stdin else {0: stdin, **outputs}
-        actions = [(os.POSIX_SPAWN_DUP2, fd, target) for target, fd in descriptors.items()]
         with chdir(launch.cwd) if launch.cwd else nullcontext():
-            pid = _spawn(launch.command, launch.fallback, env, actions)
+            return _spawn(
+                launch.command, launch.fallback, [*map(b"=".join, env.items())], descriptors
+            )
+
+    def watch(self, pid: int, exited: Callable[[int], None]) -> None:
+        """Have `exited` called with a child's wait status."""
         self._children[pid] = exited
-        return pid
 
     def discard(self, pipe: int) -> None:
         """Leave a reader on a pipe that outlives its job, or its writer would die of SIGPIPE."""
         os.set_blocking(pipe, True)
-        actions = [(os.POSIX_SPAWN_DUP2, *pair) for pair in [(pipe, 0), (self._null, 1), (1, 2)]]
         inherited = [int(fd) for fd in os.listdir("/proc/self/fd") if int(fd) > 2]
-        closings = [(os.POSIX_SPAWN_CLOSE, fd) for fd in inherited]  # a lock may be among them
+        descriptors = {0: pipe} | dict.fromkeys([1, 2, *inherited], self._null)  # one may be a lock
         with suppress(OSError):
-            os.posix_spawn("/bin/cat", ["cat"], {}, file_actions=actions + closings, setsid=True)
+            kernel.spawn(b"/bin/cat", [b"cat"], [], descriptors, new_session=True)
 
     def descendants(self) -> list[Process]:
         return tree.descendants(self._pid)
 
-    def background_jobs(self) -> list[Process]:
-        return [*filter(self.is_background_job, tree.children(self._pid))]
-
     def is_orphan(self, process: Process) -> bool:
         return process.parent == self._pid and process.pid not in self._children
 
-    def is_background_job(self, process: Process) -> bool:
-        """Not a daemon in its own session, nor a `<(...)` that we had before we began."""
-        is_attached = process.session == self._session
-        return self.is_orphan(process) and is_attached and process.started >= self._founded
-
     def _end_all(self) -> Ending:
-        def is_root(process: Process) -> bool:
-            return process.pid in self._children or self.is_background_job(process)
+        return Ending(self.pool.loop, self.descendants, self._is_ours, self.grace)
 
-        return Ending(self.pool.loop, self.descendants, is_root, self.grace)
+    def _is_ours(self, process: Process) -> bool:
+        """Leave out a daemon in its own session, and a `<(...)` that we had before we began."""
+        is_attached = process.session == self._session and process.started >= self._founded
+        return process.pid in self._children or (self.is_orphan(process) and is_attached)
 
     def _reap(self) -> None:
         while True:
@@ -103,23 +97,14 @@ class Family:
 def _spawn(
     command: Sequence[bytes],
     fallback: Sequence[bytes],
-    env: dict[bytes, bytes],
-    actions: list[tuple[int, int, int]],
+    env: list[bytes],
+    descriptors: Mapping[int, int],
 ) -> int:
-    if not command[0]:
-        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), command[0])
     try:
-        return os.posix_spawnp(
-            command[0],
-            list(command),
-            env,
-            file_actions=actions,
-            setsigdef=kernel.IGNORED_BY_PYTHON,
-            setsigmask=(),
-        )
+        return kernel.spawn(command[0], command, env, descriptors)
     except OSError as error:
         if error.errno == errno.ENOEXEC:  # a script with no #! line, which execvp would run
             fallback = fallback or [b"/bin/sh", b"-c", b'exec "$0" "$@"', *command]
         if not fallback:
             raise
-    return _spawn(fallback, (), env, actions)
+    return _spawn(fallback, (), env, descriptors)

@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-# In the environment of each process of an attempt, which it names beyond doubt.
+# Each process of an attempt has this variable, whose value no other attempt shares.
 TOKEN_VARIABLE = "SPOOLD_TOKEN"
 
 Limits = dict[str, tuple[int, int]]  # soft and hard, by names such as NOFILE; -1 is no limit
@@ -18,33 +18,50 @@ Ending = Literal[
     "postponed",  # it surely did not run, and may be started again
 ]
 
+# What a script needs of the file that was submitted.
+Need = Literal[
+    "directory",  # the copy runs, but the original's directory must be there
+    "file",  # the original runs in place of the copy, and the attempt fails if the two differ
+    "either",  # the original runs if it is unchanged and was not just generated; else the copy
+]
+
 
 class Launch(NamedTuple):
-    """One attempt. A payload goes with it: the script if `file` is set, else its standard input."""
+    """One attempt. A payload goes with it: the script, if there is one, and then its stdin."""
 
-    token: str
-    argv: list[str]  # the path of the script's copy is appended
-    file: str | None  # the base name of that copy
+    argv: list[str]  # the script's path is appended
+    file: str | None  # the script's base name
     directories: list[str]  # it starts in the first of these that it can enter
     env: dict[str, str]
     umask: int
-    credentials: Credentials | None  # if not the daemon's
-    output: str
-    max_output: int
     timeout: float | None
     kill_after: float
+    script_size: int = 0
+    original: str | None = None  # the submitted file, if the script has a `need` of it
+    need: Need | None = None
+    limits: Limits | None = None  # None: those of whoever starts it
+    nice: int = 0  # 0: likewise
     weight: int = 1
-    nice: int = 0
     memory: int | None = None
     cpu: float | None = None
+    # `spoold run` has no use for the rest.
+    token: str = ""
+    credentials: Credentials | None = None  # if not the daemon's
+    accepted_at: float = 0
+    output: str = ""
+    max_output: int = 0
     relayed: bool = False  # its submitter reads the output as it comes, so none may be dropped
+
+    def split(self, payload: bytes) -> tuple[bytes, bytes]:
+        """Return the script and the standard input."""
+        return payload[: self.script_size], payload[self.script_size :]
 
 
 class Result(NamedTuple):
-    """Old runners report to new daemons, so a field may be added, with a default, and no more."""
+    """How an attempt ended. Old runners report to new daemons, so a new field needs a default."""
 
     ending: Ending
-    problem: str | None = None  # what lies behind "error", "lost" or "postponed"
+    problem: str | None = None  # what lies behind the ending; with "exit", it makes a failure
     exit_code: int | None = None
     signal: int | None = None
     ended_at: float | None = None

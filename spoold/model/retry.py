@@ -13,7 +13,7 @@ _MOST_DOUBLINGS = 20
 
 class Verdict(NamedTuple):
     state: State
-    reason: str | None = None  # none for a success
+    reason: str | None = None
     pause: float | None = None  # seconds until the next attempt; none if there is to be none
 
 
@@ -28,8 +28,12 @@ def judge(result: Result, options: Options, retries_used: int, may_retry: bool =
 
 def _state(result: Result, timeout: float) -> tuple[State, str | None]:
     match result.ending:
+        case "exit" if result.problem:
+            return State.FAILED, result.problem
         case "exit" if result.exit_code == 0:
             return State.SUCCEEDED, None
+        case "exit" if result.exit_code is None and result.signal is None:
+            return State.SUCCEEDED, "it ended, and only its script knows the exit status"
         case "exit":
             return State.FAILED, _how_it_ended(result)
         case "timeout":

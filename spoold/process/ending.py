@@ -1,14 +1,16 @@
-"""Ending process trees: TERM, and KILL for what outlasts its grace."""
+"""Ending a tree of processes: TERM, and KILL for whatever outlasts its grace."""
 
 import signal
 import time
 from collections.abc import Callable
+from functools import partial
 
 from spoold.loop import Callback, Loop
 from spoold.process.tree import Process, send
 
+UNKILLABLE_AFTER = 5.0  # it is another user's process, or is stuck in the kernel
+
 _FIRST_LOOK, _SLOWEST_LOOK = 0.005, 0.2
-_UNKILLABLE_AFTER = 5.0  # another user's process, or one that is stuck in the kernel
 
 
 class Ending:
@@ -20,40 +22,51 @@ class Ending:
         grace: float,
         over: Callback = lambda: None,
     ) -> None:
-        """End the roots among the candidates, which list parents first, and all below them."""
+        """End the roots among the candidates, which list parents first, and all below them.
+
+        `over` is called once they are gone, or once it is plain that some will not go.
+        """
         self.is_over = False
+        self.survivors: list[Process] = []
         self._loop = loop
         self._candidates = candidates
         self._is_root = is_root
         self._over = over
         self._deadline = time.monotonic() + grace
+        self._killed_at: float | None = None
         self._known: dict[int, int] = {}  # pid and start time, since an orphan loses its parent
         self._warned: set[int] = set()
         self._warn(self._find())
-        loop.call_later(_FIRST_LOOK, lambda: self._look(_FIRST_LOOK))
+        self._timer = loop.call_later(_FIRST_LOOK, partial(self._look, _FIRST_LOOK))
 
     def kill(self) -> None:
+        """Cut the grace short."""
         self._deadline = min(self._deadline, time.monotonic())
 
+    def abandon(self) -> None:
+        """Signal nothing more, and do not call back."""
+        self._timer.cancel()
+
     def _look(self, pause: float) -> None:
-        left, overdue = self._find(), time.monotonic() - self._deadline
-        if overdue >= 0:
+        left, now = self._find(), time.monotonic()
+        if now >= self._deadline:
             send(left, signal.SIGKILL)
+            self._killed_at = self._killed_at or now
         else:
             # A newcomer with a live parent is clearing up for it. An orphan was forked too late
             # for the first look.
             self._warn([p for p in left if p.parent not in self._known])
-        if left and overdue < _UNKILLABLE_AFTER:
-            self._loop.call_later(pause, lambda: self._look(min(2 * pause, _SLOWEST_LOOK)))
+        if left and now - (self._killed_at or now) < UNKILLABLE_AFTER:
+            again = partial(self._look, min(2 * pause, _SLOWEST_LOOK))
+            self._timer = self._loop.call_later(pause, again)
         else:
-            self.is_over = True
+            self.is_over, self.survivors = True, left
             self._over()
 
     def _warn(self, processes: list[Process]) -> None:
         fresh = [process for process in processes if process.pid not in self._warned]
         self._warned.update(process.pid for process in fresh)
-        send(fresh, signal.SIGTERM)
-        send(fresh, signal.SIGCONT)
+        send(fresh, signal.SIGTERM, signal.SIGCONT)  # a stopped process cannot act on TERM
 
     def _find(self) -> list[Process]:
         found: dict[int, Process] = {}

@@ -30,6 +30,13 @@ def adopt_orphans() -> None:
     _libc.prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
 
 
+def restore_signals() -> None:
+    """Block no signal, and ignore none that Python chose to, before an exec."""
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    for number in IGNORED_BY_PYTHON:
+        signal.signal(number, signal.SIG_DFL)
+
+
 def pidfd_open(pid: int) -> int:
     """Return a descriptor that names a process for good, and is readable once it has ended."""
     return _checked(_libc.syscall(_SYS_PIDFD_OPEN, pid, 0))

@@ -2,6 +2,7 @@
 
 import os
 import resource
+from functools import cache
 
 from spoold.model.launch import Limits
 
@@ -13,6 +14,11 @@ _RESOURCES: dict[str, int] = {
     )
 }
 _NAME_COLUMN = 26  # the width of a limit's description in /proc/PID/limits
+# The least of each that a runner can work with. It cannot bear any limit that is not listed.
+_HARMLESS = dict.fromkeys(("CORE", "MEMLOCK", "MSGQUEUE", "NICE", "RSS", "RTPRIO", "RTTIME"), 0)
+_HARMLESS |= {"NOFILE": 256, "NPROC": 4096, "STACK": 1 << 20}
+
+_passed_on: Limits = {}
 
 
 def own() -> Limits:
@@ -39,9 +45,40 @@ def apply(limits: Limits) -> None:
             resource.setrlimit(_RESOURCES[name], (soft, hard))
         except ValueError:
             _, most = resource.getrlimit(_RESOURCES[name])
-            resource.setrlimit(_RESOURCES[name], (min(soft, most, key=magnitude), most))
+            resource.setrlimit(_RESOURCES[name], (min(soft, most, key=_magnitude), most))
 
 
-def magnitude(limit: int) -> float:
+def _magnitude(limit: int) -> float:
     """Return a limit as a number that compares rightly, which -1 for "no limit" does not."""
     return float("inf") if limit < 0 else limit
+
+
+def pass_on(limits: Limits) -> bool:
+    """Set limits on this process for its children to inherit, and tell whether that was done.
+
+    It is not done if they might hinder us, or if we could not raise them again for the next task.
+    """
+    if limits == _passed_on:
+        return True
+    ours = own()
+    changes = {name: pair for name, pair in limits.items() if tuple(pair) != ours[name]}
+    for name, (soft, hard) in changes.items():
+        if _magnitude(soft) < _HARMLESS.get(name, _magnitude(-1)):
+            return False
+        if _magnitude(hard) < _magnitude(ours[name][1]) and not _may_raise():
+            return False
+    apply(changes)
+    _passed_on.update(limits)
+    return True
+
+
+@cache
+def _may_raise() -> bool:
+    """Try it, since root may not in many containers."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_MSGQUEUE)
+    try:
+        for each in (hard + 1, hard) if hard >= 0 else ():
+            resource.setrlimit(resource.RLIMIT_MSGQUEUE, (soft, each))
+    except ValueError:
+        return False
+    return hard >= 0

@@ -1,12 +1,13 @@
 """Finding and signalling the processes of a task. A bare pid is never trusted: pids are reused."""
 
 import os
-import signal
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache
 from typing import NamedTuple
+
+from spoold.process import kernel
 
 _NANOSECONDS_A_TICK = 10**9 // os.sysconf("SC_CLK_TCK")
 
@@ -15,7 +16,7 @@ class Process(NamedTuple):
     pid: int
     parent: int
     session: int
-    started: int  # in ticks since boot
+    started: int  # in ticks since boot; 0 if /proc hides the process from us
 
 
 class Origin(NamedTuple):
@@ -36,36 +37,76 @@ def boot_id() -> str:
     return _read("/proc/sys/kernel/random/boot_id").decode().strip()
 
 
-def descendants(pid: int) -> list[Process]:
-    return _below({pid}, _processes())
+def find(pid: int, parent: int = 0) -> Process | None:
+    """Return a process, or None if it is gone or only waits to be reaped.
+
+    Under `hidepid`, /proc hides even a user's own ssh-agent. It is found all the same by a caller
+    who knows its `parent`.
+    """
+    if fields := _stat(pid):
+        # A process whose first thread has ended shows as a zombie while its other threads run.
+        if fields[0] in b"ZX" and int(fields[17]) <= 1:
+            return None
+        return Process(pid, parent=int(fields[1]), session=int(fields[3]), started=int(fields[19]))
+    try:
+        return Process(pid, parent, os.getsid(pid), 0) if parent else None
+    except OSError:
+        return None
 
 
 def children(pid: int) -> list[Process]:
-    """Of its first thread. A scan takes long on a busy host, and most kernels keep a list."""
-    if not os.path.exists("/proc/thread-self/children"):
+    if not _kernel_lists_children():
         return [process for process in _processes() if process.parent == pid]
-    listing = partial(_read, f"/proc/{pid}/task/{pid}/children")
+    listed = _listed_children(pid)
     while True:
-        listed = listing()
-        found = [process for process in map(_process, map(int, listed.split())) if process]
-        if listing() == listed:  # else one may have died meanwhile, and left a subreaper its own
+        found = [process for child in listed if (process := find(child, pid))]
+        if len(found) == len(listed):
+            return found
+        # One has died meanwhile, and may have left its own children to a subreaper.
+        before, listed = listed, _listed_children(pid)
+        if listed == before:
             return found
 
 
-def environment(pid: int) -> set[bytes]:
-    """Each NAME=VALUE that it was started with."""
-    return {*_read(f"/proc/{pid}/environ").split(b"\0")}
+def descendants(pid: int) -> list[Process]:
+    """Return all that is below a process, parents first. The cost follows the size of the tree."""
+    return _below([pid], children if _kernel_lists_children() else _among(_processes()))
 
 
 def lineage(pid: int) -> Iterator[Process]:
-    """The process, its parent, and so on."""
-    while process := _process(pid):
+    """Yield the process, its parent, and so on."""
+    while process := find(pid):
         yield process
         pid = process.parent
 
 
+def parent_of(origin: Origin) -> Process | None:
+    """Return the process that started a tree, if the tree's leader is still its child."""
+    fields = _stat(origin.session) if origin.boot == boot_id() else None
+    if fields and origin.earliest <= int(fields[19]) <= origin.latest:
+        return find(int(fields[1]))
+    return None
+
+
+def environment(pid: int) -> set[bytes]:
+    """Return each NAME=VALUE that a process was started with."""
+    return {*_read(f"/proc/{pid}/environ").split(b"\0")}
+
+
+def ignores(pid: int, number: int) -> bool:
+    """Tell whether a process ignores a signal, or did when it ended."""
+    return bool((fields := _stat(pid)) and int(fields[30]) >> (number - 1) & 1)
+
+
+def label(processes: list[Process]) -> str:
+    """Name the first of some processes for a person. Arguments may be secret, and are left out."""
+    pid = processes[0].pid
+    name = _read(f"/proc/{pid}/comm").decode(errors="replace").strip() or "hidden"
+    return f"process {pid} ({name})" + f" and {len(processes) - 1} more" * (len(processes) > 1)
+
+
 def strays(origin: Origin, variable: str) -> list[Process]:
-    """What is left of a tree whose runner died. `variable` is its own NAME=VALUE."""
+    """Return what is left of a tree whose runner died. `variable` is its own NAME=VALUE."""
     if origin.boot != boot_id():
         return []
     younger = [process for process in _processes() if process.started >= origin.earliest]
@@ -75,42 +116,56 @@ def strays(origin: Origin, variable: str) -> list[Process]:
     leader_lives = any(p.pid == origin.session and p.started <= origin.latest for p in session)
     if leader_lives or session & found:  # else the number may be another session's by now
         found |= session
-    return list(found.union(_below({process.pid for process in found}, younger)))
+    return list(found.union(_below([process.pid for process in found], _among(younger))))
 
 
-def send(processes: Iterable[Process], number: int) -> None:
+def send(processes: Iterable[Process], *numbers: int) -> None:
+    """Send signals to each process that is still the one that was found."""
     for process in processes:
         with suppress(ProcessLookupError, PermissionError):
-            handle = os.pidfd_open(process.pid)
+            pidfd = kernel.pidfd_open(process.pid)
             try:
-                if (now := _process(process.pid)) and now.started == process.started:
-                    signal.pidfd_send_signal(handle, number)
+                if (now := find(process.pid, process.parent)) and now.started == process.started:
+                    for number in numbers:
+                        kernel.pidfd_send_signal(pidfd, number)
             finally:
-                os.close(handle)
+                os.close(pidfd)
 
 
-def _below(roots: set[int], processes: list[Process]) -> list[Process]:
-    children: dict[int, list[Process]] = {}
-    for process in processes:
-        children.setdefault(process.parent, []).append(process)
-    found = [child for root in roots for child in children.pop(root, [])]
-    for process in found:  # grows as it is walked
-        found.extend(children.pop(process.pid, []))
+@cache
+def _kernel_lists_children() -> bool:
+    return os.path.exists("/proc/thread-self/children")
+
+
+def _listed_children(pid: int) -> list[int]:
+    try:
+        threads = os.listdir(f"/proc/{pid}/task")
+    except OSError:
+        return []
+    return [int(n) for each in threads for n in _read(f"/proc/{pid}/task/{each}/children").split()]
+
+
+def _below(roots: list[int], children_of: Callable[[int], list[Process]]) -> list[Process]:
+    found = [child for root in roots for child in children_of(root)]
+    for process in found:  # it grows as it is walked
+        found.extend(children_of(process.pid))
     return found
+
+
+def _among(processes: list[Process]) -> Callable[[int], list[Process]]:
+    by_parent: dict[int, list[Process]] = {}
+    for process in processes:
+        by_parent.setdefault(process.parent, []).append(process)
+    return lambda pid: by_parent.pop(pid, [])
 
 
 def _processes() -> list[Process]:
     pids = (int(name) for name in os.listdir("/proc") if name.isdigit())
-    return [process for process in map(_process, pids) if process]
+    return [process for process in map(find, pids) if process]
 
 
-def _process(pid: int) -> Process | None:
-    """None if it is gone, or only waits to be reaped."""
-    fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
-    # A process whose first thread has ended shows as a zombie while its other threads run.
-    if not fields or (fields[0] in b"ZX" and int(fields[17]) <= 1):
-        return None
-    return Process(pid, parent=int(fields[1]), session=int(fields[3]), started=int(fields[19]))
+def _stat(pid: int) -> list[bytes]:
+    return _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
 
 
 def _read(path: str) -> bytes:

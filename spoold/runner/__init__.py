@@ -1,1 +1,1 @@
-"""One attempt's processes, and the formats of results and output. Standard library only."""
+"""The resident process that runs the daemon's attempts, and its files. Standard library only."""

@@ -1,15 +1,22 @@
-"""Started by path, in an interpreter that sees nothing but the standard library and this tree."""
+"""The daemon's small programs. They start by path, and see only the standard library and spoold."""
 
 import os
 import sys
 
 sys.path.append(os.path.dirname(os.path.dirname(os.path.dirname(__file__))))
 
-if sys.argv[1] == "scoped":
-    from spoold.runner.spawn import resume_in_scope
+match sys.argv[1:]:
+    case ["scoped", waiting, report]:
+        from spoold.process.spawn import resume_in_scope
 
-    resume_in_scope(int(sys.argv[2]), int(sys.argv[3]))
-else:
-    from spoold.runner.fork_server import serve
+        resume_in_scope(int(waiting), int(report))
+    case ["pam", open_files, user]:
+        from spoold.runner import inheritance, pam
 
-    serve(open_files=int(sys.argv[2]))
+        inheritance.shed(int(open_files))
+        pam.report(user)
+    case ["fork-server", open_files, _]:
+        from spoold.runner import fork_server, inheritance
+
+        inheritance.shed(int(open_files))
+        fork_server.serve()

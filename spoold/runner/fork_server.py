@@ -6,7 +6,6 @@ All code is imported before the first fork, so an upgrade on disk cannot reach a
 
 import gc
 import os
-import resource
 import signal
 import socket
 import sys
@@ -18,8 +17,7 @@ from spoold.process import kernel, tree
 from spoold.runner.resident import Runner
 
 
-def serve(open_files: int) -> None:
-    _shed_inheritance(open_files)
+def serve() -> None:
     kernel.set_name(b"spoold-forksrv")
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the kernel reaps the runners
     daemon = socket.socket(fileno=os.dup(0))
@@ -40,17 +38,6 @@ def serve(open_files: int) -> None:
     signal.setitimer(signal.ITIMER_REAL, 0.5)
     with suppress(ChildProcessError):
         os.wait()
-
-
-def _shed_inheritance(open_files: int) -> None:
-    """Tasks get nothing from whoever started the daemon, such as the ignored HUP of nohup."""
-    for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
-        if number not in kernel.IGNORED_BY_PYTHON:
-            signal.signal(number, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_SETMASK, [])
-    os.umask(0o022)
-    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (open_files, hard))
 
 
 def _be_runner(work: str, lock_fd: int, listener: int) -> NoReturn:

@@ -1,50 +1,76 @@
 """A runner's lock file: its lock proves that the runner lives, and it records the last attempt.
 
 The record is one line, `CRC JSON`, written over the start of a file that was filled beforehand,
-so that a full disk cannot refuse it.
+so that a full disk cannot refuse it. A runner outlives its daemon, so the next daemon may be newer:
+version 2 is an object whose unknown names are passed over, and version 1 was a list.
 """
 
 import json
 import os
 from binascii import crc32
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from spoold.model.launch import Result
-from spoold.process.tree import Origin
+from spoold.process.tree import Origin, Process
 
-VERSION = 1
-SIZE = 4096
+VERSION = 2
+
+_FILLED, _LONGEST = 4096, 1 << 16
+_RESULT_OF_VERSION_1 = (
+    *("ending", "problem", "exit_code", "signal", "ended_at", "duration", "cpu_time"),
+    *("peak_memory", "out_of_memory", "note"),
+)
+_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 class Record(NamedTuple):
-    token: str  # empty until the first attempt
+    token: str = ""  # empty until the first attempt
+    runner: Process | None = None
     origin: Origin | None = None
+    file: str | None = None  # as in the launch
+    output: str | None = None
+    kill_after: float = 60  # a guess for version 1, which did not record it
+    due: float | None = None  # when its time is up, on the monotonic clock
+    held_by: str | None = None  # the background jobs that keep it going
     result: Result | None = None
     final: bool = False  # the runner has left in good order, so it started nothing later
 
 
 def prepare(fd: int) -> None:
-    _overwrite(fd, _line(Record("")).ljust(SIZE))
+    """Fill a new lock file."""
+    _overwrite(fd, _line({"token": ""}).ljust(_FILLED))
 
 
-def write(fd: int, record: Record) -> None:
-    _overwrite(fd, _line(record))
+def write(fd: int, fields: dict[str, Any]) -> None:
+    """Store those fields of a Record that are given. A result is itself given by field name."""
+    _overwrite(fd, _line(fields))
 
 
 def read(fd: int) -> Record | None:
-    """None if a power cut tore the record."""
-    checksum, _, text = os.pread(fd, SIZE, 0).partition(b"\n")[0].partition(b" ")
+    """Return the record, or None if a power cut tore it."""
+    checksum, _, text = os.pread(fd, _LONGEST, 0).partition(b"\n")[0].partition(b" ")
     if checksum != b"%08x" % crc32(text):
         return None
-    version, *fields = json.loads(text)
-    if version != VERSION:
-        return None
-    token, origin, result, final = fields
-    return Record(token, origin and Origin(*origin), result and Result(*result), final)
+    version, *rest = json.loads(text)
+    if version == 1:
+        fields = dict(zip(("token", "origin", "result", "final"), rest, strict=True))
+    else:
+        fields = {name: value for name, value in rest[0].items() if name in Record._fields}
+    for name, parse in ("runner", Process._make), ("origin", Origin._make), ("result", result_from):
+        if fields.get(name):
+            fields[name] = parse(fields[name])
+    return Record(**fields)
 
 
-def _line(record: Record) -> bytes:
-    text = json.dumps([VERSION, *record]).encode()
+def result_from(fields: dict[str, Any] | list[Any]) -> Result:
+    """Return the result in a record or a report of any version."""
+    if isinstance(fields, list):
+        fields = dict(zip(_RESULT_OF_VERSION_1, fields, strict=True))
+    return Result(**{name: fields[name] for name in Result._fields if name in fields})
+
+
+def _line(fields: dict[str, Any]) -> bytes:
+    text = _to_json([VERSION, fields]).encode()
     return b"%08x %s\n" % (crc32(text), text)
 
 

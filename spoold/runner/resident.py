@@ -1,7 +1,8 @@
 """A runner: it holds a lock file, runs one attempt at a time, and outlives the daemon.
 
-The daemon sends {"run": Launch} with the payload, and {"end": [ending, after, kill]}.
-The runner answers each launch with {"result": Result, "last": whether it takes no more}.
+The daemon sends {"run": FIELDS} with the payload, where FIELDS are those of the Launch that differ
+from the last one's, and {"end": [cause, after, kill]}. The runner answers each launch with
+{"result": FIELDS, "last": whether it takes no more}.
 """
 
 import os
@@ -9,59 +10,69 @@ import signal
 import socket
 import time
 from contextlib import suppress
+from typing import Any
 
 from spoold.channel import Channel, Head
 from spoold.loop import Loop
 from spoold.model.launch import Launch, Result
-from spoold.process import tree
+from spoold.process import tree, work
+from spoold.process.spawn import CannotStart
+from spoold.process.supervisor import Supervisor
 from spoold.runner import lock_file
-from spoold.runner.attempt import Attempt
-from spoold.runner.spawn import CannotStart
-from spoold.runner.work import Work
+from spoold.runner.recorder import Recorder
 
-_LONGEST_PROBLEM = 250  # characters, so that a result always fits its lock file
-_GRACE_FOR_DETACHED = 1.0  # for a process that has just detached to open the script again
+_LONGEST_PROBLEM = 500  # characters
+_GRACE_FOR_SERVERS = 1.0  # for one that has only just started to open the script again
 
 
 class Runner:
-    def __init__(self, lock_fd: int, listener: socket.socket, work: str) -> None:
+    _launch: Launch  # these two are of the current attempt, or else the last
+    _recorder: Recorder
+
+    def __init__(self, lock_fd: int, listener: socket.socket, directory: str) -> None:
         self._loop = Loop()
         self._lock_fd = lock_fd
         self._listener = listener
-        self._work = Work(work)
+        self._work = work.Work(directory)
         self._daemon: Channel | None = None
-        self._attempt: Attempt | None = None
-        self._detached: Attempt | None = None
-        self._record = lock_file.Record("")
+        self._fields: dict[str, Any] = {}
+        self._attempt: Supervisor | None = None
+        self._record: dict[str, Any] = {"token": "", "runner": tree.find(os.getpid())}
         self._leaving = False
+        self._has_servers = False  # the last attempt has left processes that go on
         self._oom_kills = _OomKills()
 
     def serve(self) -> None:
+        self._note()
         self._loop.on_signal(signal.SIGCHLD, self._child_ended)
         self._loop.on_signal(signal.SIGTERM, self._terminated)
         self._loop.watch(self._listener.fileno(), self._accept)
         while self._attempt or not self._leaving:
             self._loop.turn()
+        self._note(final=True)
         with suppress(OSError):  # while a daemon listens, its commit is what makes a result durable
-            self._note(self._record._replace(final=True))
             os.fdatasync(self._lock_fd)
-        if not self._detached:
+        if not self._has_servers:
             self._work.remove()
         os.close(self._lock_fd)  # first, so that a daemon that sees us hang up finds the lock free
         self._loop.unwatch(self._listener.fileno())
         self._listener.close()
         if self._daemon:
             self._daemon.close()
-        if self._detached:
-            self._drain(self._detached)
+        if self._has_servers:
+            self._outstay_servers()
 
-    def _drain(self, attempt: Attempt) -> None:
-        """Processes that a task left behind would die of SIGPIPE if nobody read their output."""
+    def _outstay_servers(self) -> None:
+        """Go on reading the output of what a task has left, which would else die of SIGPIPE."""
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        while attempt.recorder.is_open:
+        grace = self._loop.after(_GRACE_FOR_SERVERS)
+        while not grace():
             self._loop.turn()
-        time.sleep(_GRACE_FOR_DETACHED)
+        self._keep_savings()
+        while self._recorder.is_open:
+            self._loop.turn()
+        self._keep_savings()
         self._work.remove()
 
     def _accept(self) -> None:
@@ -87,44 +98,82 @@ class Runner:
 
     def _obey(self, order: Head, payload: bytes) -> None:
         if "run" in order:
-            self._run(Launch(*order["run"]), payload)
+            self._fields.update(item for item in order["run"].items() if item[0] in Launch._fields)
+            self._run(Launch(**self._fields), payload)
         elif "end" in order and self._attempt:
             self._attempt.end(*order["end"])
 
     def _run(self, launch: Launch, payload: bytes) -> None:
-        attempt = self._attempt = Attempt(self._loop, launch, self._work, self._report)
+        self._launch, self._recorder = launch, Recorder(self._loop, launch)
+        self._attempt = Supervisor(self._loop, launch, self._report, self._held)
         self._oom_kills.mark()
         origin = tree.Origin(tree.boot_id(), tree.ticks())
+        self._record = {
+            "token": launch.token,
+            "runner": self._record["runner"],
+            "origin": origin,
+            "file": launch.file,
+            "output": launch.output,
+            "kill_after": launch.kill_after,
+            "due": launch.timeout and time.monotonic() + launch.timeout,
+        }
         try:
-            self._note(lock_file.Record(launch.token, origin))
-            pid = attempt.start(payload)
+            lock_file.write(self._lock_fd, self._record)  # nothing starts unless it is on record
+            pid = self._start(self._attempt, payload)
         except CannotStart as error:
-            self._report(attempt.recorder.finish(Result("error", str(error)[-_LONGEST_PROBLEM:])))
+            self._report(Result("error", str(error)[-_LONGEST_PROBLEM:]))
         except OSError as error:
             self._report(Result("postponed", error.strerror))
         else:
-            origin = origin._replace(latest=tree.ticks(), session=pid)
-            with suppress(OSError):  # the token alone finds all but a task that cleared it
-                self._note(lock_file.Record(launch.token, origin))
+            self._note(origin=(origin.boot, origin.earliest, tree.ticks(), pid))
 
-    def _note(self, record: lock_file.Record) -> None:
-        self._record = record  # first: a final record must not deny an attempt whose write failed
-        lock_file.write(self._lock_fd, record)
+    def _start(self, attempt: Supervisor, payload: bytes) -> int:
+        outputs: list[int] = []
+        try:
+            outputs.extend(map(self._recorder.pipe, (1, 2)))
+            return attempt.start(payload, self._work, (outputs[0], outputs[1]), new_session=True)
+        finally:
+            for fd in outputs:
+                os.close(fd)
+
+    def _held(self, jobs: str) -> None:
+        self._note(held_by=jobs)
+
+    def _note(self, **fields: Any) -> None:
+        """Add to the record if the disk lets us. The daemon can do without any of it."""
+        self._record.update(fields)
+        with suppress(OSError):
+            lock_file.write(self._lock_fd, self._record)
 
     def _report(self, result: Result) -> None:
         attempt, self._attempt = self._attempt, None
         assert attempt
-        killed = result.signal == signal.SIGKILL or result.exit_code == 128 + signal.SIGKILL
-        if killed and result.ending == "exit" and self._oom_kills.rose():
+        result = self._recorder.finish(result)
+        if self._ran_out_of_memory(result):
             result = result._replace(out_of_memory=True)
-        if result.duration and (attempt.left_processes or attempt.recorder.is_open):
-            self._detached, self._leaving = attempt, True
-        with suppress(OSError):  # the daemon may still hear of it
-            self._note(lock_file.Record(attempt.launch.token, result=result))
+        if result.duration and (attempt.left_processes or self._recorder.is_open):
+            self._has_servers = self._leaving = True
+        if result.duration and (place := self._keep_savings(later=self._has_servers)):
+            result = work.noted(result, place)
+        self._note(result=(fields := result._asdict()))
         if self._daemon:
-            self._daemon.send({"result": result, "last": self._leaving})
-        if not self._detached:
-            attempt.clean_up()  # while the daemon commits
+            self._daemon.send({"result": fields, "last": self._leaving})
+        if not self._has_servers:  # while the daemon commits
+            self._recorder.close()
+            self._work.clear()
+
+    def _keep_savings(self, later: bool = False) -> str | None:
+        """Move what the script has saved beside itself to its output, and return where that is."""
+        if not self._work.has_savings(self._has_servers):
+            return None
+        destination = f"{self._launch.output}/{work.SAVED}"
+        return destination if later else self._work.keep(destination)
+
+    def _ran_out_of_memory(self, result: Result) -> bool:
+        if result.ending != "exit" or result.exit_code == 0:
+            return False
+        killed = result.signal == signal.SIGKILL or result.exit_code == 128 + signal.SIGKILL
+        return bool(killed or self._launch.memory) and self._oom_kills.rose()
 
 
 class _OomKills:

@@ -1,109 +1,116 @@
-"""From a stored task to what a back end runs: its command, its user and its environment."""
+"""From a stored task to what a back end runs: model/launching.py, with what the daemon adds."""
 
 import os
 import sys
 import time
+from collections.abc import Callable
 
 from spoold.config import accounts
-from spoold.config.accounts import Account, Identity
+from spoold.config.accounts import Identity
 from spoold.config.file import Queue, default_shell
 from spoold.config.paths import VARIABLES, Paths
 from spoold.errors import Refusal
-from spoold.model import batch, script
+from spoold.model import launching
 from spoold.model.launch import TOKEN_VARIABLE, Launch
 from spoold.model.options import Options
 from spoold.model.task import Attempt, Body, Context, Task
+from spoold.scheduler.logins import Login, Logins
 
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _ACCOUNTS_LAST = 5.0  # a look-up may go over the network, so a burst shares one
+_DEFAULTS = Options()
 
 
 class Launcher:
-    def __init__(self, paths: Paths) -> None:
+    def __init__(self, paths: Paths, logins: Logins | None = None) -> None:
         self._paths = paths
+        self._logins = logins
         self._ourselves = accounts.ourselves()
-        self._contexts: dict[int, tuple[float, Context]] = {}
+        self._drops: dict[int, tuple[float, Login, Context]] = {}
         # systemd gives a service the system's locale.
-        locale = {k: v for k, v in os.environ.items() if k.startswith(("LANG", "LC_"))}
-        self._common = {"LANG": "C.UTF-8", **locale, "PATH": _path()}
+        self._locale = {k: v for k, v in os.environ.items() if k.startswith(("LANG", "LC_"))}
+
+    def is_ready(self, task: Task, body: Body, ready: Callable[[], None]) -> bool:
+        """Tell whether `make` has all that it needs. If not, `ready` is called when it has."""
+        context = body.spec.context
+        if not self._logins or (context and context.limits):
+            return True
+        return self._logins.is_current(task.uid, ready)
 
     def make(self, task: Task, attempt: Attempt, queue: Queue, body: Body) -> tuple[Launch, bytes]:
-        spec, source, stdin = body
-        options = Options(**spec.options)
-        context = spec.context or self._as_a_drop(task.uid)
-        argv, file, payload = spec.argv or [], spec.file, stdin
-        if task.kind == "line":
-            argv, file, payload = batch.LINE_SHELL, f"line-{task.name.rpartition(':')[2]}", source
-        elif file:
-            payload = script.tidy(source)
-            argv = script.interpreter(file, payload, queue.shell)
-        if options.cwd:
-            home = context.env.get("HOME", "/")
-            cwd = home + options.cwd[1:] if f"{options.cwd}/".startswith("~/") else options.cwd
-            directories = [os.path.join(context.cwd, cwd)]
-        else:
-            directories = [context.cwd] if spec.context else [context.cwd, "/"]
-        env = {**context.env, **options.env}
-        for name in VARIABLES:
-            env.pop(name, None)
-        env |= self._paths.environment
-        env |= {
+        """Return an attempt's launch and its payload, or raise a Refusal."""
+        spec = body.spec
+        if spec.argv and task.kind == "data" and queue.hot_folder:  # its handler may be mended
+            argv = queue.hot_folder.command(queue.shell, spec.argv[-1])
+            body = body._replace(spec=spec._replace(argv=argv))
+        options = Options(**spec.options) if spec.options else _DEFAULTS
+        login = self._logins.get(task.uid) if self._logins else _NO_LOGIN
+        context = spec.context or self._as_a_drop(task.uid, login)
+        if not context.limits:  # it was submitted to an older spoold, or from another container
+            context = context._replace(limits=login.limits)
+        variables = {
+            **self._paths.environment,
             "SPOOLD_TASK_ID": str(task.id),
-            "SPOOLD_TASK_NAME": task.name,
             "SPOOLD_QUEUE": task.queue,
             "SPOOLD_ATTEMPT": str(attempt.number),
             "SPOOLD_SLOT": str(attempt.slot),
             TOKEN_VARIABLE: attempt.token,
+            **(spec.variables or {}),
         }
-        env |= spec.variables or {}
-        identity = Identity(task.uid, context.gid, context.groups)
-        launch = Launch(
+        launch, payload = launching.make(
+            task.name,
+            body,
+            options,
+            context,
+            queue.shell,
+            launching.original_of(spec.path, task.name if task.batch else None),
+            variables,
             token=attempt.token,
-            argv=argv,
-            file=file,
-            directories=directories,
-            env=env,
-            umask=int(options.umask, 8) if options.umask else context.umask,
-            credentials=self._credentials(identity),
+            credentials=self._credentials(Identity(task.uid, context.gid, context.groups)),
+            accepted_at=task.accepted_at,
             output=spec.output or self._paths.output_of_attempt(task.id, attempt.number),
             max_output=queue.max_output,
-            timeout=options.timeout or None,
-            kill_after=options.kill_after,
-            weight=task.weight,
-            nice=options.nice,
-            memory=options.memory,
-            cpu=options.cpu,
             relayed=spec.caller_is_told and not task.batch,
         )
+        for name in VARIABLES:  # the submitter's may lead to another daemon
+            if name not in variables:
+                launch.env.pop(name, None)
+        if login.nice and not (spec.context or launch.nice):
+            launch = launch._replace(nice=login.nice)
         return launch, payload
 
     def _credentials(self, identity: Identity) -> Identity | None:
+        if identity == self._ourselves:
+            return None
         if self._ourselves.uid == 0:
             return None if identity.same_rights(self._ourselves) else identity
         if identity.uid != self._ourselves.uid:
             raise Refusal(f"only root can run it as {accounts.user_name(identity.uid)}")
         return None
 
-    def _as_a_drop(self, uid: int) -> Context:
-        expires, context = self._contexts.get(uid, (0, None))
-        if not context or time.monotonic() > expires:
-            if not (account := accounts.account(uid)):
-                raise Refusal(f"user {uid} no longer exists")
-            context = self._clean_context(account)
-            self._contexts[uid] = time.monotonic() + _ACCOUNTS_LAST, context
+    def _as_a_drop(self, uid: int, login: Login) -> Context:
+        expires, made_from, context = self._drops.get(uid, (0, None, None))
+        if not context or made_from is not login or time.monotonic() > expires:
+            context = self._as_under_cron(uid, login)
+            self._drops[uid] = time.monotonic() + _ACCOUNTS_LAST, login, context
         return context
 
-    def _clean_context(self, account: Account) -> Context:
+    def _as_under_cron(self, uid: int, login: Login) -> Context:
+        if not (account := accounts.account(uid)):
+            raise Refusal(f"user {uid} no longer exists")
         identity, name, home, shell = account
         if os.path.basename(shell) in ("nologin", "false"):  # flock -c and ssh -J run $SHELL
             shell = default_shell()
-        env = {"HOME": home, "USER": name, "LOGNAME": name, "SHELL": shell, **self._common}
-        return Context(identity.gid, identity.groups, home, env, umask=0o022)
+        env = {"LANG": "C.UTF-8", **self._locale, **login.env}
+        env |= {"HOME": home, "USER": name, "LOGNAME": name, "SHELL": shell, "PATH": _path(login)}
+        return Context(identity.gid, identity.groups, home, env, login.umask, login.limits)
 
 
-def _path() -> str:
-    """With the daemon's own command last, so that a nested `spoold` is found in a venv too."""
-    directory, name = os.path.split(os.path.abspath(sys.argv[0]))
-    return (
-        f"{_PATH}:{directory}" if name == "spoold" and directory not in _PATH.split(":") else _PATH
-    )
+_NO_LOGIN = Login({}, {})
+
+
+def _path(login: Login) -> str:
+    """Return ours, then PAM's, then the daemon's own directory, for a nested `spoold` in a venv."""
+    own, command = os.path.split(os.path.abspath(sys.argv[0]))
+    directories = f"{_PATH}:{login.env.get('PATH', '')}:{own * (command == 'spoold')}".split(":")
+    return ":".join(dict.fromkeys(filter(None, directories)))

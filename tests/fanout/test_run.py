@@ -145,7 +145,7 @@ def test_a_task_that_cannot_start_says_what_is_missing(terminal, text, named):
     terminal.write("a.sh", text)
     result = terminal.run("spoold run a.sh")
     assert result.returncode == 1
-    assert f"it could not start: {named}: No such file" in result.stderr
+    assert re.search(f"it could not start: .*{named}: No such file", result.stderr)
 
 
 @pytest.mark.parametrize(

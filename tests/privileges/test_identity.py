@@ -143,14 +143,17 @@ def test_of_all_the_state_a_user_can_open_only_the_copy_of_their_own_script(serv
     until(lambda: len([*served.state.glob("output/*/*/1/stdout.0")]) == 2)
     inside = " ".join(map(str, [served.state, *served.state.rglob("*")]))
     probe = f"for p in {inside}; do if [ -r $p ] || [ -w $p ]; then basename $p; fi; done"
-    assert user("games").shell(probe).stdout == "games.sh\n"
+    directory, copy = user("games").shell(probe).stdout.split()
+    assert (directory.partition("-")[0], copy) == ("runner", "games.sh")
     assert user("nobody").shell(probe).stdout == ""
 
 
 def test_a_task_cannot_swap_its_copy_for_a_link_that_root_then_follows(served, user, secret):
-    tries = f'ln -sf {secret} "$0" || mv "${{0%/*}}" . || ln -s {secret.parent} "$0.d" || echo no'
-    assert user("games").run("submit", "--wait", "-", input=tries).stdout == "no\n"
-    assert secret.exists()
+    tries = f'ln -sf {secret} "$0"; mv "${{0%/*}}" . || echo no'
+    for script in tries, f'{tries}; ln -s {secret.parent} "$0.d"':
+        assert user("games").run("submit", "--wait", "-", input=script).stdout == "no\n"
+    served.run("prune", "--older-than", "0")
+    assert secret.stat().st_uid == 0
 
 
 def test_a_task_cannot_signal_its_runner_or_read_its_memory(served, user):

@@ -10,21 +10,21 @@ from spoold.fanout.capture import most_captures
 from spoold.fanout.family import Family
 from spoold.fanout.outlet import STDERR
 from spoold.fanout.pool import UNLIMITED, Lender, Pool
-from spoold.fanout.progress import Progress
+from spoold.fanout.progress import ProgressLine
 from spoold.fanout.run.plan import Plan, Step
 from spoold.fanout.run.tally import Tally
-from spoold.fanout.run.task import Task
+from spoold.fanout.run.task import ForegroundTask
 from spoold.model import batch
-from spoold.model.task import State
+from spoold.model.task import Context, State
 
 
 def run(plans: list[Plan], jobs: int | None, lender: Lender | None, is_quiet: bool) -> bool:
-    """Whether every task succeeded. The plans run side by side, each through its own stages."""
+    """Run the plans side by side, each through its own stages, and tell whether all succeeded."""
     tally = Tally(sum(plan.length for plan in plans))
     with Pool(UNLIMITED if jobs == 0 else jobs, lender) as pool:
         family = Family(pool, max(plan.options.kill_after for plan in plans))
         is_watched = os.isatty(STDERR) and not is_quiet
-        progress = Progress(pool, tally.total, tally.progress) if is_watched else None
+        progress = ProgressLine(pool, tally.total, tally.progress) if is_watched else None
         try:
             _Run(family, tally, is_quiet).start_all(plans)
         finally:
@@ -37,6 +37,13 @@ def run(plans: list[Plan], jobs: int | None, lender: Lender | None, is_quiet: bo
             if not (is_quiet and tally.all_succeeded):
                 pool.outlet.write(STDERR, tally.summary().encode())
     return tally.all_succeeded
+
+
+def _here(family: Family) -> Context:
+    """Return what tasks take over from the caller. They inherit its user and its limits anyway."""
+    os.umask(umask := os.umask(0o077))
+    env = {os.fsdecode(name): os.fsdecode(value) for name, value in family.environment.items()}
+    return Context(os.getegid(), os.getgroups(), os.getcwd(), env, umask)
 
 
 class _Course:
@@ -58,6 +65,7 @@ class _Run:
         self._pool = family.pool
         self._tally = tally
         self._is_quiet = is_quiet
+        self._context = _here(family)
         self._courses_left = 0
         self._offers: list[tuple[int, int, Step, _Course]] = []  # each course's next task
 
@@ -74,8 +82,9 @@ class _Run:
                 return
             *_, step, course = heapq.heappop(self._offers)
             self._offer(course)
-            path, over = course.plan.path_of(step.member), partial(self._task_over, course)
-            self._pool.start(Task(self._family, step, path, self._is_quiet, over))
+            over = partial(self._task_over, course)
+            task = ForegroundTask(self._family, step, self._context, self._is_quiet, over)
+            self._pool.start(task)
 
     def _offer(self, course: _Course) -> None:
         if step := next(course.steps, None):

@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from spoold.errors import Refusal
-from spoold.model import batch, options, script
+from spoold.model import batch, launching, options, script
 from spoold.model.batch import Member
 from spoold.model.options import Options, Settings
 
@@ -16,6 +16,7 @@ NEEDS_DAEMON = ("after", "unique", "lock", "memory", "cpu")
 class Step(NamedTuple):
     member: Member
     options: Options
+    original: str | None  # where its script lies
 
 
 class Plan:
@@ -23,6 +24,7 @@ class Plan:
 
     def __init__(self, path: str, name: str, source: bytes, is_batch: bool, flags: Settings):
         self.path = path
+        self._original = None if path == "-" else launching.original_of(os.path.abspath(path), None)
         self._name = name
         self._source = source
         self._is_batch = is_batch
@@ -35,22 +37,20 @@ class Plan:
             raise Refusal(f"{path}: {mistake}") from None
 
     def stages(self) -> Iterator[tuple[int, Iterator[Step]]]:
-        """The lines of a .tasks file share one priority, so a million need not be held to sort."""
+        """Yield each stage's number, and its steps in the order in which they are to start."""
         for stage, steps in groupby(self._steps(), lambda step: step.member.stage):
             yield stage, _by_priority(steps)
 
-    def path_of(self, member: Member) -> str:
-        """A directory's scripts are named after it: `nightly/1-dump/db.sh`."""
-        _, slash, below = member.name.partition("/")
-        return os.path.join(self.path, below) if slash else self.path
-
     def _steps(self) -> Iterator[Step]:
         if not self._is_batch:
-            yield Step(Member(1, self._name, self._name, self._source), self.options)
+            yield Step(
+                Member(1, self._name, self._name, self._source), self.options, self._original
+            )
             return
         for member in batch.members(self._name, self._source):
             own = batch.member_header(member)
-            yield Step(member, self._options(own) if own else self.options)
+            original = member.file and launching.original_of(self._original, member.name)
+            yield Step(member, self._options(own) if own else self.options, original)
 
     def _script_header(self) -> Settings:
         text = script.tidy(self._source)
@@ -65,6 +65,7 @@ class Plan:
 
 
 def _by_priority(steps: Iterator[Step]) -> Iterator[Step]:
+    """Sort the scripts. Lines share one priority, so a million of them need not be held."""
     scripts = []
     for step in steps:
         if step.member.file is None:

@@ -1,4 +1,4 @@
-"""Starting a launch's main process: in a session of its own, as its user, in its directory."""
+"""Starting a launch's main process: as its user, in its directory, and within its limits."""
 
 import errno
 import json
@@ -8,10 +8,11 @@ import sys
 from typing import NoReturn
 
 from spoold.model.launch import Launch
-from spoold.process.kernel import IGNORED_BY_PYTHON
+from spoold.process import kernel, limits
 
-# How to start this package in a fresh interpreter that heeds neither site nor environment.
-INTERPRETER = [sys.executable, "-I", "-S", "-Xutf8", f"{os.path.dirname(__file__)}/__main__.py"]
+# This starts one of spoold's small programs in a Python that heeds neither site nor environment.
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+INTERPRETER = [sys.executable, "-I", "-S", "-Xutf8", f"{_PACKAGE}/runner/__main__.py"]
 
 _SHORTAGES = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
 _ARRIVED = b"."
@@ -21,38 +22,38 @@ class CannotStart(Exception):
     """The launch is at fault. A shortage on the host, which will pass, is an OSError."""
 
 
-def spawn(launch: Launch, streams: tuple[int, int, int]) -> int:
-    if launch.credentials or launch.nice or launch.memory or launch.cpu:
-        return _fork(launch, streams)
+def spawn(launch: Launch, argv: list[str], streams: tuple[int, int, int], new_session: bool) -> int:
+    """Start `argv` in place of the launch's own, and return its pid."""
+    is_plain = not (launch.credentials or launch.nice or launch.memory or launch.cpu)
+    if not is_plain or (launch.limits and not limits.pass_on(launch.limits)):
+        return _fork(launch._replace(argv=argv), streams, new_session)
     # posix_spawn takes a tenth of the time of a fork, but the child inherits these from us.
     umask = os.umask(launch.umask)
     try:
         _enter(launch.directories)
-        return os.posix_spawn(
-            _locate(launch),
-            launch.argv,
-            launch.env,
-            file_actions=[(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in enumerate(streams)],
-            setsid=True,
-            setsigdef=IGNORED_BY_PYTHON,
-            setsigmask=(),
+        return kernel.spawn(
+            os.fsencode(_locate(argv[0], launch.env)),
+            [*map(os.fsencode, argv)],
+            [os.fsencode(f"{name}={value}") for name, value in launch.env.items()],
+            dict(enumerate(streams)),
+            new_session,
         )
     except OSError as error:
         if error.errno in _SHORTAGES:
             raise
-        raise CannotStart(f"{launch.argv[0]}: {error.strerror}") from None
+        raise CannotStart(f"{argv[0]}: {error.strerror}") from None
     finally:
         os.umask(umask)
         os.chdir("/")
 
 
-def _fork(launch: Launch, streams: tuple[int, int, int]) -> int:
-    """The child reports that it reached `_become`, then any failure; its exec ends the report."""
+def _fork(launch: Launch, streams: tuple[int, int, int], new_session: bool) -> int:
+    """Fork a child, which reports that it reached `_become`, and then any failure to exec."""
     reader, report = os.pipe()
     with open(reader, "rb") as reports:
         try:
             if not (pid := os.fork()):
-                _in_child(launch, streams, report)
+                _in_child(launch, streams, new_session, report)
         finally:
             os.close(report)
         heard = reports.read()
@@ -63,10 +64,13 @@ def _fork(launch: Launch, streams: tuple[int, int, int]) -> int:
     raise CannotStart(problem or "systemd-run made no scope for its limits; its stderr says why")
 
 
-def _in_child(launch: Launch, streams: tuple[int, int, int], report: int) -> NoReturn:
+def _in_child(
+    launch: Launch, streams: tuple[int, int, int], new_session: bool, report: int
+) -> NoReturn:
     try:
         signal.set_wakeup_fd(-1)
-        os.setsid()
+        if new_session:
+            os.setsid()
         for number, fd in enumerate(streams):
             os.dup2(fd, number)
         if launch.memory or launch.cpu:
@@ -79,32 +83,41 @@ def _in_child(launch: Launch, streams: tuple[int, int, int], report: int) -> NoR
 
 
 def _enter_scope(launch: Launch, report: int) -> NoReturn:
-    """systemd-run has our rights, so it sees nothing of the launch: that waits in a memory file."""
-    waiting = os.memfd_create("launch", 0)
-    os.pwrite(waiting, json.dumps(launch).encode(), 0)
-    os.set_inheritable(report, True)
+    """Go on through systemd-run. It has our rights, so the launch passes it in a memory file."""
+    waiting = kernel.memfd_create("launch")
+    os.pwrite(waiting, json.dumps(launch._asdict()).encode(), 0)
+    for fd in waiting, report:
+        os.set_inheritable(fd, True)
+    manager = "--user" if os.geteuid() else "--system"
     properties = ["Before=spoold.service", "TasksMax=infinity"]  # a shutdown drains us first
     if launch.memory:
         properties += [f"MemoryMax={launch.memory}", "MemorySwapMax=0"]
     if launch.cpu:
         properties += [f"CPUQuota={round(launch.cpu * 100)}%"]
-    command = ["systemd-run", "--user" if os.geteuid() else "--system", "--scope", "--quiet"]
-    command += ["--collect", f"--description=spoold task {launch.env['SPOOLD_TASK_ID']}"]
+    # A systemd whose scopes have this property would end the task when one child is killed for
+    # memory. An older one refuses the property.
+    with os.popen(f"systemctl {manager} show --value --property=OOMPolicy init.scope") as policy:
+        properties += ["OOMPolicy=continue"] * bool(policy.read().strip())
+    command = ["systemd-run", manager, "--scope", "--quiet", "--collect"]
+    command += [f"--description=spoold task {launch.env['SPOOLD_TASK_ID']}"]
     command += [f"--property={setting}" for setting in properties]
     os.execvp(command[0], [*command, "--", *INTERPRETER, "scoped", str(waiting), str(report)])
 
 
 def resume_in_scope(waiting: int, report: int) -> NoReturn:
+    """Go on from `_enter_scope`, in the interpreter that systemd-run has started."""
     with open(waiting, "rb") as file:
-        launch = Launch(*json.load(file))
+        launch = Launch(**json.load(file))
     os.set_inheritable(report, False)
     _become(launch, report)
 
 
 def _become(launch: Launch, report: int) -> NoReturn:
     os.write(report, _ARRIVED)
-    doing = "cannot become its user"
+    doing = "cannot take its limits"
     try:
+        limits.apply(launch.limits or {})  # first, since only root may raise one
+        doing = "cannot become its user"
         if launch.credentials:
             _drop_privileges(*launch.credentials)
         doing = f"cannot take nice {launch.nice}"
@@ -113,14 +126,12 @@ def _become(launch: Launch, report: int) -> NoReturn:
         doing = launch.argv[0]
         os.umask(launch.umask)
         _enter(launch.directories)
-        for number in IGNORED_BY_PYTHON:
-            signal.signal(number, signal.SIG_DFL)
-        signal.pthread_sigmask(signal.SIG_SETMASK, ())
-        os.execve(_locate(launch), launch.argv, launch.env)
+        kernel.restore_signals()
+        os.execve(_locate(launch.argv[0], launch.env), launch.argv, launch.env)
     except OSError as error:
         os.write(report, os.fsencode(f"{doing}: {error.strerror}"))
-    except CannotStart as error:
-        os.write(report, os.fsencode(str(error)))
+    except (CannotStart, ValueError, MemoryError) as error:
+        os.write(report, os.fsencode(str(error) or f"{doing}: its limits leave too little memory"))
     finally:
         os._exit(127)
 
@@ -142,12 +153,11 @@ def _enter(directories: list[str]) -> None:
     raise CannotStart(problem)
 
 
-def _locate(launch: Launch) -> str:
-    """Search the launch's PATH, where posix_spawnp would search ours."""
-    program = launch.argv[0]
+def _locate(program: str, env: dict[str, str]) -> str:
+    """Find a program on the task's PATH, where posix_spawnp would search ours."""
     if "/" in program:
         return program
-    for directory in launch.env.get("PATH", os.defpath).split(":"):
+    for directory in env.get("PATH", os.defpath).split(":"):
         path = f"{directory or '.'}/{program}"
         if os.access(path, os.X_OK) and not os.path.isdir(path):
             return path

@@ -1,0 +1,29 @@
+"""What a runner leaves on disk: its record, and the directory of its script."""
+
+import os
+
+from spoold.process.work import SAVED, Work
+from spoold.runner import lock_file
+from spoold.runner.lock_file import Record
+
+
+def read_record(path: str) -> Record | None:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return lock_file.read(file.fileno())
+    except FileNotFoundError:
+        return None
+
+
+def salvage(directory: str, record: Record | None) -> str | None:
+    """Remove a script's directory. If the script saved anything there, move it, and say where."""
+    try:
+        names = os.listdir(directory)
+    except OSError:
+        return None
+    files = (name for name in names if os.path.isfile(f"{directory}/{name}"))
+    work = Work(directory, record.file if record and record.file else next(files, None))
+    if not work.has_savings():
+        work.remove()
+        return None
+    return work.keep(f"{record.output}/{SAVED}" if record and record.output else None)

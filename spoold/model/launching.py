@@ -1,0 +1,74 @@
+"""The rule that turns a task into a launch. The daemon and `spoold run` both follow it."""
+
+from collections.abc import Mapping, Sequence
+from posixpath import join
+from typing import Any
+
+from spoold.model import batch, own_path, script
+from spoold.model.launch import Launch
+from spoold.model.options import Options
+from spoold.model.task import Body, Context
+
+_NO_FILES = ("/dev/fd/", "/dev/stdin", "/proc/")  # as in `spoold submit <(generate)`
+
+
+def original_of(given: str | None, member: str | None) -> str | None:
+    """Return where a script lay. A member of a directory is named as in `nightly/1-dump/db.sh`."""
+    if not given or given.startswith(_NO_FILES):
+        return None
+    return join(given, member.partition("/")[2]) if member else given
+
+
+def make(
+    name: str,
+    body: Body,
+    options: Options,
+    context: Context,
+    shell: Sequence[str],
+    original: str | None,
+    variables: Mapping[str, str],
+    **more: Any,
+) -> tuple[Launch, bytes]:
+    """Return an attempt's launch and its payload.
+
+    `shell` runs a script that names no interpreter. `variables` outrank the task's own, and `more`
+    holds the fields of Launch that only the daemon sets.
+    """
+    spec, source, stdin = body
+    argv, file, need = spec.argv or [], spec.file, None
+    if file:
+        source = script.tidy(source)
+        argv = script.interpreter(file, source, shell)
+        if original:
+            argv, need = own_path.place(argv, source, original)
+    elif not argv:  # a line of a batch, which goes in a file since anyone can read an argument
+        argv, file = batch.LINE_SHELL, f"line-{name.rpartition(':')[2]}"
+    env = {**context.env, **options.env, "SPOOLD_TASK_NAME": name, **variables}
+    env.pop("_", None)  # the submitting shell's note of the last command that it ran
+    launch = Launch(
+        argv,
+        file,
+        _directories(options.cwd, context, is_submitters=spec.context is not None),
+        env,
+        int(options.umask, 8) if options.umask else context.umask,
+        options.timeout or None,
+        options.kill_after,
+        script_size=len(source) if file else 0,
+        original=original if need else None,
+        need=need,
+        limits=context.limits,
+        nice=options.nice,
+        weight=options.weight,
+        memory=options.memory,
+        cpu=options.cpu,
+        **more,
+    )
+    return launch, source + stdin if file else stdin
+
+
+def _directories(cwd: str | None, context: Context, is_submitters: bool) -> list[str]:
+    if not cwd:  # a system account's home often does not exist
+        return [context.cwd] if is_submitters else [context.cwd, "/"]
+    if f"{cwd}/".startswith("~/"):
+        cwd = context.env.get("HOME", "/") + cwd[1:]
+    return [join(context.cwd, cwd)]

@@ -1,0 +1,82 @@
+"""How a submitted script can run as it was submitted, and still find itself where it lay.
+
+Only a copy is sure to hold the submitted text, and only the original has the neighbours. The shell
+and Python can be given both: they run the copy under the original's name. Any other script that
+looks at its own path must run in place. Which kind a script is, is judged from its text.
+"""
+
+import re
+from typing import NamedTuple
+
+from spoold.model.launch import Need
+
+_MOST_READ = 1 << 20
+
+_SHELL = re.compile(r"(.*/)?(ba|da|a)?sh")
+_PYTHON = re.compile(r"(.*/)?python[\d.]*")
+
+# Each of these is given the original's path and then the copy's.
+_SHELL_ALIAS = 'spoold_copy=$1; shift; . "$spoold_copy"'
+_PYTHON_ALIAS = """\
+import os, sys
+del sys.argv[0]
+__file__ = sys.argv[{file}]
+sys.path[:] = [p or os.path.dirname(os.path.realpath(sys.argv[0])) for p in sys.path]
+with open(sys.argv.pop(), "rb") as spoold_copy:
+    spoold_copy = compile(spoold_copy.read(), __file__, "exec")
+exec(spoold_copy)"""
+
+_ZERO = re.compile(rb"\$\{?0")
+_SOURCES = re.compile(rb"(?:^|[\s;&|({])(?:\.|source)[ \t]+\S")
+_COMMENT_OR_LITERAL = re.compile(rb"""("(?:\\.|[^"\\])*"|\\.)|'[^']*'|(?<!\S)#.*""")
+_ASKS_IF_SOURCED = re.compile(
+    rb"\$\{?BASH_SOURCE\S{0,20} [=!]?= \S+|\$\{?0\S{0,3} [=!]?= \S{0,3}BASH_SOURCE|\( ?return\b"
+)
+_WANTS_ONLY_A_NAME = re.compile(
+    rb"(?:dirname|basename|readlink|realpath|echo|printf|[Uu]sage)[^\n;|&()<]*"
+)
+_OPENS_ITSELF = re.compile(rb'(?:^|[\s<(])"?\$(?:0|\{0\})"?(?![^\s;)|&])')
+_WANTS_DIRECTORY = re.compile(rb"dirname[^\n]{0,40}\$\{?0|\$\{0%")
+_STARTS_ITSELF_AGAIN = re.compile(rb"multiprocessing|ProcessPool|open\((?:__file__|sys\.argv\[0)")
+_NAMES_ITSELF = re.compile(
+    rb"\$\{?0\b|BASH_SOURCE|__(?:file|FILE|dir|DIR)__|__dirname|__filename|import\.meta|FindBin"
+    rb"|require_relative|(?:require\(|from )['\"]\.\.?/"
+)
+
+
+class Placement(NamedTuple):
+    argv: list[str]  # the path of what runs is appended
+    need: Need | None = None
+
+
+def place(interpreter: list[str], text: bytes, original: str) -> Placement:
+    """Return how to start a script that was submitted from the path `original`."""
+    text = text[:_MOST_READ]
+    if not interpreter:  # a compiled program
+        return Placement([], "file" if b"$ORIGIN" in text else "either")
+    if _SHELL.fullmatch(interpreter[0]):
+        return _place_shell(interpreter, text, original)
+    if _PYTHON.fullmatch(interpreter[0]):
+        return _place_python(interpreter, text, original)
+    is_awk = "awk" in interpreter[0]  # whose $0 is a line of input
+    return Placement(interpreter, "file" if _NAMES_ITSELF.search(text) and not is_awk else "either")
+
+
+def _place_shell(shell: list[str], text: bytes, original: str) -> Placement:
+    code, asks_if_sourced = _ASKS_IF_SOURCED.subn(b"", _COMMENT_OR_LITERAL.sub(rb"\1", text))
+    if b"BASH_SOURCE" in code or _OPENS_ITSELF.search(_WANTS_ONLY_A_NAME.sub(b"", code)):
+        return Placement(shell, "file")
+    if asks_if_sourced:  # the alias sources it, and it would then do nothing
+        return Placement(shell, "file" if _ZERO.search(code) else None)
+    if not _ZERO.search(text) and not _SOURCES.search(code):  # a library may look at $0 for it
+        return Placement(shell)
+    argv = [*(word for word in shell if word not in ("-", "--")), "-c", _SHELL_ALIAS, original]
+    return Placement(argv, "directory" if _WANTS_DIRECTORY.search(code) else None)
+
+
+def _place_python(python: list[str], text: bytes, original: str) -> Placement:
+    names_itself = b"__file__" in text
+    if _STARTS_ITSELF_AGAIN.search(text) and (names_itself or b"argv[0]" in text):
+        return Placement(python, "file")
+    argv = [*python, "-c", _PYTHON_ALIAS.format(file=0 if names_itself else 1), original]
+    return Placement(argv, "directory" if names_itself else None)

@@ -1,0 +1,103 @@
+"""Checking the file that a script was submitted from, when the script needs it (model/own_path)."""
+
+import os
+import stat
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from spoold.model.launch import Credentials, Launch
+from spoold.process.spawn import CannotStart
+
+_FRESH = 60.0  # a file that was written this shortly before it was submitted may be generated
+_NEXT_WRITE = 0.5  # how long after submitting it a loop may take to write the next one
+_REMEDY = "Give each version a path of its own, and leave it there until its task has ended"
+
+
+class Original:
+    def __init__(self, launch: Launch, script: bytes) -> None:
+        assert launch.original
+        self.path = launch.original
+        self._launch = launch
+        self._script = script
+        self._running: os.stat_result | None = None
+
+    def runs_in_place(self) -> bool:
+        """Tell whether it is to run in place of a copy. Raise CannotStart if neither will do."""
+        launch = self._launch
+        if launch.need == "directory":
+            self._require_directory()
+            return False
+        status, difference = self._compare()
+        is_fresh = status and 0 < launch.accepted_at < status.st_ctime + _FRESH
+        if launch.need == "either":
+            return not difference and not is_fresh
+        if is_fresh and (pause := launch.accepted_at + _NEXT_WRITE - time.time()) > 0:
+            time.sleep(min(pause, _NEXT_WRITE))
+            status, difference = self._compare()
+        if difference:
+            raise CannotStart(f"it looks at its own path, and {self.path} {difference}")
+        self._running = status
+        return True
+
+    def spoilt(self) -> str | None:
+        """Return why the result is void, if the very file that ran was overwritten meanwhile."""
+        if not self._running:
+            return None
+        status, content = self._read()
+        if status and os.path.samestat(status, self._running) and self._script not in content:
+            return f"{self.path} was overwritten while it ran. {_REMEDY}"
+        return None
+
+    def _require_directory(self) -> None:
+        directory = os.path.dirname(self.path)
+        try:
+            with _rights_of(self._launch.credentials):
+                os.stat(f"{directory}/.")
+        except OSError as error:
+            raise CannotStart(
+                f"it looks for its own directory, {directory}: {error.strerror}. "
+                "Keep that within its user's reach until the task has ended"
+            ) from None
+
+    def _compare(self) -> tuple[os.stat_result | None, str | None]:
+        status, content = self._read()
+        if not status:
+            return None, f"is gone, or closed to its user. {_REMEDY}"
+        if content.lstrip() != self._script.lstrip():
+            if b"\r" in content or content.startswith("\ufeff".encode()):
+                return status, "has a BOM or Windows line ends. Save it without them"
+            return status, f"has changed since it was submitted. {_REMEDY}"
+        if not self._launch.argv and not status.st_mode & stat.S_IXUSR:
+            return status, "is not executable. Use chmod +x"
+        return status, None
+
+    def _read(self) -> tuple[os.stat_result | None, bytes]:
+        try:
+            with _rights_of(self._launch.credentials):
+                fd = os.open(self.path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+            try:
+                return os.fstat(fd), os.pread(fd, len(self._script) + 4096, 0)
+            finally:
+                os.close(fd)
+        except OSError:
+            return None, b""
+
+
+@contextmanager
+def _rights_of(credentials: Credentials | None) -> Iterator[None]:
+    """Look at files as the task's user, who must learn nothing of those that only root can read."""
+    if not credentials:
+        yield
+        return
+    uid, gid, groups = credentials
+    our_gid, our_groups = os.getegid(), os.getgroups()
+    try:
+        os.setgroups(groups)
+        os.setegid(gid)
+        os.seteuid(uid)
+        yield
+    finally:
+        os.seteuid(0)
+        os.setegid(our_gid)
+        os.setgroups(our_groups)

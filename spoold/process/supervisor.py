@@ -1,0 +1,179 @@
+"""Seeing one attempt through: its script, its time limit, and the whole tree of its processes."""
+
+import os
+import signal
+import time
+from collections.abc import Callable
+from functools import partial
+
+from spoold.loop import Loop, Timer
+from spoold.model import launch as model
+from spoold.model.launch import Launch, Result
+from spoold.process import background, kernel, tree
+from spoold.process.ending import Ending
+from spoold.process.original import Original
+from spoold.process.spawn import spawn
+from spoold.process.work import Work
+
+_FIRST_LOOK, _SLOWEST_LOOK = 0.01, 2.0
+
+
+class Supervisor:
+    """The process that it is in must be a subreaper, and have no children but the attempt's.
+
+    Then every descendant is the attempt's, whatever it does to its session or its environment.
+    That process calls `look` on each SIGCHLD.
+    """
+
+    def __init__(
+        self,
+        loop: Loop,
+        launch: Launch,
+        ended: Callable[[Result], None],
+        held: Callable[[str], None] = lambda _: None,
+    ) -> None:
+        """`held` is told which background jobs keep the attempt going once its script has ended."""
+        self.launch = launch
+        self.left_processes = False
+        self._loop = loop
+        self._ended = ended
+        self._held = held
+        self._original: Original | None = None
+        self._timers: list[Timer] = []
+        self._next_look: Timer | None = None
+        self._look_interval = _FIRST_LOOK
+        self._pid = self._session = 0
+        self._status: int | None = None
+        self._ignored_hangups = False
+        self._jobs: str | None = None
+        self._cause: model.Ending = "exit"
+        self._ending: Ending | None = None
+        self._cpu_time = 0.0
+        self._peak_memory = 0
+        self._began = 0.0
+        self._is_over = False
+
+    def start(self, payload: bytes, work: Work, outputs: tuple[int, int], new_session: bool) -> int:
+        """Start the main process, and return its pid. Raise what `spawn` does."""
+        launch = self.launch
+        script, stdin = launch.split(payload)
+        theirs: list[int] = []
+        try:
+            argv = self._place(script, work, theirs) if launch.file else launch.argv
+            theirs.append(_input(stdin))
+            self._began = time.monotonic()
+            self._pid = spawn(launch, argv, (theirs[-1], *outputs), new_session)
+        finally:
+            for fd in theirs:
+                os.close(fd)
+        self._session = self._pid if new_session else os.getsid(0)
+        if launch.timeout:
+            self.end("timeout", after=launch.timeout)
+        return self._pid
+
+    def end(self, cause: model.Ending, after: float = 0, kill: bool = False) -> None:
+        """End the whole tree after so many seconds. With `kill`, it gets no grace."""
+        self._timers.append(self._loop.call_later(after, partial(self._cut_off, cause, kill)))
+
+    def look(self) -> None:
+        """Reap what has ended, and finish if nothing is left but servers."""
+        if self._is_over:
+            return
+        if not self._reap():
+            self._finish()
+        elif self._ending:
+            if self._ending.survivors:
+                self._finish(f"{tree.label(self._ending.survivors)} could not be killed")
+            elif self._ending.is_over:  # a fork has slipped past it
+                self._ending = self._end_tree(grace=0)
+        elif self._status is not None:
+            self._wait_for_jobs()
+
+    def _place(self, script: bytes, work: Work, theirs: list[int]) -> list[str]:
+        """Return the command, with the path of the script that is to run."""
+        launch = self.launch
+        if launch.original:
+            self._original = Original(launch, script)
+            if self._original.runs_in_place():
+                return [*launch.argv, launch.original]
+        path = work.put(launch.file or "", script, launch.credentials)
+        if not launch.argv and os.statvfs(path).f_flag & os.ST_NOEXEC:
+            theirs.append(_input(script))
+            return [f"/proc/self/fd/{theirs[-1]}"]
+        return [*launch.argv, path]
+
+    def _wait_for_jobs(self) -> None:
+        left = tree.descendants(os.getpid())
+        jobs = background.jobs_among(left, self._session, self._ignored_hangups)
+        # A job that forks and exits at the moment of the look would be missed by a single one.
+        if left and not jobs and left == tree.descendants(os.getpid()):
+            self._finish()
+            return
+        if jobs and self._jobs != (label := tree.label(jobs)):
+            self._jobs = label
+            self._held(label)
+        # No signal tells when a process detaches, or when another's child ends.
+        if self._next_look:
+            self._next_look.cancel()
+        self._next_look = self._loop.call_later(self._look_interval, self.look)
+        self._look_interval = min(self._look_interval * 1.5, _SLOWEST_LOOK)
+
+    def _cut_off(self, cause: model.Ending, kill: bool) -> None:
+        if not self._ending:
+            self._cause, self._ending = cause, self._end_tree(self.launch.kill_after)
+        if kill:
+            self._ending.kill()
+
+    def _end_tree(self, grace: float) -> Ending:
+        everything = partial(tree.descendants, os.getpid())
+        return Ending(self._loop, everything, lambda _: True, grace, self.look)
+
+    def _reap(self) -> bool:
+        """Reap each child that has ended, and tell whether any is left."""
+        if self._status is None:  # it can be asked only until it is reaped
+            self._ignored_hangups = tree.ignores(self._pid, signal.SIGHUP)
+        while True:
+            try:
+                pid, status, usage = os.wait4(-1, os.WNOHANG)
+            except ChildProcessError:
+                self.left_processes = False
+                return False
+            if not pid:
+                self.left_processes = True
+                return True
+            self._cpu_time += usage.ru_utime + usage.ru_stime
+            self._peak_memory = max(self._peak_memory, usage.ru_maxrss * 1024)
+            if pid == self._pid and self._status is None:
+                self._status = status
+
+    def _finish(self, problem: str | None = None) -> None:
+        self._is_over = True
+        for timer in filter(None, [*self._timers, self._next_look]):
+            timer.cancel()
+        if self._ending:
+            self._ending.abandon()
+        code = None if self._status is None else os.waitstatus_to_exitcode(self._status)
+        if self._cause == "timeout" and self._jobs and not problem:
+            problem = f"the script had ended, but had left {self._jobs} in the background"
+        if self._cause == "exit" and self._original and (problem := self._original.spoilt()):
+            code = None
+        result = Result(
+            self._cause,
+            problem,
+            exit_code=code if code is not None and code >= 0 else None,
+            signal=-code if code is not None and code < 0 else None,
+            ended_at=time.time(),
+            duration=time.monotonic() - self._began,
+            cpu_time=self._cpu_time,
+            peak_memory=self._peak_memory,
+        )
+        self._ended(result)
+
+
+def _input(content: bytes) -> int:
+    """Return a descriptor from which only `content` can be read."""
+    if not content:
+        return os.open(os.devnull, os.O_RDONLY)
+    with open(kernel.memfd_create("spoold"), "wb") as file:
+        file.write(content)
+        return os.open(f"/proc/self/fd/{file.fileno()}", os.O_RDONLY)

@@ -31,6 +31,7 @@ from spoold.scheduler.core import Scheduler
 from spoold.scheduler.dispatcher import Dispatcher
 from spoold.scheduler.jobs import JobWatch
 from spoold.scheduler.launcher import Launcher
+from spoold.scheduler.logins import Logins
 from spoold.scheduler.output_limit import OutputLimit
 from spoold.scheduler.pruning import Pruning
 from spoold.store.database import Database
@@ -65,7 +66,8 @@ def wire(
 
     scheduler = Scheduler(db, config)
     scheduler.observe(partial(event_log.observe, db))
-    dispatcher = Dispatcher(loop, scheduler, Launcher(paths), health, backends, borrowed, results)
+    launcher = Launcher(paths, Logins(loop, health, open_files))
+    dispatcher = Dispatcher(loop, scheduler, launcher, health, backends, borrowed, results)
     Alerts(loop, scheduler, paths, health)
     job_watch = JobWatch(loop, scheduler, health)
     calendar = Calendar(loop, scheduler, check, job_watch.why_skipped)

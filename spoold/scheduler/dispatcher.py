@@ -144,26 +144,34 @@ class Dispatcher:
             if number == MOST_STARTS:
                 self._ledger.dirty.add(queue)
                 return
-            try:
-                self._grant(choice, now) if isinstance(choice, Ask) else self._launch(choice, now)
-            except OSError as error:
-                self._stall(queue, error.strerror or str(error), now)
-                self._ledger.dirty.add(queue)  # so that the gate sets an alarm
+            if isinstance(choice, Ask):
+                self._grant(choice, now)
+            elif not self._launch(choice, now):
                 return
 
-    def _launch(self, task: Task, now: float) -> None:
+    def _launch(self, task: Task, now: float) -> bool:
+        """Start a task once this is committed. If it cannot start yet, the queue is woken later."""
+        body = tasks.body(self._db, task)
+        if not self._launcher.is_ready(task, body, self.wake):
+            return False
         queue = self._scheduler.queues.get(task.queue)
         assert queue
         backend, token = self._backends[queue.backend], os.urandom(12).hex()
-        attempt = self._record(task, queue.backend, token, backend.reserve(queue, token), now)
         try:
-            launch = self._launcher.make(task, attempt, queue, tasks.body(self._db, task))
+            handle = backend.reserve(queue, token)
+        except OSError as error:
+            self._stall(queue.name, error.strerror or str(error), now)
+            return False
+        attempt = self._record(task, queue.backend, token, handle, now)
+        try:
+            launch = self._launcher.make(task, attempt, queue, body)
         except Refusal as refusal:
             self._db.on_commit(
                 partial(self._results.setdefault, token, Result("error", str(refusal)))
             )
         else:
             self._db.on_commit(partial(backend.start, *launch), urgent=True)
+        return True
 
     def _grant(self, ask: Ask, now: float) -> None:
         task = self._scheduler.accept(ask.proposal(now))
@@ -182,6 +190,7 @@ class Dispatcher:
         """Rest a queue while the host is short of something. It is mended if it does not recur."""
         stalled = self._scheduler.stalled
         stalled.begin(queue, problem, now)
+        self._ledger.dirty.add(queue)  # so that the gate sets an alarm
         subject = f'starting tasks of queue "{queue}"' if queue else "starting hooks"
         self._health.report(subject, f"{problem}. They stay queued.", lasting=3 * stalled.REST)
 

@@ -101,7 +101,9 @@ class Simulation:
         self.dispatcher = Dispatcher(
             self.clock,
             self.scheduler,
-            SimpleNamespace(make=lambda task, attempt, *_: (attempt.token, b"")),
+            SimpleNamespace(
+                is_ready=lambda *_: True, make=lambda _, attempt, *__: (attempt.token, b"")
+            ),
             Health(),
             {"local": self.backend},
             BorrowedBackend(self.clock, lock_files, self.results.setdefault),

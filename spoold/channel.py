@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from spoold.errors import Refusal, kind_of
+from spoold.errors import Refusal, WrongVersion, kind_of
 
 if TYPE_CHECKING:
     from spoold.loop import Loop
@@ -185,6 +185,6 @@ class Channel:
         try:
             while self._incoming and (message := take(self._incoming)):
                 self._received(*message)
-        except BadMessage as error:
+        except (BadMessage, WrongVersion) as error:
             self.send(refusal_head(error))
             self.hang_up()

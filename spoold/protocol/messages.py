@@ -209,7 +209,7 @@ def _fits(value: Any, shape: Any) -> bool:
     if type(value) is not dict:
         return False
     if origin is dict:
-        return all(is_os_text(key) and _fits(item, parts[1]) for key, item in value.items())
+        return _items_fit([*value], list, (str,)) and _items_fit([*value.values()], list, parts[1:])
     fields = _fields(shape)
     return value.keys() == fields.keys() and all(_fits(value[n], fields[n]) for n in fields)
 
@@ -217,6 +217,8 @@ def _fits(value: Any, shape: Any) -> bool:
 def _items_fit(value: list[Any], origin: Any, parts: tuple[Any, ...]) -> bool:
     if origin is tuple and parts[-1] is not ...:
         return len(value) == len(parts) and all(map(_fits, value, parts))
+    if parts[0] is str and value:
+        return {*map(type, value)} == {str} and is_os_text("".join(value))
     if parts[0] is int and value:  # there may be a million
         return {*map(type, value)} == {int} and _fits(min(value), int) and _fits(max(value), int)
     return all(_fits(item, parts[0]) for item in value)

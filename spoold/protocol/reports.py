@@ -45,10 +45,16 @@ class RunningTask(NamedTuple):
     held_by: str | None  # the background process that keeps the slot, now that the script is over
 
 
+class StoredOutput(NamedTuple):
+    used: int  # in bytes
+    limit: int
+
+
 class StatusReport(NamedTuple):
     daemon: DaemonStatus
     troubles: list[str]
     unheard: str | None  # why nobody would hear of a failure
+    output: StoredOutput
     everyones: bool  # else it has only the caller's tasks
     counts: dict[str, int]  # by state
     queues: list[QueueStatus]
@@ -133,5 +139,6 @@ class JobMetrics(NamedTuple):
 class MetricsReport(NamedTuple):
     up: bool
     troubles: int
+    output: StoredOutput
     queues: list[QueueMetrics]
     jobs: list[JobMetrics]  # those of the config

@@ -16,7 +16,7 @@ from spoold.daemon.api import server
 from spoold.model import script
 from spoold.protocol import messages
 from spoold.protocol.commands import Cancel
-from spoold.protocol.output import Output
+from spoold.protocol.output import OpenLog
 from spoold.protocol.queries import Find, Metrics, Status, Wait
 from tests.rigs import processes
 from tests.rigs.users import Line, User, submission
@@ -51,7 +51,7 @@ def test_clients_that_stall_hold_up_nothing(served):
         for line, length in zip(lines, (0, 1, 9, len(whole) - 1), strict=False):
             line.socket.sendall(whole[:length])
         for _ in range(20):  # far more than its socket holds, and it reads none
-            lines[-1].send(Output(task, 1, "stdout", 0))
+            lines[-1].send(OpenLog([task]))
         require_service(served)
     assert "by-hand" not in served.states()
 

@@ -7,7 +7,7 @@ import pytest
 
 from spoold.model import batch
 from spoold.protocol.commands import Cancel, Prioritize, Retry
-from spoold.protocol.output import Output
+from spoold.protocol.output import OpenLog
 from spoold.protocol.queries import (
     Activity,
     Find,
@@ -17,6 +17,7 @@ from spoold.protocol.queries import (
     Show,
     Source,
     Status,
+    Summarize,
     Taken,
     Timeline,
     Wait,
@@ -93,7 +94,7 @@ def test_no_message_reads_or_changes_another_users_task_even_with_its_token(serv
     served.wait(failed := user("www-data").submit("exit 1", "--name=private-too"), status=1)
     token = (served.scratch / "token").read_text().strip()
     refused = [Look(theirs), Show(theirs), Source(theirs)]
-    refused += [Output(theirs, 1, "stdout", 0), Timeline(theirs, 0, None)]
+    refused += [OpenLog([theirs]), Summarize(theirs), Timeline(theirs, 0, None)]
     refused += [Wait([theirs], token), Find([str(theirs)])]
     filtered = [Status(), Activity(), Listing(0, None, Filter())]
     filtered += [Timeline(None, 0, None), Metrics(), Find(["p*"])]
@@ -105,9 +106,6 @@ def test_no_message_reads_or_changes_another_users_task_even_with_its_token(serv
             assert "private" not in json.dumps(line.ask(request)), request
         assert line.ask(Find([], None, 0))["ids"] == []
         assert line.ask(Taken([("default", "private.sh")], 0))["ids"] == []
-        own = line.ask(submission("/bin/true"))["id"]
-        climb = f"../../{theirs}/1/stdout"
-        assert "error" in line.ask(Output(own, 1, climb, 0)) and not line.payload
     served.open()
     served.wait(theirs)
     assert served.show(failed)["attempts"] == 1

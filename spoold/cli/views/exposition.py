@@ -48,6 +48,9 @@ class Exposition:
             return
         troubles, queues = self._figures.troubles, self._figures.queues
         yield GaugeMetricFamily("spoold_troubles", "Troubles that the daemon reports.", troubles)
+        used, limit = self._figures.output
+        yield GaugeMetricFamily("spoold_output_bytes", "The size of all stored output.", used)
+        yield GaugeMetricFamily("spoold_output_limit_bytes", "max_output_total.", limit)
         for name, meaning, value in _GAUGES:
             gauge = GaugeMetricFamily(f"spoold_{name}", meaning, labels=["queue"])
             for queue in queues:

@@ -132,6 +132,8 @@ def arriving(status: StatusReport) -> Iterator[Block]:
 def notes(status: StatusReport) -> Iterator[Block]:
     """Yield what an administrator should know, though it is no trouble."""
     yield ""
+    used, limit = map(text.size, status.output)
+    yield Cell(f"stored output takes {used} of {limit}.", "dim")
     for level, meaning in _PROTECTION.items():
         if names := [queue.name for queue in status.queues if queue.protection == level]:
             line = f"protection is {level} in {_some(names, len(names))}: {meaning}."

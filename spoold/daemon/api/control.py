@@ -1,7 +1,7 @@
 """Answering the requests that change tasks and queues."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 
 from spoold import journal, text
@@ -37,7 +37,7 @@ class Control:
         self,
         scheduler: Scheduler,
         end_now: Callable[[Task], bool],
-        reload: Callable[[], list[str] | None],
+        reload: Callable[[], list[str]],
     ) -> None:
         """`reload` reads the config again, and returns the troubles that there are after that."""
         self._scheduler = scheduler
@@ -62,6 +62,9 @@ class Control:
         try:
             return (yield from cancel())
         except Unavailable as error:  # it may be this very task that has filled the disk
+            if self._db.release_reserve():
+                with suppress(Unavailable):
+                    return (yield from cancel())
             found = filter(
                 History(self._db, caller.viewer).sees, tasks.unfinished_among(self._db, request.ids)
             )
@@ -143,7 +146,7 @@ class Control:
 
     def _reload(self, caller: Caller, request: Reload) -> Reloaded:
         access.require_admin(caller)
-        return Reloaded(self._reload_config() or [])
+        return Reloaded(self._reload_config())
 
 
 @contextmanager

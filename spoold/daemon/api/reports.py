@@ -47,10 +47,12 @@ from spoold.protocol.reports import (
     QueueStatus,
     RunningTask,
     StatusReport,
+    StoredOutput,
     TaskDetails,
 )
 from spoold.protocol.summary import TaskSummary
 from spoold.runner import output
+from spoold.scheduler import output_limit
 from spoold.scheduler.alerts import audience
 from spoold.scheduler.core import Scheduler
 from spoold.store import batches, tasks
@@ -101,6 +103,7 @@ class Reports:
             daemon=self._daemon(),
             troubles=self._troubles(caller),
             unheard=audience.unheard(self._queues.config, self._paths) if caller.is_admin else None,
+            output=self._output(),
             everyones=not history.viewer,
             counts=_by_state(sum(tallies.values(), Counter())),
             queues=[
@@ -189,6 +192,7 @@ class Reports:
         return MetricsReport(
             up=bool(self._live),
             troubles=len(self._troubles(caller)),
+            output=self._output(),
             queues=figures.metrics(History(self._db, caller.viewer), self._queues),
             jobs=[
                 JobMetrics(job.name, job.last_success_at, job.last_duration, job.overdue)
@@ -201,6 +205,9 @@ class Reports:
         if troubles and not caller.is_admin:  # they may name other users' files
             return ["something is wrong; `sudo spoold status` says what"]
         return troubles
+
+    def _output(self) -> StoredOutput:
+        return StoredOutput(*output_limit.usage(self._db, self._paths, self._queues.config))
 
     def _describe(self, attempt: Attempt) -> dict[str, str]:
         return self._live.describe(attempt) if self._live else {}

@@ -4,7 +4,7 @@ import shutil
 import sqlite3
 import sys
 
-from benchmarks import footprint, rates, response, scale, sharing, workloads
+from benchmarks import clients, footprint, rates, response, scale, sharing, workloads
 
 SUITES = {
     "rates": rates.run,
@@ -13,6 +13,8 @@ SUITES = {
     "commands": response.commands,
     "scale": scale.run,
     "sharing": sharing.run,
+    "submit": clients.submit,
+    "list": clients.listing,
     "memory": footprint.memory,
     "idle": footprint.idle,
     "workloads": workloads.run,

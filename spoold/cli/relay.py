@@ -1,91 +1,117 @@
-"""Copying tasks' output to our own."""
+"""Copying tasks' output to our own stdout and stderr."""
 
+import os
 import select
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from itertools import groupby
+from operator import itemgetter
 
-from spoold.cli import waiting
 from spoold.cli.session import Session
-from spoold.errors import Refusal
-from spoold.protocol.output import Output
+from spoold.errors import OutputLost
+from spoold.model.launch import TOKEN_VARIABLE
+from spoold.protocol.output import Chunk, LogPage, Loss, OpenLog, read_log
 from spoold.protocol.queries import Waited
-from spoold.runner.output import STREAMS
-from spoold.text import count, printable
+from spoold.text import printable
 
-
-class Relay:
-    """One task after another. A batch stands for its tasks."""
-
-    def __init__(
-        self, session: Session, ids: Iterable[int], *, follow: bool, attempt: int | None = None
-    ) -> None:
-        """With `follow`, it goes on from `attempt`, or the latest, through all later ones."""
-        self._session = session
-        self._follow = follow
-        self._attempt = attempt
-        self._title: str | None = None
-        self._reader = select.poll()
-        self._reader.register(sys.stdout, 0)  # which leaves only its hanging up
-        self.cut: set[str] = set()  # the streams in which a gap was marked
-        self._steps = self._relay_all(list(ids))
-
-    def catch_up(self, *_: object) -> None:
-        """Copy all that there is now."""
-        if self._reader.poll(0):  # as in `log -f | grep -m 1 ready`
-            raise BrokenPipeError
-        next(self._steps, None)
-
-    def _relay_all(self, ids: list[int]) -> Iterator[None]:
-        for task_id in ids:
-            task, members = self._session.look(task_id)
-            if not members and not self._follow and (self._attempt or 0) > task.attempts:
-                raise Refusal(f"{task.label} has had {count(task.attempts, 'attempt')}.")
-            for each in range(task_id + 1, task_id + 1 + members) or [task_id]:
-                yield from self._relay(each, titled=bool(members) or len(ids) > 1)
-
-    def _relay(self, task_id: int, titled: bool) -> Iterator[None]:
-        task, _ = self._session.look(task_id)
-        attempt = self._attempt or max(task.attempts, 1)
-        offsets = dict.fromkeys(STREAMS, 0)
-        self._title = task.label if titled and sys.stderr.isatty() else None
-        while True:
-            # `task` is older than what is read here, so if it had ended, this is all.
-            while self._copy(task_id, attempt, offsets):
-                pass
-            if not self._follow or (task.ended_at and task.attempts <= attempt):
-                return
-            if task.attempts > attempt:
-                attempt, offsets = attempt + 1, dict.fromkeys(STREAMS, 0)
-                continue
-            seen, (task, _) = task, self._session.look(task_id)
-            if task == seen:
-                yield
-
-    def _copy(self, task_id: int, attempt: int, offsets: dict[str, int]) -> bool:
-        """A piece of each stream. False if there was none."""
-        before = dict(offsets)
-        for stream, ours in zip(STREAMS, (sys.stdout, sys.stderr), strict=True):
-            request = Output(task_id, attempt, stream, offsets[stream])
-            offset, data = self._session.read(request)
-            if offset != offsets[stream] + len(data):
-                self.cut.add(stream)
-            offsets[stream] = offset
-            if data and self._title:
-                print(printable(f"==> {self._title}"), file=sys.stderr, flush=True)
-                self._title = None
-            ours.buffer.write(data)
-            ours.buffer.flush()
-        return offsets != before
+# Turns a page into what is to be written, and to which descriptor.
+Layout = Callable[[LogPage], Iterator[tuple[int, bytes]]]
 
 
 def follow(session: Session, ids: list[int], attempt: int | None = None) -> Waited:
-    """The wait has a connection of its own, so that it goes on lending while output is copied."""
-    relay = Relay(
-        Session(session.client.paths, needs_daemon=True), ids, follow=True, attempt=attempt
-    )
-    outcome = waiting.wait(session, ids, relay.catch_up)
-    relay.catch_up()
-    if "stdout" in relay.cut:
-        note = "part of the output is missing, where it is marked: it was more than max_output."
-        print(f"spoold: {note}", file=sys.stderr)
+    """Copy every byte that these tasks print until they have ended, and return how they did.
+
+    A task waits for us if we are slow. If any output is missing all the same, raise OutputLost.
+    """
+    request = OpenLog(ids, attempt, follow=True, lossless=True)
+    with following(session, request, Titles(ids)) as losses:
+        outcome = session.wait(ids)
+    if losses:
+        results = [f"{each.label} {each.state}: {each.reason}" for each in outcome.unsuccessful]
+        ending = f"Besides, {'; '.join(results[:3])}." if results else "The work itself succeeded."
+        raise OutputLost(f"{losses[-1].message} {ending}")
     return outcome
+
+
+@contextmanager
+def following(session: Session, request: OpenLog, layout: Layout) -> Iterator[list[Loss]]:
+    """Copy output to its end and give the losses. The tasks are not pruned within the block."""
+    own = Session(session.paths, needs_daemon=True)
+    with closing(own.transport):
+        yield copy(own, replace(request, token=os.environ.get(TOKEN_VARIABLE)), layout)
+
+
+def copy(session: Session, request: OpenLog, layout: Layout) -> list[Loss]:
+    """Write a log to our stdout and stderr, and return what was missing from it."""
+    losses: dict[Loss, None] = {}
+    for page in read_log(session.read, request):
+        for fd, run in groupby(layout(page), itemgetter(0)):
+            _write(fd, b"".join(data for _, data in run))
+        losses |= dict.fromkeys(page.losses)
+    return list(losses)
+
+
+class Titles:
+    """The layout that leaves output as it is. A terminal gets a title for each of several tasks."""
+
+    def __init__(self, ids: list[int]) -> None:
+        self._is_wanted = sys.stderr.isatty()
+        self._current = ids[0] if len(ids) == 1 else None
+
+    def __call__(self, page: LogPage) -> Iterator[tuple[int, bytes]]:
+        for chunk in page.chunks:
+            if self._is_wanted and chunk.task != self._current:
+                self._current = chunk.task
+                yield 2, f"==> task {chunk.task} ({printable(chunk.name)})\n".encode()
+            yield chunk.stream, chunk.data
+
+
+class Prefixes:
+    """The layout that begins each line with a prefix. It holds a line back until it is whole."""
+
+    _LONGEST_LINE = 1 << 20
+
+    def __init__(self, prefix: Callable[[Chunk], str]) -> None:
+        self._prefix = prefix
+        self._begun: dict[tuple[int, int], bytes] = {}  # by task and stream
+
+    def __call__(self, page: LogPage) -> Iterator[tuple[int, bytes]]:
+        last_of = {chunk.task: chunk for chunk in page.chunks}
+        finished = set(page.finished)
+        for task in finished - last_of.keys():
+            yield from self._flush(task)
+        for chunk in page.chunks:
+            yield chunk.stream, self._whole_lines(chunk)
+            if chunk.task in finished and chunk is last_of[chunk.task]:
+                yield from self._flush(chunk.task)
+
+    def _whole_lines(self, chunk: Chunk) -> bytes:
+        key, prefix = (chunk.task, chunk.stream), self._prefix(chunk).encode()
+        text = self._begun.pop(key, prefix) + chunk.data.replace(b"\n", b"\n" + prefix)
+        lines, newline, rest = text.rpartition(b"\n")
+        if len(rest) > self._LONGEST_LINE:
+            return text + b"\n"
+        if not chunk.data.endswith(b"\n"):
+            self._begun[key] = rest
+        return lines + newline
+
+    def _flush(self, task: int) -> Iterator[tuple[int, bytes]]:
+        for stream in (1, 2):
+            if rest := self._begun.pop((task, stream), None):
+                yield stream, rest + b"\n"
+
+
+def _write(fd: int, data: bytes) -> None:
+    rest = memoryview(data)
+    while rest:
+        try:
+            rest = rest[os.write(fd, rest) :]
+        except BlockingIOError:  # another process has made it non-blocking
+            select.select([], [fd], [])
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            name = "stdout" if fd == 1 else "stderr"
+            raise OutputLost(f"the output cannot be written to {name}: {error.strerror}.") from None

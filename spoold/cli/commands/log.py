@@ -1,41 +1,117 @@
+"""`spoold log`: printing and following the output of tasks."""
+
+import select
+import signal
 import sys
+import threading
+from datetime import datetime
+from functools import partial
 
 import click
 
 from spoold.cli import relay, waiting
-from spoold.cli.flags import path_flags, task_argument, where
-from spoold.cli.relay import Relay
+from spoold.cli.flags import complete_task, path_flags, where
 from spoold.cli.session import Session
-from spoold.errors import Refusal
+from spoold.errors import OutputLost, Refusal
+from spoold.protocol.output import Chunk, OpenLog
+from spoold.text import count, printable
+
+_MOST_LOSSES = 10
 
 
 @click.command("log")
-@task_argument()
-@click.option("-f", "--follow", is_flag=True, help="Go on until it has ended.")
+@click.argument("tasks", metavar="TASK...", nargs=-1, required=True, shell_complete=complete_task)
+@click.option("-f", "--follow", is_flag=True, help="Go on until they have ended.")
+@click.option(
+    "-n",
+    "--lines",
+    metavar="N",
+    type=click.IntRange(0, 10**9),
+    help="Only the last N lines of each task.",
+)
+@click.option("--timestamps", is_flag=True, help="Begin each line with when it was written.")
+@click.option(
+    "--labels/--no-labels",
+    default=None,
+    help="Begin each line with its task. It is on if you name several tasks, or follow several.",
+)
 @click.option(
     "--attempt", metavar="N", type=click.IntRange(1, 10**9), help="In place of the latest."
 )
 @path_flags
-def command(task: str, follow: bool, attempt: int | None) -> None:
-    """Print a task's output.
+def command(
+    tasks: tuple[str, ...],
+    follow: bool,
+    lines: int | None,
+    timestamps: bool,
+    labels: bool | None,
+    attempt: int | None,
+) -> None:
+    """Print the output of tasks.
 
-    Its stdout goes to stdout, and its stderr to stderr. For a batch, it prints each task's in turn.
-    It fails only for a task that ended without running; `wait` gives the result.
+    Their stdout goes to stdout and their stderr to stderr, in the order that they were written. A
+    batch stands for its tasks. It fails if a task ended without running, or if output was removed
+    or could not be stored; `wait` gives the result.
 
     \b
     Example:
-      spoold log -f backup.sh
+      spoold log -f -n 20 backup.sh
     """
     session = Session(where())
-    ids = session.find([task], patient=follow)
+    ids = session.find(tasks, patient=follow)
+    first, members = session.look(ids[0])
+    is_single = len(ids) == 1 and not members
+    if is_single and not follow and (attempt or 0) > first.attempts:
+        raise Refusal(f"{first.label} has had {count(first.attempts, 'attempt')}.")
+    if labels is None:
+        labels = not is_single and (follow or len(tasks) > 1)
+    layout: relay.Layout = relay.Titles(ids)
+    if labels or timestamps:
+        layout = relay.Prefixes(partial(_prefix, timestamps, labels or not is_single))
+    request = OpenLog(ids, attempt, lines, follow, at_once=labels)
     if follow and session.is_live:
-        outcome = relay.follow(session, ids, attempt)
+        _leave_with_reader()
+        with relay.following(session, request, layout) as losses:
+            outcome, first = session.wait(ids), session.look(ids[0]).task
     else:
-        Relay(session, ids, follow=False, attempt=attempt).catch_up()
-        outcome = None
-    if len(ids) == 1:
-        found, _ = session.look(ids[0])
-        if found.reason and not found.attempts:  # silence would pass for success
-            raise Refusal(f"{found.label} never ran: {found.state}: {found.reason}")
+        outcome, losses = None, relay.copy(session, request, layout)
+    if len(ids) == 1 and first.reason and not first.attempts:  # silence would pass for success
+        raise Refusal(f"{first.label} never ran: {first.state}: {first.reason}")
     if outcome and sys.stderr.isatty():
         waiting.conclude(session, outcome)
+    if follow and not session.is_live and not all(session.look(i).task.ended_at for i in ids):
+        session.transport.connect(patience=0)  # raises, unless a daemon has just come
+        raise OutputLost("the daemon was not running, so the output was not followed.")
+    _require_whole([loss.message for loss in losses if not loss.stream])
+
+
+def _prefix(timestamps: bool, labels: bool, chunk: Chunk) -> str:
+    label = f"[{chunk.task} {printable(chunk.name)}] " if labels else ""
+    if not timestamps:
+        return label
+    moment = datetime.fromtimestamp(chunk.time).astimezone()
+    return f"{moment.isoformat(timespec='milliseconds')} {label}"
+
+
+def _leave_with_reader() -> None:
+    """Die of SIGPIPE as soon as nobody reads our stdout, as in `log -f | grep -m 1 ready`."""
+
+    def watch() -> None:
+        stdout = select.poll()
+        stdout.register(1, 0)  # which leaves only its hanging up
+        stdout.poll()
+        signal.raise_signal(signal.SIGPIPE)
+
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def _require_whole(losses: list[str]) -> None:
+    if len(losses) > _MOST_LOSSES:
+        losses[_MOST_LOSSES:] = [
+            f"and the output of {len(losses) - _MOST_LOSSES:,} more is missing."
+        ]
+    for message in losses[:-1]:
+        print(f"spoold: {printable(message)}", file=sys.stderr)
+    if losses:
+        raise OutputLost(losses[-1])

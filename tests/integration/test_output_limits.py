@@ -1,0 +1,82 @@
+"""max_output_total and pruning."""
+
+from contextlib import suppress
+
+from tests.rigs.waiting import until
+
+MIB = 1 << 20
+
+
+def on_disk(daemon):
+    total = 0
+    with suppress(FileNotFoundError):
+        for path in daemon.state.glob("output/*/*/*/*.*"):
+            with suppress(FileNotFoundError):
+                total += path.stat().st_size
+    return total
+
+
+def test_the_oldest_successes_lose_their_output_first_and_keep_what_they_saved(daemon):
+    daemon.start('slots = 1\nmax_output_total = "1M"')
+    daemon.drop("failed.sh", "head -c 300K /dev/zero; exit 1")
+    daemon.wait("failed.sh", status=1)
+    daemon.drop("saver.sh", "head -c 300K /dev/zero")
+    daemon.wait("saver.sh")
+    (saved := daemon.state / "output/0/2/1/saved").mkdir()
+    (saved / "stdout.0").write_text("a backup")
+    daemon.wait(*(daemon.submit("head -c 300K /dev/zero") for _ in range(2)))
+    until(lambda: on_disk(daemon) <= MIB)
+
+    removed = daemon.run("log", 2, status=1)
+    assert "was removed to stay within max_output_total" in removed.stderr
+    assert [len(daemon.log(task)) for task in (1, 3, 4)] == [300 << 10] * 3
+    assert daemon.show(2)["state"] == "succeeded"
+    assert (saved / "stdout.0").read_text() == "a backup"
+
+    daemon.reload('slots = 1\nmax_output_total = "400K"')
+    until(lambda: on_disk(daemon) <= 400 << 10)
+    assert len(daemon.log(1)) == 300 << 10
+    assert daemon.run("prune", "saver.sh").stdout == "1 record removed\n"
+    assert not saved.exists()
+
+
+def test_a_hundred_chatty_tasks_share_the_total_while_they_run(daemon):
+    daemon.start('slots = 100\nmax_output_total = "8M"')
+    (daemon.scratch / "gate").touch()
+    holder = daemon.popen(["flock", "-F", "gate", "sh", "-c", "touch held; exec sleep 600"])
+    until((daemon.scratch / "held").exists)
+    line = f"seq 150000; {daemon.mark('x')}; flock -s gate true\n"
+    (daemon.scratch / "chatty.tasks").write_text(line * 100)
+    daemon.run("submit", "chatty.tasks")
+    until(lambda: len(daemon.trace()) == 100)
+    until(lambda: on_disk(daemon) <= 8 * MIB)
+    holder.kill()
+    daemon.wait(1)
+    until(lambda: on_disk(daemon) <= 8 * MIB and not [*daemon.state.glob("growing/0-*")])
+    text = daemon.run("log", 1).stdout
+    assert text.count("1\n2\n3\n") == text.count("\n149999\n150000\n") == 100
+    assert "max_output_total" in daemon.show(50)["history"][0]["note"]
+
+
+def test_prune_removes_named_tasks_and_says_which_must_stay(daemon):
+    daemon.start("slots = 2")
+    (daemon.scratch / "b.tasks").write_text("echo one\necho two\n")
+    daemon.run("submit", "--wait", "b.tasks")
+    daemon.wait(daemon.submit("echo other"))
+    running = daemon.submit(daemon.gate())
+
+    done = daemon.run("prune", "b.tasks:1", running, status=1)
+    assert "it is part of a batch" in done.stderr and "Cancel it first" in done.stderr
+    done = daemon.run("log", "b.tasks", status=1)
+    assert done.stdout == "two\n" and "(b.tasks:1) was removed by pruning" in done.stderr
+    assert daemon.run("prune", "b.tasks").stdout == "3 records removed\n"
+    assert [task["id"] for task in daemon.tasks()] == [4, 5]
+    assert daemon.log(4) == "other\n"
+
+
+def test_each_queue_is_pruned_by_its_own_keep(daemon):
+    daemon.start('[queues.a]\n[queues.b]\nkeep = "1s"\n[queues.c]')
+    daemon.wait(*(daemon.submit("echo x", "--queue", queue) for queue in "ac"))
+    task = daemon.submit("echo x", "--queue", "b")
+    until(lambda: [task["queue"] for task in daemon.tasks()] == ["a", "c"])
+    assert not (daemon.state / f"output/0/{task}").exists()

@@ -3,12 +3,13 @@
 import os
 import shutil
 import signal
+import socket
 
 import pytest
 
 from spoold.protocol.queries import Status
 from tests.rigs.tracer import Tracer
-from tests.rigs.waiting import until
+from tests.rigs.waiting import PATIENCE, until
 
 pytestmark = [pytest.mark.root, pytest.mark.rig]
 
@@ -128,10 +129,55 @@ def test_a_script_that_there_is_no_room_to_copy_stays_queued(daemon, state_disk)
     assert results(daemon) == [("succeeded", 0, 1)]
 
 
-def test_a_running_task_can_be_cancelled_on_a_full_disk(daemon, state_disk):
+def test_tasks_can_be_cancelled_and_pruned_on_a_full_disk(daemon, state_disk):
+    daemon.start(CONFIG)
+    daemon.wait(ended := daemon.submit("true"))
+    running, queued = (daemon.submit(f"{daemon.mark('a')}; sleep 600") for _ in range(2))
+    daemon.until_marked("a")
+    state_disk.fill()
+    daemon.run("cancel", running, queued)
+    daemon.until_count("cancelled", 2)
+    state_disk.fill()
+    assert daemon.run("prune", ended).stdout == "1 record removed\n"
+
+
+@pytest.mark.parametrize("total", ["", 'max_output_total = "1G"'], ids=["default", "too-high"])
+def test_a_task_that_prints_without_end_leaves_room_for_the_state(daemon, state_disk, total):
+    daemon.start(f"slots = 2\n{total}")
+    endless = daemon.submit(f"yes | head -c 50M; {daemon.mark('much')}; exec yes")
+    daemon.until_marked("much")
+    assert daemon.run("submit", "--wait", "--", "seq", 9).stdout.split() == [*"123456789"]
+    assert shutil.disk_usage(state_disk.path).free > 4 << 20
+    daemon.run("cancel", endless)
+    daemon.wait(endless, status=1)
+    note = daemon.show(endless)["history"][0]["note"]
+    assert ("no space for more" if total else "max_output_total") in note
+    assert daemon.log(endless).count("left out") == 1 and not troubles(daemon)
+    relayed = daemon.run("submit", "--wait", "--", "head", "-c", "30M", "/dev/zero", text=False)
+    assert len(relayed.stdout) == 30 << 20
+
+
+def test_a_submitter_whose_output_is_lost_on_a_full_disk_fails_with_the_cause(daemon, state_disk):
+    daemon.start(CONFIG)
+    script = f"echo first; {daemon.gate()}; seq 200000"
+    submitter = daemon.begin("submit", "--wait", "--", "sh", "-c", script)
+    assert submitter.stdout.readline() == "first\n"
+    state_disk.fill()
+    daemon.open()
+    until_it_says(daemon, "Results are kept")
+    until_it_says(daemon, "no output is kept")
+    state_disk.make_room()
+    assert "could not be kept: No space left" in submitter.communicate(timeout=PATIENCE)[1]
+    assert submitter.returncode == 1
+    assert "No space left" in daemon.run("log", 1, status=1).stderr
+
+
+def test_a_running_task_is_ended_by_cancel_even_when_the_reserve_is_spent(daemon, state_disk):
     daemon.start(CONFIG)
     task = daemon.submit(f"trap '{daemon.mark('term')}' TERM; {daemon.mark('a')}; sleep 600 & wait")
     daemon.until_marked("a")
+    state_disk.fill()
+    os.truncate(daemon.state / "spoold.db.reserve", 0)
     state_disk.fill()
     assert "What was running is ended" in daemon.run("cancel", task, status=1).stderr
     daemon.until_marked("term")
@@ -140,21 +186,27 @@ def test_a_running_task_can_be_cancelled_on_a_full_disk(daemon, state_disk):
 
 
 def test_prune_makes_room_on_a_disk_that_is_full_of_output(daemon, state_disk):
-    daemon.start(CONFIG)
+    daemon.start(f'{CONFIG}\nmax_output_total = "8M"')
     daemon.wait(daemon.submit("head -c 4M /dev/zero"))
     state_disk.fill()
-    daemon.run("prune", "--older-than=0", status=None)
+    daemon.run("prune", "--older-than=0")
     state_disk.sync()
     daemon.wait(daemon.submit("true"))
 
 
-def test_status_tells_why_a_daemon_waits_to_start(daemon, state_disk):
+def test_a_daemon_that_waits_to_start_says_why_and_holds_up_no_start_or_stop(daemon, state_disk):
     daemon.start(CONFIG).stop()
     state_disk.fill()
-    daemon.launch()
-    until(lambda: "starts once it can write" in daemon.journal())
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
+        systemd.bind(address := str(daemon.root / "notify"))
+        systemd.settimeout(PATIENCE)
+        daemon.launch(env=daemon.env | {"NOTIFY_SOCKET": address})
+        assert systemd.recv(4096).startswith(b"STATUS=waiting: ")
+        assert systemd.recv(4096) == b"READY=1"
+    assert "starts once it can write" in daemon.journal()
     done = daemon.run("status", status=None)
     assert "Make room" in done.stdout + done.stderr
+    assert daemon.stop() == 0
 
 
 @pytest.mark.parametrize("first", [True, False], ids=["first-start", "later-start"])

@@ -101,16 +101,3 @@ class Prune(Request[Pruned]):
     older_than: float | None
     queue: str | None
     ids: list[int] = field(default_factory=list)
-
-
-class Piece(NamedTuple):
-    offset: int  # of what follows it
-    data: bytes
-
-
-@dataclass
-class Output(Request[Piece]):
-    id: int
-    attempt: int
-    stream: str
-    offset: int

@@ -22,7 +22,7 @@ _LONGEST_REST, _SHORTEST_REST = 600.0, 1.0
 class Pruning:
     """Removes ended tasks a piece at a time, so that it holds up nothing else."""
 
-    def __init__(self, loop: Loop, scheduler: Scheduler, paths: Paths, _: object = 0) -> None:
+    def __init__(self, loop: Loop, scheduler: Scheduler, paths: Paths) -> None:
         self._db = scheduler.db
         self._paths = paths
         self._queues = scheduler.queues

@@ -11,8 +11,7 @@ from spoold.daemon.api.followers import Followers
 from spoold.daemon.api.log_reader import LogReader
 from spoold.daemon.api.router import Answering, Router
 from spoold.errors import WrongUsage
-from spoold.protocol.output import LogPage, NextPage, OpenLog, Output, Piece, Prune, Pruned, ReadLog
-from spoold.runner import output, output_reader
+from spoold.protocol.output import LogPage, NextPage, OpenLog, Prune, Pruned, ReadLog
 from spoold.scheduler.core import Scheduler
 from spoold.scheduler.pruning import Pruning
 from spoold.store.database import Database
@@ -31,18 +30,6 @@ class Outputs:
     def register(self, router: Router) -> None:
         router.add(OpenLog, self._open_log)
         router.add(ReadLog, self._read_log)
-        router.add(Output, self._piece)
-
-    def _piece(self, caller: Caller, request: Output) -> Piece:
-        if request.stream not in output.STREAMS:
-            raise WrongUsage(f'there is no stream "{request.stream}".')
-        task = History(self._db, caller.viewer).task(request.id)
-        directory = self._paths.output_of_attempt(task.id, request.attempt)
-        cursor = output_reader.Cursor(*[output.EVERYTHING] * 3)
-        cursor = cursor._replace(**{request.stream: max(request.offset, 0)})
-        for span in output_reader.read(directory, cursor, is_growing=True):
-            return Piece(int(span.after[span.stream]), span.data)
-        return Piece(request.offset, b"")
 
     def _open_log(self, caller: Caller, request: OpenLog) -> Answering[LogPage]:
         history, channel = History(self._db, caller.viewer), caller.channel

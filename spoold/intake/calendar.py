@@ -25,7 +25,8 @@ from spoold.store.database import Unavailable
 from spoold.store.history import History
 
 _PIECE = 100  # runs in one commit
-_LONGEST_SLEEP = 2.0  # so soon is a step of the clock noticed
+_LONGEST_SLEEP = 1.0  # so soon is a step of the clock noticed
+_UNSCHEDULED_SLEEP = 3600.0
 _LATE = 60.0
 
 
@@ -93,7 +94,8 @@ class Calendar:
             if self._soonest <= now:
                 yield from self._fire_all(now)
                 self._soonest = min(self._due.values(), default=inf)
-            pause = 0 if self._is_stale else min(self._soonest - time.time(), _LONGEST_SLEEP)
+            longest = _LONGEST_SLEEP if self._due else _UNSCHEDULED_SLEEP
+            pause = 0 if self._is_stale else min(self._soonest - time.time(), longest)
         except Unavailable:  # the dispatcher reports the disk's troubles
             pause = _LONGEST_SLEEP
         self._timer = self._loop.call_later(pause, self._tick)

@@ -74,6 +74,20 @@ def test_a_config_as_people_save_it_means_the_same(load, saved):
         ("umask = 0o77", "needs the quotes"),
         ('rate = "10 a minute"', 'a rate such as "10/m"'),
         ('window = "22-6"', 'a window such as "22:00-06:00"'),
+        ("mail_to = '-oQ/tmp'", "a bare address"),
+        ("mail_to = ['root', '|cat']", '"|cat" is not a user'),
+        ("[jobs.j]\nschedule = '@daily'", 'job "j" has "schedule", which needs a "command"'),
+        ("[jobs.j]\ntimeout = 1", 'job "j" has "timeout", which needs a "command"'),
+        ("[jobs.j]\nschedule = '0 2 * * * root x'", "five fields"),
+        ("[jobs.j]\nschedule = '2 30 * * *'", "its hour is wrong. Use 0-23"),
+        ("[jobs.j]\nschedule = '0 0 30 2 *'", "a day that its months have"),
+        ("[jobs.j]\nschedule = '@reboot'", "choose from @hourly"),
+        ("[jobs.j]\nqueue = 'defualt'", 'there is no queue "defualt". Did you mean "default"?'),
+        ("[jobs.j]\nuser = 'x'", "is a key of a queue"),
+        ("[jobs.j]\ncommand = 'night.tasks'", "absolute path"),
+        ("[jobs.backup.sh]\nexpect = 1", 'needs quotes: [jobs."backup.sh"]'),
+        ("[jobs]\ncommand = 'x'", "Begin its table with [jobs.NAME]"),
+        ('[jobs.j]\ncommand = "date +\\%F"', "single quotes"),
         ('backend = "slrum"', '"local" or "slurm"'),
         ('spool = "in"', "absolute path"),
         ('spool = "/srv"\n[queues.b]\nspool = "/srv/b"', "holds /srv/b"),
@@ -98,3 +112,46 @@ def test_the_shipped_config_changes_nothing_and_all_its_examples_are_valid(load)
     assert load(text) == load("")
     uncommented = load(re.sub(r"(?m)^#(?=[\w\[])", "", text).replace('"backup"', '"nobody"'))
     assert (uncommented.queues["backup"].slots, uncommented.queues["default"].slots) == (2, 10)
+
+
+@pytest.fixture
+def drop_in(tmp_path):
+    (directory := tmp_path / "spoold.toml.d").mkdir()
+
+    def write(name, content):
+        (directory / name).write_text(content)
+        return directory / name
+
+    return write
+
+
+def test_drop_ins_add_to_the_config_in_name_order(load, drop_in):
+    drop_in(
+        "20-b.toml",
+        "slots = 5\n[jobs.j]\nexpect = '2h'\nenv = {B = 2}\n[queues.q.slurm]\naccount = 'b'",
+    )
+    drop_in(
+        "10-a.toml", "slots = 4\n[jobs.j]\ncommand = 'x'\nqueue = 'q'\nexpect = 1\nenv = {A = 1}"
+    )
+    for name in ("30-c.toml.dpkg-old", ".#30-c.toml"):
+        drop_in(name, "nonsense")
+    config = load("slots = 3\n[queues.q]\nkeep = 7\nslurm.partition = 'p'")
+    queue, job = config.queues["q"], config.jobs["j"]
+    assert (queue.slots, queue.keep, queue.slurm.partition, queue.slurm.account) == (5, 7, "p", "b")
+    assert (job.command, job.expect, job.options) == ("x", 7200, {"env": {"A": "1", "B": "2"}})
+
+
+@pytest.mark.parametrize("content", ["slot = 1", "[jobs.j]\nqueue = 'none'", "slots = "])
+def test_a_mistake_in_a_drop_in_names_that_file(load, drop_in, content):
+    path = drop_in("a.toml", content)
+    with pytest.raises(BadConfig, match=f"^{path}: "):
+        load("slots = 3")
+
+
+def test_a_drop_in_or_its_directory_that_others_can_write_is_refused(load, drop_in):
+    path = drop_in("a.toml", "")
+    for each in (path, path.parent):
+        each.chmod(0o777)
+        with pytest.raises(BadConfig, match="can be written by other users"):
+            load("")
+        each.chmod(0o755)

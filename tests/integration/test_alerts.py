@@ -109,7 +109,7 @@ def test_the_first_failure_is_mailed_at_once_and_the_next_ones_as_a_digest(daemo
     (mail,) = sendmail.until_mails(1)
     assert (mail["Arguments"], mail["To"]) == ("-i ops@example.org", "ops@example.org")
     assert r"task 1 (übel\nBcc: x" in mail["Subject"] and "Bcc" not in mail
-    assert all(words in mail.get_content() for words in ("exit status 3", r"\x1b[2J\xff"))
+    assert all(words in mail.get_content() for words in ("sh -c", "status 3", r"\x1b[2J\xff"))
 
     for number in range(25):
         daemon.drop(f"{number}.sh", "echo no route >&2; false")

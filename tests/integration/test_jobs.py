@@ -1,7 +1,12 @@
 """Jobs: running one by hand, watching for overdue ones, and what `jobs` and `check` show."""
 
+import re
+
 import pytest
 
+from spoold.cli.views import job_table
+from spoold.protocol.jobs import JobRun
+from tests.rigs import manual
 from tests.rigs.waiting import until
 
 
@@ -121,3 +126,15 @@ def test_check_tries_a_file_before_it_is_installed(daemon):
     assert "no such file" in daemon.run("check", trial, status=78).stderr
     daemon.configure("on_failure = 'true'\njobs.j.owner = 'no-such-user'")
     assert 'job "j": its owner "no-such-user"' in daemon.run("check", status=78).stderr
+
+
+def test_the_example_rules_use_only_metrics_that_there_are(daemon):
+    daemon.start("jobs.j.command = 'true'").wait(run_job(daemon, "j"))
+    rules = (manual.PROJECT / "examples/prometheus-rules.yml").read_text()
+    metrics = re.findall(r"(?m)^\w+", daemon.run("metrics").stdout)
+    assert {"spoold_job_overdue"} < set(re.findall(r"spoold_\w+", rules)) <= set(metrics)
+
+
+def test_the_chart_has_a_bar_as_tall_as_each_success_was_long():
+    ends = [("succeeded", 1), ("failed", 99), ("skipped", None), ("succeeded", 4), ("succeeded", 7)]
+    assert job_table.chart([JobRun(0, *end) for end in ends]) == "▂x·▅█"

@@ -3,8 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from spoold.config import file, paths
+from spoold.config import file, keys, paths
 from spoold.errors import BadConfig
+from tests.rigs import manual
 
 SHIPPED = Path(__file__).parents[2] / "etc/spoold.toml"
 
@@ -155,3 +156,15 @@ def test_a_drop_in_or_its_directory_that_others_can_write_is_refused(load, drop_
         with pytest.raises(BadConfig, match="can be written by other users"):
             load("")
         each.chmod(0o755)
+
+
+def test_the_shipped_config_shows_every_key():
+    shown = set(re.findall(r"(?m)^#(\w+) =", SHIPPED.read_text()))
+    assert {*keys.DAEMON_KEYS, *keys.QUEUE_KEYS, *keys.JOB_KEYS} <= shown
+
+
+@pytest.mark.parametrize(
+    "page", ["reference/jobs.md", "how-to/failure-alerts.md", "how-to/take-over-a-crontab.md"]
+)
+def test_the_manuals_examples_are_valid(load, page):
+    assert {load(block) != load("") for block in manual.blocks(f"docs/{page}", "toml")} == {True}

@@ -40,7 +40,7 @@ def chart(runs: list[JobRun]) -> str:
 
 def _row(job: JobStatus, is_short: bool) -> list[Cell | str]:
     now = time.time()
-    due, success = _moment(job.next_at), _moment(job.last_success_at)
+    due, success = sheet.moment(job.next_at), sheet.moment(job.last_success_at)
     if is_short and job.next_at:
         due = f"in {text.duration(max(job.next_at - now, 1))}"
     if is_short and job.last_success_at:
@@ -56,7 +56,3 @@ def _row(job: JobStatus, is_short: bool) -> list[Cell | str]:
         Cell(success, "bold red" if job.overdue else ""),
         Cell(chart(job.runs), "cyan"),
     ]
-
-
-def _moment(seconds: float | None) -> str:
-    return time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds)) if seconds else "-"

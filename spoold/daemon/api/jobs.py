@@ -2,21 +2,23 @@
 
 import heapq
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from functools import partial
 
 from spoold import text
 from spoold.config.file import Config
 from spoold.daemon.api import access
 from spoold.daemon.api.access import Caller
 from spoold.daemon.api.router import Answering, Router
-from spoold.errors import BadState, NotAllowed, NotFound, Refusal
+from spoold.daemon.api.submission import submit_once
+from spoold.errors import NotAllowed, NotFound, Refusal
 from spoold.intake.calendar import Calendar
 from spoold.model import options
 from spoold.model.task import State, Task
 from spoold.protocol.jobs import MAX_OTHERS, JobList, JobRun, JobStatus, ListJobs, SubmitJob
 from spoold.scheduler.core import Scheduler
-from spoold.store import jobs, submission_keys, tasks
-from spoold.store.database import Database, Unavailable
+from spoold.store import jobs
+from spoold.store.database import Database
 from spoold.store.jobs import Standing
 
 _RECENT = 20
@@ -107,17 +109,9 @@ class JobSubmission:
         router.add(SubmitJob, self._submit)
 
     def _submit(self, caller: Caller, request: SubmitJob) -> Answering[Task]:
-        key = (request.key or "")[:64]
-        task_id = request.is_repeat and submission_keys.task_of(self._db, caller.uid, key)
-        if not task_id:
-            task_id = yield from self._accept(caller, request, key)
-        if (task := tasks.get(self._db, task_id)) and task.kind == "batch":
-            yield lambda: self._scheduler.batches.is_settled(task_id)
-        if not (task := tasks.get(self._db, task_id) or task):
-            raise NotFound(f"it has run as task {task_id}, which has been pruned.")
-        return task
+        return submit_once(self._scheduler, caller, request, self._examine(caller, request))
 
-    def _accept(self, caller: Caller, request: SubmitJob, key: str) -> Answering[int]:
+    def _examine(self, caller: Caller, request: SubmitJob) -> Answering[Callable[[], Task]]:
         config = self._scheduler.queues.config
         if not (job := config.jobs.get(request.name)):
             known = [each.name for each in configured(self._db, config, caller.viewer)]
@@ -132,16 +126,10 @@ class JobSubmission:
         try:
             flags = options.parse([*request.flags])
             proposal = yield from self._calendar.propose(job, caller.uid, flags)
-            spec = proposal.spec._replace(caller_is_told=request.caller_is_told)
-            with self._db.transaction():
-                task = self._calendar.accept(job, proposal._replace(spec=spec))
-                if key:
-                    submission_keys.add(self._db, caller.uid, key, task.id)
-        except (Unavailable, BadState):
-            raise
         except Refusal as refusal:
             raise Refusal(f"{job.name} was refused: {refusal}") from None
-        return task.id
+        spec = proposal.spec._replace(caller_is_told=request.caller_is_told)
+        return partial(self._calendar.accept, job, proposal._replace(spec=spec))
 
 
 def _duration(task: Task) -> float | None:

@@ -7,7 +7,7 @@ from spoold import text
 from spoold.config import accounts
 from spoold.config.paths import Paths
 from spoold.health import Alarm
-from spoold.model.task import Task
+from spoold.model.task import RETRIED, Task
 from spoold.runner import output
 from spoold.store import batches
 from spoold.store.history import History
@@ -30,7 +30,7 @@ def of_task(task: Task, history: History, paths: Paths) -> Letter:
     lines = [f"{task.label} in queue {task.queue} on {os.uname().nodename}: {task.state}"]
     facts = {
         "Reason": task.reason,
-        "Command": None,
+        "Command": history.summary(task).command_line,
         "User": accounts.user_name(task.uid),
         "Accepted": _moment(task.accepted_at),
         "Ended": task.ended_at and _moment(task.ended_at),
@@ -40,6 +40,8 @@ def of_task(task: Task, history: History, paths: Paths) -> Letter:
     if task.kind == "batch":
         for member in batches.unsuccessful(history.db, task.id, _MOST_MEMBERS):
             lines += ["", f"{member.label}: {member.state}: {member.reason}"]
+            if command := history.summary(member).command_line:
+                lines.append(f"Command: {command}")
             lines += _last_words(member, paths)
     else:
         for attempt in history.attempts(task)[-_LINES:]:
@@ -48,6 +50,8 @@ def of_task(task: Task, history: History, paths: Paths) -> Letter:
             lines.append(": ".join(filter(None, parts)))
         lines += _last_words(task, paths)
     lines += ["", f"More: spoold show {task.id}; spoold log {task.id}"]
+    if task.state in RETRIED:
+        lines.append(f"To run again what did not succeed: spoold retry {task.id}")
     return Letter(subject(task), _as_text(lines))
 
 

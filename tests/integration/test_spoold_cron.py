@@ -1,0 +1,91 @@
+"""spoold-cron, called as cron calls it. tests/acceptance/test_mail.py has the real cron."""
+
+import subprocess
+
+import pytest
+
+from spoold.cli.cron import name_of
+from tests.rigs.waiting import PATIENCE
+
+
+@pytest.fixture
+def cron(daemon):
+    (link := daemon.root / "spoold-cron").symlink_to(daemon.command[0])
+
+    def run(line, stdin="", **env):
+        done = subprocess.run(
+            [link, "-c", line],
+            input=stdin,
+            capture_output=True,
+            text=True,
+            timeout=PATIENCE,
+            env=daemon.env | {"SHELL": str(link), **env},
+            cwd=daemon.scratch,
+        )
+        return done.returncode, done.stdout, done.stderr
+
+    return run
+
+
+def test_a_line_is_a_task_that_gives_back_its_output_and_status_and_nothing_else(daemon, cron):
+    daemon.start("slots = 1").run("pause")
+    line = 'cat; echo "$SHELL $0 # spoold: nice=1" >&2; exit 7 # spoold: name="my job" timeout=2h'
+    assert cron(line, "a\nb") == (7, "a\nb", "/bin/sh /bin/sh # spoold: nice=1\n")
+    assert daemon.show("my job")["options"] == {"timeout": 7200, "weight": 0}
+    assert cron("kill -TERM $$") == (143, "", "")
+
+    daemon.run("resume")
+    assert cron("echo $SPOOLD_SLOT", SPOOLD_QUEUE="default") == (0, "1\n", "")
+
+
+def test_it_says_why_if_spoold_ends_the_line(daemon, cron):
+    daemon.start()
+    status, _, said = cron("sleep 600 # spoold: timeout=0.1")
+    assert (status, said.count("\n")) == (124, 1) and "task 1 (sh) timed-out" in said
+
+
+def test_unique_tells_lines_apart_that_run_the_same_program(daemon, cron):
+    daemon.start()
+    line = "true {} # spoold: unique delay={}"
+    first = daemon.popen([daemon.root / "spoold-cron", "-c", line.format("a", "1h")])
+    daemon.until_count("queued", 1)
+    assert cron(line.format("a", "1h")) == (1, "", "")
+    assert cron(line.format("b", 0)) == (0, "", "")
+    assert first.poll() is None
+
+
+def test_a_line_that_no_daemon_took_is_run_all_the_same(daemon, cron):
+    def check(line, words, **env):
+        status, output, said = cron(f"cat; exit 3 {line}", "input", **env)
+        assert (status, output, said.count("\n")) == (3, "input", 1)
+        assert "running the line itself" in said and words in said
+
+    check("", "no daemon answers")
+    daemon.start()
+    check("", 'there is no queue "q"', SPOOLD_QUEUE="q")
+    check("# spoold: timout=1h", 'Did you mean "timeout"?')
+    assert not daemon.tasks()
+
+
+@pytest.mark.root
+def test_a_line_runs_as_its_caller_even_if_the_default_queue_names_a_user(daemon, cron):
+    daemon.start("user = 'nobody'")
+    assert cron("id -u") == (0, "0\n", "")
+
+
+@pytest.mark.parametrize(
+    ("line", "name"),
+    [
+        ("/srv/app/backup.sh --full >/dev/null 2>&1", "backup.sh"),
+        ("cd /srv/app && ./manage.py clearsessions", "manage.py"),
+        ("PGPASSWORD='a b/c' nice -n 19 pg_dump shop | gzip", "pg_dump"),
+        ("flock -n /run/lock/x.lock timeout 5m /usr/bin/python3.11 /srv/sync.py", "sync.py"),
+        ("flock -n /tmp/l -c 'rsync -a a b'", "rsync"),
+        ("test -x /usr/sbin/anacron || { cd / && run-parts /etc/cron.daily; }", "run-parts"),
+        ("$HOME/bin/tidy", "tidy"),
+        ("$TOOL secret", "sh"),
+        ("'unclosed", "sh"),
+    ],
+)
+def test_a_line_is_named_after_its_program(line, name):
+    assert name_of(line) == name

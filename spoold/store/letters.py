@@ -63,8 +63,20 @@ def set_hook(db: Database, to: Recipient, hook: int | None) -> None:
     db.run(f"UPDATE letters SET hook = ? WHERE {_THEIRS}", hook, *to)
 
 
-def remove_sent(db: Database, to: Recipient, written_before: float = float("inf")) -> int:
-    """Remove the letters that a hook had, and return how many there were."""
-    sql = f"DELETE FROM letters WHERE {_THEIRS} AND hook IS NOT NULL AND written < ?"
-    db.run(sql, *to, written_before)
+def remove_sent(db: Database, to: Recipient) -> None:
+    db.run(f"DELETE FROM letters WHERE {_THEIRS} AND hook IS NOT NULL", *to)
+
+
+def remove_older(db: Database, to: Recipient, written_before: float) -> int:
+    """Remove a recipient's old letters, and return how many there were."""
+    db.run(f"DELETE FROM letters WHERE {_THEIRS} AND written < ?", *to, written_before)
     return int(db.value("SELECT changes()"))
+
+
+def copy(db: Database, old: Recipient, new: Recipient) -> None:
+    columns = "written, subject, report"
+    db.run(
+        f"INSERT INTO letters (sender, address, {columns})"
+        f" SELECT ?, ?, {columns} FROM letters WHERE {_THEIRS} ORDER BY id",
+        *(*new, *old),
+    )

@@ -124,7 +124,7 @@ def test_the_first_failure_is_mailed_at_once_and_the_next_ones_as_a_digest(daemo
 
 def test_a_mail_that_cannot_be_sent_is_a_trouble_until_it_has_been(daemon):
     sendmail = Sendmail(daemon)
-    sendmail.broken.touch()
+    sendmail.broken.write_text("ops")
     daemon.start("mail_to = 'ops'").submit("false")
     until(lambda: "queue is full" in daemon.journal())
     assert "mail to ops: sendmail failed" in daemon.run("status", status=None).stdout
@@ -133,6 +133,16 @@ def test_a_mail_that_cannot_be_sent_is_a_trouble_until_it_has_been(daemon):
     sendmail.broken.unlink()
     until(lambda: "mail to ops: in order again" in daemon.journal())
     assert len(sendmail.mails()) == 1
+
+
+def test_a_mail_that_cannot_be_sent_goes_to_the_address_that_the_config_is_mended_to(daemon):
+    sendmail = Sendmail(daemon)
+    sendmail.broken.write_text("typo")
+    daemon.start("mail_to = 'typo'").submit("false")
+    until(lambda: "queue is full" in daemon.journal())
+    daemon.reload("mail_to = 'ops'")
+    assert [mail["To"] for mail in sendmail.until_mails(1)] == ["ops"]
+    until(lambda: not daemon.json("status")["troubles"])
 
 
 def test_a_failure_is_mailed_only_if_its_caller_was_not_told(daemon):

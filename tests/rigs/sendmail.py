@@ -11,11 +11,11 @@ class Sendmail:
         self.directory = daemon.root / "mail"
         self.directory.mkdir()
         self.directory.chmod(0o777)
-        self.broken = self.directory / "broken"  # while this file exists, it fails
+        self.broken = self.directory / "broken"  # it refuses the address in this file
         program = self.directory / "sendmail"
         program.write_text(
             f"#!/bin/sh\ncd {self.directory}\n"
-            "if [ -e broken ]; then echo 'queue is full' >&2; exit 75; fi\n"
+            "if grep -qsxF $2 broken; then echo 'queue is full' >&2; exit 75; fi\n"
             '{ echo "Arguments: $*"; cat; } > $$ && mv $$ "$(date +%s%N).eml"\n'
         )
         program.chmod(0o755)

@@ -111,7 +111,7 @@ def test_a_mistake_names_the_file_the_key_and_the_remedy(load, tmp_path, content
 def test_the_shipped_config_changes_nothing_and_all_its_examples_are_valid(load):
     text = SHIPPED.read_text()
     assert load(text) == load("")
-    uncommented = load(re.sub(r"(?m)^#(?=[\w\[])", "", text).replace('"backup"', '"nobody"'))
+    uncommented = load(re.sub(r"(?m)^#(?=[\w\[])", "", text))
     assert (uncommented.queues["backup"].slots, uncommented.queues["default"].slots) == (2, 10)
 
 

@@ -62,8 +62,11 @@ class Alerts:
         job = config.job_of(task)
         if task.batch and not (job and job.alerts):
             return False  # its batch answers for it
+        if task.state in FAILURES:
+            heard = audience.of(config, task.queue, job)
+            return bool(heard.on_failure or heard.mail_to or heard.mails_owners(self._paths))
         if task.state != State.SUCCEEDED:
-            return task.state in FAILURES
+            return False
         if job:
             return bool(audience.of(config, task.queue, job).on_success)
         queue = config.queues.get(task.queue)
@@ -163,14 +166,16 @@ class Alerts:
         self._scheduler.hooks.add(f"{key} for {about}", heard.uid, body, self._scheduler.now())
 
     def _observe_hook(self, hook: Task) -> None:
-        """Complain of a hook that failed. If it was to tell of a failure, mail its report."""
+        """Complain of a hook that failed, and mail the report that it was to pass on."""
         if self._outbox.observe_hook(hook) or not hook.reason:
             return
         spec, _, stdin = tasks.body(self._db, hook)
         where = f". Its output is in {spec.output}" if os.path.exists(spec.output or "") else ""
         complaint = text.printable(f"{hook.name} failed: {hook.reason}{where}")
         self._db.on_commit(partial(journal.error, complaint))
-        heard = audience.of(self._queues.config, (spec.variables or {}).get("SPOOLD_QUEUE", ""))
+        config, about = self._queues.config, spec.variables or {}
+        job = config.jobs.get(about.get("SPOOLD_TASK_NAME", ""))
+        heard = audience.of(config, about.get("SPOOLD_QUEUE", ""), job)
         for to in heard._replace(on_failure=None).recipients(self._paths, os.geteuid()):
             self._outbox.add(to, Letter(complaint, f"{complaint}\n\n{stdin.decode()}"))
             self._news.set()

@@ -25,13 +25,15 @@ class Audience(NamedTuple):
     on_success: str | None
     mail_to: list[str] | None
 
+    def mails_owners(self, paths: Paths) -> bool:
+        """Tell whether a task's own user is mailed, as cron would mail them."""
+        return self.mail_to is None and not self.on_failure and paths == SYSTEM
+
     def recipients(self, paths: Paths, owner: int, spec: Spec | None = None) -> list[Recipient]:
         """Return who is mailed about a failure of this user's task, or about their trouble."""
         us = os.geteuid()
-        if self.mail_to is not None:
-            return [Recipient(us, address) for address in self.mail_to]
-        if self.on_failure or paths != SYSTEM:
-            return []
+        if not self.mails_owners(paths):
+            return [Recipient(us, address) for address in self.mail_to or ()]
         env = {**spec.context.env} if spec and spec.context else {}
         env |= spec.options.get("env", {}) if spec else {}
         if "MAILTO" in env:
@@ -64,12 +66,15 @@ def sendmail() -> str | None:
     return found and os.path.abspath(found)
 
 
+def is_still_mailed(config: Config, paths: Paths, address: str) -> bool:
+    """Tell whether a config could have a report sent to this address."""
+    found = _all(config).values()
+    return any(address in (each.mail_to or ()) or each.mails_owners(paths) for each in found)
+
+
 def unheard(config: Config, paths: Paths) -> str | None:
     """Return a sentence that says whose failures would reach nobody, and why. None if all would."""
-    audiences = {f'queue "{name}"': of(config, name) for name in config.queues}
-    for name, job in config.jobs.items():
-        if job.alerts:
-            audiences[f'job "{name}"'] = of(config, job.queue, job)
+    audiences = _all(config)
     hookless = {title: each for title, each in audiences.items() if not each.on_failure}
     mailed = {title for title, each in hookless.items() if each.recipients(paths, os.geteuid())}
     lacks_sendmail = bool(mailed) and not sendmail()
@@ -79,3 +84,11 @@ def unheard(config: Config, paths: Paths) -> str | None:
     where = "" if len(deaf) == len(audiences) else f" in {', '.join(deaf[:_MOST_NAMED])}{more}"
     why = NO_SENDMAIL if lacks_sendmail else "neither mail_to nor on_failure is set"
     return f"nobody would hear of a failure{where}: {why}."
+
+
+def _all(config: Config) -> dict[str, Audience]:
+    audiences = {f'queue "{name}"': of(config, name) for name in config.queues}
+    for name, job in config.jobs.items():
+        if job.alerts:
+            audiences[f'job "{name}"'] = of(config, job.queue, job)
+    return audiences

@@ -3,6 +3,7 @@
 A letter stays in the store until sendmail, which runs as a hook, has taken it.
 """
 
+import os
 import time
 from collections.abc import KeysView
 from functools import partial
@@ -10,6 +11,7 @@ from math import inf
 
 from spoold import journal, text
 from spoold.config import accounts
+from spoold.config.file import DEFAULT_QUEUE
 from spoold.config.paths import Paths
 from spoold.health import Health
 from spoold.loop import Flag
@@ -84,9 +86,6 @@ class Outbox:
             letters.remove_sent(self._db, to)
             self._db.on_commit(partial(self._note_success, to))
             return True
-        if dropped := letters.remove_sent(self._db, to, self._scheduler.now() - _KEPT):
-            loss = f"{text.count(dropped, 'alert')} for {to.address} could not be sent for 5 days"
-            self._db.on_commit(partial(journal.error, f"{loss}, and will not be tried again"))
         letters.set_hook(self._db, to, None)
         self._pending().add(to)
         said = "".join(f": {line}" for line in output.tail(self._output(to), "stderr", 1))
@@ -95,9 +94,11 @@ class Outbox:
 
     def _send(self, to: Recipient) -> None:
         in_transit = self._in_transit()
+        if to in self._pauses:
+            self._reconsider(to)
         if not (first := letters.unsent(self._db, to, report.LISTED)):
             self._pending().remove(to)
-            self._health.clear(_subject(to))
+            self._db.on_commit(partial(self._end_trouble, to))
         elif not (sendmail := audience.sendmail()):
             self._note_failure(to, audience.NO_SENDMAIL)
         else:
@@ -111,8 +112,27 @@ class Outbox:
             in_transit[hook.id] = to
             self._pending().remove(to)
 
+    def _reconsider(self, to: Recipient) -> None:
+        """Before another try, give up old letters, and follow a config that has been mended."""
+        db, config = self._db, self._scheduler.queues.config
+        if not audience.is_still_mailed(config, self._paths, to.address):
+            for other in audience.of(config, DEFAULT_QUEUE).recipients(self._paths, os.geteuid()):
+                self._pending().add(other)
+                letters.copy(db, to, other)
+                self._news.set()
+            dropped, why = letters.remove_older(db, to, inf), "the config no longer mails there"
+        else:
+            dropped = letters.remove_older(db, to, self._scheduler.now() - _KEPT)
+            why = f"they could not be sent for {text.duration(_KEPT)}"
+        if dropped:
+            loss = f"gave up mailing {text.count(dropped, 'alert')} to {to.address}: {why}"
+            db.on_commit(partial(journal.error, loss))
+
     def _note_success(self, to: Recipient) -> None:
         self._quiet_until[to] = _from_now(_BETWEEN_MAILS)
+        self._end_trouble(to)
+
+    def _end_trouble(self, to: Recipient) -> None:
         self._pauses.pop(to, None)
         self._health.clear(_subject(to))
 

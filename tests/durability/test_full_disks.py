@@ -178,6 +178,7 @@ def test_a_running_task_is_ended_by_cancel_even_when_the_reserve_is_spent(daemon
     daemon.until_marked("a")
     state_disk.fill()
     os.truncate(daemon.state / "spoold.db.reserve", 0)
+    state_disk.sync()
     state_disk.fill()
     assert "What was running is ended" in daemon.run("cancel", task, status=1).stderr
     daemon.until_marked("term")

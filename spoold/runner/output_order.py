@@ -12,17 +12,19 @@ import resource
 import signal
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 
 from spoold.loop import Loop
+from spoold.model.launch import Credentials
 
 _INFO = 128  # the size of a signalfd_siginfo, whose sixth 32-bit field is the descriptor
 _AT_ONCE = 128 * _INFO
 _SIGNAL = int(signal.SIGRTMIN)
 
 
-class WriteSignals:
-    """The signals of all pipes of this process, which stay blocked and are read from a signalfd."""
+class Pipes:
+    """Makes a runner's pipes. Their signals stay blocked, and are read from a signalfd."""
 
     def __init__(self, loop: Loop) -> None:
         numbers = (_SIGNAL, signal.SIGIO)  # the second stands in for those that could not be queued
@@ -33,7 +35,8 @@ class WriteSignals:
         if self._fd < 0:
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
         signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
-        self._pid = os.getpid()
+        self._descriptors = os.open("/proc/self/fd", os.O_PATH)
+        self._spare: list[tuple[int, Credentials | None]] = []
         self._most_pending = resource.getrlimit(resource.RLIMIT_SIGPENDING)
         # A runner records one attempt at a time. This must call `take`.
         self.listener: Callable[[], object] = self.take
@@ -42,11 +45,25 @@ class WriteSignals:
     def _ring(self) -> None:
         self.listener()
 
-    def subscribe(self, pipe: int) -> None:
-        """Make the reading end of a pipe non-blocking, and have its writes and its end told."""
-        fcntl.fcntl(pipe, fcntl.F_SETOWN, self._pid)
-        fcntl.fcntl(pipe, fcntl.F_SETSIG, _SIGNAL)
-        fcntl.fcntl(pipe, fcntl.F_SETFL, os.O_NONBLOCK | os.O_ASYNC)
+    def open(self, owner: Credentials | None) -> tuple[int, int]:
+        """Return the two ends of a pipe for this user. Ours is non-blocking and signals writes."""
+        while self._spare:
+            ours, last_owner = self._spare.pop()
+            if last_owner == owner:  # another user might still hold a reading end
+                with suppress(OSError):
+                    return ours, os.open(str(ours), os.O_WRONLY, dir_fd=self._descriptors)
+            os.close(ours)
+        ours, theirs = os.pipe()
+        fcntl.fcntl(ours, fcntl.F_SETOWN, os.getpid())
+        fcntl.fcntl(ours, fcntl.F_SETSIG, _SIGNAL)
+        fcntl.fcntl(ours, fcntl.F_SETFL, os.O_NONBLOCK | os.O_ASYNC)
+        if owner:  # or the task could not open /dev/stdout
+            os.fchown(theirs, *owner[:2])
+        return ours, theirs
+
+    def give_back(self, pipe: int, owner: Credentials | None) -> None:
+        """Keep a pipe that was read to its end. Opening it again costs half of making another."""
+        self._spare.append((pipe, owner))
 
     def take(self) -> list[int]:
         """Return the descriptor of each write since the last call. Some may be missing."""
@@ -68,8 +85,8 @@ class WriteSignals:
 
 
 @cache
-def signals_of(loop: Loop) -> WriteSignals:
-    return WriteSignals(loop)
+def pipes_of(loop: Loop) -> Pipes:
+    return Pipes(loop)
 
 
 def interleave(

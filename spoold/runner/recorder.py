@@ -23,7 +23,7 @@ class Recorder:
         self._open: list[int] = []
         self._unsorted: dict[int, bytes] = {}  # what was read and is not yet stored, by pipe
         self._writes: list[int] = []  # the pipe of each write that is not yet stored
-        self._signals: output_order.WriteSignals | None = None
+        self._pipes: output_order.Pipes  # set by `pipe`, whose failure only postpones the task
         self._files: OutputFiles | None = None
         self._timer: Timer | None = None
         self._pause = 0.0  # while a reader is behind; the task then waits on its full pipe
@@ -35,20 +35,18 @@ class Recorder:
 
     def pipe(self, stream: int) -> int:
         """Return the end that the task gets as descriptor 1 or 2. The caller closes it."""
-        self._signals = output_order.signals_of(self._loop)
-        self._signals.listener = self._hear
-        ours, theirs = os.pipe()
+        if not self._streams:
+            self._pipes = output_order.pipes_of(self._loop)
+            self._pipes.listener = self._hear
+        ours, theirs = self._pipes.open(self._launch.credentials)
         self._open.append(ours)
         self._streams[ours], self._unsorted[ours] = stream - 1, b""
-        self._signals.subscribe(ours)
-        if owner := self._launch.credentials:  # or the task could not open /dev/stdout
-            os.fchown(theirs, *owner[:2])
         return theirs
 
     def finish(self, result: Result) -> Result:
         """Store durably what has been written so far, and note any loss in the result."""
-        for _ in range(_PIPE_CAPACITY // _AT_ONCE + 2):
-            self._writes += self._take() if self._open else []
+        for _ in range(_PIPE_CAPACITY // _AT_ONCE + 2) if self._open else ():
+            self._writes += self._pipes.take()
             if not self._copy():
                 break
         if not self._files:
@@ -63,15 +61,12 @@ class Recorder:
             os.close(self._open.pop())
         if self._timer:
             self._timer.cancel()
-        if self._files and self._signals:
+        if self._files:
             self._files.close()
-            self._signals.restrain(False)
-
-    def _take(self) -> list[int]:
-        return self._signals.take() if self._signals else []
+            self._pipes.restrain(False)
 
     def _hear(self) -> None:
-        self._writes += self._take()
+        self._writes += self._pipes.take()
         if not self._pause:
             self._carry_on()
 
@@ -100,7 +95,7 @@ class Recorder:
         self._timer = None
         if self._files and self._files.has_claim and slept >= _LONGEST_PAUSE:
             self._files.renew()
-        self._writes += self._take()
+        self._writes += self._pipes.take()
         self._carry_on()
 
     def _copy(self) -> bool:
@@ -116,19 +111,18 @@ class Recorder:
                 has_read = True
             else:
                 self._open.remove(pipe)
-                os.close(pipe)
+                self._pipes.give_back(pipe, self._launch.credentials)
         if not has_read and not self._files:
             self._writes.clear()
             return False
-        newer = self._take()
+        newer = self._pipes.take()
         runs, self._writes = output_order.interleave(self._unsorted, self._writes, newer)
         self._store(runs)
         return has_read or bool(newer)
 
     def _store(self, runs: list[tuple[int, bytes]]) -> None:
         if not self._files:
-            assert self._signals
-            self._signals.restrain(True)
+            self._pipes.restrain(True)
             self._files = OutputFiles(self._launch)
         for pipe, data in runs:
             self._files.write(self._streams[pipe], data)

@@ -175,12 +175,13 @@ def test_a_submitter_whose_output_is_lost_on_a_full_disk_fails_with_the_cause(da
 def test_a_running_task_is_ended_by_cancel_even_when_the_reserve_is_spent(daemon, state_disk):
     daemon.start(CONFIG)
     task = daemon.submit(f"trap '{daemon.mark('term')}' TERM; {daemon.mark('a')}; sleep 600 & wait")
+    queued = daemon.submit("true")
     daemon.until_marked("a")
     state_disk.fill()
     os.truncate(daemon.state / "spoold.db.reserve", 0)
     state_disk.sync()
     state_disk.fill()
-    assert "What was running is ended" in daemon.run("cancel", task, status=1).stderr
+    assert "What was running is ended" in daemon.run("cancel", task, queued, status=1).stderr
     daemon.until_marked("term")
     state_disk.make_room()
     daemon.until_count("cancelled", 1)

@@ -4,7 +4,7 @@ import shutil
 import sqlite3
 import sys
 
-from benchmarks import clients, footprint, rates, response, scale, sharing, workloads
+from benchmarks import clients, footprint, jobs, rates, response, scale, sharing, workloads
 
 SUITES = {
     "rates": rates.run,
@@ -13,6 +13,7 @@ SUITES = {
     "commands": response.commands,
     "scale": scale.run,
     "sharing": sharing.run,
+    "jobs": jobs.run,
     "submit": clients.submit,
     "list": clients.listing,
     "memory": footprint.memory,

@@ -1,12 +1,11 @@
 """Steps of the wall clock, as the daemon and its runners alone see it, through libfaketime."""
 
-import sys
 import time
 from datetime import datetime
-from pathlib import Path
 
 import pytest
 
+from tests.rigs.clock import Clock
 from tests.rigs.waiting import until
 
 pytestmark = pytest.mark.rig
@@ -17,28 +16,9 @@ DAY = 86400
 @pytest.fixture
 def step(daemon):
     """Starts the daemon, and returns what sets its clock to so many seconds from the true time."""
-    library = next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"), None)
-    if not library:
-        pytest.skip("needs libfaketime; .ci/run installs it")
-    offset, python = daemon.root / "offset", daemon.root / "python"
-
-    def set_clock(seconds):
-        (draft := daemon.root / "offset.new").write_text(f"{seconds:+}\n")
-        draft.rename(offset)
-
-    # Runners get none of the daemon's environment, so the library comes with their interpreter.
-    python.write_text(
-        f"#!/bin/sh\nexport LD_PRELOAD={library} FAKETIME_TIMESTAMP_FILE={offset}\n"
-        "export FAKETIME_NO_CACHE=1 FAKETIME_DONT_FAKE_MONOTONIC=1 NO_FAKE_STAT=1\n"
-        f'exec {sys.executable} "$@"\n'
-    )
-    python.chmod(0o755)
-    set_clock(0)
-    serve = f"import sys; sys.executable = '{python}'; from spoold.cli import main; main()"
-    plain, daemon.command = daemon.command, [python, "-c", serve]
+    clock = Clock(daemon)
     daemon.start("slots = 4\nsettle = 0.01")
-    daemon.command = plain
-    return set_clock
+    return clock.step
 
 
 def offset_at(moment):

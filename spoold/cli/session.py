@@ -15,7 +15,6 @@ if TYPE_CHECKING:
 class Session(Remote):
     def __init__(self, paths: Paths, *, needs_daemon: bool = False) -> None:
         super().__init__(paths)
-        self.client = self.transport
         self._offline: Offline | None = None
         if needs_daemon:
             self.transport.connect()

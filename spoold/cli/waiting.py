@@ -9,14 +9,9 @@ from spoold.errors import NotFound, Refusal, TimedOut
 from spoold.model.task import State, Task
 from spoold.protocol.commands import Acknowledge
 from spoold.protocol.queries import Show, Waited
-from spoold.protocol.transport import OnProgress
 from spoold.text import printable
 
 _MOST_MEMBERS = 20
-
-
-def wait(session: Session, ids: list[int], progress: OnProgress | None) -> Waited:
-    return session.wait(ids, progress)
 
 
 def exit_status(task: Task) -> int:

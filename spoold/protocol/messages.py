@@ -9,8 +9,9 @@ A `bytes` field stands in the JSON as its length, and its content follows in the
 import dataclasses
 import io
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import cache
+from operator import call
 from types import NoneType, UnionType
 from typing import (
     Any,
@@ -36,6 +37,8 @@ Reply = TypeVar("Reply")
 T = TypeVar("T")
 
 _Convert = Callable[[Any, Any], Any]  # takes a value, and the payload's parts or its reader
+_Test = Callable[[Any], bool]
+_CLIENT: Any = tuple[int, str]  # a revision and a version
 
 
 class Request(Generic[Reply]):
@@ -94,7 +97,7 @@ def decode_request(
         most = kind.longest.get(name, 30_000)
         if isinstance(fields[name], list) and len(fields[name]) > most:
             raise BadMessage(f"a request may have at most {most:,} {name}. Make it in parts.")
-        if not _fits(fields[name], shape):
+        if not _test(shape)(fields[name]):
             raise BadMessage(f'the request is garbled: "{name}" has a bad value.')
     request: Request[Any] = decode(kind, fields, payload)
     return request
@@ -111,7 +114,7 @@ def mismatch(daemon: str, client: str, is_older: bool) -> str:
 
 
 def _require_revision(client: Any) -> None:
-    if not _fits(client, tuple[int, str]):
+    if not _test(_CLIENT)(client):
         raise BadMessage('the request is garbled: "client" has a bad value.')
     revision, version = client
     if revision != REVISION:
@@ -190,35 +193,54 @@ def _put_bytes(value: bytes, parts: list[bytes]) -> int:
     return len(value)
 
 
-def _fits(value: Any, shape: Any) -> bool:
-    if shape is str:
-        return is_os_text(value)
-    if shape in (int, bytes):
-        return type(value) is int and abs(value) < 1 << 62
-    if shape is float:
-        return _fits(value, int) or (type(value) is float and math.isfinite(value))
-    if shape in (bool, NoneType):
-        return type(value) is shape
+def _is_integer(value: Any) -> bool:
+    return type(value) is int and abs(value) < 1 << 62
+
+
+def _is_number(value: Any) -> bool:
+    return _is_integer(value) or (type(value) is float and math.isfinite(value))
+
+
+_PLAIN_TESTS: dict[type, _Test] = {
+    str: is_os_text,
+    int: _is_integer,
+    bytes: _is_integer,
+    float: _is_number,
+}
+
+
+@cache
+def _test(shape: Any) -> _Test:
+    """Return the function that tells whether a value from JSON has this type."""
+    if shape in _PLAIN_TESTS:
+        return _PLAIN_TESTS[shape]
+    if shape is bool:
+        return lambda value: type(value) is bool
     origin, parts = get_origin(shape), get_args(shape)
     if origin in (Union, UnionType):
-        return any(_fits(value, part) for part in parts)
+        [other] = (_test(part) for part in parts if part is not NoneType)  # a request has no others
+        return lambda value: value is None or other(value)
     if origin is Literal:
-        return value in parts
-    if origin in (list, tuple):
-        return type(value) is list and _items_fit(value, origin, parts)
-    if type(value) is not dict:
-        return False
-    if origin is dict:
-        return _items_fit([*value], list, (str,)) and _items_fit([*value.values()], list, parts[1:])
-    fields = _fields(shape)
-    return value.keys() == fields.keys() and all(_fits(value[n], fields[n]) for n in fields)
-
-
-def _items_fit(value: list[Any], origin: Any, parts: tuple[Any, ...]) -> bool:
+        return lambda value: value in parts
     if origin is tuple and parts[-1] is not ...:
-        return len(value) == len(parts) and all(map(_fits, value, parts))
-    if parts[0] is str and value:
-        return {*map(type, value)} == {str} and is_os_text("".join(value))
-    if parts[0] is int and value:  # there may be a million
-        return {*map(type, value)} == {int} and _fits(min(value), int) and _fits(max(value), int)
-    return all(_fits(item, parts[0]) for item in value)
+        tests = [*map(_test, parts)]
+        return lambda v: type(v) is list and len(v) == len(tests) and all(map(call, tests, v))
+    if origin in (list, tuple):
+        return lambda value: type(value) is list and _are_all(value, parts[0])
+    if origin is dict:
+        return lambda v: type(v) is dict and _are_all(v, str) and _are_all(v.values(), parts[1])
+    fields = _fields(shape)
+    return lambda value: (
+        type(value) is dict
+        and value.keys() == fields.keys()
+        and all(_test(fields[name])(value[name]) for name in fields)
+    )
+
+
+def _are_all(items: Collection[Any], shape: Any) -> bool:
+    """Tell whether all items have a type. Numbers and texts go in bulk: there may be a million."""
+    if shape not in (int, str) or not items:
+        return all(map(_test(shape), items))
+    if {*map(type, items)} != {shape}:
+        return False
+    return is_os_text("".join(items)) if shape is str else _is_integer(max(map(abs, items)))

@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Callable
 from functools import partial
+from itertools import chain
 
 from spoold.channel import BadMessage
 from spoold.config.file import DEFAULT_QUEUE
@@ -108,13 +109,17 @@ def _context(caller: Caller, request: Submit) -> Context:
     )
 
 
+def _is_too_long(request: Submit) -> bool:
+    """Tell whether it passes MAX_COMMAND as JSON, in which a character takes up to 12 bytes."""
+    texts = [*request.argv, *chain(*request.flags), *request.env, *request.env.values()]
+    texts += request.cwd, request.path or ""
+    return 12 * len(" ".join(texts)) > MAX_COMMAND and len(json.dumps(texts)) > MAX_COMMAND
+
+
 def _kind(request: Submit) -> Kind:
     if not names.is_task_name(request.name):
         raise Refusal("a task's name must have 1 to 1,024 characters.")
-    if (
-        len(json.dumps([request.argv, request.flags, request.cwd, request.env, request.path]))
-        > MAX_COMMAND
-    ):
+    if _is_too_long(request):
         limit = f"{MAX_COMMAND >> 20} MiB"
         raise Refusal(f"a task's arguments, options and environment may not pass {limit}.")
     sound = (

@@ -1,15 +1,14 @@
 """The requests that change tasks and queues, and their replies."""
 
-from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 from spoold.model.task import Task
-from spoold.protocol.messages import Request
+from spoold.protocol.messages import Request, request_class
 
 MAX_CHANGED = 500  # tasks in one Cancel, Retry or Prioritize
 
 
-@dataclass
+@request_class
 class Submit(Request[Task]):
     """Queue a script, a batch or a command. The reply is the task as it was accepted."""
 
@@ -39,30 +38,36 @@ class Changed(NamedTuple):
     resumed: list[tuple[int, int]]  # the first and last ids of ranges that were queued again
 
 
-@dataclass
+@request_class
 class Cancel(Request[Changed]):
+    """Cancel these tasks, in one commit."""
+
     longest: ClassVar = {"ids": MAX_CHANGED}
 
     ids: list[int]
 
 
-@dataclass
+@request_class
 class Retry(Request[Changed]):
+    """Queue these tasks again, in one commit."""
+
     longest: ClassVar = {"ids": MAX_CHANGED}
 
     ids: list[int]
     resumed: tuple[int, ...] = ()  # those of them that an earlier request has queued again
 
 
-@dataclass
+@request_class
 class Prioritize(Request[Changed]):
+    """Give these queued tasks another priority."""
+
     longest: ClassVar = {"ids": MAX_CHANGED}
 
     ids: list[int]
     priority: int
 
 
-@dataclass
+@request_class
 class Acknowledge(Request[None]):
     """Note that a calling shell knows that these tasks did not succeed."""
 
@@ -76,14 +81,18 @@ class QueueNames(NamedTuple):
     queues: list[str]
 
 
-@dataclass
+@request_class
 class Pause(Request[QueueNames]):
+    """Pause or resume a queue, or all."""
+
     queue: str | None
     paused: bool
 
 
-@dataclass
+@request_class
 class Resize(Request[QueueNames]):
+    """Change the slots of a queue."""
+
     queue: str | None
     slots: int
 
@@ -92,6 +101,6 @@ class Reloaded(NamedTuple):
     troubles: list[str]  # what is wrong, now that the new config is in force
 
 
-@dataclass
+@request_class
 class Reload(Request[Reloaded]):
-    pass
+    """Have the config read again."""

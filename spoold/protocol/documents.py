@@ -3,6 +3,8 @@
 from datetime import UTC, datetime
 from functools import cache, lru_cache
 
+_PLAIN = {str, int, float, type(None)}
+
 
 def timestamp(seconds: float | None) -> str | None:
     """Spell a time by RFC 3339, in the local zone."""
@@ -26,9 +28,8 @@ def document(value: object) -> object:
     fields = dict(zip(names, value, strict=True))
     for name in _times(names):
         fields[name] = timestamp(fields[name])
-    for name, field in fields.items():
-        if isinstance(field, tuple | list):
-            fields[name] = document(field)
+    if not _PLAIN.issuperset(map(type, value)):
+        fields = {k: v if type(v) in _PLAIN else document(v) for k, v in fields.items()}
     return fields.pop("task") | fields if isinstance(fields.get("task"), dict) else fields
 
 

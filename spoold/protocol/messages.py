@@ -21,6 +21,7 @@ from typing import (
     NamedTuple,
     TypeVar,
     Union,
+    dataclass_transform,
     get_args,
     get_origin,
     get_type_hints,
@@ -50,6 +51,12 @@ class Request(Generic[Reply]):
     def reply_type(cls) -> type[Reply]:
         kind: type[Reply] = get_args(cls.__orig_bases__[0])[0]  # type: ignore[attr-defined]
         return kind
+
+
+@dataclass_transform()
+def request_class(kind: type[T]) -> type[T]:
+    """Make a dataclass with no more methods than a request needs, since each slows the start."""
+    return dataclasses.dataclass(kind, eq=False, repr=False)
 
 
 class Table(list[T]):

@@ -1,11 +1,10 @@
 """The requests that find, wait for and describe tasks, and their replies."""
 
-from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 from spoold.model.task import Task
 from spoold.protocol.bars import Record
-from spoold.protocol.messages import Request, Table
+from spoold.protocol.messages import Request, Table, request_class
 from spoold.protocol.reports import ActivityReport, MetricsReport, StatusReport, TaskDetails
 from spoold.protocol.summary import Filter, TaskSummary
 
@@ -24,7 +23,7 @@ class Found(NamedTuple):
     mark: int  # their ids will be above this
 
 
-@dataclass
+@request_class
 class Find(Request[Found]):
     """Find the tasks that these patterns mean. With none: all that has not ended."""
 
@@ -40,7 +39,7 @@ class Arrived(NamedTuple):
     vanished: list[str]
 
 
-@dataclass
+@request_class
 class Taken(Request[Arrived]):
     """Wait until the drops that `Find` named have been taken."""
 
@@ -56,7 +55,7 @@ class Waited(NamedTuple):
     ids: list[int]  # of all of them
 
 
-@dataclass
+@request_class
 class Wait(Request[Waited]):
     """Wait until these tasks have ended."""
 
@@ -68,12 +67,12 @@ class Wait(Request[Waited]):
     bare: bool = False  # the user named none, so any that waits on the caller is left out
 
 
-@dataclass
+@request_class
 class Status(Request[StatusReport]):
-    pass
+    """Ask for the state of the daemon and its queues."""
 
 
-@dataclass
+@request_class
 class Activity(Request[ActivityReport]):
     """Ask for the status, and the recent throughput of each queue."""
 
@@ -84,7 +83,7 @@ class TaskPage(NamedTuple):
     last: int
 
 
-@dataclass
+@request_class
 class Page(Request[TaskPage]):
     after: int
     last: int | None
@@ -98,7 +97,7 @@ class Listed(NamedTuple):
     last: int  # the id at which it ends
 
 
-@dataclass
+@request_class
 class Listing(Request[Listed]):
     """Ask for the next tasks and batches in the order of their ids."""
 
@@ -112,20 +111,24 @@ class Row(NamedTuple):
     members: int  # how many tasks it has, if it is a batch
 
 
-@dataclass
+@request_class
 class Look(Request[Row]):
     """Ask for a task's row alone."""
 
     id: int
 
 
-@dataclass
+@request_class
 class Summarize(Request[TaskSummary]):
+    """Ask for a task as a listing has it."""
+
     id: int
 
 
-@dataclass
+@request_class
 class Show(Request[TaskDetails]):
+    """Ask for all that is known of a task."""
+
     id: int
 
 
@@ -133,18 +136,22 @@ class Script(NamedTuple):
     source: bytes  # as it was given
 
 
-@dataclass
+@request_class
 class Source(Request[Script]):
+    """Ask for a task's script."""
+
     id: int
 
 
-@dataclass
+@request_class
 class Timeline(Request[Record]):
+    """Ask for the attempts of a task or a batch, or else for all that ran since some time."""
+
     id: int | None
     since: float
     queue: str | None
 
 
-@dataclass
+@request_class
 class Metrics(Request[MetricsReport]):
-    pass
+    """Ask for the figures that Prometheus is given."""

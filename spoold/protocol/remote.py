@@ -118,6 +118,8 @@ class Remote:
         last = None
         while last is None or after < last:
             tasks, after, last = self.read(Listing(after, last, only))
+            if after < last:  # the daemon finds the next piece while this one is used
+                self.transport.send_ahead(Listing(after, last, only))
             yield tasks
 
     def tasks(self, only: Filter = _ALL, after: int = 0) -> Iterator[TaskSummary]:

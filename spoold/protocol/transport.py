@@ -35,6 +35,7 @@ class Transport:
         self._socket: socket.socket | None = None
         self._buffer = bytearray()
         self._has_connected = False
+        self._sent_ahead: bytes | None = None  # the frame whose reply is yet to be read
 
     def connect(self, patience: float | None = None) -> socket.socket:
         """Return the connection, and wait `patience` seconds for a daemon if there is none."""
@@ -57,7 +58,7 @@ class Transport:
     def close(self) -> None:
         if self._socket:
             self._socket.close()
-        self._socket, self._buffer = None, bytearray()
+        self._socket, self._buffer, self._sent_ahead = None, bytearray(), None
 
     def detach(self) -> socket.socket:
         """Hand the connection over to the caller."""
@@ -85,6 +86,14 @@ class Transport:
             except NoAnswer:
                 time.sleep(RETRY_INTERVAL)
 
+    def send_ahead(self, request: Request[Reply]) -> None:
+        """Let the daemon begin on the request that `insist` will be given next."""
+        frame = channel.encode(*messages.encode(request))
+        if self._socket and not self._sent_ahead and self._send(self._socket, frame):
+            self._sent_ahead = frame
+        else:
+            self.close()
+
     def _patience(self) -> float:
         if self._has_connected or TOKEN_VARIABLE in os.environ:
             return PATIENCE
@@ -99,9 +108,12 @@ class Transport:
         return left
 
     def _exchange(self, frame: bytes, progress: OnProgress | None) -> tuple[Head, bytes]:
+        if self._sent_ahead not in (None, frame):
+            self.close()
         connection = self.connect()
         try:
-            is_sent = self._send(connection, frame)
+            is_sent = bool(self._sent_ahead) or self._send(connection, frame)
+            self._sent_ahead = None
             while "progress" in (reply := self._receive(connection, is_sent))[0]:
                 if progress:
                     progress(messages.decode(Progress, reply[0]["progress"]))

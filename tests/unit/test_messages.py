@@ -83,6 +83,6 @@ def test_any_fields_make_a_request_or_a_clear_error(kind, data):
 def test_a_request_is_held_to_its_shape(change):
     request = commands.Submit(None, "\udcff", None, ["ls"], False, [("a", "b")], "/", {"A": ""}, 0)
     head = json.loads(json.dumps(messages.encode(request)[0]))
-    assert messages.decode_request(REQUESTS, head) == request
+    assert vars(messages.decode_request(REQUESTS, head)) == vars(request)
     with pytest.raises(BadMessage):
         messages.decode_request(REQUESTS, head | change)

@@ -21,7 +21,7 @@ class Bar(NamedTuple):
     end: float  # the present, if it still runs
 
 
-class Record(NamedTuple):
+class TimelineReport(NamedTuple):
     title: str | None
     bars: list[Bar]
     slots: dict[str, int]  # by queue

@@ -1,14 +1,15 @@
 """The requests that change tasks and queues, and their replies."""
 
+from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 from spoold.model.task import Task
-from spoold.protocol.messages import Request, request_class
+from spoold.protocol.messages import Request
 
 MAX_CHANGED = 500  # tasks in one Cancel, Retry or Prioritize
 
 
-@request_class
+@dataclass(eq=False, repr=False)
 class Submit(Request[Task]):
     """Queue a script, a batch or a command. The reply is the task as it was accepted."""
 
@@ -38,7 +39,7 @@ class Changed(NamedTuple):
     resumed: list[tuple[int, int]]  # the first and last ids of ranges that were queued again
 
 
-@request_class
+@dataclass(eq=False, repr=False)
 class Cancel(Request[Changed]):
     """Cancel these tasks, in one commit."""
 
@@ -47,7 +48,7 @@ class Cancel(Request[Changed]):
     ids: list[int]
 
 
-@request_class
+@dataclass(eq=False, repr=False)
 class Retry(Request[Changed]):
     """Queue these tasks again, in one commit."""
 
@@ -57,7 +58,7 @@ class Retry(Request[Changed]):
     resumed: tuple[int, ...] = ()  # those of them that an earlier request has queued again
 
 
-@request_class
+@dataclass(eq=False, repr=False)
 class Prioritize(Request[Changed]):
     """Give these queued tasks another priority."""
 
@@ -67,7 +68,7 @@ class Prioritize(Request[Changed]):
     priority: int
 
 
-@request_class
+@dataclass(eq=False, repr=False)
 class Acknowledge(Request[None]):
     """Note that a calling shell knows that these tasks did not succeed."""
 
@@ -81,7 +82,7 @@ class QueueNames(NamedTuple):
     queues: list[str]
 
 
-@request_class
+@dataclass(eq=False, repr=False)
 class Pause(Request[QueueNames]):
     """Pause or resume a queue, or all."""
 
@@ -89,7 +90,7 @@ class Pause(Request[QueueNames]):
     paused: bool
 
 
-@request_class
+@dataclass(eq=False, repr=False)
 class Resize(Request[QueueNames]):
     """Change the slots of a queue."""
 
@@ -101,6 +102,6 @@ class Reloaded(NamedTuple):
     troubles: list[str]  # what is wrong, now that the new config is in force
 
 
-@request_class
+@dataclass(eq=False, repr=False)
 class Reload(Request[Reloaded]):
     """Have the config read again."""

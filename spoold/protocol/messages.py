@@ -21,7 +21,6 @@ from typing import (
     NamedTuple,
     TypeVar,
     Union,
-    dataclass_transform,
     get_args,
     get_origin,
     get_type_hints,
@@ -43,7 +42,10 @@ _CLIENT: Any = tuple[int, str]  # a revision and a version
 
 
 class Request(Generic[Reply]):
-    """The base of every request. A subclass is a dataclass, and names the type of its reply."""
+    """The base of every request. A subclass is a dataclass, and names the type of its reply.
+
+    Those that most commands load have no `eq` and no `repr`, which are slow to make.
+    """
 
     longest: ClassVar[Mapping[str, int]] = {}  # for the lists that may be longer than usual
 
@@ -53,17 +55,11 @@ class Request(Generic[Reply]):
         return kind
 
 
-@dataclass_transform()
-def request_class(kind: type[T]) -> type[T]:
-    """Make a dataclass with no more methods than a request needs, since each slows the start."""
-    return dataclasses.dataclass(kind, eq=False, repr=False)
-
-
 class Table(list[T]):
     """Named tuples of plain values. They are sent by column, which is much quicker for many."""
 
 
-class Progress(NamedTuple):
+class WaitProgress(NamedTuple):
     """How far a request that takes long has come."""
 
     ended: int

@@ -1,10 +1,11 @@
 """The requests that find, wait for and describe tasks, and their replies."""
 
+from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 from spoold.model.task import Task
-from spoold.protocol.bars import Record
-from spoold.protocol.messages import Request, Table, request_class
+from spoold.protocol.bars import TimelineReport
+from spoold.protocol.messages import Request, Table
 from spoold.protocol.reports import ActivityReport, MetricsReport, StatusReport, TaskDetails
 from spoold.protocol.summary import Filter, TaskSummary
 
@@ -23,7 +24,7 @@ class Found(NamedTuple):
     mark: int  # their ids will be above this
 
 
-@request_class
+@dataclass(eq=False, repr=False)
 class Find(Request[Found]):
     """Find the tasks that these patterns mean. With none: all that has not ended."""
 
@@ -39,7 +40,7 @@ class Arrived(NamedTuple):
     vanished: list[str]
 
 
-@request_class
+@dataclass(eq=False, repr=False)
 class Taken(Request[Arrived]):
     """Wait until the drops that `Find` named have been taken."""
 
@@ -55,8 +56,8 @@ class Waited(NamedTuple):
     ids: list[int]  # of all of them
 
 
-@request_class
-class Wait(Request[Waited]):
+@dataclass(eq=False, repr=False)
+class WaitFor(Request[Waited]):
     """Wait until these tasks have ended."""
 
     longest: ClassVar = {"ids": 1_000_000}
@@ -67,12 +68,12 @@ class Wait(Request[Waited]):
     bare: bool = False  # the user named none, so any that waits on the caller is left out
 
 
-@request_class
+@dataclass(eq=False, repr=False)
 class Status(Request[StatusReport]):
     """Ask for the state of the daemon and its queues."""
 
 
-@request_class
+@dataclass(eq=False, repr=False)
 class Activity(Request[ActivityReport]):
     """Ask for the status, and the recent throughput of each queue."""
 
@@ -83,7 +84,7 @@ class TaskPage(NamedTuple):
     last: int
 
 
-@request_class
+@dataclass(eq=False, repr=False)
 class Page(Request[TaskPage]):
     after: int
     last: int | None
@@ -97,7 +98,7 @@ class Listed(NamedTuple):
     last: int  # the id at which it ends
 
 
-@request_class
+@dataclass(eq=False, repr=False)
 class Listing(Request[Listed]):
     """Ask for the next tasks and batches in the order of their ids."""
 
@@ -111,21 +112,21 @@ class Row(NamedTuple):
     members: int  # how many tasks it has, if it is a batch
 
 
-@request_class
+@dataclass(eq=False, repr=False)
 class Look(Request[Row]):
     """Ask for a task's row alone."""
 
     id: int
 
 
-@request_class
+@dataclass(eq=False, repr=False)
 class Summarize(Request[TaskSummary]):
     """Ask for a task as a listing has it."""
 
     id: int
 
 
-@request_class
+@dataclass(eq=False, repr=False)
 class Show(Request[TaskDetails]):
     """Ask for all that is known of a task."""
 
@@ -136,15 +137,15 @@ class Script(NamedTuple):
     source: bytes  # as it was given
 
 
-@request_class
-class Source(Request[Script]):
+@dataclass(eq=False, repr=False)
+class GetScript(Request[Script]):
     """Ask for a task's script."""
 
     id: int
 
 
-@request_class
-class Timeline(Request[Record]):
+@dataclass(eq=False, repr=False)
+class Timeline(Request[TimelineReport]):
     """Ask for the attempts of a task or a batch, or else for all that ran since some time."""
 
     id: int | None
@@ -152,6 +153,6 @@ class Timeline(Request[Record]):
     queue: str | None
 
 
-@request_class
+@dataclass(eq=False, repr=False)
 class Metrics(Request[MetricsReport]):
     """Ask for the figures that Prometheus is given."""

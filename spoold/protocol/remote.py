@@ -14,7 +14,7 @@ from spoold.model.task import Task
 from spoold.protocol.commands import MAX_CHANGED, Cancel, Changed, Prioritize, Retry, Submit
 from spoold.protocol.documents import timestamp
 from spoold.protocol.messages import Reply, Request
-from spoold.protocol.queries import Find, Found, Listing, Look, Row, Taken, Wait, Waited
+from spoold.protocol.queries import Find, Found, Listing, Look, Row, Taken, Waited, WaitFor
 from spoold.protocol.summary import Filter, TaskSummary
 from spoold.protocol.transport import OnProgress, Transport
 
@@ -70,7 +70,7 @@ class Remote:
         self, ids: list[int], progress: OnProgress | None = None, *, bare: bool = False
     ) -> Waited:
         """Wait until these tasks have ended. A caller within a task lends them its slots."""
-        request = Wait(ids, os.environ.get(TOKEN_VARIABLE), bool(progress), bare)
+        request = WaitFor(ids, os.environ.get(TOKEN_VARIABLE), bool(progress), bare)
         return self.transport.insist(request, progress)
 
     def find(

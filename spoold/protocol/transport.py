@@ -11,7 +11,7 @@ from spoold.config.paths import SYSTEM, Paths
 from spoold.errors import NoAnswer, NoDaemon, NotAllowed, Refusal, TimedOut, WrongVersion
 from spoold.model.launch import TOKEN_VARIABLE
 from spoold.protocol import messages
-from spoold.protocol.messages import Progress, Reply, Request
+from spoold.protocol.messages import Reply, Request, WaitProgress
 
 PATIENCE = 20.0  # how long a daemon that was there is given to come back
 RETRY_INTERVAL = 0.05
@@ -20,7 +20,7 @@ _PATIENCE_AT_FIRST = 3.0
 # How spoold 0.1, whose messages have no revision, answers any of ours.
 _UNKNOWN_TO_FIRST_RELEASE = "the request is unknown. If spoold was upgraded, restart the daemon."
 
-OnProgress = Callable[[Progress], None]
+OnProgress = Callable[[WaitProgress], None]
 
 
 class _Unread(Exception):
@@ -116,7 +116,7 @@ class Transport:
             self._sent_ahead = None
             while "progress" in (reply := self._receive(connection, is_sent))[0]:
                 if progress:
-                    progress(messages.decode(Progress, reply[0]["progress"]))
+                    progress(messages.decode(WaitProgress, reply[0]["progress"]))
         except BaseException:  # or the next request would be given this one's reply
             self.close()
             raise

@@ -17,7 +17,7 @@ from spoold.model import script
 from spoold.protocol import messages
 from spoold.protocol.commands import Cancel
 from spoold.protocol.output import OpenLog
-from spoold.protocol.queries import Find, Metrics, Status, Wait
+from spoold.protocol.queries import Find, Metrics, Status, WaitFor
 from tests.rigs import processes
 from tests.rigs.users import Line, User, submission
 from tests.rigs.waiting import PATIENCE, until
@@ -116,7 +116,7 @@ def test_a_submission_that_only_just_fits_a_message_does_not_end_the_daemon(serv
     require_service(served)
 
 
-@pytest.mark.parametrize(("kind", "item"), [(Cancel, 1), (Wait, 1), (Find, "*")])
+@pytest.mark.parametrize(("kind", "item"), [(Cancel, 1), (WaitFor, 1), (Find, "*")])
 def test_a_request_with_millions_of_items_is_refused(served, kind, item):
     served.submit("true")
     with Line.to(served) as line:

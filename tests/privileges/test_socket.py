@@ -11,16 +11,16 @@ from spoold.protocol.output import OpenLog
 from spoold.protocol.queries import (
     Activity,
     Find,
+    GetScript,
     Listing,
     Look,
     Metrics,
     Show,
-    Source,
     Status,
     Summarize,
     Taken,
     Timeline,
-    Wait,
+    WaitFor,
 )
 from spoold.protocol.slots import Borrow, SlotUpdate
 from spoold.protocol.summary import Filter
@@ -93,9 +93,9 @@ def test_no_command_shows_or_changes_another_users_task(served, user, theirs):
 def test_no_message_reads_or_changes_another_users_task_even_with_its_token(served, user, theirs):
     served.wait(failed := user("www-data").submit("exit 1", "--name=private-too"), status=1)
     token = (served.scratch / "token").read_text().strip()
-    refused = [Look(theirs), Show(theirs), Source(theirs)]
+    refused = [Look(theirs), Show(theirs), GetScript(theirs)]
     refused += [OpenLog([theirs]), Summarize(theirs), Timeline(theirs, 0, None)]
-    refused += [Wait([theirs], token), Find([str(theirs)])]
+    refused += [WaitFor([theirs], token), Find([str(theirs)])]
     filtered = [Status(), Activity(), Listing(0, None, Filter())]
     filtered += [Timeline(None, 0, None), Metrics(), Find(["p*"])]
     filtered += [Taken([], 0), Cancel([theirs]), Retry([failed]), Prioritize([theirs], 1)]
@@ -178,7 +178,7 @@ def test_another_users_token_gives_no_slot_beyond_the_cap(served, user, theirs):
         borrower.ask(Borrow("default", None, token))
         borrower.send(SlotUpdate([(1, "borrowed", "true", 1, 0)], []))
         own = games.submit(served.traced("own"))
-        waiter.send(Wait([own], token))
+        waiter.send(WaitFor([own], token))
         assert served.states() == {"private.sh": "running", "stdin": "queued"}
         served.open()
         assert borrower.receive()["granted"]
@@ -217,7 +217,7 @@ def test_a_slot_that_a_user_borrows_and_withdraws_leaves_no_one_waiting(served, 
         line.ask(Borrow("default", None, None))
         line.ask(SlotUpdate([(1, "borrowed", "true", 1, 0)], []))
         (borrowed,) = served.tasks()
-        root.send(Wait([borrowed["id"]]))
+        root.send(WaitFor([borrowed["id"]]))
         later = served.submit("true", "--after", borrowed["id"])
         line.ask(SlotUpdate([], [(1, "postponed", None, None)]))
         until(lambda: served.show(later)["ended_at"])

@@ -13,7 +13,7 @@ from spoold import channel
 from spoold.cli.views.chart import captions, characters, layout, picture
 from spoold.cli.views.sheet import Grid, pieces
 from spoold.cli.views.widths import width
-from spoold.protocol.bars import MAX_BARS, MAX_NAME, Bar, Record
+from spoold.protocol.bars import MAX_BARS, MAX_NAME, Bar, TimelineReport
 
 EPOCH = 1_900_000_000.0
 SVG = "{http://www.w3.org/2000/svg}"
@@ -25,7 +25,7 @@ def bar(slot, start, end, name="job", **fields):
 
 
 def record(bars, slots=4):
-    return Record(None, bars, {"default": slots}, cut=False)
+    return TimelineReport(None, bars, {"default": slots}, cut=False)
 
 
 def chart(bars, slots=4):

@@ -5,7 +5,7 @@ import click
 from spoold.cli.flags import json_flag, path_flags, task_argument, where
 from spoold.cli.session import Session
 from spoold.cli.views import details, printing
-from spoold.protocol.queries import Show, Source
+from spoold.protocol.queries import GetScript, Show
 
 
 @click.command("show")
@@ -27,7 +27,7 @@ def command(task: str, script: bool, as_json: bool) -> None:
     session.warn_if_stale()
     ids = session.find([task])
     if script:
-        sys.stdout.buffer.writelines(session.read(Source(each)).source for each in ids)
+        sys.stdout.buffer.writelines(session.read(GetScript(each)).source for each in ids)
         return
     found = [session.read(Show(each)) for each in ids]
     if as_json:

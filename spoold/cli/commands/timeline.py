@@ -7,7 +7,7 @@ import click
 from spoold.cli.flags import PAST, path_flags, queue_flag, task_argument, where
 from spoold.cli.session import Session
 from spoold.errors import Refusal
-from spoold.protocol.bars import MAX_BARS, Record
+from spoold.protocol.bars import MAX_BARS, TimelineReport
 from spoold.protocol.queries import Timeline
 
 
@@ -51,11 +51,11 @@ def command(task: str | None, since: float | None, queue: str | None, svg: str |
         Path(svg).write_bytes(picture.draw(chart))
 
 
-def _fetch(session: Session, request: Timeline) -> Record:
+def _fetch(session: Session, request: Timeline) -> TimelineReport:
     return session.read(request)
 
 
-def _of_tasks(session: Session, ids: list[int], since: float, queue: str | None) -> Record:
+def _of_tasks(session: Session, ids: list[int], since: float, queue: str | None) -> TimelineReport:
     if len(ids) > MAX_BARS:
         raise Refusal(f"a chart holds {MAX_BARS:,} tasks, and {len(ids):,} match. Narrow it.")
     whole = _fetch(session, Timeline(ids[0], since, queue))

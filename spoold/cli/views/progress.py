@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from spoold.protocol.messages import Progress
+from spoold.protocol.messages import WaitProgress
 from spoold.protocol.transport import OnProgress
 from spoold.text import duration
 
@@ -22,7 +22,7 @@ def bar() -> Iterator[OnProgress]:
     began = time.monotonic()
     before: int | None = None  # what had already ended says nothing of the pace
 
-    def show(news: Progress) -> None:
+    def show(news: WaitProgress) -> None:
         nonlocal before
         ended, total = news
         before = ended if before is None else before

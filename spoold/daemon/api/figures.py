@@ -7,7 +7,7 @@ from itertools import accumulate
 from statistics import fmean
 
 from spoold.model.task import Attempt, State, Task
-from spoold.protocol.bars import MAX_BARS, MAX_NAME, Bar, Record
+from spoold.protocol.bars import MAX_BARS, MAX_NAME, Bar, TimelineReport
 from spoold.protocol.queries import Timeline
 from spoold.protocol.reports import ActivityReport, Pace, QueueMetrics, QueueStatus, StatusReport
 from spoold.scheduler.queues import Queues
@@ -58,7 +58,7 @@ def pace(queue: QueueStatus, attempts: list[Attempt], now: float, reach: float =
     return Pace(_MINUTE * len(ended) / period, left)
 
 
-def timeline(history: History, queues: Queues, request: Timeline) -> Record:
+def timeline(history: History, queues: Queues, request: Timeline) -> TimelineReport:
     if request.id is None:
         title, found = None, history.attempts_since(request.since, MAX_BARS + 1, request.queue)
     else:
@@ -69,7 +69,7 @@ def timeline(history: History, queues: Queues, request: Timeline) -> Record:
     bars = [_bar(task, each, now) for task, each in found if request.queue in (None, task.queue)]
     bars.sort(key=lambda bar: bar.end)
     slots = {name: queues.slots(name) for name in queues.config.queues}
-    return Record(title, bars[-MAX_BARS:], slots, cut=len(found) > MAX_BARS)
+    return TimelineReport(title, bars[-MAX_BARS:], slots, cut=len(found) > MAX_BARS)
 
 
 def _bar(task: Task, attempt: Attempt, now: float) -> Bar:

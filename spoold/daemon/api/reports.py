@@ -18,10 +18,11 @@ from spoold.intake import whereabouts
 from spoold.intake.directory import Survey
 from spoold.model.schedule import Wait
 from spoold.model.task import Attempt, State, Task
-from spoold.protocol.bars import Record
+from spoold.protocol.bars import TimelineReport
 from spoold.protocol.messages import Table
 from spoold.protocol.queries import (
     Activity,
+    GetScript,
     Listed,
     Listing,
     Look,
@@ -30,7 +31,6 @@ from spoold.protocol.queries import (
     Row,
     Script,
     Show,
-    Source,
     Status,
     Summarize,
     TaskPage,
@@ -90,7 +90,7 @@ class Reports:
         router.add(Look, self._look)
         router.add(Summarize, self._summarize)
         router.add(Show, self._show)
-        router.add(Source, self._source)
+        router.add(GetScript, self._source)
         router.add(Timeline, self._timeline)
         router.add(Metrics, self._metrics)
 
@@ -145,7 +145,7 @@ class Reports:
         history = History(self._db, caller.viewer)
         return history.summary(history.task(request.id))
 
-    def _source(self, caller: Caller, request: Source) -> Script:
+    def _source(self, caller: Caller, request: GetScript) -> Script:
         return Script(tasks.source(self._db, History(self._db, caller.viewer).task(request.id).id))
 
     def _show(self, caller: Caller, request: Show) -> TaskDetails:
@@ -183,7 +183,7 @@ class Reports:
             earlier=history.earlier_runs(task, _EARLIER_RUNS),
         )
 
-    def _timeline(self, caller: Caller, request: Timeline) -> Record:
+    def _timeline(self, caller: Caller, request: Timeline) -> TimelineReport:
         history = History(self._db, caller.viewer)
         history.require_queue(request.queue, self._queues.config.queues)
         return figures.timeline(history, self._queues, request)

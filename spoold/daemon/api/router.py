@@ -1,11 +1,15 @@
 """Which part of the daemon answers each request."""
 
 from collections.abc import Callable, Generator
-from typing import Any
+from typing import Any, Protocol, TypeVar, cast
 
 from spoold.daemon.api.access import Caller
 from spoold.protocol import messages
 from spoold.protocol.messages import Reply, Request
+
+R = TypeVar("R", bound=Request[Any])
+Asked = TypeVar("Asked", covariant=True)
+Replied = TypeVar("Replied", covariant=True)
 
 # A coroutine that returns a reply, for a request that takes more than one turn of the loop.
 Answering = Generator[Callable[[], object] | None, None, Reply]
@@ -13,6 +17,13 @@ Answering = Generator[Callable[[], object] | None, None, Reply]
 
 class NoReply:
     """What a handler returns if it sends its own replies."""
+
+
+class _Kind(Protocol[Asked, Replied]):
+    """A class of requests, described so that mypy infers both it and its type of reply."""
+
+    def __call__(self, *fields: Any, **named: Any) -> Asked: ...
+    def reply_type(self) -> type[Replied]: ...
 
 
 class Router:
@@ -24,12 +35,13 @@ class Router:
 
     def add(
         self,
-        kind: type[Request[Reply]],
-        handler: Callable[[Caller, Any], Reply | Answering[Reply] | NoReply | Answering[NoReply]],
+        kind: _Kind[R, Reply],
+        handler: Callable[[Caller, R], Reply | Answering[Reply] | NoReply | Answering[NoReply]],
     ) -> None:
-        """Have a handler answer these requests. mypy holds it to their type of reply."""
-        self.kinds[messages.name_of(kind)] = kind
-        self._handlers[kind] = handler
+        """Have a handler answer these requests. mypy holds it to their type, and their reply's."""
+        request = cast(type[R], kind)
+        self.kinds[messages.name_of(request)] = request
+        self._handlers[request] = handler
 
     def answer(self, caller: Caller, request: Request[Reply]) -> Answering[Reply]:
         answer: Any = self._handlers[type(request)](caller, request)

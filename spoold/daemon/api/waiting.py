@@ -6,8 +6,8 @@ from spoold.daemon.api.access import Caller
 from spoold.daemon.api.router import Answering, Router
 from spoold.loop import Loop
 from spoold.protocol import messages
-from spoold.protocol.messages import Progress
-from spoold.protocol.queries import Wait, Waited
+from spoold.protocol.messages import WaitProgress
+from spoold.protocol.queries import Waited, WaitFor
 from spoold.scheduler.core import Scheduler
 from spoold.store.history import History
 
@@ -38,9 +38,9 @@ class Waiting:
         self._enclosure = enclosure
 
     def register(self, router: Router) -> None:
-        router.add(Wait, self._wait)
+        router.add(WaitFor, self._wait)
 
-    def _wait(self, caller: Caller, request: Wait) -> Answering[Waited]:
+    def _wait(self, caller: Caller, request: WaitFor) -> Answering[Waited]:
         history, waits = History(self._db, caller.viewer), self._waits
         if (absent := history.absent_among(request.ids)) is not None:
             history.task(absent)  # raises
@@ -50,7 +50,7 @@ class Waiting:
                 waiter.wake_up.clear()
                 if request.progress and caller.channel:
                     if not caller.channel.congested:
-                        news = Progress(*waits.progress(waiter))
+                        news = WaitProgress(*waits.progress(waiter))
                         caller.channel.send({"progress": messages.encode(news)[0]})
                     self._loop.call_later(_PROGRESS_INTERVAL, waiter.wake_up.set)
                 yield (

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 
 from spoold import text
-from spoold.cli.views.chart.layout import Chart, Panel, Stage
+from spoold.cli.views.chart.layout import Chart, Panel, StageSpan
 from spoold.cli.views.widths import shorten, width
 from spoold.model.task import FAILURES
 from spoold.protocol.bars import MAX_BARS, Bar
@@ -59,7 +59,7 @@ def label(bar: Bar, room: int) -> str:
     return marks.strip() if room >= -1 else ""
 
 
-def stage_label(panel: Panel, stage: Stage, room: int) -> str:
+def stage_label(panel: Panel, stage: StageSpan, room: int) -> str:
     """The fullest that fits."""
     name = whole = f"stage {stage.number}"
     if any(other.batch != stage.batch for other in panel.stages):

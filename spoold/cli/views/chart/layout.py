@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from spoold.protocol.bars import Bar, Record
+from spoold.protocol.bars import Bar, TimelineReport
 
 _SHORTEST = 0.001
 _SHORTEST_BREAK, _LONGEST_SPELL = 60.0, 86400.0
@@ -19,7 +19,7 @@ class Piece(NamedTuple):
     lanes: range
 
 
-class Stage(NamedTuple):
+class StageSpan(NamedTuple):
     start: float
     number: int
     batch: int
@@ -31,7 +31,7 @@ class Panel(NamedTuple):
     slots: int
     lanes: int  # to be drawn
     pieces: list[Piece]
-    stages: list[Stage]
+    stages: list[StageSpan]
     busy: float  # the share of the slots' time that the bars fill
 
 
@@ -49,7 +49,7 @@ class Chart(NamedTuple):
         return min(max((moment - self.start) / self.length, 0), 1)
 
 
-def of_latest_spell(record: Record) -> Chart:
+def of_latest_spell(record: TimelineReport) -> Chart:
     """Back to the first break that is longer than the work after it, and than a minute."""
     bars = sorted(record.bars, key=lambda bar: -bar.end)
     if not bars:
@@ -64,7 +64,7 @@ def of_latest_spell(record: Record) -> Chart:
     return chart._replace(has_earlier=has_earlier, cut=chart.cut and not has_earlier)
 
 
-def arrange(record: Record, since: float) -> Chart:
+def arrange(record: TimelineReport, since: float) -> Chart:
     bars = [bar for bar in record.bars if bar.end >= since]
     bars.sort(key=lambda bar: (bar.start, bar.end))
     if not bars:
@@ -126,12 +126,12 @@ def _runs(lanes: int) -> Iterator[range]:
         lanes &= carried
 
 
-def _stages(bars: list[Bar], start: float) -> list[Stage]:
+def _stages(bars: list[Bar], start: float) -> list[StageSpan]:
     """Where each stage begins, for batches that have come past their first."""
     staged = {bar.batch for bar in bars if bar.stage and bar.stage > 1}
-    found: dict[tuple[int, int], Stage] = {}
+    found: dict[tuple[int, int], StageSpan] = {}
     for bar in bars:
         if bar.batch in staged and bar.batch and bar.stage:
-            stage = Stage(max(bar.start, start), bar.stage, bar.batch, set())
+            stage = StageSpan(max(bar.start, start), bar.stage, bar.batch, set())
             found.setdefault((bar.batch, bar.stage), stage).tasks.add(bar.id)
     return list(found.values())

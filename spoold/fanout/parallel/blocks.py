@@ -18,7 +18,8 @@ class Blocks:
     def __init__(self, chunks: Iterator[bytes], options: Options) -> None:
         self._chunks = chunks
         self._options = options
-        self._separator = options.record_end + options.record_start
+        self._start, self._end = map(values.separator, (options.record_start, options.record_end))
+        self._separator = self._end + self._start
         self._buffer = bytearray()
         header = options.header or "0"
         lines = "1" if header == ":" else header
@@ -33,7 +34,7 @@ class Blocks:
             block = self._take(end)
             if options.removes_separators:
                 block = block.replace(self._separator, b"")
-                block = block.removeprefix(options.record_start).removesuffix(options.record_end)
+                block = block.removeprefix(self._start).removesuffix(self._end)
             if end and (header or block):
                 yield header + block
 
@@ -58,7 +59,7 @@ class Blocks:
                     if not self._fill(len(self._buffer) + 1):
                         yield len(self._buffer)
                         return
-            yield position + len(self._options.record_end)
+            yield position + len(self._end)
 
     def _ends_by_size(self) -> Iterator[int]:
         """Yield the length of the whole records in each --block, which grows if it holds none."""
@@ -80,7 +81,7 @@ class Blocks:
                 window = self._buffer.rfind(b"\n", 0, window)
             return self._buffer.rfind(b"\n", 0, window) + 1
         position = self._buffer.rfind(self._separator, 0, window)
-        return 0 if position < 0 else position + len(self._options.record_end)
+        return 0 if position < 0 else position + len(self._end)
 
     def _fill(self, length: int) -> bool:
         """Read until the buffer has `length` bytes. Return False if the input ends first."""

@@ -8,7 +8,6 @@ from spoold.fanout.pool import Outcome
 
 _MOST_FAILURES = 101
 _OLD_SPELLINGS = {
-    "0": "never",
     "1": "soon,fail=1",
     "2": "now,fail=1",
     "-1": "soon,success=1",
@@ -20,17 +19,12 @@ class Halt:
     """Counts the jobs that end, and says when the rule of --halt is met."""
 
     def __init__(self, text: str) -> None:
-        spelt = re.sub(r"^\d+%$", r"soon,fail=\g<0>", _OLD_SPELLINGS.get(text, text))
-        rule = re.fullmatch(r"never|(now|soon),(fail|success|done)[=,](\d{1,18})(%?)", spelt)
-        if not rule:
-            raise WrongUsage(
-                f'--halt takes never, or a rule such as now,fail=1 or soon,done=20%, not "{text}".'
-            )
-        self.is_now = rule[1] == "now"
-        self.is_share = bool(rule[4])
+        is_never = text in ("never", "0")
+        when, self._event, limit, percent = ("", "", "0", "") if is_never else _rule(text)
+        self.is_now = when == "now"
+        self.is_share = bool(percent)
         self.failed = self.done = 0
-        self._event = rule[2]
-        self._limit = int(rule[3] or 0)
+        self._limit = int(limit)
         self._verdict: int | None = None
 
     @property
@@ -67,3 +61,13 @@ class Halt:
         if self.is_share:
             return math.ceil(self.failed / max(total, 1) * 100)
         return min(self.failed, _MOST_FAILURES)
+
+
+def _rule(text: str) -> tuple[str, ...]:
+    """Return when to stop, the event to count, its limit, and % if that is a percentage."""
+    spelt = re.sub(r"^\d+%$", r"soon,fail=\g<0>", _OLD_SPELLINGS.get(text, text))
+    if rule := re.fullmatch(r"(now|soon),(fail|success|done)[=,](\d{1,18})(%?)", spelt):
+        return rule.groups()
+    raise WrongUsage(
+        f'--halt takes never, or a rule such as now,fail=1 or soon,done=20%, not "{text}".'
+    )

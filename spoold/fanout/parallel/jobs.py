@@ -13,16 +13,15 @@ from spoold.fanout.capture import Capture, most_captures
 from spoold.fanout.child import Child
 from spoold.fanout.family import Family, Spawn
 from spoold.fanout.outlet import STDERR, STDOUT
-from spoold.fanout.parallel.feed import Feed
 from spoold.fanout.parallel.joblog import Joblog, JoblogEntry
 from spoold.fanout.parallel.options import Options
 from spoold.fanout.parallel.shell import Shell
 from spoold.fanout.parallel.sources import Row
 from spoold.fanout.parallel.template import Template, Values
 from spoold.fanout.pool import Outcome, Pool, Stopped
-from spoold.fanout.progress import ProgressLine
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # what only one flag needs is loaded when it is given, for a quick start
+    from spoold.fanout.parallel.feed import Feed
     from spoold.fanout.parallel.results import Results
 
 _KILL_AFTER = 0.35  # as long as GNU's TERM, TERM, TERM, KILL takes
@@ -63,6 +62,8 @@ class Jobs:
             numbered = self._counted(numbered)
         progress = None
         if options.shows_progress:
+            from spoold.fanout.progress import ProgressLine
+
             progress = ProgressLine(
                 self.pool, self._total, lambda: (halt.done, halt.failed), options.shows_bar
             )
@@ -195,6 +196,8 @@ class _Job(Child):
                 os.makedirs(cwd, exist_ok=True)
             variables["PWD"] = os.path.realpath(cwd)
         if self._block:
+            from spoold.fanout.parallel.feed import Feed
+
             self._feed = Feed(self.pool.loop, self._block)
             stdin = self._feed.stdin
         command = jobs.shell.command(self.code)

@@ -134,10 +134,8 @@ class Options:
 
         self.pipes = "--pipe" in given
         self.block_size = values.amount("--block", given.get("--block", "1048576")) or 1 << 20
-        self.record_start = values.separator(given.get("--recstart", ""))
-        self.record_end = values.separator(
-            given.get("--recend", "" if "--recstart" in given else "\n")
-        )
+        self.record_start = given.get("--recstart", "")
+        self.record_end = given.get("--recend", "" if "--recstart" in given else "\n")
         self.removes_separators = "--remove-rec-sep" in given
 
     def _read_grouping(self, given: Given) -> None:
@@ -221,7 +219,7 @@ class Options:
     def check_command(self, command: list[bytes]) -> None:
         """Refuse a command that asks for what only GNU parallel has."""
         text = b" ".join([*command, self.tag or b"", self.workdir, self.results])
-        if re.search(rb"(?s)\{(-?\d+)?=.*=\}", text):
+        if b"=}" in text and re.search(rb"(?s)\{(-?\d+)?=.*=\}", text):
             raise Unsupported("parallel", "{= perl expressions =}")
         if b"PARALLEL_TMP" in text:
             raise Unsupported("parallel", "$PARALLEL_TMP")

@@ -11,7 +11,8 @@ from spoold.fanout.parallel.options import Options
 from spoold.fanout.parallel.quoting import Context, contexts, quote, quote_within
 
 MAX_COMMAND = 128 * 1024 - 1  # the kernel's limit on the one argument that `sh -c` gets
-_EXTENSION = re.compile(rb"\.[^/.]*\Z")
+_MOST_GROWTH = 16  # quoting makes no byte longer than this
+_EXTENSION = rb"\.[^/.]*\Z"
 
 
 def _directory(path: bytes) -> bytes:
@@ -21,10 +22,10 @@ def _directory(path: bytes) -> bytes:
 
 _PARTS: dict[bytes, Callable[[bytes], bytes]] = {
     b"": bytes,
-    b".": lambda path: _EXTENSION.sub(b"", path),
+    b".": lambda path: re.sub(_EXTENSION, b"", path),
     b"/": os.path.basename,
     b"//": _directory,
-    b"/.": lambda path: _EXTENSION.sub(b"", os.path.basename(path)),
+    b"/.": lambda path: re.sub(_EXTENSION, b"", os.path.basename(path)),
 }
 _SEQUENCE, _SLOT = b"#", b"%"
 
@@ -62,6 +63,8 @@ class Template:
         if is_command and not (self.has_fields or options.pipes):
             text = [*text, options.placeholder]
         words = [self._parse(word) for word in text]
+        self._size = len(b" ".join(text)) + 2 * len(text)
+        self._fields = sum(len(word) // 2 for word in words)
         first = words[0]
         # As in `parallel {} ::: 'echo a'`: the input was given in place of a command.
         input_is_code = len(first) > 1 and not re.search(rb"[ \t\n=]", _text(first[0]))
@@ -79,6 +82,10 @@ class Template:
 
     def fits(self, arguments: Sequence[bytes]) -> bool:
         """Say whether the kernel would take the command for these arguments."""
+        # Each field may take all the arguments, and each of those may repeat all the text.
+        most = self._fields * (sum(map(len, arguments)) + 2) + self._size
+        if _MOST_GROWTH * most * len(arguments) <= MAX_COMMAND:
+            return True
         return len(self.render(Values(arguments, sys.maxsize, sys.maxsize))) <= MAX_COMMAND
 
     def length(self, arguments: Sequence[bytes]) -> int:
@@ -104,9 +111,10 @@ class Template:
         return words
 
     def _expand(self, unit: _Unit, values: Values) -> list[bytes]:
+        is_repeated = len(values.arguments) > 1 and _repeats(unit)
         return [
             b"".join(p if isinstance(p, bytes) else self._fill(p, index, values) for p in unit)
-            for index in range(max(len(values.arguments), 1) if _repeats(unit) else 1)
+            for index in range(len(values.arguments) if is_repeated else 1)
         ]
 
     def _fill(self, field: _Field, index: int, values: Values) -> bytes:

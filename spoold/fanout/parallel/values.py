@@ -29,8 +29,8 @@ def cpus(flag: str, text: str) -> float:
 
 def jobs(text: str) -> int:
     """Read the value of -j, where 0 means no limit."""
-    if text and not text.strip("0"):
-        return UNLIMITED
+    if text.isdecimal():
+        return amount("-j", text) or UNLIMITED
     return max(math.ceil(cpus("-j", text)), 1)
 
 
@@ -60,6 +60,8 @@ def duration(flag: str, text: str) -> float:
 
 def unescaped(text: str) -> bytes:
     r"""Read the value of -d or --tagstring, with its \t, \n, \r and octal escapes."""
+    if "\\" not in text:  # compiling an expression would slow every start
+        return os.fsencode(text)
     return re.sub(
         rb"\\([tnr]|[0-3][0-7]{2}|[0-7])",
         lambda escape: _ESCAPES.get(escape[1]) or bytes([int(escape[1], 8)]),

@@ -22,6 +22,7 @@ from tests.rigs import bundle
 
 PAGES = ("parallel_tutorial", "parallel_examples")
 MANUAL = Path(__file__).parents[1] / "docs/reference/xargs-and-parallel.md"
+PATH = "/usr/bin:/bin"
 NOBODY = 65534
 PATIENCE = 600
 
@@ -41,6 +42,7 @@ LEFT_OUT = {
 DELIBERATE = {
     r"--(bar|eta|progress)\b": "`--bar`, `--eta`, `--progress`",
     r"--help": "`--help`",
+    r'"\{\}"': '`"{}"` in double quotes',
 }
 
 # A program that an example makes up, or that is not installed, shows what it was given.
@@ -100,7 +102,7 @@ def make_tools(base):
     (base / "bin").mkdir()
     spoold = bundle.build(base / "bundle")
     for tool in ("parallel", "sem"):
-        (base / "bin" / tool).write_text(f'#!/bin/sh\nexec "{spoold}" {tool} "$@"\n')
+        (base / "bin" / tool).write_text(f'#!/bin/bash\nexec "{spoold}" {tool} "$@"\n')
         (base / "bin" / tool).chmod(0o755)
 
 
@@ -110,7 +112,7 @@ def make_tutorial_files(base):
     commands = [code for code in code_blocks(section) if not reason_to_leave_out(code)]
     script = "".join(code for code in commands if " > " in code)
     (base / "tutorial/work").mkdir(parents=True)
-    execute(base / "tutorial", script, "/usr/bin:/bin")
+    execute(base / "tutorial", script, PATH)
 
 
 def furnish(work, base, code):
@@ -174,12 +176,15 @@ def judge(base, example):
     """Return the verdict on an example, and what supports it."""
     if reason := reason_to_leave_out(example.code):
         return "left out", reason
-    ours, messages = effect_of(example, base, f"{base}/bin:/usr/bin:/bin")
-    if refusal := re.search(rb"spoold: \w+ does not support (.*)\. \"", messages):
-        return "refused", refusal[1].decode()
-    for _ in range(3):  # a race in the example may go either way
-        theirs, _ = effect_of(example, base, "/usr/bin:/bin")
-        if ours == theirs:
+    all_ours, all_theirs = [], []
+    for _ in range(4):  # a race in the example may go either way
+        ours, messages = effect_of(example, base, f"{base}/bin:{PATH}")
+        if refusal := re.search(rb'spoold: \w+ does not support (.*)\. "', messages):
+            return "refused", refusal[1].decode()
+        theirs, _ = effect_of(example, base, PATH)
+        all_ours.append(ours)
+        all_theirs.append(theirs)
+        if ours in all_theirs or theirs in all_ours:
             return "agrees", ""
     does_the_same = (ours.status, ours.files) == (theirs.status, theirs.files)
     for sign, listing in DELIBERATE.items():

@@ -62,6 +62,3 @@ class ProgressLine:
         if 0 < share < 1:
             parts.append(f"ETA {duration((time.monotonic() - self._began) * (1 / share - 1))}")
         return ", ".join(parts)
-
-
-Progress = ProgressLine

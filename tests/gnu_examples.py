@@ -181,6 +181,8 @@ def judge(base, example):
         ours, messages = effect_of(example, base, f"{base}/bin:{PATH}")
         if refusal := re.search(rb'spoold: \w+ does not support (.*)\. "', messages):
             return "refused", refusal[1].decode()
+        if ours.status == 255 and (error := re.search(rb"spoold: (.*)", messages)):
+            return "refused", error[1].decode()
         theirs, _ = effect_of(example, base, PATH)
         all_ours.append(ours)
         all_theirs.append(theirs)

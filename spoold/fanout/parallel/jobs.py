@@ -216,7 +216,8 @@ class _Job(Child):
         if outcome.timed_out:
             self.pool.outlet.tell(f"this job timed out: {os.fsdecode(self.code)}")
         self._tries_left -= 1
-        if outcome.failed and self._tries_left and not (self.error or self.pool.is_stopped):
+        is_final = self.error or self.is_cancelled or self.pool.is_stopped
+        if outcome.failed and self._tries_left and not is_final:
             if self.capture:
                 self.capture.forget()
             self.pool.add(self)

@@ -1,12 +1,14 @@
 """The command line: parse, call, print. Only the command that was asked for is loaded."""
 
+import gc
 import os
 import signal
 import sys
 from importlib import import_module
 from typing import NoReturn
 
-from spoold.errors import Refusal
+from spoold.cli.dying import die_of
+from spoold.errors import BadConfig, Refusal
 from spoold.text import printable
 
 # These take GNU's options, which click cannot parse, and start sooner without it.
@@ -14,8 +16,10 @@ DROP_INS = ("xargs", "parallel")
 
 
 def main() -> NoReturn:
+    """Run the command that this program's name and arguments ask for, and exit."""
     if sys.getfilesystemencoding() != "utf-8" or None in (sys.stdin, sys.stdout, sys.stderr):
         _start_again()
+    gc.set_threshold(20_000)  # the imports make no garbage, and looking for it would slow the start
     try:
         status = _run(sys.argv[1:])
         sys.stdout.flush()
@@ -30,18 +34,34 @@ def main() -> NoReturn:
             f"{os.fsdecode(error.filename)}: " if isinstance(error.filename, str | bytes) else ""
         )
         status = _complain(f"{where}{error.strerror or error}", 1)
+    except ModuleNotFoundError as error:
+        lack = f"this Python lacks the module {error.name}. Install it, or use another Python."
+        status = _complain(lack, BadConfig.status)
+    gc.freeze()  # or Python would look through every object on its way out
     sys.exit(status)
 
 
 def _start_again() -> NoReturn:
-    """Names pass between processes as text, so all must spell bytes the same way. And the number
-    of a standard stream that was closed must not go to a descriptor of our own."""
+    """Run this program again in UTF-8 mode, and with all three standard streams open.
+
+    Names pass between processes as text, so all must spell bytes the same way. And the number of a
+    standard stream that was closed must not go to a descriptor of our own.
+    """
     while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(fd, True)
     os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
 
 
 def _run(arguments: list[str]) -> int:
+    name = os.path.basename(sys.argv[0])
+    if name == "spoold-cron":
+        from spoold.cli import cron
+
+        return cron.main(arguments)
+    if name in DROP_INS:
+        from spoold.cli import links
+
+        return links.run(name, arguments)
     if arguments and arguments[0] in DROP_INS:
         return int(import_module(f"spoold.fanout.{arguments[0]}").main(arguments[1:]))
     from spoold.cli import group
@@ -52,10 +72,3 @@ def _run(arguments: list[str]) -> int:
 def _complain(message: str, status: int) -> int:
     print(f"spoold: {printable(message)}", file=sys.stderr)
     return status
-
-
-def die_of(number: int) -> NoReturn:
-    """A calling shell stops its script only if the command died of the signal."""
-    signal.signal(number, signal.SIG_DFL)
-    signal.raise_signal(number)
-    os._exit(128 + number)

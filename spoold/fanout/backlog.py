@@ -1,4 +1,4 @@
-"""Bytes that must wait their turn, without growing the process."""
+"""A queue of bytes that spills to disk, so that output which must wait takes little memory."""
 
 import os
 from collections import deque
@@ -18,7 +18,7 @@ class Backlog:
         self._held = 0
         self._file: BinaryIO | None = None
         self._read = 0
-        self.on_disk = 0
+        self._written = 0
 
     def __bool__(self) -> bool:
         return bool(self._pieces or self._file)
@@ -32,7 +32,7 @@ class Backlog:
 
         try:
             self._file = self._file or TemporaryFile()  # noqa: SIM115
-            self.on_disk += self._file.write(len(piece).to_bytes(_HEADER) + piece)
+            self._written += self._file.write(len(piece).to_bytes(_HEADER) + piece)
             self._file.flush()
         except OSError as error:
             raise OSError(error.errno, f"{error.strerror}. Set TMPDIR.", "temporary file") from None
@@ -45,7 +45,7 @@ class Backlog:
         length = int.from_bytes(os.pread(self._file.fileno(), _HEADER, self._read))
         piece = os.pread(self._file.fileno(), length, self._read + _HEADER)
         self._read += _HEADER + length
-        if self._read == self.on_disk:
+        if self._read == self._written:
             self.clear()
         return piece
 
@@ -58,4 +58,4 @@ class Backlog:
             self._file.close()
         self._pieces.clear()
         self._file = None
-        self._held = self._read = self.on_disk = 0
+        self._held = self._read = self._written = 0

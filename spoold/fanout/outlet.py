@@ -11,7 +11,10 @@ STDOUT, STDERR = 1, 2
 
 
 def is_ready(fd: int, event: int) -> bool:
-    """Other processes share the caller's descriptors, so O_NONBLOCK is not ours to set."""
+    """Tell whether a read or a write would not block.
+
+    Other processes share the caller's descriptors, so O_NONBLOCK is not ours to set.
+    """
     poll = select.poll()
     poll.register(fd, event)
     return bool(poll.poll(0))
@@ -39,6 +42,7 @@ class Outlet:
         self._send(fd, data)
 
     def tell(self, message: str) -> None:
+        """Write a message of our own to stderr."""
         self.write(STDERR, f"spoold: {printable(message)}\n".encode())
 
     def show_status(self, line: str) -> None:

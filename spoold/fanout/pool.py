@@ -10,7 +10,7 @@ import signal
 import sys
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, Self
@@ -18,16 +18,21 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 from spoold.config.environment import usable_cpus
 from spoold.config.paths import Paths
 from spoold.errors import Refusal
+from spoold.fanout import stalls
 from spoold.fanout.inlet import Inlet
 from spoold.fanout.outlet import Outlet
 from spoold.loop import Loop, Timer
+from spoold.model.launch import TOKEN_VARIABLE
+from spoold.process import tree
 from spoold.process.ending import Ending
 
 if TYPE_CHECKING:
     from spoold.protocol.borrower import SlotClient
 
 UNLIMITED = sys.maxsize
-_PATIENCE = 0.1  # how long to wait for a slot before suspecting that our own input's writer has it
+SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)  # those that end a fan-out
+_FIRST_LOOK, _SLOWEST_LOOK = 0.05, 1.0  # seconds between looks for stalled jobs
+_LOOKING_SHARE = 0.02  # the most of a core that those looks may take
 _LAST_WORDS = 1.0  # how long a slow reader or an absent daemon may hold up a death by signal
 
 
@@ -39,6 +44,7 @@ class Lender(NamedTuple):
 
     @classmethod
     def named(cls, queue: str | None, paths: Paths) -> Self | None:
+        """Return the lender that `--queue` names, or else SPOOLD_QUEUE, if either names one."""
         queue = os.environ.get("SPOOLD_QUEUE") if queue is None else queue
         return cls(queue, paths) if queue else None
 
@@ -53,58 +59,85 @@ class Outcome(NamedTuple):
         return self.exit_code != 0 or self.timed_out
 
 
-class Job:
+class PoolJob:
     """Something that needs a slot. Once started, it must call `Pool.release` when it is over."""
 
     weight = 1
     priority = 0
     slot = 0  # from 1, and unlike that of any job beside it; set before `describe` and `start`
+    pid = 0  # of its first process, while that runs
+    asker = 0  # the process that waits for it to start, if that is not this one
+    guests: frozenset[int] = frozenset()  # the processes that may run a job in its slot
+    awaited: frozenset[int] = frozenset()  # those that it is stalled on, which may do so too
+    is_cancelled = False
 
     def describe(self) -> tuple[str, str]:
-        """For the daemon's history: a name that is no secret, and the whole command."""
+        """Return, for the daemon's history, a name that is no secret and the whole command."""
         raise NotImplementedError
 
     def start(self, variables: dict[str, str]) -> None:
+        """Begin, with these further variables in the environment."""
         raise NotImplementedError
+
+    def cancel(self) -> None:
+        """Begin to end the job's processes, because `spoold cancel` has asked for that."""
+
+    def processes(self) -> list[int]:
+        """Return the pids of all that the job runs."""
+        return with_descendants([self.pid] if self.pid else [])
+
+
+Job = PoolJob
+
+
+def with_descendants(pids: Iterable[int]) -> list[int]:
+    """Return these pids and those of all that is below them, parents first."""
+    found: dict[int, None] = {}
+    for pid in (each for each in pids if each not in found):
+        found |= dict.fromkeys([pid, *(process.pid for process in tree.descendants(pid))])
+    return [*found]
 
 
 class Stopped(Exception):
-    """Unwinds the front end, as far as its `with`, once the pool starts nothing more."""
+    """Raised in a front end once the pool starts nothing more. The pool's `with` catches it."""
 
 
 class Interrupted(BaseException):
-    """The same after a signal, of which the process then dies."""
+    """Raised in a front end after a signal, of which the process then dies."""
 
 
 class Pool:
-    """A context manager. On leaving it, every job has ended and all output is written."""
+    """Starts jobs as slots come free. After its `with`, all have ended and all is written."""
 
     def __init__(self, jobs: int | None, lender: Lender | None, spacing: float = 0) -> None:
-        """At most `jobs` at once, and at least `spacing` seconds from one start to the next."""
+        """Run at most `jobs` at once, with at least `spacing` seconds between two starts."""
         self.loop = Loop()
         self.outlet = Outlet(self.loop)
-        self.running: dict[Job, int] = {}  # with the key that the lender knows it by
+        self.running: dict[PoolJob, int] = {}  # with the key that the lender knows it by
         self.signal: int | None = None
         self.is_stopped = False
         self.end_all: Callable[[], Ending] | None = None  # set by whoever knows the processes
-        self.readers: list[Callable[[bool], None]] = []  # told when to read ahead, and when not
+        self.variables: dict[str, str] = {}  # those that lead a nested fan-out to the same queue
         self._ending: Ending | None = None
         self.refusal: Refusal | None = None
-        self._delayed: dict[Job, Timer] = {}
-        self._waiting: deque[Job] = deque()
-        self._asked: dict[int, Job] = {}
+        self._delayed: dict[PoolJob, Timer] = {}
+        self._waiting: deque[PoolJob] = deque()
+        self._asked: dict[int, PoolJob] = {}
         self._last_key = 0
         self._used = 0
         self._free_slots: list[int] = []
         self._spacing = spacing
         self._next_start = 0.0
         self._inlets: list[Inlet] = []
-        self._hunger: Timer | None = None
+        self._loans: dict[PoolJob, frozenset[int]] = {}  # who may run a job in each job's slot
+        self._hosts: dict[PoolJob, PoolJob] = {}  # for each job that does so, whose slot it has
+        self._look_interval = _FIRST_LOOK
+        self._is_looking = False
         self._borrower = self._borrow_from(lender) if lender else None
         self.jobs = jobs or (self._borrower.slots if self._borrower else 0) or usable_cpus()
 
     def __enter__(self) -> Self:
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        for number in SIGNALS:
             if signal.getsignal(number) != signal.SIG_IGN:  # as nohup and `&` leave them
                 self.loop.on_signal(number, partial(self.interrupt, number))
         return self
@@ -122,34 +155,36 @@ class Pool:
 
     # What a front end calls. These block, so they are not for use inside a callback.
 
-    def start(self, job: Job) -> None:
+    def start(self, job: PoolJob) -> None:
         """Return once the job runs, or has its place in the lender's queue."""
         self.catch_up()
         self.add(job)
         self.wait_for(lambda: not self._waiting)
 
     def catch_up(self) -> None:
-        """Deal with what has happened, and let the reader of our output do so too."""
+        """Deal with the jobs that have ended, and wait until our output has been read."""
         if self._used < self.jobs:  # a full pool is about to turn the loop anyway
             self._turn(0)
         self.wait_for(lambda: not self.outlet.is_behind)
 
     def chunks(self, fd: int) -> Iterator[bytes]:
-        inlet = Inlet(self.loop, self.outlet, fd)
+        """Return the input in pieces, each of which is read only when it is asked for."""
+        inlet = Inlet(self.loop, fd)
         self._inlets.append(inlet)
-        self.readers.append(inlet.read_ahead)
         return iter(partial(self._read, inlet), b"")
 
     def drain(self) -> None:
+        """Wait until every job has ended."""
         self.wait(lambda: self.is_idle)
 
     def wait_for(self, condition: Callable[[], object]) -> None:
-        """Wait on behalf of work still to start, of which a stopped pool has none."""
+        """Wait for what the next job needs. Raise Stopped if there is to be no next job."""
         self.wait(lambda: self.is_stopped or condition())
         if self.is_stopped:
             raise Stopped
 
     def wait(self, condition: Callable[[], object]) -> None:
+        """Turn the loop, and start the jobs that may start, until a condition holds."""
         self._admit()
         while not (self.signal or condition()):
             self._turn()
@@ -174,15 +209,11 @@ class Pool:
         return not (self.running or self._asked or self._waiting or self._delayed)
 
     @property
-    def is_in_demand(self) -> bool:
-        """Whether a slot that came free might be used at once."""
-        return bool(self._waiting or self._borrower)
-
-    @property
     def is_aborted(self) -> bool:
         return self._ending is not None
 
-    def add(self, job: Job, delay: float = 0) -> None:
+    def add(self, job: PoolJob, delay: float = 0) -> None:
+        """Put a job in line for a slot, after `delay` seconds."""
         if self.is_stopped:
             return
         if delay > 0:
@@ -191,17 +222,27 @@ class Pool:
             self._delayed.pop(job, None)
             self._waiting.append(job)
 
-    def release(self, job: Job, outcome: Outcome | None) -> None:
-        """The job is over. With no outcome, it never ran."""
+    def release(self, job: PoolJob, outcome: Outcome | None) -> None:
+        """Take back the slot of a job that is over. With no outcome, it never ran."""
         key = self.running.pop(job)
         self._vacate(job)
-        if self._borrower and outcome:
+        if not self._borrower or not job.weight:
+            return
+        if outcome:
             code, number, timed_out = outcome
-            self._borrower.give_back(key, exit_code=code, signal=number, timed_out=timed_out)
-        elif self._borrower:
-            self._borrower.withdraw(key)
+            self._borrower.give_back(key, "timeout" if timed_out else "exit", code, number)
+        else:
+            self._borrower.give_back(key, "postponed", None, None)
 
-    def withdraw(self, job: Job) -> None:
+    def lend(self, job: PoolJob) -> None:
+        """Let a job's guests and those that it awaits, or their descendants, use its slot."""
+        self._loans.pop(job, None)
+        if guests := job.guests | job.awaited:
+            self._loans[job] = guests
+        if self._borrower and job.weight:
+            self._borrower.note(self.running[job], job.pid, job.asker, guests)
+
+    def withdraw(self, job: PoolJob) -> None:
         """Forget a job that has not started."""
         if job in self._waiting:
             self._waiting.remove(job)
@@ -227,6 +268,7 @@ class Pool:
             self._ending = self.end_all()
 
     def interrupt(self, number: int) -> None:
+        """Abort because of a signal. A second Ctrl-C kills the jobs at once."""
         if self._ending and number == self.signal == signal.SIGINT:
             self._ending.kill()
         self.signal = self.signal or number
@@ -234,18 +276,23 @@ class Pool:
 
     def _admit(self) -> None:
         while self._waiting and self._has_room_for(self._waiting[0]):
-            job = self._waiting.popleft()
-            beside = len(self.running) + len(self._asked)
-            job.slot = heapq.heappop(self._free_slots) if self._free_slots else beside + 1
-            self._used += job.weight
-            self._last_key = key = self._last_key + 1
-            self._asked[key] = job
-            if self._borrower:
-                self._borrower.ask(key, *job.describe(), weight=job.weight, priority=job.priority)
-            else:
-                self._granted(key, {})
+            self._ask(self._waiting.popleft())
+        for job in [each for each in self._waiting if each.asker] if self._loans else ():
+            lineage = {process.pid for process in tree.lineage(job.asker)}
+            for host, guests in self._loans.items():
+                if (
+                    guests & lineage
+                    and host.asker != job.asker
+                    and host not in self._hosts.values()
+                ):
+                    self._waiting.remove(job)
+                    self._hosts[job] = host
+                    self._ask(job)
+                    break
 
-    def _has_room_for(self, job: Job) -> bool:
+    def _has_room_for(self, job: PoolJob) -> bool:
+        if not job.weight:
+            return True
         if self._used and self._used + job.weight > self.jobs:
             return False
         if self._spacing:
@@ -253,10 +300,23 @@ class Pool:
         # Asking for more than the queue has would only push other people's work back.
         return not self._borrower or len(self._asked) < max(self._borrower.slots, 1)
 
-    def _granted(self, key: int, variables: dict[str, str]) -> None:
+    def _ask(self, job: PoolJob) -> None:
+        beside = len(self.running) + len(self._asked)
+        job.slot = heapq.heappop(self._free_slots) if self._free_slots else beside + 1
+        self._used += job.weight
+        self._last_key = key = self._last_key + 1
+        self._asked[key] = job
+        if self._borrower and job.weight:
+            self._borrower.ask(key, *job.describe(), job.weight, job.priority, job.asker)
+        else:
+            self._granted(key)
+
+    def _granted(self, key: int, token: str = "") -> None:
         if job := self._asked.pop(key, None):
             self.running[job] = key
-            job.start(variables)
+            job.start({**self.variables, TOKEN_VARIABLE: token} if token else {})
+            if token and job.pid and job in self.running:
+                self.lend(job)
             if self._spacing:
                 self._next_start = time.monotonic() + self._spacing
                 self.loop.call_later(self._spacing, lambda: None)
@@ -264,16 +324,26 @@ class Pool:
     def _withdraw(self, key: int) -> None:
         self._vacate(self._asked.pop(key))
         if self._borrower:
-            self._borrower.withdraw(key)
+            self._borrower.give_back(key, "postponed", None, None)
 
-    def _vacate(self, job: Job) -> None:
+    def _vacate(self, job: PoolJob) -> None:
         self._used -= job.weight
+        self._loans.pop(job, None)
+        self._hosts.pop(job, None)
         heapq.heappush(self._free_slots, job.slot)
 
     def _borrow_from(self, lender: Lender) -> "SlotClient":
         from spoold.protocol.borrower import SlotClient
 
-        return SlotClient(self.loop, lender.paths, lender.queue, self._granted, self._lost)
+        self.variables = {**lender.paths.environment, "SPOOLD_QUEUE": lender.queue}
+        return SlotClient(
+            self.loop, lender.paths, lender.queue, self._granted, self._cancelled, self._lost
+        )
+
+    def _cancelled(self, key: int) -> None:
+        for job in [job for job, its_key in self.running.items() if its_key == key]:
+            job.is_cancelled = True
+            job.cancel()
 
     def _lost(self, refusal: Refusal) -> None:
         self.refusal = refusal
@@ -288,22 +358,26 @@ class Pool:
     def _turn(self, timeout: float = UNLIMITED) -> None:
         if self._borrower:
             self._borrower.flush()
-            self._mind_hunger()
+        if self.running and not self._is_looking and self._may_be_awaited():
+            self._is_looking = True
+            self.loop.call_later(self._look_interval, partial(self._look, self._last_key))
         self.loop.turn(timeout)
 
-    def _mind_hunger(self) -> None:
-        """The writer of our input may hold the only slot, and be stuck on a full pipe."""
-        is_hungry = self._asked and not self.running
-        if is_hungry and not self._hunger:
-            self._hunger = self.loop.call_later(_PATIENCE, partial(self._read_ahead, True))
-        elif self._hunger and not is_hungry:
-            self._hunger.cancel()
-            self._hunger = None
-            self._read_ahead(False)
+    def _may_be_awaited(self) -> bool:
+        """Tell whether some other process may be waiting for one of our slots."""
+        return bool(self._borrower or (self._waiting and self._waiting[0].asker))
 
-    def _read_ahead(self, greedy: bool) -> None:
-        for read_ahead in self.readers:
-            read_ahead(greedy)
+    def _look(self, newest: int) -> None:
+        """Lend the slot of each job that is stalled on a pipe. Slow down while none starts."""
+        began, self._is_looking = time.process_time(), False
+        older = [job for job, key in self.running.items() if key <= newest]
+        stalled = stalls.loans({job: job.processes() for job in older})
+        for job in older:
+            job.awaited = frozenset(stalled.get(job, ()))
+            self.lend(job)
+        slower = min(2 * self._look_interval, _SLOWEST_LOOK)
+        interval = slower if newest == self._last_key else _FIRST_LOOK
+        self._look_interval = max(interval, (time.process_time() - began) / _LOOKING_SHARE)
 
     def _close(self) -> None:
         try:

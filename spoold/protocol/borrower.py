@@ -1,115 +1,167 @@
 """Borrowing a queue's slots for commands that the caller starts itself.
 
-The daemon lends against a handle: a lock that it hands over, and that the kernel frees when the
+The daemon lends against a lock file that it hands over, and whose lock the kernel frees when the
 borrower dies. So the slots stay counted while the daemon is away, and never leak.
 """
 
 import os
 import time
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Collection
+from functools import partial
 
 from spoold.channel import Channel, Head
 from spoold.config.paths import Paths
-from spoold.errors import NoDaemon, Refusal
-from spoold.loop import Loop
+from spoold.errors import NoAnswer, NoDaemon, Refusal, TimedOut
+from spoold.loop import Loop, Timer
 from spoold.model.launch import TOKEN_VARIABLE
-from spoold.protocol import messages
-from spoold.protocol.client import PATIENCE, RETRY_INTERVAL, Client, no_daemon, raise_if_refused
-from spoold.protocol.slots import Borrow, SlotNews, SlotUpdate
+from spoold.protocol import messages, slots
+from spoold.protocol.slots import REUSE_PERIOD, Borrow, SlotNews, SlotUpdate, token_of
+from spoold.protocol.transport import (
+    PATIENCE,
+    RETRY_INTERVAL,
+    Transport,
+    no_daemon,
+    raise_if_refused,
+)
 
 _LONGEST_NAME, _LONGEST_COMMAND = 255, 1000  # characters that the history keeps
+_GATHERING = REUSE_PERIOD / 4  # how long news is kept back while slots may be reused
 
 
 class SlotClient:
+    """A fan-out's connection to the daemon. It outlives a restart of the daemon."""
+
     def __init__(
         self,
         loop: Loop,
         paths: Paths,
         queue: str,
-        granted: Callable[[int, dict[str, str]], None],
+        granted: Callable[[int, str], None],
+        cancelled: Callable[[int], None],
         lost: Callable[[Refusal], None],
     ) -> None:
-        """`granted` gets a key and further variables. `lost` is called at most once."""
+        """`granted` gets a key and its command's token. `lost` is called at most once."""
         self.slots = 0
         self._loop = loop
         self._paths = paths
         self._queue = queue
         self._granted = granted
+        self._cancelled = cancelled
         self._lost = lost
-        self._handle: str | None = None
+        self._handle = ""
         self._channel: Channel | None = None
         self._given_up = False
-        self._asks: dict[int, tuple[int, str, str, int, int]] = {}  # not granted yet
-        self._returns: dict[int, tuple[int, str, int | None, int | None]] = {}  # not recorded yet
-        self._unsent = SlotUpdate([], [])
+        # By key, all that a new daemon would have to be told.
+        self._asks: dict[int, slots.Wanted] = {}
+        self._reuses: dict[int, slots.Reused] = {}
+        self._running: dict[int, slots.Running] = {}
+        self._returns: dict[int, slots.Returned] = {}
+        self._unsent = SlotUpdate([], [], [], [])
+        self._grants: dict[int, str] = {}  # heard in this turn of the loop, and not yet used
+        self._reusable: set[int] = set()  # the keys that hold one whole slot of their own
+        self._spares: deque[slots.Returned] = deque()  # of those, the ended ones that we keep back
+        self._reuse_until = 0.0
+        self._gathering: Timer | None = None
         self._connect(patience=None)
 
-    def ask(self, key: int, name: str, command: str, *, weight: int = 1, priority: int = 0) -> None:
-        """`name` reaches the journal; `command` stays private."""
-        shown = command[:_LONGEST_COMMAND].replace("\0", " ")
-        ask = key, name[:_LONGEST_NAME].replace("\0", " ") or "command", shown, weight, priority
-        self._asks[key] = ask
-        self._unsent.asks.append(ask)
-
-    def withdraw(self, key: int) -> None:
-        """It was asked for or granted, and will not be started."""
-        self._asks.pop(key, None)
-        self._return(key, "postponed", None, None)
-
-    def give_back(
-        self,
-        key: int,
-        *,
-        exit_code: int | None = None,
-        signal: int | None = None,
-        timed_out: bool = False,
+    def ask(
+        self, key: int, name: str, command: str, weight: int, priority: int, asker: int
     ) -> None:
-        self._return(key, "timeout" if timed_out else "exit", exit_code, signal)
+        """Ask for a slot. `name` reaches the journal, and `command` stays private."""
+        name = name[:_LONGEST_NAME].replace("\0", " ") or "command"
+        command = command[:_LONGEST_COMMAND].replace("\0", " ")
+        now = time.monotonic()
+        if self._spares and weight == 1 and now < self._reuse_until:
+            self._unsent.returns.append(spare := self._spares.popleft())
+            self._reuses[key] = key, name, command, spare[0], now
+            self._unsent.reuses.append(self._reuses[key])
+            self._reusable.add(key)
+            self._granted(key, token_of(self._handle, key))
+        else:
+            self._asks[key] = key, name, command, weight, priority, asker
+            self._unsent.asks.append(self._asks[key])
+
+    def note(self, key: int, pid: int, asker: int, guests: Collection[int] = ()) -> None:
+        """Say which process holds a slot, and which others may run a command in it."""
+        if (running := (key, pid, asker, sorted(guests))) != self._running.get(key):
+            self._running[key] = running
+            self._unsent.running.append(running)
+
+    def give_back(self, key: int, ending: str, exit_code: int | None, signal: int | None) -> None:
+        """Return a slot, or withdraw the request for it with the ending "postponed"."""
+        self._asks.pop(key, None)
+        self._running.pop(key, None)
+        self._returns[key] = key, ending, exit_code, signal, time.monotonic()
+        (self._spares if key in self._reusable else self._unsent.returns).append(self._returns[key])
+        self._reusable.discard(key)
 
     def flush(self) -> None:
         """Send what the other methods have gathered. Call it before each turn of the loop."""
-        if self._channel and (self._unsent.asks or self._unsent.returns):
-            self._channel.send(*messages.encode(self._unsent))
-            self._unsent = SlotUpdate([], [])
+        unsent = self._unsent
+        is_busy = (self._spares or unsent.reuses) and time.monotonic() < self._reuse_until
+        if unsent.asks or not is_busy:
+            self._send()
+        if (self._spares or self._unsent.reuses) and self._channel and not self._gathering:
+            self._gathering = self._loop.call_later(_GATHERING, self._end_gathering)
 
     def close(self) -> None:
         """Wait until the daemon has every result, or has stayed away."""
         for key in list(self._asks):
-            self.withdraw(key)
+            self.give_back(key, "postponed", None, None)
         give_up = time.monotonic() + PATIENCE
         while self._returns and (self._channel or not self._given_up):
-            self.flush()
+            self._reuse_until = 0
+            self._send()
             if (left := give_up - time.monotonic()) <= 0:
                 break
             self._loop.turn(left)
         if self._channel:
             self._channel.close()
 
-    def _return(self, key: int, ending: str, exit_code: int | None, signal: int | None) -> None:
-        self._returns[key] = key, ending, exit_code, signal
-        self._unsent.returns.append(self._returns[key])
+    def _end_gathering(self) -> None:
+        self._gathering = None
+        self._send()
+
+    def _send(self) -> None:
+        now, unsent = time.monotonic(), self._unsent
+        while self._spares and (now >= self._reuse_until or now - self._spares[0][-1] > _GATHERING):
+            unsent.returns.append(self._spares.popleft())
+        if self._channel and (unsent.asks or unsent.reuses or unsent.running or unsent.returns):
+            unsent.running = [each for each in unsent.running if each[0] in self._running]
+            self._channel.send(*messages.encode(unsent))
+            self._unsent = SlotUpdate([], [], [], [])
 
     def _connect(self, patience: float | None) -> None:
-        client = Client(self._paths)
-        client.connect(patience)
-        answer = client.ask(Borrow(self._queue, self._handle, os.environ.get(TOKEN_VARIABLE)))
-        # Any descriptor in `client.descriptors` is the handle. It stays open as long as we live.
-        self._handle, self.slots = answer
-        self._channel = Channel(self._loop, client.detach(), self._hear, self._disconnected)
-        self._unsent = SlotUpdate(list(self._asks.values()), list(self._returns.values()))
-        self.flush()
+        transport = Transport(self._paths, deadline=time.monotonic() + 2 * PATIENCE)
+        transport.connect(patience)
+        request = Borrow(self._queue, self._handle or None, os.environ.get(TOKEN_VARIABLE))
+        try:
+            # Any descriptor in the reply is the lock file's. It stays open as long as we live.
+            self._handle, self.slots = transport.insist(request)
+        except TimedOut:
+            raise no_daemon(self._paths) from None
+        self._channel = Channel(self._loop, transport.detach(), self._hear, self._disconnected)
+        self._spares.clear()
+        self._unsent = SlotUpdate(
+            [*self._asks.values()],
+            [*self._reuses.values()],
+            [*self._running.values()],
+            [*self._returns.values()],
+        )
 
     def _disconnected(self) -> None:
-        self._channel = None
+        self._channel, self._reuse_until = None, 0
+        self._use_grants()
         self._reconnect(time.monotonic() + PATIENCE)
 
     def _reconnect(self, give_up: float) -> None:
         try:
             self._connect(patience=0)
-        except NoDaemon:
+        except (NoDaemon, NoAnswer):
             if time.monotonic() > give_up:
                 self._give_up(no_daemon(self._paths))
-            self._loop.call_later(RETRY_INTERVAL, lambda: self._reconnect(give_up))
+            self._loop.call_later(RETRY_INTERVAL, partial(self._reconnect, give_up))
         except Refusal as refusal:
             self._give_up(refusal)
 
@@ -118,16 +170,32 @@ class SlotClient:
             self._given_up = True
             self._lost(refusal)
 
-    def _hear(self, news: Head, _: bytes) -> None:
+    def _hear(self, head: Head, _: bytes) -> None:
         try:
-            raise_if_refused(news)
+            raise_if_refused(head)
         except Refusal as refusal:
             self._give_up(refusal)
             return
-        granted, recorded = messages.decode(SlotNews, news)
-        for key in recorded:
+        news = messages.decode(SlotNews, head)
+        self._reuse_until = min(news.reuse_until, time.monotonic() + REUSE_PERIOD)
+        if news.granted:  # a later message may take them back, if we have been suspended
+            self._grants.update(news.granted)
+            self._loop.call_later(0, self._use_grants)
+        for key in news.cancelled:
+            self._use_grants()
+            self._reusable.discard(key)
+            self._cancelled(key)
+        for key in news.recorded:
+            self._reusable.discard(key)
+            self._reuses.pop(key, None)
             self._returns.pop(key, None)
-        for key, token in granted:
-            if self._asks.pop(key, None):
-                variables = {"SPOOLD_QUEUE": self._queue, TOKEN_VARIABLE: token}
-                self._granted(key, {**self._paths.environment, **variables})
+            if self._grants.pop(key, None) and key in self._asks:
+                self._unsent.asks.append(self._asks[key])
+
+    def _use_grants(self) -> None:
+        grants, self._grants = self._grants, {}
+        for key, token in grants.items():
+            if ask := self._asks.pop(key, None):
+                if ask[3] == 1 and token == token_of(self._handle, key):
+                    self._reusable.add(key)
+                self._granted(key, token)

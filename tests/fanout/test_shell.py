@@ -251,12 +251,10 @@ def test_a_script_may_use_the_usual_descriptors(daemon):
     assert shell(daemon, script) == ("ok\n", "", 0)
 
 
-@pytest.mark.parametrize(
-    ("program", "code"), [("bash", "$(spoold shell)"), ("dash", '"$(spoold shell)"')]
-)
-def test_an_eval_without_quotes_or_bash_says_so(daemon, program, code):
-    out, err, status = shell(daemon, f"eval {code}; echo went on", program)
-    assert (out, status) == ("", 2) and "needs bash, and quotes" in err
+@pytest.mark.parametrize("program", ["bash", "dash"])
+def test_an_eval_without_quotes_says_so(daemon, program):
+    out, err, status = shell(daemon, "eval $(spoold shell); echo went on", program)
+    assert (out, status) == ("", 2) and "needs quotes" in err
 
 
 def test_a_subshell_does_not_take_its_siblings_failure(daemon):

@@ -1,3 +1,5 @@
+"""`spoold shell`."""
+
 import sys
 
 import click
@@ -23,19 +25,20 @@ class _Command(click.Command):
 @lender_flag
 @path_flags
 def command(jobs: int | None, queue: str | None) -> int:
-    """Give a bash script spoold_go and spoold_wait.
+    """Limit a shell script's background jobs.
 
-    spoold_go waits for a slot and runs a command or function in the background. spoold_wait waits
-    for them all, names those that failed, and fails if any did.
+    This prints three functions for bash or any POSIX sh. spoold_slot waits for a slot, which the
+    next background job holds until it ends. spoold_go waits for a slot and runs a command in the
+    background. spoold_wait waits for all jobs, and fails if a command of spoold_go did.
 
     \b
     Example:
       eval "$(spoold shell -j 10)"
-      for host in "${hosts[@]}"; do spoold_go backup "$host"; done
-      spoold_wait
+      for host in $hosts; do spoold_slot; backup "$host" & done
+      wait
     """
     if sys.stdout.isatty():
-        raise WrongUsage('this prints code for bash. Run: eval "$(spoold shell)"')
+        raise WrongUsage('this prints code for a shell. Run: eval "$(spoold shell)"')
     try:
         return shell.start(jobs, Lender.named(queue, where()))
     except Refusal as refusal:

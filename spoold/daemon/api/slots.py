@@ -19,6 +19,8 @@ _OUT_OF_ORDER = "slots are borrowed once on a connection, and then updated."
 
 
 class Lending:
+    """Checks that a fan-out may borrow from its queue, and hands it to the back end."""
+
     def __init__(
         self,
         scheduler: Scheduler,
@@ -47,7 +49,8 @@ class Lending:
                 f'queue "{queue.name}" runs its tasks through {queue.backend}, '
                 "so it has no slots to lend. Submit a batch to it."
             )
-        request.token = self._enclosure(caller, request.token)
+        if not self._borrowed.expects(request.token, caller.uid):
+            request.token = self._enclosure(caller, self._borrowed.resolve(request.token))
         slots = self._queues.slots(queue.name)
         self._borrowers[link] = self._borrowed.open(request, caller.uid, caller.pid, link, slots)
         link.on_close.append(partial(self._borrowers.pop, link))

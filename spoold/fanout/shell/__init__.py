@@ -1,6 +1,7 @@
-"""`spoold shell`: bash functions that run commands in a pool's slots."""
+"""`spoold shell`: shell functions that give a script's background jobs the slots of a pool."""
 
 import os
+import resource
 import shlex
 import sys
 
@@ -8,54 +9,57 @@ import spoold
 from spoold.fanout.pool import UNLIMITED, Lender, Pool
 from spoold.fanout.shell.broker import Broker
 
-_FUNCTIONS = os.path.join(os.path.dirname(__file__), "functions.bash")
+_FUNCTIONS = os.path.join(os.path.dirname(__file__), "functions.sh")
 
-# Any shell can read this. If the eval lacks its quotes, the two lines join, and ":" is an argument.
-_GUARD = b"""_spoold_guard() { [ $# = 0 ] && [ -n "${BASH_VERSION-}" ] && return; \
-echo 'spoold: this needs bash, and quotes: eval "$(spoold shell)"' >&2; \
+# If the eval lacks its quotes, the two lines join, and ":" is an argument.
+_GUARD = """_spoold_guard() { [ $# = 0 ] && return; \
+echo 'spoold: this needs quotes: eval "$(spoold shell)"' >&2; \
 case $- in *i*) ;; *) exit 2;; esac; }; _spoold_guard
 : ;
 """
 
 
 def start(jobs: int | None, lender: Lender | None) -> int:
-    """Leave a broker behind, which prints the code that leads bash to it."""
+    """Leave a broker behind, which prints the code that leads the shell to it."""
     ready, tell_ready = os.pipe()
     if pid := os.fork():
         os.close(tell_ready)
-        return 0 if os.read(ready, 1) else os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+        os._exit(0 if os.read(ready, 1) else os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
     # The script's own descriptors, a flock among them, must not outlive it here.
     os.closerange(3, tell_ready)
     os.closerange(tell_ready + 1, os.sysconf("SC_OPEN_MAX"))
-    _serve(Pool(UNLIMITED if jobs == 0 else jobs, lender), _command(jobs, lender), tell_ready)
-    return 0
-
-
-def refusing_code(status: int) -> str:
-    """`eval` of nothing succeeds, so a failure has to be printed as code."""
-    return f"spoold_go() {{ return {status}; }}; spoold_wait() {{ return {status}; }}; spoold_wait"
-
-
-def _serve(pool: Pool, command: list[str], tell_ready: int) -> None:
-    with pool:
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]  # each job takes a descriptor
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    with Pool(UNLIMITED if jobs == 0 else jobs, lender) as pool:
         broker = Broker(pool)
-        with open(_FUNCTIONS, "rb") as functions:
-            call = shlex.join(["_spoold_begin", broker.requests.path, broker.notes.path, *command])
-            sys.stdout.buffer.write(_GUARD + functions.read() + os.fsencode(f"{call}\n"))
-            sys.stdout.flush()
+        with open(_FUNCTIONS) as functions:
+            code = _GUARD + functions.read() + _beginning(broker, pool, jobs)
+        sys.stdout.buffer.write(os.fsencode(code))
+        sys.stdout.flush()
         null = os.open(os.devnull, os.O_RDWR)
         for fd in range(3):
             os.dup2(null, fd)
         os.chdir("/")
         os.write(tell_ready, b"\0")
         pool.wait(broker.is_done)
+    return 0
 
 
-def _command(jobs: int | None, lender: Lender | None) -> list[str]:
+def refusing_code(status: int) -> str:
+    """Return functions that run nothing, and a call of one: `eval` of no code would succeed."""
+    return (
+        f"spoold_slot() {{ case $- in *i*) return {status};; *) exit {status};; esac; }}; "
+        f"spoold_go() {{ return {status}; }}; spoold_wait() {{ return {status}; }}; spoold_wait"
+    )
+
+
+def _beginning(broker: Broker, pool: Pool, jobs: int | None) -> str:
+    """Return the code that finds this broker, and that can start another like it."""
     library = os.path.dirname(spoold.__path__[0])  # the Debian package's is on no default path
     start = f"import sys; sys.path.insert(0, {library!r}); from spoold.cli import main; main()"
-    command = [sys.executable, "-I", "-c", start, "shell"]
-    if jobs is not None:
-        command += ["-j", str(jobs)]
-    # A borrowed slot's variables lead a nested fan-out to the same queue.
-    return command if lender else [*command, "--queue="]
+    again = [sys.executable, "-I", "-c", start, "shell", f"--jobs={jobs}" * (jobs is not None)]
+    again += [] if pool.variables else ["--queue="]
+    lines = [f"_spoold_{name}={path}" for name, path in broker.paths().items()]
+    lines += [shlex.join(["export", f"{name}={value}"]) for name, value in pool.variables.items()]
+    restart = f'_spoold_restart() {{ eval "$({shlex.join(filter(None, again))})"; }}'
+    return "\n".join([*lines, restart, '_spoold_ask begin "$0"\n'])

@@ -1,255 +1,245 @@
-"""The process behind spoold_go. Bash forks the commands, and this says when it may.
+"""The process behind `spoold shell`. The shell forks the jobs, and this says when it may.
 
-Bash writes these requests to one pipe:
+A client's requests are `begin SCRIPT`, `slot`, `go COMMAND...`, `input KEY FD` and `wait`.
+Notes have no reply, and all processes write them to one pipe, a line each:
 
-    hello PID FD            reply to this process through its descriptor FD
-    text PID PIECE          the start of a long command
-    go PID NUMBER COMMAND   reply, with a key, when it may start
-    wait PID NUMBER         reply when every command has ended
-
-Notes go to a second pipe, which is watched only while somebody waits for an end: waking for each
-would slow short commands.
-
-    run KEY PID [PID]       it has started: the subshell that reports on it, and the command
-    end KEY [STATUS]        it has ended, or failed
-
-A program's pid is not told. If its reporter dies, it is known by SPOOLD_GO in its environment.
+    hello PID LAST     this shell wants pipes of its own, and its `$!` is LAST
+    leave PID 0        it has moved on to another broker
+    started KEY PID    spoold_go has started this subshell
+    runs KEY PID       and that has started this command
+    ended KEY STATUS   which has ended
 """
 
 import os
-import shlex
+import re
 import signal
-from collections.abc import Collection
+import time
 from contextlib import suppress
 from functools import partial
 from itertools import count
 
-from spoold.fanout.pool import Job, Outcome, Pool
-from spoold.fanout.shell.caller import Caller, complaint
-from spoold.fanout.shell.departure import Departure
-from spoold.fanout.shell.letterbox import Letterbox
-from spoold.loop import Callback
-from spoold.process import tree
-from spoold.process.ending import Ending
-from spoold.process.tree import Process
+from spoold.errors import WrongUsage
+from spoold.fanout.pool import SIGNALS, Outcome, Pool
+from spoold.fanout.shell.client import ShellClient, read_now, two_way_pipe
+from spoold.fanout.shell.job import GoJob, ShellJob, end_trees
+from spoold.process import tree, watcher
 
-_GRACE = 10.0
 _NEVER_EVALUATED_AFTER = 60.0
-_NOTE_INTERVAL = 0.05
-
-
-class _Command(Job):
-    def __init__(
-        self, key: bytes, caller: Caller, request: bytes, text: str, allowed: Callback
-    ) -> None:
-        self.key = key
-        self.caller = caller
-        self.request = request
-        self.text = text
-        self._allowed = allowed
-        self.reporter: Departure | None = None
-        self.pids: list[int] = []  # the reporter's first
-
-    def describe(self) -> tuple[str, str]:
-        return os.path.basename(self.text.partition(" ")[0]) or "spoold_go", self.text
-
-    def start(self, variables: dict[str, str]) -> None:
-        settings = [f"{name}={value}" for name, value in variables.items()]
-        code = shlex.join(["export", *settings]) if settings else ""
-        self.caller.reply(0, code, self.key)
-        self._allowed()
-
-    @property
-    def marks(self) -> set[bytes]:
-        return {b"SPOOLD_GO=%d.%b" % (reporter, self.key) for reporter in self.pids[:1]}
-
-
-def _is_root(commands: Collection[_Command], process: Process) -> bool:
-    """The mark is inherited, and a daemon that a command left in a session of its own is spared."""
-    if any(process.pid in command.pids for command in commands):
-        return True
-    settings = tree.environment(process.pid) if process.session == os.getsid(0) else set()
-    return any(command.marks & settings for command in commands)
+_LONGEST_TEXT = 4096
+_FIRST_SAVED_FD = 10  # from here on, a shell keeps the descriptors that a redirection has replaced
+_INPUT_POLL, _INPUT_PATIENCE = 0.002, 1.0
 
 
 class Broker:
     def __init__(self, pool: Pool) -> None:
-        self._pool = pool
-        self.requests = Letterbox()
-        self.notes = Letterbox()
-        self._is_looking = False
+        self._pool, self._loop = pool, pool.loop
+        self._notes, self._partial_note = two_way_pipe(), b""
+        self._bell = two_way_pipe()
+        self._alive = os.open("/proc/self", os.O_PATH)
+        self._stdin = os.open("/proc/self/fd/0", os.O_PATH)  # the script's
+        self._loop_input = os.open(os.devnull, os.O_PATH)  # the last pipe that a loop was reading
+        self._script: ShellClient | None = None
+        self._name = ""
+        self._clients: dict[int, ShellClient] = {}
         self._keys = count(1)
-        self._script = 0  # the pid of the shell that evaluated our code
-        self._callers: dict[int, Caller] = {}
-        self._commands: dict[bytes, _Command] = {}
-        self._unstarted: dict[Caller, _Command] = {}
-        self._at_barrier: set[Caller] = set()
-        self._failures: list[tuple[Caller, str]] = []
-        pool.loop.watch(self.requests.fd, self._read)
-        pool.loop.call_later(_NEVER_EVALUATED_AFTER, self.requests.let_go)
-        pool.end_all = self._end_all
-        pool.readers.append(self._read_ahead)
+        self._jobs: dict[int, ShellJob] = {}
+        self._at_barrier: set[ShellClient] = set()
+        self._failures: list[tuple[ShellClient, str]] = []
+        self._is_interrupted = False
+        self._eval_timer = self._loop.call_later(_NEVER_EVALUATED_AFTER, lambda: None)
+        self._loop.watch(self._notes, self._read_notes)
+        for number in SIGNALS:
+            if signal.getsignal(number) != signal.SIG_IGN:
+                self._loop.on_signal(number, self._interrupt)
+
+    def paths(self) -> dict[str, str]:
+        """Return the paths that the functions need, by the names of their variables."""
+        own = f"/proc/{os.getpid()}"
+        fds = {"notes": self._notes, "bell": self._bell, "alive": self._alive}
+        fds |= {"stdin": self._stdin, "loop": self._loop_input}
+        return {"broker": own} | {name: f"{own}/fd/{fd}" for name, fd in fds.items()}
 
     def is_done(self) -> bool:
-        """Called after each turn, which is when to answer those whose wait is over."""
-        self._watch_notes()
-        refusal = self._pool.refusal
-        if refusal:
-            for caller, command in list(self._unstarted.items()):
-                if command not in self._pool.running:
-                    self._forget_request(caller)
-                    caller.reply(refusal.status, complaint(str(refusal)))
-        if self._at_barrier and self._pool.is_idle:
-            # The script last, since it takes whatever is left.
-            for caller in sorted(self._at_barrier, key=lambda c: c.departure.pid == self._script):
-                report = self._take_failures(caller) + (complaint(str(refusal)) if refusal else "")
-                caller.reply(refusal.status if refusal else bool(report), report)
-            self._at_barrier.clear()
-        return self._pool.is_idle and not (self._callers or self.requests.awaits_bash)
+        """Answer those whose wait is over, and tell whether anything is left to do."""
+        if self._pool.refusal:
+            self._at_barrier.update(each for each in self._clients.values() if each.is_blocked)
+        # The script goes last, since it takes whatever failures are left.
+        for client in sorted(self._at_barrier, key=lambda each: each is self._script):
+            if not any(self._holds_up(job, client) for job in self._jobs.values()):
+                self._end_wait(client)
+        return (
+            not self._clients
+            and self._pool.is_idle
+            and bool(self._script or self._eval_timer.left <= 0)
+        )
 
-    def _watch_notes(self) -> None:
-        if self._at_barrier or self._pool.is_in_demand:
-            self._pool.loop.watch(self.notes.fd, self._read)
-        else:
-            self._pool.loop.unwatch(self.notes.fd)
+    def _answer(self, client: ShellClient, verb: bytes, words: list[bytes]) -> None:
+        children = client.children()
+        self._settle(client, children)
+        if verb == b"slot":
+            self._add(
+                ShellJob(self._pool, client, next(self._keys), self._name, self._over), children
+            )
+        elif verb == b"go" and not words:
+            client.say("spoold_go needs a command.")
+            client.reply(WrongUsage.status)
+        elif verb == b"go" and self._is_interrupted:
+            self._end_wait(client)
+        elif verb == b"go":
+            text = " ".join(map(_quoted, words))[:_LONGEST_TEXT]
+            job = GoJob(self._pool, client, next(self._keys), text, self._over)
+            job.read_notes = self._read_notes
+            self._add(job, children)
+        elif verb == b"wait":
+            self._at_barrier.add(client)
+        elif verb == b"input":
+            key, fd = map(int, words)
+            self._judge_input(client, fd, self._jobs.get(key), time.monotonic())
+        elif verb == b"begin":
+            self._script, self._name = client, os.fsdecode(words[0])
+            client.reply(0)
 
-    def _read_ahead(self, greedy: bool) -> None:
-        for caller in self._unstarted if greedy else ():
-            caller.widen_input()
+    def _add(self, job: ShellJob, children: set[int]) -> None:
+        job.earlier_children = children
+        job.client.key, self._jobs[job.key] = job.key, job
+        self._pool.add(job)
 
-    def _take_failures(self, caller: Caller) -> str:
-        """One subshell must not take those that another has yet to wait for."""
-        report, kept = "", []
-        for owner, line in self._failures:
-            if (
-                caller.departure.pid in (self._script, owner.departure.pid)
-                or owner.departure.is_past
-            ):
-                report += line
+    def _settle(self, client: ShellClient, children: set[int]) -> None:
+        """Close a client's last job, or forget the request that it has given up."""
+        self._at_barrier.discard(client)
+        job, client.key = self._jobs.get(client.key), 0
+        if job and job.is_open:
+            job.close(client.last_pid, children)
+        elif job and not job.pid and job not in self._pool.running:
+            self._pool.withdraw(job)
+            self._jobs.pop(job.key, None)
+
+    def _over(self, job: ShellJob) -> None:
+        if self._jobs.pop(job.key, None) and isinstance(job, GoJob) and job.outcome.failed:
+            how = "killed" if job.outcome.signal else f"exit status {job.outcome.exit_code}"
+            self._failures.append((job.client, f"{job.text}: {how}"))
+
+    def _holds_up(self, job: ShellJob, client: ShellClient) -> bool:
+        """Tell whether spoold_wait waits for a job. Inside a job, it waits only for those below."""
+        is_busy = job.watchers or (job in self._pool.running and not job.is_open)
+        is_due = job.client.key == job.key and job.client.is_blocked and not self._pool.is_stopped
+        is_due |= job.is_open and isinstance(job, GoJob)
+        return bool(is_busy or is_due) and job.client.hosts[: len(client.hosts)] == client.hosts
+
+    def _end_wait(self, client: ShellClient) -> None:
+        """Name the failures. One subshell must not take those that another has yet to wait for."""
+        self._at_barrier.discard(client)
+        status, failures, self._failures = 0, self._failures, []
+        for owner, line in failures:
+            is_unclaimed = client is self._script or owner.watcher.has_ended
+            if owner is client or (is_unclaimed and owner.hosts == client.hosts):
+                client.say(line)
+                status = 1
             else:
-                kept.append((owner, line))
-        self._failures = kept
-        return report
+                self._failures.append((owner, line))
+        if self._is_interrupted:
+            client.say("the fan-out was interrupted. spoold_go fails until the eval is repeated.")
+        if refusal := self._pool.refusal:
+            client.say(str(refusal))
+        client.reply(refusal.status if refusal else status | self._is_interrupted)
 
-    def _read(self) -> None:
-        requests = self.requests.lines()
-        if self.requests.has_ended:  # the script is over, or has moved on to another broker
-            self._pool.loop.unwatch(self.requests.fd)
-            # A dying process closes its pipes first, and we need to see how it died.
-            self._pool.loop.call_later(1, self._dismiss_callers)
-        lines = self.notes.lines() + requests  # read last, so none that came first is missed
-        for line in lines:
-            with suppress(ValueError, KeyError):  # a stray write, or word from one who has gone
-                self._obey(*line.split(b" ", 2))
-
-    def _obey(self, verb: bytes, subject: bytes = b"", rest: bytes = b"") -> None:
-        if verb == b"hello":
-            self._greet(int(subject), int(rest))
-        elif verb == b"text":
-            self._callers[int(subject)].text += rest
-        elif verb in (b"go", b"wait"):
-            caller = self._callers[int(subject)]
-            number, _, text = rest.partition(b" ")
-            self._forget_request(caller)
-            caller.expect(number)
-            if verb == b"go":
-                self._go(caller, number, text)
-            else:
-                self._at_barrier.add(caller)
-        elif verb == b"run":
-            self._commands[subject].pids += map(int, rest.split())
-            self._note_start(self._commands[subject])
-        elif verb == b"end":
-            self._finish(self._commands[subject], Outcome(int(rest or 0)))
-
-    def _greet(self, pid: int, fd: int) -> None:
-        self._script = self._script or pid
-        self.requests.let_go()
-        with suppress(FileNotFoundError):
-            self._callers[pid] = Caller(self._pool.loop, pid, fd, partial(self._caller_gone, pid))
-
-    def _look(self) -> None:
-        """Most commands have ended by now, and never cost a pidfd."""
-        self._read()
-        for command in self._commands.values():
-            if command.pids and not command.reporter:
-                # A program may have cleared its mark.
-                command.pids += [child.pid for child in tree.children(command.pids[0])]
-                gone = partial(self._reporter_gone, command)
-                command.reporter = Departure(self._pool.loop, command.pids[0], gone)
-        self._is_looking = False
-        if any(c in self._pool.running and not c.reporter for c in self._commands.values()):
-            self._look_soon()
-
-    def _look_soon(self) -> None:
-        if not self._is_looking:
-            self._is_looking = True
-            self._pool.loop.call_later(_NOTE_INTERVAL, self._look)
-
-    def _go(self, caller: Caller, request: bytes, last_piece: bytes) -> None:
-        text, caller.text = os.fsdecode(caller.text + last_piece).removesuffix(" "), b""
-        command = _Command(b"%d" % next(self._keys), caller, request, text, self._look_soon)
-        self._commands[command.key] = self._unstarted[caller] = command
-        self._pool.add(command)
-
-    def _note_start(self, command: _Command) -> None:
-        if self._unstarted.get(command.caller) is command:
-            del self._unstarted[command.caller]
-
-    def _finish(self, command: _Command, outcome: Outcome) -> None:
-        self._note_start(command)  # a quick command ends before bash has said that it began
-        del self._commands[command.key]
-        if command.reporter:
-            command.reporter.close()
-        self._pool.release(command, outcome)
-        if outcome.failed:
-            how = "killed" if outcome.signal else f"exit status {outcome.exit_code}"
-            self._failures.append((command.caller, complaint(f"{command.text}: {how}")))
-
-    def _reporter_gone(self, command: _Command) -> None:
-        self._read()  # its last words may still be in the pipe
-        if command.key not in self._commands or not command.reporter:
+    def _judge_input(
+        self, client: ShellClient, fd: int, job: ShellJob | None, since: float
+    ) -> None:
+        """Tell a command whether a pipe is its own, which the script closes after spoold_go."""
+        if client.watcher.has_ended:
             return
-        outcome = Outcome(signal=command.reporter.killer() or signal.SIGKILL)
-        command.reporter.close()
-        # `kill $!` means the command, which must not go on without its slot.
-        finish = partial(self._finish, command, outcome)
-        Ending(self._pool.loop, self._processes, partial(_is_root, [command]), _GRACE, finish)
+        if not isinstance(job, GoJob):
+            client.reply(1)
+            return
+        shell, pipe = job.client, f"/proc/{client.pid}/fd/{fd}"
+        is_idle = watcher.state(shell.pid) == watcher.ASLEEP
+        is_late = time.monotonic() - since > _INPUT_PATIENCE
+        has_returned = shell.key != job.key or (job.is_started and (is_idle or is_late))
+        shells = [each.pid for each in tree.lineage(shell.pid)]
+        if not any(_keeps(pid, pipe) for pid in shells * 2):  # twice, as a shell may be moving it
+            client.reply(0)
+        elif has_returned or shell.watcher.has_ended:
+            with suppress(OSError):
+                os.dup2(kept := os.open(pipe, os.O_PATH), self._loop_input)
+                os.close(kept)
+            client.reply(1)
+        else:
+            again = partial(self._judge_input, client, fd, job, since)
+            self._loop.call_later(_INPUT_POLL, again)
 
-    def _caller_gone(self, pid: int) -> None:
-        self._read()
-        if caller := self._callers.pop(pid, None):
-            # With no trap to tell us, this is how we know a killed script from a finished one.
-            killer = caller.departure.killer()
-            if pid == self._script and (killer or caller.is_blocked):
-                self._pool.interrupt(signal.SIGTERM)
-            self._forget_request(caller)
-            caller.close()
+    def _read_notes(self) -> None:
+        *lines, self._partial_note = (self._partial_note + read_now(self._notes)).split(b"\n")
+        for verb, subject, number in map(bytes.split, lines):
+            job, value = self._jobs.get(int(subject)), int(number)
+            if verb == b"hello":
+                self._loop.call_later(0, partial(self._greet, int(subject), value))
+            elif verb == b"leave":
+                self._loop.call_later(0, partial(self._dismiss, int(subject)))
+            elif not isinstance(job, GoJob):
+                if verb == b"runs":  # its subshell was killed before it could say so
+                    end_trees(self._loop, [value])
+            elif verb == b"ended":
+                job.outcome = Outcome(value)
+            elif verb == b"runs":
+                job.command_pid = value
+            elif not job.is_started:
+                job.is_started = True
+                if job.is_open or not job.pid:
+                    job.close(value, set())
 
-    def _dismiss_callers(self) -> None:
-        while self._callers:
-            _, caller = self._callers.popitem()
-            self._forget_request(caller)
-            caller.close()
+    def _greet(self, pid: int, last_pid: int) -> None:
+        lineage = [each.pid for each in tree.lineage(pid)]
+        for client in [each for each in self._clients.values() if each.watcher.has_ended]:
+            self._client_ended(client)
+        if pid not in self._clients:
+            found = [job for job in [*self._jobs.values()] if job.includes(lineage, last_pid)]
+            host = found[-1] if found else None
+            hosts = [*host.client.hosts, host.key] if host else []
+            with suppress(FileNotFoundError):
+                client = ShellClient(self._loop, pid, hosts, self._answer, self._client_ended)
+                self._clients[pid] = client
+            if host and host in self._pool.running:
+                host.guests |= {pid}
+                self._pool.lend(host)
+        os.dup2(bell := two_way_pipe(), self._bell)
+        os.close(bell)
 
-    def _forget_request(self, caller: Caller) -> None:
-        self._at_barrier.discard(caller)
-        if command := self._unstarted.pop(caller, None):
-            del self._commands[command.key]
-            if command in self._pool.running:
-                self._pool.release(command, None)
-                caller.expect(command.request)  # it will pass over the reply that it has had
-            else:
-                self._pool.withdraw(command)
+    def _client_ended(self, client: ShellClient) -> None:
+        self._read_notes()
+        # With no trap to tell us, this is how we know a killed script from a finished one.
+        if client is self._script and (client.is_blocked or client.watcher.exit()[1]):
+            self._interrupt()
+        if (job := self._jobs.get(client.key)) and job.is_open:
+            job.orphan()
+        self._dismiss(client.pid)
 
-    def _end_all(self) -> Ending:
-        def candidates() -> list[Process]:
-            self._read()  # bash may still be starting a command that we allowed
-            return self._processes()
+    def _dismiss(self, pid: int) -> None:
+        if client := self._clients.pop(pid, None):
+            self._settle(client, set())
+            client.close()
 
-        is_root = partial(_is_root, self._commands.values())
-        return Ending(self._pool.loop, candidates, is_root, _GRACE)
+    def _interrupt(self) -> None:
+        """End the commands of spoold_go. The jobs of spoold_slot are the script's own affair."""
+        self._read_notes()
+        for job in [each for each in self._jobs.values() if isinstance(each, GoJob)]:
+            self._is_interrupted = True
+            job.cancel()
+            if job.client.key == job.key and job.client.is_blocked:
+                self._settle(job.client, set())
+                self._at_barrier.add(job.client)
 
-    def _processes(self) -> list[Process]:
-        """Our parent has exited, so the process that adopted us adopts the script's orphans too."""
-        return tree.descendants(os.getppid()) + tree.descendants(self._script)
+
+def _quoted(word: bytes) -> str:
+    return re.sub(r"[^\w@%+=:,./\n-]", r"\\\g<0>", os.fsdecode(word)) or "''"
+
+
+def _keeps(pid: int, pipe: str) -> bool:
+    """Tell whether a shell has a pipe as its stdin, or will have it again after a redirection."""
+    with suppress(OSError):
+        name, fds = os.readlink(pipe), map(int, os.listdir(f"/proc/{pid}/fd"))
+        for fd in (0, *(each for each in fds if each >= _FIRST_SAVED_FD), 0):
+            with suppress(OSError):
+                if os.readlink(f"/proc/{pid}/fd/{fd}") == name:
+                    return True
+    return False

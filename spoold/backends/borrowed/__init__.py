@@ -1,0 +1,313 @@
+"""Attempts that fan-outs start themselves, in slots that they borrow from a queue."""
+
+import os
+import socket
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache, partial
+
+from spoold import channel
+from spoold.backends.borrowed.borrower import PREFIX, Ask, Borrower, Holder, lineage
+from spoold.backends.borrowed.reclaiming import Reclaimer
+from spoold.backends.interface import Report
+from spoold.backends.lock_files import LockFiles
+from spoold.channel import BadMessage, Channel
+from spoold.config.keys import MAX_SLOTS
+from spoold.loop import Callback, Loop
+from spoold.model import schedule
+from spoold.model.launch import Result
+from spoold.model.task import Attempt, Task
+from spoold.protocol import messages
+from spoold.protocol.slots import REUSE_PERIOD, Borrow, Lease, SlotNews, SlotUpdate
+
+__all__ = ["BORROWED", "Ask", "BorrowedBackend", "Borrower"]
+
+BORROWED = "borrowed"  # the back end's name in an attempt's row
+
+_LONGEST_TEXT = 2000
+_OLDEST_NEWS = 60.0  # a fan-out's word on when something happened is believed this far back
+
+
+class BorrowedBackend:
+    """Lends against a lock file, whose lock the kernel frees when its borrower dies."""
+
+    def __init__(self, loop: Loop, lock_files: LockFiles, report: Report) -> None:
+        self.has_news = False  # a borrower has asked for a slot, or waits for an answer
+        self._loop = loop
+        self._lock_files = lock_files
+        self._report = report
+        self._reclaimer = Reclaimer(loop, lock_files, report, self._looked_at)
+        self._borrowers: dict[str, Borrower] = {}  # by handle
+        self._lending: dict[Holder, Borrower] = {}  # the commands that have guests
+        self._listeners: dict[Callback, str | None] = {}  # each with the token that it expects
+
+    # What the socket calls.
+
+    def open(self, request: Borrow, uid: int, pid: int, link: Channel, slots: int) -> Borrower:
+        """Take on a fan-out, and answer its request, since a new lock file goes with the answer."""
+        prefix = f"{PREFIX}{uid}-"
+        borrower = self._borrowers.get(request.handle or "")
+        if borrower and borrower.handle.startswith(prefix) and not borrower.link:
+            link.send(*messages.encode(Lease(borrower.handle, slots)))
+            borrower.news.cancelled.extend(k for k, h in borrower.held.items() if h.is_cancelled)
+            self.has_news = True
+        else:
+            borrower = Borrower(f"{prefix}{pid}-{os.urandom(12).hex()}")
+            fd = self._lock_files.create(borrower.handle, os.O_RDONLY)
+            self._borrowers[borrower.handle] = borrower
+            self._reclaimer.watch(borrower)
+            try:
+                answer = channel.encode(*messages.encode(Lease(borrower.handle, slots)))
+                socket.send_fds(link.socket, [answer], [fd])
+            finally:
+                os.close(fd)
+        borrower.link, borrower.uid, borrower.pid = link, uid, pid
+        borrower.queue, borrower.within = request.queue, request.token
+        link.on_close.append(lambda: self._disconnected(borrower))
+        return borrower
+
+    def update(self, borrower: Borrower, request: SlotUpdate, last_id: int) -> None:
+        """Take in a fan-out's new requests and results."""
+        news, held, reuses = borrower.news, borrower.held, borrower.reuses
+        for key, name, command, weight, priority, asker in request.asks:
+            _check(key, name, command, weight)
+            if key in held:  # granted by a daemon that died before it could say
+                news.granted.append((key, held[key].token))
+            else:
+                ask = Ask(borrower, key, name, command, weight, priority, asker, last_id)
+                borrower.asks[key] = ask
+        vacated = {each[0] for each in request.returns}
+        vacated -= {_split(each.follows)[1] for each in reuses.values()}
+        for key, name, command, former, began in request.reuses:
+            _check(key, name, command, 1)
+            is_new = key not in held and key not in reuses and key not in borrower.asks
+            if is_new and former in vacated and (former in held or former in reuses):
+                vacated.remove(former)
+                reuses[key] = Ask(borrower, key, name, command, follows=borrower.token(former))
+                reuses[key].holder.began = time.monotonic() - _age(began)
+        for key, pid, asker, guests in request.running:
+            if holder := held.get(key) or (key in reuses and reuses[key].holder):
+                holder.pid, holder.asker = pid, asker
+                self._set_guests(holder, borrower, frozenset(guests))
+        for key, ending, exit_code, signal, ended in request.returns:
+            borrower.asks.pop(key, None)
+            if holder := held.get(key) or (key in reuses and reuses[key].holder):
+                self._report(borrower.token(key), _result(holder, ending, exit_code, signal, ended))
+            else:
+                news.recorded.append(key)
+        if len(borrower.asks) + len(reuses) + len(news.granted + news.recorded) > 3 * MAX_SLOTS:
+            raise BadMessage(f"a fan-out may ask for at most {MAX_SLOTS:,} slots at once.")
+        if request.asks or request.returns:
+            self.has_news = borrower.awaits_news = True
+
+    def resolve(self, token: str | None) -> str | None:
+        """Return the token of the attempt that a process which has this token runs in.
+
+        The token of a command that has ended stands for whatever its fan-out runs in.
+        """
+        handle, key = _split(token or "")
+        borrower = self._borrowers.get(handle)
+        has_ended = borrower and key <= borrower.newest and key not in borrower.held
+        return borrower.within if borrower and has_ended else token
+
+    def expects(self, token: str | None, uid: int) -> bool:
+        """Tell whether this is a user's command in a reused slot, which is ahead of its record."""
+        handle, key = _split(token or "")
+        borrower = self._borrowers.get(handle)
+        return bool(borrower and uid in (0, borrower.uid) and key > borrower.newest)
+
+    @contextmanager
+    def loans_to(
+        self, pid: int, expected: str | None, offer: Callable[[list[str]], None]
+    ) -> Iterator[None]:
+        """Call `offer` with the tokens of the attempts that lend to a process, as they change.
+
+        The attempt that the process runs in is among them if its record is still `expected`.
+        """
+        ancestors = cache(partial(lineage, pid))
+
+        def listener() -> None:
+            lent = [holder.token for holder in self._lending if holder.guests & ancestors()]
+            if tokens := [expected, *lent] if expected else lent:
+                offer(tokens)
+
+        listener()
+        self._listeners[listener] = expected
+        try:
+            yield
+        finally:
+            del self._listeners[listener]
+
+    # What the dispatcher calls.
+
+    def reuses(self, now: float) -> list[tuple[Ask, float]]:
+        """Return, in order, each command that has taken over a slot, and the time when it did."""
+        asks = (ask for borrower in self._borrowers.values() for ask in borrower.reuses.values())
+        return [(ask, now - _age(ask.holder.began or 0)) for ask in asks]
+
+    def asks(self, running: Mapping[str, tuple[Task, Attempt]]) -> dict[str, list[Ask]]:
+        """Return the requests for each queue, in order, given all that runs, by token.
+
+        A request needs no slot of its own if the attempt that its fan-out runs in has one, or a
+        command has lent it one. Otherwise it could wait for ever.
+        """
+        found: dict[str, list[Ask]] = {}
+        borrowers = self._borrowers.values()
+        hosts = (
+            {h.host for each in borrowers for h in each.held.values()} if self._lending else set()
+        )
+        for borrower in (each for each in borrowers if each.asks and not each.is_suspended):
+            own = (running.get(borrower.token(key)) for key in borrower.held)
+            parent = running.get(borrower.within or "")
+            is_free = parent and parent[1].weight and all(each[1].weight for each in own if each)
+            for ask in borrower.asks.values():
+                ask.host = None if is_free else self._host_for(ask, hosts)
+                lent = ask.host.token if ask.host else None
+                ask.slot_of = borrower.within if is_free else lent
+                ask.weight, is_free = 0 if ask.slot_of in running else ask.wanted, False
+                hosts.add(ask.host)
+                found.setdefault(borrower.queue, []).append(ask)
+        return {queue: sorted(asks, key=schedule.order) for queue, asks in found.items()}
+
+    def start(self, ask: Ask) -> None:
+        """Let a command begin, or note that one which has begun is now recorded."""
+        borrower, holder = ask.borrower, ask.holder
+        borrower.held[ask.key], borrower.newest = holder, max(borrower.newest, ask.key)
+        if not ask.weight and ask.slot_of:
+            holder.token, holder.host = ask.slot_of, ask.host
+        if not borrower.reuses.pop(ask.key, None):
+            del borrower.asks[ask.key]
+            borrower.news.granted.append((ask.key, holder.token))
+        elif holder.guests or ask.token in self._listeners.values():
+            self._announce_loans()
+        self._reclaimer.watch(borrower)
+
+    def flush(self, is_uncontested: Callable[[str], bool] = lambda _: False) -> None:
+        """Send each fan-out all that a turn has brought for it, in one message.
+
+        While nothing else waits in its queue, it may reuse its slots without asking.
+        """
+        self.has_news, now = False, time.monotonic()
+        asked = {borrower.queue for borrower in self._borrowers.values() if borrower.asks}
+        for borrower in self._borrowers.values():
+            has_news = borrower.awaits_news or any(borrower.news)
+            if not borrower.link or not (has_news or borrower.reuse_until > now):
+                continue
+            may_reuse = borrower.queue not in asked and is_uncontested(borrower.queue)
+            if has_news or not may_reuse:
+                borrower.reuse_until = now + REUSE_PERIOD if may_reuse else 0
+                news = borrower.news._replace(reuse_until=borrower.reuse_until)
+                borrower.link.send(*messages.encode(news))
+                borrower.news, borrower.awaits_news = SlotNews([], [], []), False
+
+    def adopt(self, handle: str, token: str) -> None:
+        pid = "".join(handle.split("-")[2:-1])  # the first release's handles have none
+        borrower = self._borrowers.setdefault(handle, Borrower(handle, int(pid or 0)))
+        borrower.held[key := _split(token)[1]] = Holder(token)
+        borrower.newest = max(borrower.newest, key)
+
+    def resume(self) -> None:
+        for name in self._lock_files.names() - self._borrowers.keys():
+            if name.startswith(PREFIX):
+                self._lock_files.remove(name)
+        for borrower in self._borrowers.values():
+            self._reclaimer.watch(borrower)
+
+    def cancel(self, token: str) -> None:
+        """Have a fan-out end a command. The slot comes back within a bound, whatever it does."""
+        handle, key = _split(token)
+        borrower = self._borrowers[handle]
+        if (holder := borrower.held.get(key)) and not holder.is_cancelled:
+            holder.is_cancelled = True
+            self._reclaimer.cancel(borrower, key)
+            if borrower.link:  # at once, since a full disk lets no turn end
+                news = borrower.news._replace(cancelled=[*borrower.news.cancelled, key])
+                borrower.link.send(*messages.encode(news))
+                borrower.news = SlotNews([], [], [])
+
+    def release(self, token: str) -> None:
+        handle, key = _split(token)
+        borrower = self._borrowers[handle]
+        if holder := borrower.held.pop(key, None):
+            self._set_guests(holder, borrower, frozenset())
+            if borrower.link:
+                borrower.news.recorded.append(key)
+
+    def describe(self, token: str) -> dict[str, str]:
+        return {}
+
+    def enclosing(self, pid: int) -> str | None:
+        return None
+
+    def drain(self, grace: float, kill: bool = False) -> None:
+        """Do nothing: a fan-out's commands outlive the daemon."""
+
+    def is_drained(self) -> bool:
+        return True
+
+    def close(self) -> None:
+        """Do nothing: the lock files stay, for the next daemon."""
+
+    def _host_for(self, ask: Ask, taken: set[Holder | None]) -> Holder | None:
+        """Return a command that lends its slot to whoever made this request, and has no guest."""
+        for holder, owner in self._lending.items():
+            is_own = owner is ask.borrower and holder.asker == ask.asker
+            is_usable = owner.queue == ask.borrower.queue and not is_own and holder not in taken
+            if is_usable and holder.guests & ask.lineage:
+                return holder
+        return None
+
+    def _set_guests(self, holder: Holder, borrower: Borrower, guests: frozenset[int]) -> None:
+        if guests != holder.guests:
+            holder.guests, self._lending[holder] = guests, borrower
+            if not guests:
+                del self._lending[holder]
+            self._announce_loans()
+
+    def _announce_loans(self) -> None:
+        self.has_news = True
+        for listener in self._listeners:
+            listener()
+
+    def _disconnected(self, borrower: Borrower) -> None:
+        borrower.link, borrower.asks, borrower.news = None, {}, SlotNews([], [], [])
+        self._reclaimer.look(borrower)
+
+    def _looked_at(self, borrower: Borrower) -> None:
+        """Forget a fan-out that has gone, and serve one that is no longer suspended."""
+        if not (borrower.link or borrower.held):
+            if self._borrowers.pop(borrower.handle, None):
+                self._lock_files.remove(borrower.handle)
+        elif borrower.asks and not borrower.is_suspended:
+            self.has_news = True
+
+
+def _split(token: str) -> tuple[str, int]:
+    """Return the handle and the key in a token."""
+    handle, _, key = token.rpartition("-")
+    return handle, int(key) if key.isascii() and key.isdigit() and len(key) < 20 else 0
+
+
+def _check(key: int, name: str, command: str, weight: int) -> None:
+    if key < 0 or weight < 1 or len(name) + len(command) > _LONGEST_TEXT:
+        raise BadMessage("the request for a slot is garbled.")
+
+
+def _age(moment: float) -> float:
+    return min(max(time.monotonic() - moment, 0), _OLDEST_NEWS)
+
+
+def _result(
+    holder: Holder, ending: str, exit_code: int | None, signal: int | None, ended: float
+) -> Result:
+    if ending == "postponed":
+        return Result("cancel", "it got a slot, and was not started")
+    if ending not in ("exit", "timeout"):
+        raise BadMessage("the result of a borrowed slot is garbled.")
+    age = _age(ended)
+    duration = None if holder.began is None else max(time.monotonic() - age - holder.began, 0)
+    result = Result("exit", None, exit_code, signal, time.time() - age, duration)
+    if holder.is_cancelled and exit_code != 0:
+        return result._replace(ending="cancel")
+    return result._replace(ending="timeout") if ending == "timeout" else result

@@ -1,0 +1,99 @@
+"""What the daemon knows of one fan-out: its requests for slots, and the commands that hold some."""
+
+import time
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from spoold.channel import Channel
+from spoold.model.task import Proposal, Spec, Task
+from spoold.process import tree
+from spoold.protocol.slots import SlotNews, token_of
+
+PREFIX = "borrower-"  # of its lock file's name, which goes on with its uid, its pid and a nonce
+
+
+@dataclass(eq=False)
+class Holder:
+    """A command that holds a slot, or runs in another's."""
+
+    token: str  # of the attempt whose slot that is; the command passes it on to nested fan-outs
+    began: float | None = None  # on the monotonic clock; unknown if an earlier daemon granted it
+    pid: int = 0  # as far as its fan-out has said
+    asker: int = 0
+    guests: frozenset[int] = frozenset()  # the processes that it lends the slot to
+    host: "Holder | None" = None  # the command that has lent it the slot
+    is_cancelled: bool = False
+
+
+@dataclass(eq=False)
+class Borrower:
+    """One fan-out. Each of its commands goes by a key."""
+
+    handle: str  # the name of its lock file
+    pid: int = 0
+    uid: int = 0
+    queue: str = ""
+    within: str | None = None  # the token of the attempt that it is nested in
+    link: Channel | None = None  # none while it has not found this daemon
+    asks: dict[int, "Ask"] = field(default_factory=dict)
+    reuses: dict[int, "Ask"] = field(default_factory=dict)  # begun, and not yet recorded
+    held: dict[int, Holder] = field(default_factory=dict)
+    newest: int = 0  # the highest key that has been recorded
+    news: SlotNews = field(default_factory=lambda: SlotNews([], [], []))  # yet to be sent
+    awaits_news: bool = False
+    reuse_until: float = 0
+    is_suspended: bool = False
+    is_watched: bool = False
+
+    def token(self, key: int) -> str:
+        return token_of(self.handle, key)
+
+
+@dataclass(eq=False)
+class Ask:
+    """A request for a slot. It becomes a task only when it is granted."""
+
+    borrower: Borrower
+    key: int
+    name: str
+    command: str
+    wanted: int = 1  # slots
+    priority: int = 0
+    asker: int = 0
+    id: int = 0  # the last task's at the time, which gives it its place in the queue
+    weight: int = 1  # 0 while it can run in another attempt's slot
+    slot_of: str | None = None  # the token of that attempt
+    host: Holder | None = None
+    follows: str = ""  # for a reused slot: the token of the attempt that had it
+
+    @property
+    def submitter(self) -> int:
+        return self.borrower.uid
+
+    @property
+    def handle(self) -> str:
+        return self.borrower.handle
+
+    @property
+    def token(self) -> str:
+        return self.borrower.token(self.key)
+
+    @cached_property
+    def holder(self) -> Holder:
+        """Return what the request turns into when its command begins."""
+        return Holder(self.token, time.monotonic(), asker=self.asker)
+
+    @cached_property
+    def lineage(self) -> set[int]:
+        return lineage(self.asker or self.borrower.pid)
+
+    def proposal(self, now: float) -> Proposal:
+        borrower, uid = self.borrower, self.submitter
+        note = f"run by process {borrower.pid}"
+        task = Task(0, "borrowed", self.name, borrower.queue, uid, uid, now)
+        return Proposal(task._replace(weight=self.weight, note=note), Spec({}, argv=[self.command]))
+
+
+def lineage(pid: int) -> set[int]:
+    """Return the pids of a process and its ancestors."""
+    return {process.pid for process in tree.lineage(pid)}

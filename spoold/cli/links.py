@@ -1,0 +1,39 @@
+"""Being xargs, parallel or sem, when spoold is called through a link of that name."""
+
+import os
+import signal
+import sys
+from importlib import import_module
+
+from spoold.config import environment
+from spoold.fanout.flags import Unsupported
+from spoold.process.kernel import IGNORED_BY_PYTHON
+from spoold.text import printable
+
+
+def run(tool: str, arguments: list[str]) -> int:
+    """Run our own version of a tool, or else, for what that lacks, the real one."""
+    try:
+        return int(import_module(f"spoold.fanout.{tool}").main(arguments))
+    except Unsupported as unsupported:
+        if not (real := _further_down(tool)):
+            raise
+        notice = f"spoold: {tool} lacks {unsupported.feature}, so {real} runs instead."
+    print(printable(notice), file=sys.stderr, flush=True)
+    for number in IGNORED_BY_PYTHON:
+        signal.signal(number, signal.SIG_DFL)
+    return os.execve(real, [real, *arguments], environment.original())
+
+
+def _further_down(tool: str) -> str | None:
+    """Return the tool's first program on the PATH after this link that is not spoold too."""
+    paths = [os.path.join(directory or ".", tool) for directory in os.get_exec_path()]
+    link = os.path.abspath(sys.argv[0])
+    # A program before the link may be a wrapper that calls it.
+    first = next((n + 1 for n, path in enumerate(paths) if os.path.abspath(path) == link), 0)
+    for path in paths[first:]:
+        target = os.path.realpath(path)
+        is_ours = target == os.path.realpath(link) or os.path.basename(target) == "spoold"
+        if not is_ours and os.path.isfile(path) and os.access(path, os.X_OK):
+            return path
+    return None

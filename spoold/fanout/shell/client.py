@@ -1,0 +1,104 @@
+"""A shell process that calls the functions: the script itself, or one of its subshells."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+
+from spoold.fanout.outlet import Outlet
+from spoold.loop import Loop
+from spoold.process.watcher import PidWatcher
+from spoold.text import printable
+
+_PIPE_CAPACITY = 64 * 1024
+
+
+class ShellClient:
+    """Has a pipe for requests and one for replies. A new request replaces an unanswered one.
+
+    A request is words that end with a NUL: how many follow the next, `$!`, the request's number,
+    one for the shell's own use, a verb, and its arguments. A reply is the line `NUMBER:STATUS`,
+    which may go on with a key and a token. Lines `NUMBER:say TEXT` may come before it.
+    """
+
+    def __init__(
+        self,
+        loop: Loop,
+        pid: int,
+        hosts: list[int],
+        asked: Callable[["ShellClient", bytes, list[bytes]], None],
+        ended: Callable[["ShellClient"], None],
+    ) -> None:
+        self.pid = pid
+        self.hosts = hosts  # the keys of the jobs that it is part of, the outermost first
+        self.key = 0  # of the job that its last request was for, if it was for one
+        self.last_pid = 0  # its `$!`, as of its last request
+        self.number = b""  # of that request
+        self.is_blocked = False
+        self._loop, self._asked = loop, asked
+        self._words: list[bytes] = [b""]  # the last one is incomplete
+        self._fds = _side_by_side(
+            os.open(f"/proc/{pid}", os.O_PATH), two_way_pipe(), two_way_pipe()
+        )
+        self._outlet = Outlet(loop)
+        self.watcher = PidWatcher(loop, pid, lambda: ended(self))
+        loop.watch(self._fds[1], self._read)
+
+    def children(self) -> set[int]:
+        """Return the pids of its children. A kernel that keeps no list leaves us only `$!`."""
+        listed = b""
+        with suppress(OSError):
+            fd = os.open(f"task/{self.pid}/children", os.O_RDONLY, dir_fd=self._fds[0])
+            while piece := os.read(fd, 4096):
+                listed += piece
+            os.close(fd)
+        return {*map(int, listed.split())}
+
+    def reply(self, status: int, rest: str = "") -> None:
+        self.is_blocked = False
+        self._outlet.write(self._fds[2], b"%b:%d %b\n" % (self.number, status, rest.encode()))
+
+    def say(self, message: str) -> None:
+        """Have the shell print a message, before the reply."""
+        line = f"spoold: {printable(message)}\n".encode()
+        self._outlet.write(self._fds[2], b"%b:say %b" % (self.number, line))
+
+    def close(self) -> None:
+        self.watcher.close()
+        for fd in self._fds:
+            self._loop.unwatch(fd)
+            os.close(fd)
+
+    def _read(self) -> None:
+        words = self._words
+        words += (words.pop() + read_now(self._fds[1])).split(b"\0")
+        while words[0].isdigit() and len(words) > (end := int(words[0]) + 2):
+            (_, last_pid, self.number, _, verb, *rest), words[:end] = words[:end], []
+            self.last_pid, self.is_blocked = int(last_pid), True
+            self._asked(self, verb, rest)
+
+
+def two_way_pipe() -> int:
+    """Return one descriptor for both ends of a pipe, which a shell opens through /proc."""
+    ends = os.pipe()
+    fd = os.open(f"/proc/self/fd/{ends[0]}", os.O_RDWR | os.O_NONBLOCK)
+    for end in ends:
+        os.close(end)
+    return fd
+
+
+def read_now(fd: int) -> bytes:
+    try:
+        return os.read(fd, _PIPE_CAPACITY)
+    except BlockingIOError:
+        return b""
+
+
+def _side_by_side(*fds: int) -> list[int]:
+    """Move descriptors to consecutive numbers. The first goes last, as the shell looks for it."""
+    first = 3
+    while any(os.path.lexists(f"/proc/self/fd/{first + step}") for step in range(len(fds))):
+        first += 1
+    for step, fd in reversed([*enumerate(fds)]):
+        os.dup2(fd, first + step)
+        os.close(fd)
+    return [*range(first, first + len(fds))]

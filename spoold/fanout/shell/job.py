@@ -1,0 +1,194 @@
+"""A background job of the script's own, and the slot that it holds."""
+
+import os
+import signal
+from collections.abc import Callable, Collection
+from functools import partial
+
+from spoold.fanout.pool import Outcome, Pool, PoolJob, with_descendants
+from spoold.fanout.shell.client import ShellClient
+from spoold.loop import Callback, Loop, Timer
+from spoold.model.launch import TOKEN_VARIABLE
+from spoold.process import tree, watcher
+from spoold.process.ending import Ending
+from spoold.process.watcher import PidWatcher
+
+_GRACE = 10.0
+_FIRST_LOOK, _SLOWEST_LOOK = 0.02, 0.25
+
+
+class ShellJob(PoolJob):
+    """Holds a slot for the processes that a shell starts between the grant and its next request.
+
+    Until that request the job is open. A script may never make one, so an open job is looked at
+    now and then, and is over once a background process has been seen and no new child is left.
+    """
+
+    def __init__(
+        self,
+        pool: Pool,
+        client: ShellClient,
+        key: int,
+        text: str,
+        over: Callable[["ShellJob"], None],
+    ) -> None:
+        self.client, self.asker, self.key, self.text = client, client.pid, key, text
+        self.is_open = False
+        self.watchers: dict[int, PidWatcher] = {}  # of its processes that have not ended
+        self.outcome = Outcome()
+        self.earlier_pid = client.last_pid  # the `$!` that the job will replace
+        self.earlier_children: set[int] = set()
+        self._pool, self._over = pool, over
+        self._has_run = True
+        self._endings = 0  # how many are under way
+        self._looked_at = 0  # in ticks
+        self._timer: Timer | None = None
+
+    def describe(self) -> tuple[str, str]:
+        return os.path.basename(self.text), f"a background job of {self.text}"
+
+    def start(self, variables: dict[str, str]) -> None:
+        self.is_open, self._looked_at = True, tree.ticks()
+        self.client.reply(0, f"{self.key} {variables.get(TOKEN_VARIABLE, '')}")
+        self._timer = self._pool.loop.call_later(_FIRST_LOOK, partial(self._look, _FIRST_LOOK))
+
+    def close(self, last_pid: int, children: set[int]) -> None:
+        """Settle which processes the job has, now that the shell's `$!` is known."""
+        self._has_run = last_pid != self.earlier_pid
+        self.pid = last_pid * self._has_run
+        if self._has_run and last_pid not in children and _is_child(last_pid, self.client.pid):
+            children = children | {last_pid}
+        self._close_with(children - self.earlier_children if self._has_run else ())
+
+    def orphan(self) -> None:
+        """Close a job whose shell has ended. Its children now have the parent that we have."""
+        parent, session = os.getppid(), filter(None, map(tree.find, watcher.own_session()))
+        new = {p.pid for p in session if p.parent == parent and p.started >= self._looked_at}
+        new -= self.earlier_children | {os.getpid()}
+        self.pid = self.pid or max(new, default=0)
+        self._close_with(new | self.watchers.keys())
+
+    def includes(self, lineage: list[int], last_pid: int) -> bool:
+        """Tell whether a subshell is part of this job, given its ancestors and its `$!`."""
+        if self.is_open and self.client.pid in lineage[1:]:
+            branch = lineage[lineage.index(self.client.pid) - 1]
+            if (
+                last_pid == self.earlier_pid
+                or last_pid >= branch
+                or branch in self.earlier_children
+            ):
+                return branch not in self.earlier_children
+            self.close(last_pid, {pid for pid in self.client.children() if pid <= last_pid})
+        return not self.watchers.keys().isdisjoint(lineage)
+
+    def cancel(self) -> None:
+        self.is_cancelled = True
+        self._end([*self.watchers])
+
+    def processes(self) -> list[int]:
+        return with_descendants(self.watchers) or [self.client.pid]
+
+    def _look(self, pause: float) -> None:
+        now, shell = tree.ticks(), self.client.pid
+        new = self.client.children() - self.earlier_children
+        if self.client.watcher.has_ended:
+            return
+        self._looked_at = now
+        # A shell makes its background jobs ignore Ctrl-C.
+        if marked := [pid for pid in new if tree.ignores(pid, signal.SIGINT)]:
+            self.pid = self.pid if tree.ignores(shell, signal.SIGINT) else max(marked)
+        self._watch({pid for pid in new if tree.find(pid)} | {*self.watchers})
+        if self.pid and not self.watchers:
+            self._close_with(())
+            return
+        # The job may have ended unseen, and the script may be waiting for a subshell that asks.
+        self.guests = self.guests - {shell} if self.watchers else self.guests | {shell}
+        self._pool.lend(self)
+        pause = min(2 * pause, _SLOWEST_LOOK)
+        self._timer = self._pool.loop.call_later(pause, partial(self._look, pause))
+
+    def _close_with(self, pids: Collection[int]) -> None:
+        self.is_open = False
+        if self._timer:
+            self._timer.cancel()
+        self._watch(pids)
+        if self.client.pid in self.guests and self in self._pool.running:
+            self.guests -= {self.client.pid}
+            self._pool.lend(self)
+        if self.is_cancelled:
+            self.cancel()
+        self._finish_if_over()
+
+    def _watch(self, pids: Collection[int]) -> None:
+        for pid in self.watchers.keys() - pids:
+            self.watchers.pop(pid).close()
+        for pid in pids:
+            if pid not in self.watchers:
+                self.watchers[pid] = PidWatcher(self._pool.loop, pid, partial(self._ended, pid))
+
+    def _ended(self, pid: int) -> None:
+        ended = self.watchers.pop(pid)
+        if pid == self.pid and self._pool.variables and self.outcome == Outcome():
+            self.outcome = Outcome(*ended.exit())  # which only the daemon's history wants
+        ended.close()
+        self._finish_if_over()
+
+    def _end(self, pids: list[int]) -> None:
+        def over() -> None:
+            self._endings -= 1
+            self._finish_if_over()
+
+        self._endings += 1
+        end_trees(self._pool.loop, pids, over)
+
+    def _finish_if_over(self) -> None:
+        if not (self.is_open or self.watchers or self._endings):
+            self._finish()
+
+    def _finish(self) -> None:
+        if self in self._pool.running:
+            self._pool.release(self, self.outcome if self._has_run else None)
+        self._over(self)
+
+
+class GoJob(ShellJob):
+    """A command of `spoold_go`. It runs below a subshell that reports its status, and is `$!`."""
+
+    command_pid = 0
+    is_started = False  # the shell has said so, and is leaving the function
+    read_notes: Callback
+
+    def describe(self) -> tuple[str, str]:
+        return os.path.basename(self.text.partition(" ")[0]), self.text
+
+    def close(self, last_pid: int, children: set[int]) -> None:
+        super().close(last_pid, {last_pid})
+
+    def _finish(self) -> None:
+        self.read_notes()
+        if self._has_run and self.outcome.exit_code is None and not self.outcome.signal:
+            self.outcome = Outcome(signal=signal.SIGKILL)
+        if not self._has_run:  # a trap has cut in, and the command may yet start
+            if self in self._pool.running:
+                self._pool.release(self, None)
+        elif self.outcome.signal and tree.find(self.command_pid):
+            # `kill $!` means the command, which must not go on without its slot.
+            self.command_pid, pid = 0, self.command_pid
+            self._end([pid])
+        elif not self.watchers:
+            super()._finish()
+
+
+def end_trees(loop: Loop, pids: list[int], over: Callback = lambda: None) -> None:
+    """End these processes and their descendants."""
+    now, seen = tree.ticks(), [*pids]
+
+    def candidates() -> list[tree.Process]:
+        seen[:] = with_descendants(seen)  # one that is orphaned meanwhile is still to be found
+        return [*filter(None, map(tree.find, seen))]
+
+    Ending(loop, candidates, lambda p: p.pid in pids and p.started <= now, _GRACE, over)
+
+
+def _is_child(pid: int, parent: int) -> bool:
+    return bool((process := tree.find(pid)) and process.parent == parent)

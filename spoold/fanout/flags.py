@@ -37,15 +37,15 @@ class Unsupported(WrongUsage):
         self.status = 1 if tool == "xargs" else 255  # as the tool itself exits on a bad flag
 
 
-class Flag(NamedTuple):
+class GivenFlag(NamedTuple):
     name: str  # the main spelling
     value: str | None
 
 
-def parse(tool: str, table: Table, arguments: Iterable[str]) -> tuple[list[Flag], list[bytes]]:
+def parse(tool: str, table: Table, arguments: Iterable[str]) -> tuple[list[GivenFlag], list[bytes]]:
     """Return the flags in order, and the words after them."""
     reader = _Reader(tool, {**table, **SHARED}, arguments)
-    flags: list[Flag] = []
+    flags: list[GivenFlag] = []
     while reader.words and reader.words[0].startswith("-") and reader.words[0] != "-":
         word = reader.words.popleft()
         if word == "--":
@@ -79,23 +79,23 @@ class _Reader:
             for spelling in spellings.split()
         }
 
-    def long(self, word: str) -> Flag:
+    def long(self, word: str) -> GivenFlag:
         spelling, equals, value = word.partition("=")
         name, takes = self._look_up(self._in_full(spelling))
         if equals and takes == NOTHING:
             raise WrongUsage(f"{spelling} takes no value.")
         if equals:
-            return Flag(name, value)
-        return Flag(name, self._value_of(spelling) if takes == VALUE else None)
+            return GivenFlag(name, value)
+        return GivenFlag(name, self._value_of(spelling) if takes == VALUE else None)
 
-    def short(self, word: str) -> list[Flag]:
-        flags: list[Flag] = []
+    def short(self, word: str) -> list[GivenFlag]:
+        flags: list[GivenFlag] = []
         for end, letter in enumerate(word[1:], start=2):
             name, takes = self._look_up(f"-{letter}")
             if takes != NOTHING:
                 value = word[end:] or (self._value_of(f"-{letter}") if takes == VALUE else None)
-                return [*flags, Flag(name, value)]
-            flags.append(Flag(name, None))
+                return [*flags, GivenFlag(name, value)]
+            flags.append(GivenFlag(name, None))
         return flags
 
     def _in_full(self, spelling: str) -> str:

@@ -38,6 +38,7 @@ SCRIPTS = [
     r"p -k --tagstring 'a{}\t{#}' -N2 show ::: 1 '2 2' 3; p --tag 'printf a\\rb\\r\\n' ::: x",
     "p -k --workdir d/{} 'touch made; pwd; :' ::: a 'b c'; p --wd d printenv ::: PWD",
     "p --wd . 'pwd; :' ::: a; p --wd /dev/null/x show ::: a || echo failed",
+    "mkdir r; ln -s r l; p --wd l 'pwd; :' ::: a; p --tagstring '' show ::: a",
     "mkdir t; p --tmpdir t 'echo $TMPDIR' ::: a",
     "p -k --progress show ::: a b",
     "p -k --load 100000 --memfree 1k show ::: a b; p --load 100000% show ::: c",

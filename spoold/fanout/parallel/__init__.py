@@ -10,7 +10,7 @@ from spoold.fanout import flags
 from spoold.fanout.parallel import profile, shell, sources
 from spoold.fanout.parallel.grouping import grouped
 from spoold.fanout.parallel.jobs import Input, Jobs
-from spoold.fanout.parallel.options import FLAGS, SEMAPHORE_FLAGS, Options
+from spoold.fanout.parallel.options import FLAGS, SEMAPHORE_FLAGS, ParallelOptions
 from spoold.fanout.parallel.template import Template
 from spoold.fanout.pool import Pool
 
@@ -43,7 +43,7 @@ def _run(argv: list[str]) -> int:
 
         sys.stdout.write(HELP)
         return 0
-    options = Options(given)
+    options = ParallelOptions(given)
     shell.check_choice()
     command, inputs = sources.split_command(words, options)
     _set_up_process(options)
@@ -53,7 +53,7 @@ def _run(argv: list[str]) -> int:
     return options.halt.status
 
 
-def _set_up_process(options: Options) -> None:
+def _set_up_process(options: ParallelOptions) -> None:
     """Apply --tmpdir and --nice to this process. The jobs inherit the niceness."""
     if options.tmpdir:
         if not (os.path.isdir(options.tmpdir) and os.access(options.tmpdir, os.W_OK)):
@@ -65,7 +65,7 @@ def _set_up_process(options: Options) -> None:
 
 
 def _run_jobs(
-    pool: Pool, options: Options, command: list[bytes], inputs: list[sources.Source]
+    pool: Pool, options: ParallelOptions, command: list[bytes], inputs: list[sources.InputSource]
 ) -> None:
     work: Iterable[Input]
     columns: list[bytes] = []

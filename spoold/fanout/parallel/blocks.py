@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from spoold.errors import Refusal
 from spoold.fanout.parallel import values
-from spoold.fanout.parallel.options import Options
+from spoold.fanout.parallel.options import ParallelOptions
 from spoold.text import size
 
 _LONGEST_BLOCK = 2 << 30
@@ -15,7 +15,7 @@ _LONGEST_BLOCK = 2 << 30
 class Blocks:
     """Reads no further ahead than the block that is asked for."""
 
-    def __init__(self, chunks: Iterator[bytes], options: Options) -> None:
+    def __init__(self, chunks: Iterator[bytes], options: ParallelOptions) -> None:
         self._chunks = chunks
         self._options = options
         self._start, self._end = map(values.separator, (options.record_start, options.record_end))

@@ -4,13 +4,13 @@ import math
 from collections.abc import Iterable, Iterator
 
 from spoold.errors import Refusal
-from spoold.fanout.parallel.options import Options
+from spoold.fanout.parallel.options import ParallelOptions
 from spoold.fanout.parallel.sources import Row
 from spoold.fanout.parallel.template import MAX_COMMAND, Template
 
 
 def grouped(
-    rows: Iterable[Row], options: Options, template: Template, jobs: int
+    rows: Iterable[Row], options: ParallelOptions, template: Template, jobs: int
 ) -> Iterator[list[Row]]:
     """Yield the rows of each job: as many as were asked for, or as fit in a command.
 

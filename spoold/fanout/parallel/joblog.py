@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from spoold.errors import Refusal
 from spoold.fanout.outlet import STDOUT, Outlet
-from spoold.fanout.parallel.options import Options
+from spoold.fanout.parallel.options import ParallelOptions
 from spoold.fanout.pool import Outcome
 
 _HEADING = b"Seq\tHost\tStarttime\tJobRuntime\tSend\tReceive\tExitval\tSignal\tCommand\n"
@@ -29,7 +29,7 @@ class JoblogEntry(NamedTuple):
 class Joblog:
     """The name - is stdout, and +FILE adds to FILE. A dry run only reads the file."""
 
-    def __init__(self, outlet: Outlet, name: str, options: Options) -> None:
+    def __init__(self, outlet: Outlet, name: str, options: ParallelOptions) -> None:
         self.finished: set[int] = set()  # the numbers of the jobs that are not to run again
         self._outlet = outlet
         self._fd: int | None = None

@@ -14,7 +14,7 @@ from spoold.fanout.child import Child
 from spoold.fanout.family import Family, Spawn
 from spoold.fanout.outlet import STDERR, STDOUT
 from spoold.fanout.parallel.joblog import Joblog, JoblogEntry
-from spoold.fanout.parallel.options import Options
+from spoold.fanout.parallel.options import ParallelOptions
 from spoold.fanout.parallel.shell import Shell
 from spoold.fanout.parallel.sources import Row
 from spoold.fanout.parallel.template import Template, Values
@@ -33,7 +33,7 @@ class Jobs:
     """One run of parallel: what its jobs share, and the order of their output."""
 
     def __init__(
-        self, pool: Pool, options: Options, command: Template, results: "Results | None"
+        self, pool: Pool, options: ParallelOptions, command: Template, results: "Results | None"
     ) -> None:
         self.pool = pool
         self.options = options
@@ -194,7 +194,7 @@ class _Job(Child):
         if jobs.workdir and (cwd := os.fsdecode(jobs.workdir.render(self._values))):
             with suppress(OSError):  # the job then fails to start, and says why
                 os.makedirs(cwd, exist_ok=True)
-            variables["PWD"] = os.path.realpath(cwd)
+            variables["PWD"] = os.path.abspath(cwd)
         if self._block:
             from spoold.fanout.parallel.feed import Feed
 

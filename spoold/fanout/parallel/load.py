@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 from glob import glob
 
-from spoold.fanout.parallel.options import Options
+from spoold.fanout.parallel.options import ParallelOptions
 from spoold.fanout.pool import Pool
 from spoold.text import size
 
@@ -12,7 +12,7 @@ _PAUSE = 0.25
 _KERNEL_THREAD = 0x200000
 
 
-def wait_for_host(pool: Pool, options: Options) -> None:
+def wait_for_host(pool: Pool, options: ParallelOptions) -> None:
     """Return when the load and the free memory are within their limits."""
     if options.min_memory > (total := _memory("MemTotal")):
         pool.outlet.tell(

@@ -5,7 +5,15 @@ import re
 from collections.abc import Callable
 
 from spoold.errors import WrongUsage
-from spoold.fanout.flags import ATTACHED_VALUE, NOTHING, VALUE, Flag, Table, Unsupported, number
+from spoold.fanout.flags import (
+    ATTACHED_VALUE,
+    NOTHING,
+    VALUE,
+    GivenFlag,
+    Table,
+    Unsupported,
+    number,
+)
 from spoold.fanout.parallel import values
 from spoold.fanout.parallel.halt import Halt
 from spoold.fanout.pool import UNLIMITED
@@ -95,10 +103,10 @@ _TRIMS: dict[str, Callable[[bytes], bytes]] = {
 Given = dict[str, str]
 
 
-class Options:
+class ParallelOptions:
     """Checks the flags. Of a flag that is given twice, the last counts."""
 
-    def __init__(self, flags: list[Flag]) -> None:
+    def __init__(self, flags: list[GivenFlag]) -> None:
         given: Given = {}
         for name, value in flags:
             if value is None and name in _OLD_SPELLINGS:  # GNU may or may not take the next word
@@ -118,7 +126,7 @@ class Options:
         self.file_separator = os.fsencode(given.get("--arg-file-sep", "::::"))
         self.delimiter = values.unescaped(given.get("-d", "\0" if "-0" in given else "\n"))
         if not self.delimiter:
-            raise WrongUsage(r"-d needs a delimiter, such as , or \n.")
+            raise Unsupported("parallel", "an empty delimiter for -d")
         self.end_marker = os.fsencode(given.get("-E", "")) or None
         self.skips_empty = "-r" in given
         self.skips_first_line = "--skip-first-line" in given
@@ -146,6 +154,8 @@ class Options:
         flag = "-N" if "-N" in given else "-n"
         self.max_arguments = values.amount(flag, given[flag]) if flag in given else None
         self.max_lines = values.amount("-L", given.get("-L", "0"))
+        if "-L" in given and not self.max_lines:
+            raise Unsupported("parallel", "-L 0")
         self.spreads = "-m" in given or "-X" in given
         joins = "-m" in given or "--xargs" in given
         self.repeats_context = "-X" in given or "-N" in given or ("-L" in given and not joins)
@@ -186,7 +196,7 @@ class Options:
         self.passes_lines = "--line-buffer" in given
         self.keeps_order = "-k" in given and "--no-keep-order" not in given and self.is_grouped
         self.tag = self.placeholder if "--tag" in given else None
-        if "--tagstring" in given:
+        if given.get("--tagstring"):
             self.tag = values.unescaped(given["--tagstring"])
         self.traces = "-t" in given
         self.prints_command = self.is_dry_run or ("-v" in given and "--silent" not in given)

@@ -5,15 +5,15 @@ from collections.abc import Iterator
 
 from spoold.errors import WrongUsage
 from spoold.fanout import flags
-from spoold.fanout.flags import Flag, Table, Unsupported
+from spoold.fanout.flags import GivenFlag, Table, Unsupported
 
 
-def parse(tool: str, table: Table, argv: list[str]) -> tuple[list[Flag], list[bytes]]:
+def parse(tool: str, table: Table, argv: list[str]) -> tuple[list[GivenFlag], list[bytes]]:
     """Return the flags and words of the config files, then of $PARALLEL, then of `argv`."""
     given, words = flags.parse(tool, table, argv)
     if any(name in ("--plain", "--help") for name, _ in given):
         return given, words
-    all_flags: list[Flag] = []
+    all_flags: list[GivenFlag] = []
     all_words: list[bytes] = []
     for origin, text in _texts([value or "" for name, value in given if name == "-J"]):
         try:

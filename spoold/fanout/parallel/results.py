@@ -9,7 +9,7 @@ from spoold.errors import WrongUsage
 from spoold.fanout.capture import Capture
 from spoold.fanout.family import Family
 from spoold.fanout.outlet import STDERR, STDOUT
-from spoold.fanout.parallel.options import Options
+from spoold.fanout.parallel.options import ParallelOptions
 from spoold.fanout.parallel.sources import Row
 from spoold.fanout.parallel.template import Template, Values
 
@@ -29,7 +29,7 @@ class ResultFiles(NamedTuple):
 class Results:
     """Says where each job's files go."""
 
-    def __init__(self, options: Options, columns: list[bytes], files: list[bytes]) -> None:
+    def __init__(self, options: ParallelOptions, columns: list[bytes], files: list[bytes]) -> None:
         """`columns` and `files` are the names that --header gave to the arguments."""
         self._root = options.results
         self._template = Template([options.results], options, is_command=False)

@@ -10,7 +10,7 @@ from spoold.errors import Refusal
 from spoold.fanout.backlog import Backlog
 from spoold.fanout.flags import Unsupported
 from spoold.fanout.inlet import open_input
-from spoold.fanout.parallel.options import Options
+from spoold.fanout.parallel.options import ParallelOptions
 from spoold.fanout.parallel.template import MAX_COMMAND
 from spoold.fanout.pool import Pool
 from spoold.fanout.records import records
@@ -18,13 +18,15 @@ from spoold.fanout.records import records
 Row = list[bytes]  # one argument from each source, or from each of its columns
 
 
-class Source(NamedTuple):
+class InputSource(NamedTuple):
     origin: int | list[bytes]  # a descriptor, or words from the command line
     is_linked: bool = False  # it moves in step with the source before it
     file: bytes = b""
 
 
-def split_command(words: list[bytes], options: Options) -> tuple[list[bytes], list[Source]]:
+def split_command(
+    words: list[bytes], options: ParallelOptions
+) -> tuple[list[bytes], list[InputSource]]:
     """Return the command, and the sources that follow it, with their files open."""
     of_files = (options.file_separator, options.file_separator + b"+")
     separators = (options.word_separator, options.word_separator + b"+", *of_files)
@@ -37,20 +39,20 @@ def split_command(words: list[bytes], options: Options) -> tuple[list[bytes], li
     options.check_command(command)
     if options.pipes and (groups or options.files):
         raise Unsupported("parallel", "--pipe with -a, ::: or ::::")
-    sources = [Source(open_input(file), False, file) for file in options.files]
+    sources = [InputSource(open_input(file), False, file) for file in options.files]
     for separator, *group in groups:
         is_linked = separator.endswith(b"+")
         if separator in of_files:
-            sources += [Source(open_input(file), is_linked, file) for file in group]
+            sources += [InputSource(open_input(file), is_linked, file) for file in group]
         else:
-            sources.append(Source(group, is_linked))
-    return command, sources or [Source(0)]
+            sources.append(InputSource(group, is_linked))
+    return command, sources or [InputSource(0)]
 
 
 class Rows:
     """Reads the sources: their headers at once, and their rows when it is iterated."""
 
-    def __init__(self, sources: list[Source], options: Options, pool: Pool) -> None:
+    def __init__(self, sources: list[InputSource], options: ParallelOptions, pool: Pool) -> None:
         self._sources = sources
         self._options = options
         self._pool = pool

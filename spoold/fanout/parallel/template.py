@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-from spoold.fanout.parallel.options import Options
+from spoold.fanout.parallel.options import ParallelOptions
 from spoold.fanout.parallel.quoting import Context, contexts, quote, quote_within
 
 MAX_COMMAND = 128 * 1024 - 1  # the kernel's limit on the one argument that `sh -c` gets
@@ -56,7 +56,9 @@ class Values(NamedTuple):
 class Template:
     """Text with replacement strings: the command, or else a tag or path, which is not quoted."""
 
-    def __init__(self, text: list[bytes], options: Options, is_command: bool = True) -> None:
+    def __init__(
+        self, text: list[bytes], options: ParallelOptions, is_command: bool = True
+    ) -> None:
         self._quotes_words = is_command and options.quotes_words
         self._pattern = _pattern(options.placeholder)
         self.has_fields = any(self._pattern.search(word) for word in text)

@@ -14,7 +14,7 @@ from spoold.fanout.inlet import open_input
 from spoold.fanout.outlet import STDERR
 from spoold.fanout.pool import Outcome, Pool
 from spoold.fanout.xargs.lines import command_lines
-from spoold.fanout.xargs.options import FLAGS, Options
+from spoold.fanout.xargs.options import FLAGS, XargsOptions
 from spoold.fanout.xargs.trace import traced
 
 HELP = f"""\
@@ -64,13 +64,13 @@ def main(argv: list[str]) -> int:
         if "--help" in dict(given):
             sys.stdout.write(HELP)
             return 0
-        options = Options(given, warnings.append)
+        options = XargsOptions(given, warnings.append)
     except WrongUsage as error:
         error.status = Refusal.status  # as in GNU xargs
         raise
     source = open_input(options.file)
     with Pool(options.jobs, flags.lender(dict(given))) as pool:
-        run = _Run(Family(pool), options)
+        run = _XargsRun(Family(pool), options)
         for warning in warnings:
             pool.outlet.tell(warning)
         for number, step in ((signal.SIGUSR1, 1), (signal.SIGUSR2, -1)):
@@ -79,7 +79,7 @@ def main(argv: list[str]) -> int:
         for line in command_lines(
             command or [b"echo"], options, chunks, pool.outlet.tell, put_back
         ):
-            pool.start(_Command(run, line))
+            pool.start(_XargsCommand(run, line))
     return run.status
 
 
@@ -93,10 +93,10 @@ def _put_back(source: int, length: int) -> None:
         os.lseek(source, -length, os.SEEK_CUR)
 
 
-class _Run:
+class _XargsRun:
     """What the commands of one xargs share."""
 
-    def __init__(self, family: Family, options: Options) -> None:
+    def __init__(self, family: Family, options: XargsOptions) -> None:
         self.family = family
         self.options = options
         self.status = 0
@@ -107,8 +107,8 @@ class _Run:
         self.family.pool.stop()
 
 
-class _Command(Child):
-    def __init__(self, run: _Run, line: list[bytes]) -> None:
+class _XargsCommand(Child):
+    def __init__(self, run: _XargsRun, line: list[bytes]) -> None:
         super().__init__(run.family)
         self._run = run
         self._line = line

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from spoold.errors import Refusal
 from spoold.fanout.records import records
-from spoold.fanout.xargs.options import Options
+from spoold.fanout.xargs.options import XargsOptions
 from spoold.fanout.xargs.words import Word, Words
 
 _POINTER = 8
@@ -13,7 +13,7 @@ _POINTER = 8
 
 def command_lines(
     command: list[bytes],
-    options: Options,
+    options: XargsOptions,
     chunks: Iterable[bytes],
     warn: Callable[[str], None],
     put_back: Callable[[int], None],
@@ -56,7 +56,7 @@ def _replaced(
 
 
 def _packed(
-    command: list[bytes], options: Options, room: int, words: Iterable[Word]
+    command: list[bytes], options: XargsOptions, room: int, words: Iterable[Word]
 ) -> Iterator[list[bytes]]:
     must_be_whole = options.must_fit and (options.max_lines or options.max_arguments)
     # The kernel also counts a pointer for each string, which matters under a very large -s.

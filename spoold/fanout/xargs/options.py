@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 
 from spoold.errors import WrongUsage
-from spoold.fanout.flags import ATTACHED_VALUE, NOTHING, VALUE, Flag, Table, number
+from spoold.fanout.flags import ATTACHED_VALUE, NOTHING, VALUE, GivenFlag, Table, number
 from spoold.fanout.pool import UNLIMITED
 
 FLAGS: Table = {
@@ -32,10 +32,10 @@ _HEADROOM = 2048  # POSIX's allowance for a command that adds to its environment
 _ESCAPES = dict(zip("abfnrtv\\", b"\a\b\f\n\r\t\v\\", strict=True))
 
 
-class Options:
+class XargsOptions:
     """Checks the flags. `warn` is told of those that cancel others."""
 
-    def __init__(self, flags: list[Flag], warn: Callable[[str], None]) -> None:
+    def __init__(self, flags: list[GivenFlag], warn: Callable[[str], None]) -> None:
         given = dict(flags)
         self._warn = warn
         self.file = os.fsencode(given["-a"] or "") if "-a" in given else b"-"

@@ -90,7 +90,7 @@ class Dispatcher:
             self._loop.call_later(_REST, self._end_rest)
         else:
             self._health.clear(STATE)
-            self._borrowed.flush()
+            self._borrowed.flush(self._is_uncontested)
 
     def end_now(self, task: Task) -> bool:
         """End what runs of a task or a batch without a commit, and tell whether anything did."""
@@ -116,8 +116,13 @@ class Dispatcher:
             self._db.on_commit(partial(self.supervisors[attempt.backend].cancel, attempt.token))
 
     def _decide(self, now: float) -> None:
+        for ask, began in self._borrowed.reuses(now):
+            self._finish(ask.follows, self._results[ask.follows], began)
+            self._grant(ask, began)
+        running = self._ledger.occupancy().by_token
         for token, result in self._results.items():
-            self._finish(token, result, now)
+            if token in running:
+                self._finish(token, result, now)
         self._scheduler.advance(now)
         alarms, dirty = self._selection.alarms, self._ledger.dirty
         asks = self._borrowed.asks(self._ledger.occupancy().by_token)
@@ -127,6 +132,14 @@ class Dispatcher:
             self._fill(name, asks.get(name, []), now)
         if times := [*filter(None, [self._scheduler.next_due(now)]), *alarms.values()]:
             self._wake_in(min(times) - now)
+
+    def _is_uncontested(self, name: str) -> bool:
+        """Tell whether a slot that came free would be granted at once to any fan-out that asked."""
+        scheduler = self._scheduler
+        queue, usage = scheduler.queues.get(name), scheduler.waits.usage(name)
+        if not queue or queue.rate or usage.taken > usage.slots or self._ledger.lines()[name]:
+            return False
+        return not scheduler.gates.check(name, scheduler.now())
 
     def _finish(self, token: str, result: Result, now: float) -> None:
         task, attempt = self._ledger.occupancy().by_token[token]

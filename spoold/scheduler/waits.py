@@ -77,6 +77,18 @@ class Waits:
                 self._urgent.remove(waiter)
                 self._ledger.dirty |= waiter.queues
 
+    def offer(self, waiter: Waiter, tokens: list[str]) -> None:
+        """Let a waiter lend the slot of one of these attempts, which are stalled until it ends."""
+        running = self._ledger.occupancy().by_token
+        if tokens and waiter not in self._urgent:
+            self._find_wanted(waiter)
+        for token in (waiter.lender or "", *tokens):  # its own comes first
+            if (each := running.get(token)) and each[1].weight and each[0].queue in waiter.queues:
+                waiter.lender = token
+                self._urgent += [] if waiter in self._urgent else [waiter]
+                self._ledger.dirty |= waiter.queues
+                return
+
     def is_over(self, waiter: Waiter) -> bool:
         """Tell whether all has ended, and any slots that were lent can be had back.
 

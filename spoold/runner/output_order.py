@@ -68,7 +68,7 @@ class Pipes:
     def take(self) -> list[int]:
         """Return the descriptor of each write since the last call. Some may be missing."""
         writes: list[int] = []
-        for _ in range(64):
+        for _ in range(1024):  # more than full pipes can stand for
             try:
                 data = os.read(self._fd, _AT_ONCE)
             except BlockingIOError:

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 
+from tests.migration.test_formats import restore
 from tests.rigs.waiting import until
 
 MIB = 1 << 20
@@ -80,3 +81,13 @@ def test_each_queue_is_pruned_by_its_own_keep(daemon):
     task = daemon.submit("echo x", "--queue", "b")
     until(lambda: [task["queue"] for task in daemon.tasks()] == ["a", "c"])
     assert not (daemon.state / f"output/0/{task}").exists()
+
+
+def test_output_from_before_an_upgrade_counts_and_can_be_removed(daemon):
+    restore(daemon, 1)
+    (daemon.state / "output/0/1/1/stdout.0").write_bytes(bytes(MIB))
+    daemon.start('keep = "36500d"')
+    until(lambda: daemon.json("status")["output"]["used"] > MIB)
+    daemon.reload('keep = "36500d"\nmax_output_total = "500K"')
+    until(lambda: "was removed" in daemon.run("log", "done.sh", status=None).stderr)
+    assert daemon.run("log", "failed.sh").stderr == "oops\n"

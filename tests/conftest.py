@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
@@ -24,6 +25,8 @@ settings.load_profile("seeded")
 
 def pytest_configure():
     os.umask(0o022)  # the daemon refuses a config that a group can write
+    # Under `make test &` it is ignored, as it would be by all that the tests start.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_runtest_setup(item):

@@ -55,6 +55,8 @@ def test_installing_is_all_that_a_copied_script_needs(box):
     assert box.run("systemd-analyze verify --man=no spoold{,-drain}.service") == ""
     box.run("ls /usr/lib/spoold/click/__pycache__/core.*.pyc")
     assert box.run(OTHER_NAMES) == "cron\nxargs\nparallel\nsem\n"
+    client = "from spoold import Client; print(Client().submit(['true']).wait().state)"
+    assert box.run("python3", input=client) == "succeeded\n"
     box.run("echo '[queues.more]' > /etc/spoold.toml.d/more.toml; systemctl reload spoold")
     box.run("spoold submit --wait --queue more -- true")
 

@@ -40,6 +40,14 @@ def test_a_task_that_has_not_run_keeps_the_state_even_after_a_crash(ran, flags):
     assert not is_purged(ran)
 
 
+def test_what_a_script_saved_beside_itself_keeps_the_state(ran):
+    ran.drop("backup.sh", 'cd "$(dirname "$0")"; echo data > dump')
+    ran.wait("backup.sh")
+    ran.stop()
+    assert not is_purged(ran)
+    assert [path.read_text() for path in ran.state.rglob("dump")] == ["data\n"]
+
+
 def test_a_state_that_a_daemon_serves_is_kept(ran):
     assert not is_purged(ran)
 

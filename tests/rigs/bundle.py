@@ -46,6 +46,8 @@ def copy(command, root):
     installed.write_text(command.read_text().replace(str(library), "/usr/lib/spoold"))
     installed.chmod(0o755)
     installed.with_name("spoold-cron").symlink_to("spoold")
+    (public := root / "usr/lib/python3/dist-packages").mkdir(parents=True, exist_ok=True)
+    (public / "spoold").symlink_to("../../spoold/spoold")
     (root / "usr/lib/spoold/bin").mkdir()
     for name in _LINKS:
         (root / "usr/lib/spoold/bin" / name).symlink_to("/usr/bin/spoold")

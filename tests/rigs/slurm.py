@@ -15,6 +15,7 @@ from tests.rigs.booting import Booted
 from tests.rigs.waiting import PATIENCE, until
 
 TOOLS = ("slurmctld", "slurmd", "sbatch", "munged", "mungekey", "ip", "unshare", "nsenter")
+ACCOUNTING_TOOLS = ("slurmdbd", "mariadbd")
 NODES = ("n1", "n2")
 
 _PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
@@ -38,6 +39,20 @@ PartitionName=main Nodes=ALL Default=YES
 PartitionName=second Nodes=n2
 PartitionName=closed Nodes=ALL State=DOWN
 """
+_ACCOUNTING = """\
+AccountingStorageType=accounting_storage/slurmdbd
+AccountingStorageHost=localhost
+AccountingStoragePass={root}/munge.sock
+AccountingStorageEnforce=limits
+"""
+_SLURMDBD = """\
+AuthInfo=socket={root}/munge.sock
+DbdHost=localhost
+PidFile={root}/slurmdbd.pid
+StorageType=accounting_storage/mysql
+StorageHost=127.0.0.1
+StorageUser=root
+"""
 
 
 def is_tidy(daemon):
@@ -56,14 +71,19 @@ def intercept(daemon, command, script):
 
 
 class Cluster(Booted):
-    def __init__(self, *settings, cpus=2):
-        """`settings` are further lines for slurm.conf, and `cpus` are those of each node."""
+    def __init__(self, *settings, cpus=2, accounting=False):
+        """`settings` are further lines for slurm.conf, and `cpus` are those of each node.
+
+        `accounting` adds slurmdbd and its database, which limits and --clusters need.
+        """
+        self._has_accounting = accounting
         self.root = Path(tempfile.mkdtemp(prefix="spoold-slurm-")).resolve()
         self.root.chmod(0o755)
         self.unshared = self.root / "unshared"  # the nodes see an empty directory here
         self.unshared.mkdir(0o755)
         config = self.root / "slurm.conf"
-        config.write_text(_CONFIG.format(root=self.root, cpus=cpus) + "\n".join([*settings, ""]))
+        text = (_CONFIG + _ACCOUNTING * accounting).format(root=self.root, cpus=cpus)
+        config.write_text(text + "\n".join([*settings, ""]))
         config.chmod(0o644)
         self.env = {"SLURM_CONF": str(config)}
         self.enter = []  # the command that runs another on the cluster's network
@@ -122,6 +142,8 @@ class Cluster(Booted):
         files = [f"--{kind}-file={self.root}/munge.{kind}" for kind in ("key", "pid", "seed")]
         self._start("munge", "munged", "--foreground", f"--socket={self.root}/munge.sock", *files)
         until((self.root / "munge.sock").exists)
+        if self._has_accounting:
+            self._start_accounting()
         self.start_controller()
         machine = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc", "bash", "-c"]
         for node in NODES:
@@ -129,6 +151,18 @@ class Cluster(Booted):
             self._start(node, *machine, boot)
         states = ["sinfo", "--noheader", "--Node", "--partition=main", "--format=%T"]
         until(lambda: self.run(*states).split() == ["idle"] * len(NODES))
+
+    def _start_accounting(self):
+        (self.root / "database").mkdir()
+        files = [f"--datadir={self.root}/database", f"--socket={self.root}/database.sock"]
+        quick = ["--skip-grant-tables", "--debug-no-sync", "--innodb-log-file-size=8M"]
+        self._start("database", "mariadbd", "--no-defaults", "--user=root", *files, *quick)
+        until((self.root / "database.sock").exists)
+        (self.root / "slurmdbd.conf").write_text(_SLURMDBD.format(root=self.root))
+        (self.root / "slurmdbd.conf").chmod(0o600)
+        self._start("slurmdbd", "slurmdbd", "-D")
+        until(lambda: "Cluster" in self.run("sacctmgr", "list", "cluster", check=False))
+        self.run("sacctmgr", "--immediate", "add", "cluster", "test")
 
     def _start(self, name, *command):
         with open(self.root / f"{name}.log", "ab") as log:

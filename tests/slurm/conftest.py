@@ -19,7 +19,7 @@ def make_cluster():
     needs.root()
     needs.tools(*slurm.TOOLS)
     with ExitStack() as stack:
-        yield lambda *settings: stack.enter_context(slurm.Cluster(*settings))
+        yield lambda *settings, **more: stack.enter_context(slurm.Cluster(*settings, **more))
 
 
 @pytest.fixture

@@ -11,9 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from spoold.backends.slurm import results
-from spoold.backends.slurm.folder import Folder
-from spoold.backends.slurm.mirror import Mirror
-from spoold.backends.slurm.roll import Entry
+from spoold.backends.slurm.commands import SlurmReply
+from spoold.backends.slurm.job_dir import JobDir
+from spoold.backends.slurm.mirror import OutputMirror
+from spoold.backends.slurm.squeue_poller import SqueueEntry
 from spoold.model.launch import Result
 from spoold.model.options import Options
 from spoold.model.retry import judge
@@ -35,12 +36,12 @@ def test_the_mirror_ends_up_with_a_writers_files_whenever_it_looks(writes, facto
             output.Writer(f"{root}/node", "stdout", on_node),
             output.Writer(f"{root}/local", "stdout", LIMIT),
         ]
-        folder = Folder(f"{root}/node", os.geteuid())
+        folder = JobDir(f"{root}/node", os.geteuid())
         for number, (length, looks) in enumerate([*writes, (0, True)]):
             for writer in writers:
                 writer.write(bytes((number + at) % 251 for at in range(length)))
             if looks:  # with a new mirror each time, as after a restart
-                Mirror(folder, f"{root}/mirror", LIMIT).copy(folder.names())
+                OutputMirror(folder, f"{root}/mirror", LIMIT).copy(folder.names())
         for writer in writers:
             writer.close()
         assert files(f"{root}/mirror") == files(f"{root}/local")
@@ -59,7 +60,7 @@ def test_the_mirror_ends_up_with_a_writers_files_whenever_it_looks(writes, facto
     ],
 )
 def test_slurms_word_explains_an_end_that_the_wrapper_cannot(written, state, expected):
-    entry = state and Entry("7", state, "n1", "None")
+    entry = state and SqueueEntry("7", state, "n1", "None")
     ended, reason = judge(results.explained(written, "7", entry), Options(), 0)[:2]
     assert ended == expected[0] and reason.endswith(expected[1])
 
@@ -75,3 +76,22 @@ def test_a_daemon_loads_next_to_nothing_for_slurm():
     probe = "import sys, spoold.daemon.service; print(*(m for m in sys.modules if 'slurm' in m))"
     loaded = subprocess.check_output([sys.executable, "-c", probe], text=True)
     assert loaded.split() == ["spoold.backends.slurm"]
+
+
+@pytest.mark.parametrize(
+    ("problem", "may_pass", "had_no_effect"),
+    [
+        ("I/O error writing script/environment to file", True, True),
+        ("RPC rate limit exceeded, please retry momentarily", True, True),
+        ("QOSGrpSubmitJobsLimit; Job violates accounting/QOS policy", True, True),
+        ("System submissions disabled", True, True),
+        ("Unable to contact slurm controller (connect failure)", True, True),
+        ("Unable to contact slurm controller (receive failure)", True, False),
+        ("Socket timed out on send/recv operation", True, False),
+        ("QOSMaxCpuPerJobLimit; Job violates accounting/QOS policy", False, True),
+        ("Requested node configuration is not available", False, True),
+    ],
+)
+def test_slurms_words_tell_whether_a_refusal_will_pass(problem, may_pass, had_no_effect):
+    reply = SlurmReply(problem=f"sbatch: {problem}")
+    assert (reply.may_pass, reply.had_no_effect) == (may_pass, had_no_effect)

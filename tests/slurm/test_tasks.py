@@ -241,3 +241,55 @@ def test_its_slots_cannot_be_borrowed(daemon):
     done = daemon.run("xargs", "--queue", "default", "touch", input="ran", status=None)
     assert done.returncode and "through slurm" in done.stderr
     assert not (daemon.scratch / "ran").exists()
+
+
+def test_a_script_finds_its_stdin_its_neighbours_and_its_own_path(daemon):
+    def submit(name, text, *flags, **options):
+        (daemon.scratch / name).write_text(text)
+        daemon.run("submit", *flags, name, **options)
+
+    daemon.start(SLURM).run("pause")
+    (daemon.scratch / "env.sh").write_text("WORD=beside\n")
+    submit("reads.sh", '. "$(dirname "$0")/env.sh"; echo $WORD; cat\n', "--stdin", input="given\n")
+    for name in ("same.sh", "changed.sh"):
+        submit(name, 'echo "${BASH_SOURCE[0]}"\n')
+    (daemon.scratch / "changed.sh").write_text("echo another\n")
+    submit("spoilt.sh", 'echo exit > "${BASH_SOURCE[0]}"\n')
+    daemon.run("resume")
+    daemon.wait(status=1)
+    logs = [daemon.log(task) for task in (1, 2, 3)]
+    assert logs == ["beside\ngiven\n", f"{daemon.scratch}/same.sh\n", ""]
+    assert [task["state"] for task in daemon.tasks()] == ["succeeded"] * 2 + ["failed"] * 2
+    assert "changed.sh has changed" in daemon.show(3)["reason"]
+    assert "spoilt.sh was overwritten while it ran" in daemon.show(4)["reason"]
+
+
+def test_what_a_dropped_script_saves_beside_itself_is_kept(daemon):
+    daemon.start(SLURM).drop("backup.sh", 'cd "$(dirname "$0")"; mkdir dumps; echo data > dumps/x')
+    daemon.wait()
+    until(lambda: not [*daemon.state.glob("handles/slurm-*")])
+    (saved,) = (daemon.state / "slurm").iterdir()
+    assert (saved / "dumps/x").read_text() == "data\n"
+    assert str(saved) in daemon.run("show", 1).stdout
+
+
+def test_a_handler_gets_the_files_of_a_shared_hot_folder(daemon):
+    handler = """handler = 'echo "${1##*/} $SLURM_JOB_NAME"; grep -q good "$1"'"""
+    daemon.start(f'[queues.scans]\nbackend = "slurm"\nsettle = "0.1s"\n{handler}')
+    for name in ("good", "bad"):
+        daemon.drop(f"{name} one.pdf", name, "scans")
+    daemon.wait("good one.pdf")
+    daemon.wait("bad one.pdf", status=1)
+    assert daemon.log("good one.pdf").startswith("good one.pdf spoold-")
+    folder = daemon.root / "spool.d/scans"
+    until(lambda: all((folder / p).exists() for p in (".done/good one.pdf", ".failed/bad one.pdf")))
+
+
+def test_max_output_total_bounds_the_copy_of_a_running_jobs_output(daemon):
+    daemon.start(f'max_output_total = "2M"\n{SLURM}')
+    daemon.submit(f"seq 2000000; {daemon.gate()}")
+    until(lambda: daemon.run("log", "-n", 1, 1).stdout == "2000000\n")
+    assert sum(path.stat().st_size for path in daemon.state.glob("output/*/1/1/*")) < 2 << 20
+    daemon.open()
+    daemon.wait()
+    assert daemon.log(1).startswith("1\n2\n") and "max_output_total" in daemon.run("show", 1).stdout

@@ -16,14 +16,15 @@ from spoold.model.launch import Launch
 from spoold.model.options import Settings
 
 if TYPE_CHECKING:
-    from spoold.backends.slurm.attempt import Attempt
-    from spoold.backends.slurm.site import Site
+    from spoold.backends.slurm.backoff import Backoff
+    from spoold.backends.slurm.cluster import Cluster
+    from spoold.backends.slurm.job import SlurmJob
 
 _PREFIX = "slurm-"
 
 
 class SlurmBackend:
-    """A handle is the path of the job's folder, and its last part is the job's name in Slurm."""
+    """Runs attempts as Slurm jobs. A handle is a job's directory, whose base name is the job's."""
 
     lends_slots = False
 
@@ -33,7 +34,8 @@ class SlurmBackend:
         self._report = report
         self._health = health
         self._reserved: dict[str, tuple[str, Queue]] = {}
-        self._attempts: dict[str, Attempt] = {}
+        self._backoffs: dict[str, Backoff] = {}
+        self._jobs: dict[str, SlurmJob] = {}
 
     def examine(self, queue: Queue) -> None:
         from spoold.backends.slurm import checkup
@@ -41,63 +43,71 @@ class SlurmBackend:
         checkup.examine(queue, self._directory(queue))
 
     def check(self, queue: Queue, options: Settings) -> None:
-        """Only Slurm knows what it will refuse."""
+        """Refuse nothing: only Slurm knows what it will refuse."""
 
     def reserve(self, queue: Queue, token: str) -> str:
+        self._backoff(queue).admit()
         # Not named after the token: anyone on the cluster can read a job's name.
         handle = f"{self._directory(queue)}/spoold-{os.urandom(12).hex()}"
         self._reserved[token] = handle, queue
         return handle
 
-    def start(self, job: Launch, payload: bytes) -> None:
-        handle, queue = self._reserved.pop(job.token)
-        self._attempts[job.token] = self._attempt(handle, job.token)
-        self._attempts[job.token].start(job, payload, queue.slurm)
+    def start(self, launch: Launch, payload: bytes) -> None:
+        handle, queue = self._reserved.pop(launch.token)
+        self._jobs[launch.token] = self._job(handle, launch.token)
+        self._jobs[launch.token].start(launch, payload, queue.slurm, self._backoff(queue))
 
     def adopt(self, handle: str, token: str) -> None:
-        self._attempts[token] = self._attempt(handle, token)
-        self._attempts[token].adopt()
+        self._jobs[token] = self._job(handle, token)
+        self._jobs[token].adopt()
 
     def resume(self) -> None:
         for name in os.listdir(self._paths.handles):
             token = name.removeprefix(_PREFIX)
-            if token != name and token not in self._attempts:
-                self._site.clear_away(self._receipt(token))
+            if token != name and token not in self._jobs:
+                self._cluster.clear_away(self._receipt(token))
 
     def cancel(self, token: str) -> None:
-        if token in self._attempts:
-            self._attempts[token].cancel()
+        if token in self._jobs:
+            self._jobs[token].cancel()
 
     def release(self, token: str) -> None:
         self._reserved.pop(token, None)
-        if attempt := self._attempts.pop(token, None):
-            attempt.release()
+        if job := self._jobs.pop(token, None):
+            job.release()
 
     def describe(self, token: str) -> dict[str, str]:
-        return self._attempts[token].describe() if token in self._attempts else {}
+        return self._jobs[token].describe() if token in self._jobs else {}
 
     def enclosing(self, pid: int) -> str | None:
         return None
 
     def drain(self, grace: float, kill: bool = False) -> None:
-        """Launcher go on, and the next daemon adopts them."""
+        """End nothing: jobs go on, and the next daemon adopts them."""
 
     def is_drained(self) -> bool:
         return True
 
     def close(self) -> None:
-        """What is under way is safe to drop at any point, as it must be for a crash."""
+        """Do nothing: what is under way is safe to drop at any point, as it must be for a crash."""
 
     @cached_property
-    def _site(self) -> "Site":
-        from spoold.backends.slurm.site import Site
+    def _cluster(self) -> "Cluster":
+        from spoold.backends.slurm.cluster import Cluster
 
-        return Site(self._loop, self._health)
+        return Cluster(self._loop, self._health)
 
-    def _attempt(self, handle: str, token: str) -> "Attempt":
-        from spoold.backends.slurm.attempt import Attempt
+    def _job(self, handle: str, token: str) -> "SlurmJob":
+        from spoold.backends.slurm.job import SlurmJob
 
-        return Attempt(self._site, handle, self._receipt(token), lambda r: self._report(token, r))
+        return SlurmJob(
+            self._cluster, handle, self._receipt(token), lambda r: self._report(token, r)
+        )
+
+    def _backoff(self, queue: Queue) -> "Backoff":
+        from spoold.backends.slurm.backoff import Backoff
+
+        return self._backoffs.setdefault(queue.name, Backoff())
 
     def _receipt(self, token: str) -> str:
         return f"{self._paths.handles}/{_PREFIX}{token}"

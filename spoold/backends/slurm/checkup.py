@@ -4,17 +4,22 @@ import os
 import shutil
 
 from spoold.backends.slurm import commands, request
-from spoold.backends.slurm.commands import Answer
+from spoold.backends.slurm.cluster import Cluster
+from spoold.backends.slurm.commands import SlurmReply
 from spoold.config import accounts, trust
 from spoold.config.file import Queue
 from spoold.errors import BadConfig
+from spoold.health import Health
 from spoold.loop import Coroutine, Loop
 from spoold.model.launch import Credentials
 from spoold.model.options import Options
 
+_COMMANDS = ("sbatch", "squeue", "scancel", "sinfo")
+
 
 def examine(queue: Queue, directory: str) -> None:
-    if missing := [name for name in ("sbatch", "squeue", "scancel") if not shutil.which(name)]:
+    """Raise a Refusal if the commands or the directory are not in order, or Slurm objects."""
+    if missing := [name for name in _COMMANDS if not shutil.which(name)]:
         raise BadConfig(
             f'queue "{queue.name}" needs {", ".join(missing)} on the PATH. '
             "Install Slurm's client commands."
@@ -29,11 +34,13 @@ def examine(queue: Queue, directory: str) -> None:
         raise BadConfig(f'Slurm does not take the tasks of queue "{queue.name}": {problem}.')
 
 
-def _try_request(queue: Queue, credentials: Credentials | None) -> Answer:
-    argv = [*request.sbatch(queue.slurm, Options(**queue.options), "spoold-check"), "--test-only"]
+def _try_request(queue: Queue, credentials: Credentials | None) -> SlurmReply:
     loop, answers = Loop(), []
 
     def ask() -> Coroutine:
+        minutes = yield from Cluster(loop, Health()).max_time(queue.slurm)
+        argv = request.sbatch(queue.slurm, Options(**queue.options), "spoold-check", minutes)
+        argv.append("--test-only")
         answers.append((yield from commands.run(loop, argv, credentials, request.WRAPPER)))
 
     loop.begin(ask())

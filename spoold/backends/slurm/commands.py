@@ -9,6 +9,7 @@ from typing import IO, NamedTuple, TypeVar
 
 from spoold.loop import Loop
 from spoold.model.launch import Credentials
+from spoold.process import kernel
 
 T = TypeVar("T")
 
@@ -20,28 +21,45 @@ _PATIENCE = 180.0  # sbatch itself tries a full controller for two minutes
 _LONGEST_MESSAGE = 500
 # Any other SLURM_, SBATCH_ or SQUEUE_ variable would change a request or filter an answer.
 _PASSED_ON = ("PATH", "LD_LIBRARY_PATH", "SLURM_CONF", "SLURM_CONF_SERVER")
-# Slurm's commands exit 1 whatever went wrong, so only their words tell what will pass.
-_PASSING = re.compile(
-    "timed out|unable to contact|zero bytes|connection (refused|reset|failure)|standby mode"
-    "|(send|receive) failure|not connected|authentication (error|credential)|temporarily "
-    "|try again|MaxSubmitJob|too many open files|cannot allocate memory|was killed",
+# Slurm's commands exit 1 whatever went wrong, so only their words tell what happened. After the
+# first kind of failure the request may have been carried out. After the second it surely was not.
+_UNANSWERED = re.compile(
+    "timed out|zero bytes|connection reset|(send|receive|shutdown) failure|not connected"
+    "|unexpected message|insane message|was killed",
+    re.IGNORECASE,
+)
+_NOT_NOW = re.compile(
+    "unable to (contact|establish|resolve)|connection (refused|failure)|standby mode"
+    "|authentication (error|credential)|talking to the database|persistent connection"
+    "|temporarily |try again|rate limit|(Max|Grp)SubmitJob|(submissions|presently) disabled"
+    "|(partition|node) not available|not (available|usable) now|partition in down|nodes are busy"
+    "|maintenance reservation|i/o error|input/output error|no space left|too many open files"
+    "|cannot allocate memory",
     re.IGNORECASE,
 )
 _ASIDE = re.compile(r"^(\w+: )?(error: )?")
 
 
-class Answer(NamedTuple):
+class SlurmReply(NamedTuple):
+    """What one of Slurm's commands printed, or why it failed."""
+
     output: str = ""
     problem: str | None = None  # in Slurm's own words
 
     @property
     def may_pass(self) -> bool:
-        """Whether it failed in a way that is no verdict on the request."""
-        return bool(self.problem and _PASSING.search(self.problem))
+        """Tell whether it failed in a way that is no verdict on the request."""
+        return any(words.search(self.problem or "") for words in (_UNANSWERED, _NOT_NOW))
 
     @property
-    def is_refusal(self) -> bool:
-        return bool(self.problem) and not self.may_pass
+    def had_no_effect(self) -> bool:
+        """Tell whether it failed, and Slurm surely did not act on it."""
+        return bool(self.problem and not _UNANSWERED.search(self.problem))
+
+
+def environment() -> dict[str, str]:
+    """Return the part of the daemon's environment that Slurm's commands get."""
+    return {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
 
 
 def run(
@@ -50,13 +68,15 @@ def run(
     credentials: Credentials | None = None,
     stdin: bytes = b"",
     **variables: str,
-) -> Steps[Answer]:
-    env = {name: os.environ[name] for name in _PASSED_ON if name in os.environ} | variables
+) -> Steps[SlurmReply]:
+    """Run a command to its end, and return its reply."""
     uid, gid, groups = credentials or (None, None, None)
     with ExitStack() as stack:
         try:
             # Files and not pipes: it needs no attention from us, and may outlive us.
-            files = [stack.enter_context(open(os.memfd_create(argv[0]), "w+b")) for _ in range(3)]
+            files = [
+                stack.enter_context(open(kernel.memfd_create(argv[0]), "w+b")) for _ in range(3)
+            ]
             os.pwrite(files[0].fileno(), stdin, 0)
             process = subprocess.Popen(
                 argv,
@@ -64,39 +84,40 @@ def run(
                 stdout=files[1],
                 stderr=files[2],
                 cwd="/",
-                env=env,
+                env=environment() | variables,
                 user=uid,
                 group=gid,
                 extra_groups=groups,
                 start_new_session=True,  # out of reach of Ctrl-C
             )
-            pidfd = os.pidfd_open(process.pid)
+            pidfd = kernel.pidfd_open(process.pid)
         except OSError as error:
-            return Answer(problem=f"{argv[0]}: {error.strerror}")
+            return SlurmReply(problem=f"{argv[0]}: {error.strerror}")
         stack.callback(os.close, pidfd)
         loop.watch(pidfd, process.poll)
         stack.callback(loop.unwatch, pidfd)
         stack.callback(loop.call_later(_PATIENCE, process.kill).cancel)
         yield lambda: process.returncode is not None
-        return _answer(argv[0], process.returncode, _text(files[1]), _text(files[2]))
+        return _reply(argv[0], process.returncode, _text(files[1]), _text(files[2]))
 
 
 def pause(loop: Loop, seconds: float, unless: Callable[[], object] = bool) -> Steps[None]:
+    """Sleep, but no longer than until `unless` returns true."""
     rung: list[bool] = []
     timer = loop.call_later(seconds, lambda: rung.append(True))
     yield lambda: rung or unless()
     timer.cancel()
 
 
-def _answer(command: str, status: int, output: str, complaints: str) -> Answer:
+def _reply(command: str, status: int, output: str, complaints: str) -> SlurmReply:
     if status < 0:
-        return Answer(problem=f"{command} was killed before Slurm answered")
+        return SlurmReply(problem=f"{command} was killed before Slurm answered")
     # squeue lists nothing, and exits 0, for a user whom it fails to look up.
     if status == 0 and "Invalid user" not in complaints:
-        return Answer(output)
+        return SlurmReply(output)
     lines = (_ASIDE.sub("", line).strip(" .") for line in complaints.splitlines())
     words = "; ".join(dict.fromkeys(filter(None, lines)))[:_LONGEST_MESSAGE]
-    return Answer(problem=f"{command}: {words or f'exit status {status}'}")
+    return SlurmReply(problem=f"{command}: {words or f'exit status {status}'}")
 
 
 def _text(file: IO[bytes]) -> str:

@@ -1,88 +1,125 @@
-"""Copying a job's output from its folder to where a local task's would lie. It may block.
+"""Copying a job's output from its directory to where a local task's would lie. It may block.
 
 Both sides are in the format of `runner.output`. What is left to copy follows from the names and
 sizes of the files alone, so a new daemon goes on where the last one stopped.
 """
 
+import errno
 import os
 from contextlib import suppress
 
-from spoold.backends.slurm.folder import Folder
+from spoold.backends.slurm.job_dir import JobDir
 from spoold.disk import sync
-from spoold.runner import output
+from spoold.runner import output, output_room
 
 _LEAST_ON_NODE = 1 << 20  # each piece costs the wrapper several processes
 AT_ONCE = 4 << 20
 
 
 def node_quarter(limit: int) -> int:
-    """A multiple of ours, so that each of our pieces lies within one of the node's."""
+    """Return the length of a piece on the node. It is a multiple of ours, so it holds all of ours."""
     quarter = output.quarter(limit)
     return quarter * -(-_LEAST_ON_NODE // quarter)
 
 
-class Mirror:
-    def __init__(self, folder: Folder, directory: str, limit: int) -> None:
-        self.problem: str | None = None
-        self._folder = folder
+class OutputMirror:
+    """Keeps the head and the tail of each stream, within the room that output has on this host."""
+
+    def __init__(self, job_dir: JobDir, directory: str, limit: int) -> None:
+        self._job_dir = job_dir
         self._directory = directory
         self._quarter = output.quarter(limit)
+        self._claim = output_room.Claim(directory)
+        self._problem: str | None = None
+        self._shortened_by: str | None = None
 
     def copy(self, names: list[str]) -> int:
-        """Some more of the folder's files, which are `names`. Returns how many bytes."""
-        return sum(self._copy_stream(stream, names) for stream in output.STREAMS)
+        """Copy some more of the job's files, which are `names`, and return how many bytes."""
+        lengths = {stream: self._length(stream, names) for stream in output.STREAMS}
+        if sum(lengths.values()) > output_room.SMALL:
+            self._fit([*lengths.values()])
+        return sum(self._copy_stream(s, length, names) for s, length in lengths.items() if length)
 
-    def sync(self) -> None:
-        """Make it outlive a power cut, as the result that follows it will."""
+    def finish(self) -> str | None:
+        """Make the copy durable, and return a note on any loss that max_output did not cause."""
+        self._claim.withdraw()
         try:
-            if names := self._names():
-                for name in [*names, "."]:
-                    sync(f"{self._directory}/{name}")
+            if files := [entry.path for entry in output.files(self._directory)]:
+                for path in [*files, self._directory]:
+                    sync(path)
         except OSError as error:
-            self.problem = error.strerror
+            self._problem = error.strerror
+        if self._problem:
+            return f"{output.LOST}: {self._problem}"
+        return self._shortened_by and f"{output.SHORTENED}: {self._shortened_by}"
 
-    def _copy_stream(self, stream: str, names: list[str]) -> int:
-        if not (sources := output.starts_among(stream, names)):
+    def _length(self, stream: str, names: list[str]) -> int:
+        if not (starts := output.starts_among(stream, names)):
             return 0
-        with self._folder.open(f"{stream}.{sources[-1]}") as file:
-            if not file:
-                return 0
-            pieces = self._pieces(sources[-1] + os.fstat(file.fileno()).st_size)
+        with self._job_dir.open(f"{stream}.{starts[-1]}") as file:
+            return starts[-1] + os.fstat(file.fileno()).st_size if file else 0
+
+    def _fit(self, lengths: list[int]) -> None:
+        """Halve the pieces until they fit. Each change means copying the tail again."""
+        rows = output.segments(self._directory).values()
+        allowed = self._claim.renew(sum(segment.length for row in rows for segment in row))
+        while self._quarter >= output.MIN_LIMIT // 2:
+            if sum(min(length, 4 * self._quarter) for length in lengths) <= allowed.limit:
+                break
+            self._quarter //= 2
+            self._shortened_by = allowed.cause
+
+    def _copy_stream(self, stream: str, length: int, names: list[str]) -> int:
+        pieces, sources = self._pieces(length), output.starts_among(stream, names)
+        reached = self._trim(stream, pieces)
         copied = 0
         for start, end in pieces.items():  # in order, or a reader would see a gap
-            path = f"{self._directory}/{stream}.{start}"
-            offset = start + (os.path.getsize(path) if os.path.exists(path) else 0)
-            source = max((each for each in sources if each <= offset), default=None)
-            if source is None or offset >= end or copied == AT_ONCE:
-                continue
-            with self._folder.open(f"{stream}.{source}") as file:
-                length = min(end - offset, AT_ONCE - copied)
-                data = os.pread(file.fileno(), length, offset - source) if file else b""
-            if data:
-                copied += self._write(path, offset - start, data)
-        for start in output.starts_among(stream, self._names()):
-            if start not in pieces:
-                with suppress(OSError):
-                    os.unlink(f"{self._directory}/{stream}.{start}")
+            offset = reached.get(start, start)
+            while offset < end and copied < AT_ONCE:
+                data = self._read(stream, sources, offset, min(end - offset, AT_ONCE - copied))
+                if not data or not self._write(f"{stream}.{start}", offset - start, data):
+                    break
+                offset += len(data)
+                copied += len(data)
         return copied
 
     def _pieces(self, length: int) -> dict[int, int]:
-        """The start and end of each file that is kept of a stream of this length."""
+        """Return the start and end of each file that is kept of a stream of this length."""
         head = 2 * self._quarter
         tail = range(head, length, self._quarter)[-2:]
         return {0: min(head, length)} | {at: min(at + self._quarter, length) for at in tail}
 
-    def _write(self, path: str, position: int, data: bytes) -> int:
-        """Never fails: a task's result must not wait for our disk."""
+    def _trim(self, stream: str, pieces: dict[int, int]) -> dict[int, int]:
+        """Remove what lies outside the pieces, and return how far each has been copied."""
+        reached = {}
+        for segment in output.segments(self._directory)[stream]:
+            path = f"{self._directory}/{stream}.{segment.start}"
+            with suppress(OSError):
+                if segment.start not in pieces:
+                    os.unlink(path)
+                    continue
+                reached[segment.start] = segment.end
+                if segment.end > pieces[segment.start]:
+                    os.truncate(path, pieces[segment.start] - segment.start)
+        return reached
+
+    def _read(self, stream: str, sources: list[int], offset: int, length: int) -> bytes:
+        source = max((each for each in sources if each <= offset), default=0)
+        with self._job_dir.open(f"{stream}.{source}") as file:
+            return os.pread(file.fileno(), length, offset - source) if file else b""
+
+    def _write(self, name: str, position: int, data: bytes) -> bool:
+        """Tell whether it was written. This never raises: a result must not wait for our disk."""
+        if self._claim.is_disk_full():
+            self._problem = os.strerror(errno.ENOSPC)
+            return False
         try:
-            os.makedirs(self._directory, exist_ok=True)
-            with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+            output.make_directory(self._directory)
+            fd = os.open(f"{self._directory}/{name}", os.O_WRONLY | os.O_CREAT, 0o600)
+            with open(fd, "wb") as file:
                 file.seek(position)
                 file.write(data)
         except OSError as error:
-            self.problem = error.strerror
-            return 0
-        return len(data)
-
-    def _names(self) -> list[str]:
-        return os.listdir(self._directory) if os.path.isdir(self._directory) else []
+            self._problem = error.strerror
+            return False
+        return True

@@ -4,18 +4,18 @@ import re
 import signal
 from typing import cast
 
-from spoold.backends.slurm.roll import ENDS, Entry
+from spoold.backends.slurm.squeue_poller import ENDS, SqueueEntry
 from spoold.model.launch import Ending, Result
 
 LONGEST = 8192
 
 _RESULT = re.compile(
-    r"(exit|timeout|cancel|error|lost) (-|\d{1,3}) (-|\d{1,2}) (\d{1,12})\n(.*)", re.DOTALL
+    r"(exit|timeout|cancel|error|lost|spoilt) (-|\d{1,3}) (-|\d{1,2}) (\d{1,12})\n(.*)", re.DOTALL
 )
 
 
 def parse(text: bytes, ended_at: float) -> Result | None:
-    """The ending, the exit code, the signal and the hundredths of a second; then any remark."""
+    """Read a result file: the ending, exit code, signal and hundredths of a second; then a note."""
     if not (match := _RESULT.fullmatch(text.decode(errors="backslashreplace"))):
         return None
     ending, remark = cast(Ending, match[1]), match[5].strip() or None
@@ -24,17 +24,20 @@ def parse(text: bytes, ended_at: float) -> Result | None:
     code, number = (None if field == "-" else int(field) for field in match.group(2, 3))
     if ending == "exit" and code is None and number is None:
         return None
-    return Result(ending, None, code, number, ended_at, int(match[4]) / 100, note=remark)
+    result = Result(ending, None, code, number, ended_at, int(match[4]) / 100, note=remark)
+    if match[1] == "spoilt":  # a script that ran in place was overwritten meanwhile
+        return result._replace(ending="exit", problem=remark, note=None)
+    return result
 
 
 def needs_slurm(result: Result) -> bool:
-    """Whether it may be Slurm that ended it, and so Slurm that can tell why."""
+    """Tell whether Slurm may have ended the task, and so must be asked why."""
     was_shot = result.ending == "exit" and result.signal in (signal.SIGTERM, signal.SIGKILL)
     return was_shot or result.ending == "lost"
 
 
-def explained(result: Result | None, job_id: str | None, entry: Entry | None) -> Result:
-    """For a job that Slurm has ended or no longer has, and that may have run."""
+def explained(result: Result | None, job_id: str | None, entry: SqueueEntry | None) -> Result:
+    """Return the result of a job that Slurm has ended or no longer has, and that may have run."""
     state = entry.state if entry else None
     if state == "OUT_OF_MEMORY":
         killed = result or Result("exit")
@@ -51,8 +54,8 @@ def explained(result: Result | None, job_id: str | None, entry: Entry | None) ->
     return (result or Result("lost"))._replace(ending="lost", problem=f"{job} {fate}")
 
 
-def never_began(job_id: str, entry: Entry | None, directory: str) -> Result:
-    """For such a job that surely did not run its task."""
+def never_began(job_id: str, entry: SqueueEntry | None, directory: str) -> Result:
+    """Return the result of a job that is over, and that surely did not run its task."""
     if not entry:
         return Result("lost", f"Slurm lost job {job_id} before it began")
     if entry.state not in ("COMPLETED", "FAILED"):

@@ -1,17 +1,17 @@
 #!/bin/bash
 # The batch script of every job: on a node, it does for one task what a runner does on the host.
-# It runs as the task's user, in the folder that folder.py describes, and needs bash 4.4,
+# It runs as the task's user, in the directory that job_dir.py describes, and needs bash 4.4,
 # coreutils 8.30 and util-linux's setsid. Slurm never sees the task's script or environment.
 # shellcheck disable=SC2317 # traps call the functions
 
 PATH=/usr/bin:/bin
 umask 077
 declare -a argv directories variables
-declare search input umask nice timeout kill_after quarter
+declare script original need accepted_at search input umask nice timeout kill_after quarter
 
 ending="exit" # until something cuts the task off
 watcher=      # the subshell that waits for the task's main process
-began=0 killing="" remark=""
+began=0 killing="" in_place="" remark=""
 declare -A family # the task's processes, each with its start time, since an id may be reused
 
 # The hundredths of a second since the node booted.
@@ -142,15 +142,63 @@ find_directory() {
     refuse "working directory $directory: No such file or directory on $node"
 }
 
+# Whether the submitted file still begins with the script, or, given "whole", holds nothing else.
+is_unchanged() {
+    local length=-0
+    [[ $1 ]] || length=$(stat -c %s "$script")
+    [[ -f $original && $(head -c "$length" "$original" | sha256sum) == "$(sha256sum <"$script")" ]]
+} 2>/dev/null
+
+# Sets `in_place` if the submitted file is to run, and not its copy, as process/original.py does.
+choose_script() {
+    case $need in
+    directory)
+        [[ -x ${original%/*}/. ]] ||
+            refuse "it looks for its own directory, ${original%/*}, which it cannot enter on $node"
+        ;;
+    file)
+        is_unchanged whole ||
+            refuse "it looks at its own path, and $original has changed or is not there on $node"
+        in_place=$(stat -Lc %i "$original")
+        ;;
+    either) # one that was written just before it was submitted may be written again
+        is_unchanged whole && [[ ${argv[*]} || -x $original ]] &&
+            (($(stat -Lc %Z "$original") + 60 < accepted_at)) && in_place=$(stat -Lc %i "$original")
+        ;;
+    esac
+    if [[ $in_place ]]; then argv+=("$original"); elif [[ $script ]]; then argv+=("$script"); fi
+}
+
+# Adds to `variables` all that Slurm and the site's prologs have set for the job.
+add_slurms_variables() {
+    local all each name value given own
+    mapfile -d '' all </proc/$$/environ
+    for each in "${all[@]}"; do
+        name=${each%%=*} value=${each#*=} given=SPOOLD_GIVEN_${each%%=*}
+        case $each in
+        SPOOLD_* | ENVIRONMENT=BATCH | HOSTNAME=* | TMPDIR=/tmp) continue ;; # in any job
+        PWD=* | OLDPWD=* | SHLVL=* | _=*) continue ;; # from a script that stands before sbatch
+        PATH=* | LD_LIBRARY_PATH=*)
+            # A prolog has added to the daemon's list, and meant to add to the task's.
+            [[ $value == "${!given}" ]] && continue
+            for own in "${variables[@]}"; do
+                [[ $own == "$name="* ]] || continue
+                if [[ ${!given} ]]; then
+                    value=${value/"${!given}"/"${own#*=}"}
+                else
+                    value=${value%:}:${own#*=}
+                fi
+            done
+            [[ $name == PATH ]] && search=$value
+            ;;
+        esac
+        variables+=("$name=$value")
+    done
+}
+
 # Becomes the parent of the task's main process.
 launch() {
     local name number=0 words=
-    # What tells the task, and srun, of the resources that Slurm gave it.
-    for name in $(compgen -e); do
-        case $name in
-        SLURM* | *_VISIBLE_DEVICES | GPU_DEVICE_ORDINAL) variables+=("$name=${!name}") ;;
-        esac
-    done
     # env gets them by reference: anyone can read its arguments, and a shell would alter them.
     for name in "${variables[@]}"; do
         export "V$((++number))=$name"
@@ -180,6 +228,8 @@ node=${SLURMD_NODENAME:-$HOSTNAME}
 read -r _ _ _ _ _ our_session _ <<<"$(sed 's/(.*)/-/' /proc/$$/stat)"
 
 find_directory
+choose_script
+add_slurms_variables
 if ! (cd "$start" && PATH=$search && [[ -x $(type -P -- "${argv[0]}") ]]); then
     refuse "${argv[0]}: not found, or not executable, on $node"
 fi
@@ -218,6 +268,11 @@ while kill -0 "$out_keeper" || kill -0 "$err_keeper"; do
 done 2>/dev/null
 # shellcheck disable=SC2046 # the alarms' process ids
 kill -KILL $(jobs -p) 2>/dev/null
+
+if [[ $ending == exit && $in_place && $(stat -Lc %i "$original") == "$in_place" ]] &&
+    ! is_unchanged; then
+    ending=spoilt remark="$original was overwritten while it ran"
+fi
 
 mapfile -t said <main
 status=$(sed -n 's/^status //p' main)

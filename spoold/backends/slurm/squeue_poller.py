@@ -4,11 +4,10 @@ import re
 import time
 from typing import NamedTuple
 
-from spoold.backends.slurm import commands
+from spoold.backends.slurm import commands, request
 from spoold.health import Health
 from spoold.loop import Coroutine, Loop
 
-_SUBJECT = "Slurm"
 _FASTEST, _SLOWEST = 2.0, 15.0
 # A name may hold line breaks. Cut to the length of ours, it cannot forge a line.
 _FORMAT = "%31j|%U|%A|%T|%N|%r"
@@ -28,21 +27,27 @@ ENDS = {
 }
 
 
-class Entry(NamedTuple):
+class SqueueEntry(NamedTuple):
+    """A job as squeue lists it."""
+
     id: str
     state: str
     node: str
     reason: str
 
 
-class Roll:
-    def __init__(self, loop: Loop, health: Health) -> None:
+class SqueuePoller:
+    """Calls squeue while it has any job, and less often while nothing changes."""
+
+    def __init__(self, loop: Loop, health: Health, clusters: str | None) -> None:
         self.taken_at = 0.0  # when the call that gave the entries began
         self.problem: str | None = None
         self._loop = loop
         self._health = health
+        self._clusters = clusters
+        self._subject = f"Slurm's cluster {clusters}" if clusters else "Slurm"
         self._users: dict[str, int] = {}  # by the name of the job
-        self._entries: dict[str, Entry] = {}
+        self._entries: dict[str, SqueueEntry] = {}
         self._polling = False
         self._hurried = False
 
@@ -59,11 +64,11 @@ class Roll:
     def remove(self, name: str) -> None:
         self._users.pop(name, None)
 
-    def entry(self, name: str) -> Entry | None:
+    def entry(self, name: str) -> SqueueEntry | None:
         return self._entries.get(name)
 
     def hurry(self) -> None:
-        """Something has changed, so ask again as soon as the rate allows."""
+        """Ask again as soon as the rate allows, because something has changed."""
         self._hurried = True
 
     def _poll(self) -> Coroutine:
@@ -78,23 +83,24 @@ class Roll:
             if self._users:
                 yield from self._take()
         self._polling, self.problem = False, None
-        self._health.clear(_SUBJECT)
+        self._health.clear(self._subject)
 
     def _take(self) -> Coroutine:
         began, users = time.monotonic(), set(self._users.values())
         argv = ["squeue", "--noheader", "--all", "--states=all", f"--format={_FORMAT}"]
+        argv += request.on(self._clusters)
         if len(users) == 1:  # the only filter that saves the controller any work
             argv.append(f"--user={users.pop()}")
-        answer = yield from commands.run(self._loop, argv)
-        self.problem = answer.problem
-        if answer.problem:
-            self._health.report(_SUBJECT, f"{answer.problem}. Its tasks wait for it.")
+        reply = yield from commands.run(self._loop, argv)
+        self.problem = reply.problem
+        if reply.problem:
+            self._health.report(self._subject, f"{reply.problem}. Its tasks wait for it.")
             return
-        self._health.clear(_SUBJECT)
+        self._health.clear(self._subject)
         self.taken_at = began
-        entries: dict[str, Entry] = {}
-        for name, uid, *fields in _LINE.findall(answer.output):
+        entries: dict[str, SqueueEntry] = {}
+        for name, uid, *fields in _LINE.findall(reply.output):
             # Of an array that the queue's arguments made, the part that is not over counts.
             if self._users.get(name) == int(uid) and (name not in entries or fields[1] not in ENDS):
-                entries[name] = Entry(*fields)
+                entries[name] = SqueueEntry(*fields)
         self._entries = entries

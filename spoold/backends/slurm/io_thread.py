@@ -13,8 +13,8 @@ from spoold.loop import Loop, Timer
 _SLOW = 10.0
 
 
-class Clerk:
-    """Works in order. Not an executor, whose thread would have to end before the daemon can."""
+class IoThread:
+    """Does work in order. An executor would not do: the daemon could not exit while it hangs."""
 
     def __init__(self, loop: Loop, health: Health, directory: str) -> None:
         self._loop = loop
@@ -26,6 +26,7 @@ class Clerk:
         threading.Thread(target=self._serve, daemon=True).start()
 
     def do(self, work: Callable[[], T]) -> Steps[T]:
+        """Have the thread call `work`, and return its value or raise its error."""
         future: Future[T] = Future()
         self._work.put((work, future))
         self._waiting += 1
@@ -36,7 +37,7 @@ class Clerk:
         return future.result()
 
     def _note_progress(self) -> None:
-        """A long backlog is no trouble while it moves."""
+        """Start the alarm anew: a long backlog is no trouble while it moves."""
         self._health.clear(self._subject)
         if self._alarm:
             self._alarm.cancel()

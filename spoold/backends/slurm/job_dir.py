@@ -1,8 +1,8 @@
-"""A job's folder in the shared directory. All that is here may block.
+"""A job's own directory, within the shared one. All that is here may block.
 
     orders        what the wrapper is to run
     script/NAME   the copy of the script
-    stdin         stands in for it when the task is a command
+    stdin         the task's standard input
     ticket        the right to run it. The wrapper renames it to `taken`, and a daemon that gives
                   the job up to `withdrawn`. Only one of them can, so no task runs twice.
     STREAM.OFFSET the output
@@ -10,7 +10,7 @@
     result        how the task ended, once all its output is written
     slurm.log     what Slurm and the wrapper have to say
 
-The folder belongs to the task's user, who can put anything in it but cannot swap it.
+It belongs to the task's user, who can put anything in it but cannot swap it.
 """
 
 import os
@@ -24,42 +24,56 @@ from typing import IO
 from spoold.config import trust
 from spoold.disk import sync
 from spoold.model.launch import Launch
+from spoold.runner import output, output_room
 
 _MODE = 0o711  # of the directory: a task's user passes through it, and cannot list it
 _SWEEPS = 10
+_SHARES = 16  # one stream may take this part of the room that is left
 
 
-class Folder:
+def prepare_parent(path: str, max_output: int) -> int:
+    """Make the shared directory, and return how much of each stream a job may keep there."""
+    directory = os.path.dirname(path)
+    trust.require_own(directory)
+    trust.make_directory(directory, _MODE)
+    room = output_room.disk_room(directory)  # it may be the state's disk
+    return max(min(max_output, (room.free - room.reserve) // _SHARES), output.MIN_LIMIT)
+
+
+class JobDir:
+    """The files of one job, read so that its user gains nothing by what they put there."""
+
     def __init__(self, path: str, uid: int) -> None:
         self.path = path
         self._uid = uid
 
-    def prepare(self, job: Launch, payload: bytes, quarter: int) -> None:
-        """Synced, because Slurm may still start the job after we have had a power cut."""
-        directory = os.path.dirname(self.path)
-        trust.require_own(directory)
-        trust.make_directory(directory, _MODE)
+    def prepare(self, launch: Launch, payload: bytes, quarter: int) -> None:
+        """Write the job's files, and sync them: Slurm may start it after we have had a power cut."""
         folders = [f"{self.path}/script", self.path]
         for path in reversed(folders):
             os.mkdir(path, 0o700)
-        files = {"orders": _orders(job, self.path, quarter), "ticket": b""}
-        files[f"script/{job.file}" if job.file else "stdin"] = payload
+        script, stdin = launch.split(payload)
+        files = {"orders": _orders(launch, self.path, quarter, bool(stdin)), "ticket": b""}
+        if launch.file:
+            files[f"script/{launch.file}"] = script
+        if stdin:
+            files["stdin"] = stdin
         for name, content in files.items():
             with open(f"{self.path}/{name}", "xb") as file:
                 file.write(content)
                 file.flush()
                 os.fchmod(file.fileno(), 0o700)
-                if job.credentials:
-                    os.fchown(file.fileno(), *job.credentials[:2])
+                if launch.credentials:
+                    os.fchown(file.fileno(), *launch.credentials[:2])
                 os.fsync(file.fileno())
         for path in folders:  # the outer one last: until then nobody else can reach in
-            if job.credentials:
-                os.chown(path, *job.credentials[:2])
+            if launch.credentials:
+                os.chown(path, *launch.credentials[:2])
             sync(path)
-        sync(directory)
+        sync(os.path.dirname(self.path))
 
     def names(self) -> list[str]:
-        """Empty if the folder is gone, and an error if the whole directory is."""
+        """List the files. There are none if it is gone, and it is an error if its parent is."""
         try:
             return os.listdir(self.path)
         except FileNotFoundError:
@@ -68,7 +82,7 @@ class Folder:
 
     @contextmanager
     def open(self, name: str) -> Iterator[IO[bytes] | None]:
-        """None unless it is a plain file of the task's user, so that no link borrows our rights."""
+        """Open a plain file of the task's user, or give None, so that no link borrows our rights."""
         path = f"{self.path}/{name}"
         try:
             handle = os.open(path, os.O_PATH | os.O_NOFOLLOW)
@@ -88,7 +102,7 @@ class Folder:
             os.close(handle)
 
     def withdraw(self) -> bool:
-        """Whether the task never started, and now never can."""
+        """Take the ticket back, and tell whether the task never started and now never can."""
         with suppress(FileNotFoundError):
             os.rename(f"{self.path}/ticket", f"{self.path}/withdrawn")
         names = self.names()
@@ -98,15 +112,27 @@ class Folder:
 
 
 def abandon(path: str) -> bool:
-    """Remove a folder that may be half made. Returns whether its task had started."""
+    """Tell whether a job's task has started. If not, remove its directory, which may be half made."""
     with suppress(OSError):
         os.unlink(f"{path}/ticket")
     if not (was_taken := os.path.lexists(f"{path}/taken")):
-        remove(path)
+        remove(path, None)
     return was_taken
 
 
-def remove(path: str) -> None:
+def keep_savings(path: str, script: str | None) -> str | None:
+    """Move aside what a script has saved beside its copy, and return where that is."""
+    place = f"{path}.saved"
+    with suppress(OSError):
+        names = os.listdir(f"{path}/script")
+        if {*names} - {script} if script else len(names) > 1:
+            os.rename(f"{path}/script", place)
+    return place if os.path.lexists(place) else None
+
+
+def remove(path: str, script: str | None) -> None:
+    """Remove a job's directory, but not what its script has saved."""
+    keep_savings(path, script)
     for _ in range(_SWEEPS):  # a job that is being ended may still add a file
         with suppress(RecursionError):
             shutil.rmtree(path, ignore_errors=True)  # it follows no link, even one made meanwhile
@@ -114,22 +140,26 @@ def remove(path: str) -> None:
             return
 
 
-def _orders(job: Launch, folder: str, quarter: int) -> bytes:
-    """Assignments for the wrapper to source."""
+def _orders(launch: Launch, path: str, quarter: int, has_stdin: bool) -> bytes:
+    """Return the assignments for the wrapper to source."""
     # No daemon is within reach of a node, so a fan-out there must not ask for a queue's slots.
-    env = {name: value for name, value in job.env.items() if name != "SPOOLD_QUEUE"}
+    env = {name: value for name, value in launch.env.items() if name != "SPOOLD_QUEUE"}
     lists = {
-        "argv": [*job.argv, f"{folder}/script/{job.file}"] if job.file else job.argv,
-        "directories": job.directories,
+        "argv": launch.argv,
+        "directories": launch.directories,
         "variables": [f"{name}={value}" for name, value in env.items()],
     }
     words = {
         "search": env.get("PATH", os.defpath),
-        "input": "/dev/null" if job.file else "stdin",
-        "umask": f"{job.umask:03o}",
-        "nice": job.nice,
-        "timeout": _seconds(job.timeout) if job.timeout else "",
-        "kill_after": _seconds(job.kill_after),
+        "script": f"{path}/script/{launch.file}" if launch.file else "",
+        "original": launch.original or "",
+        "need": launch.need or "",
+        "accepted_at": int(launch.accepted_at),
+        "input": "stdin" if has_stdin else "/dev/null",
+        "umask": f"{launch.umask:03o}",
+        "nice": launch.nice or 0,
+        "timeout": _seconds(launch.timeout) if launch.timeout else "",
+        "kill_after": _seconds(launch.kill_after),
         "quarter": quarter,
     }
     lines = [f"{name}=({shlex.join(values)})\n" for name, values in lists.items()]
@@ -138,5 +168,5 @@ def _orders(job: Launch, folder: str, quarter: int) -> bytes:
 
 
 def _seconds(span: float) -> str:
-    """As bash reads them: no exponent, and within 32 bits."""
+    """Spell a span as bash reads it: with no exponent, and within 32 bits."""
     return f"{min(span, 1e9):.3f}"

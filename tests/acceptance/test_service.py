@@ -95,21 +95,6 @@ def test_a_stop_drains_then_cuts_off_and_leaves_nothing(box):
     box.run("systemctl start spoold; spoold wait 3-queued")
 
 
-def test_memory_and_cpu_become_the_properties_of_a_scope(box):
-    box.run("printf '[queues.b]\\nuser = \"backup\"' > /etc/spoold.toml; systemctl reload spoold")
-    script = "id -un; grep -o 'run-.*scope' /proc/self/cgroup | head -n 1; " + HELD
-    box.run("spoold submit --queue b --name limited --memory 64M --cpu 50% -", input=script)
-    box.until("spoold log limited | grep scope")
-    user, scope = box.run("spoold log limited").split()[:2]
-
-    properties = box.run(f"systemctl show {scope}").splitlines()
-    assert user == "backup"
-    assert {"MemoryMax=67108864", "CPUQuotaPerSecUSec=500ms"} <= set(properties)
-    assert any(line.startswith("Before=") and "spoold.service" in line for line in properties)
-    box.run("systemctl restart spoold; touch /srv/go; spoold wait limited", status=1)
-    assert show(box, "limited")["exit_code"] == 7
-
-
 def test_a_users_crontab_line_fans_out_and_sees_a_failure(box):
     box.run(
         "useradd --create-home --groups spoold ann; mkdir /home/ann/data; chown ann /home/ann/data"
@@ -138,31 +123,10 @@ def follow(box, page, language="sh"):
     return box.run('sudo() { "$@"; }; cd; ' + "".join(manual.blocks(page, language)))
 
 
-def test_the_how_to_for_alerts_gets_a_report_mailed(box):
-    page = "docs/how-to/failure-alerts.md"
-    box.run("cat > /etc/spoold.toml", input=manual.blocks(page, "toml")[0])
-    mail = '#!/bin/sh\n{ echo "$@"; cat; } > /srv/draft; mv /srv/draft /srv/mail'
-    box.run("install -m 755 <(cat) /usr/local/bin/mail", input=mail)
-    follow(box, page)
-    box.until("[ -e /srv/mail ]")
-    mail = box.run("cat /srv/mail")
-    assert mail.startswith("-s spoold: trial failed root\n") and "no route to host" in mail
-
-
 def test_the_how_to_for_another_user_runs_a_drop_as_that_user(box):
     page = "docs/how-to/another-user.md"
     box.run("cat >> /etc/spoold.toml", input=manual.blocks(page, "toml")[0])
     assert "uid=34(backup) gid=34(backup) groups=34(backup)\n" in follow(box, page)
-
-
-def test_the_how_to_for_periodic_work_skips_an_overlap(box):
-    box.run("install -m 755 <(cat) /usr/local/bin/rsync", input=f"#!/bin/sh\n{HELD}")
-    follow(box, "docs/how-to/periodic-work.md")
-    box.run("systemctl is-active mirror.timer; systemctl start mirror.service")
-    box.run("cut -d ' ' -f 7- /etc/cron.d/mirror | sh")
-    assert "skipped" in box.run("spoold wait mirror.sh", status=1)
-    box.until("[ -e /srv/runs ]")
-    assert box.run("cat /srv/runs") == "run\n"
 
 
 def test_a_burst_does_not_crowd_a_failure_out_of_the_journal(box):

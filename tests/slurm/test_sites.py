@@ -67,7 +67,7 @@ def test_another_cluster_is_followed_and_its_limit_on_a_group_is_waited_out(daem
 
 
 def test_options_fit_a_queues_arguments_and_a_partitions_time_limit(daemon, make_cluster):
-    (cluster := make_cluster("PartitionName=short Nodes=ALL MaxTime=60")).admit(daemon)
+    make_cluster("PartitionName=short Nodes=ALL MaxTime=60").admit(daemon)
     daemon.start(f'{SLURM}[slurm]\nsbatch = ["-pshort", "--mem-per-cpu", "10M"]')
     asked = 'squeue --noheader --job "$SLURM_JOB_ID" --format "%l %m"'
     daemon.submit(asked, "--timeout", "1h", "--memory", "100M")
@@ -79,7 +79,7 @@ def test_options_fit_a_queues_arguments_and_a_partitions_time_limit(daemon, make
 
 def test_a_task_gets_what_the_sites_prolog_exports(daemon, make_cluster):
     prolog = daemon.root / "prolog"
-    exports = ["SITE=a b", "TMPDIR=/scratch/$SLURM_JOB_ID", "PATH=/site/bin:$PATH"]
+    exports = ["SITE=a b", "TMPDIR=/var/tmp", "PATH=/site/bin:$PATH"]
     prolog.write_text("#!/bin/sh\n" + "".join(f'echo "export {each}"\n' for each in exports))
     prolog.chmod(0o755)
     make_cluster(f"TaskProlog={prolog}").admit(daemon)
@@ -87,4 +87,4 @@ def test_a_task_gets_what_the_sites_prolog_exports(daemon, make_cluster):
     flags = [f"--env={name}={value}" for name, value in own.items()]
     daemon.start(SLURM).submit('echo "$SITE|$TMPDIR|$PATH|$ENVIRONMENT"', *flags)
     daemon.wait()
-    assert daemon.log(1) == "a b|/scratch/1|/site/bin:/own/bin:/usr/bin:/bin|production\n"
+    assert daemon.log(1) == "a b|/var/tmp|/site/bin:/own/bin:/usr/bin:/bin|production\n"

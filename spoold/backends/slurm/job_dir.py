@@ -48,7 +48,7 @@ class JobDir:
         self._uid = uid
 
     def prepare(self, launch: Launch, payload: bytes, quarter: int) -> None:
-        """Write the job's files, and sync them: Slurm may start it after we have had a power cut."""
+        """Write the job's files, and sync them: Slurm may start it after a power cut here."""
         folders = [f"{self.path}/script", self.path]
         for path in reversed(folders):
             os.mkdir(path, 0o700)
@@ -73,7 +73,7 @@ class JobDir:
         sync(os.path.dirname(self.path))
 
     def names(self) -> list[str]:
-        """List the files. There are none if it is gone, and it is an error if its parent is."""
+        """List the files: none if it is gone, and an error if its parent is."""
         try:
             return os.listdir(self.path)
         except FileNotFoundError:
@@ -82,7 +82,7 @@ class JobDir:
 
     @contextmanager
     def open(self, name: str) -> Iterator[IO[bytes] | None]:
-        """Open a plain file of the task's user, or give None, so that no link borrows our rights."""
+        """Open a plain file of the task's user, or give None: no link may borrow our rights."""
         path = f"{self.path}/{name}"
         try:
             handle = os.open(path, os.O_PATH | os.O_NOFOLLOW)
@@ -102,7 +102,7 @@ class JobDir:
             os.close(handle)
 
     def withdraw(self) -> bool:
-        """Take the ticket back, and tell whether the task never started and now never can."""
+        """Take the ticket back, and tell whether the task never began and never can."""
         with suppress(FileNotFoundError):
             os.rename(f"{self.path}/ticket", f"{self.path}/withdrawn")
         names = self.names()
@@ -112,7 +112,7 @@ class JobDir:
 
 
 def abandon(path: str) -> bool:
-    """Tell whether a job's task has started. If not, remove its directory, which may be half made."""
+    """Tell whether a job's task has begun. If not, remove its directory, even a half-made one."""
     with suppress(OSError):
         os.unlink(f"{path}/ticket")
     if not (was_taken := os.path.lexists(f"{path}/taken")):

@@ -17,7 +17,7 @@ AT_ONCE = 4 << 20
 
 
 def node_quarter(limit: int) -> int:
-    """Return the length of a piece on the node. It is a multiple of ours, so it holds all of ours."""
+    """Return the length of a piece on the node. It is a multiple of ours, so no less is kept."""
     quarter = output.quarter(limit)
     return quarter * -(-_LEAST_ON_NODE // quarter)
 

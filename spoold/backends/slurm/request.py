@@ -18,7 +18,7 @@ _PARTITION = re.compile(r"^\S+?(\*?)\|(?:infinite|(?:(\d+)-)?(?:(\d+):)?(\d+):\d
 def sbatch(
     settings: Slurm, needs: Launch | Options, name: str, max_minutes: int | None = None
 ) -> list[str]:
-    """Return the command. The queue's arguments override our defaults, and a task's options those."""
+    """Return the command. A task's options override the queue's arguments, and those our own."""
     argv = ["sbatch", "--propagate=NONE"]  # the daemon's resource limits are not the task's
     if needs.timeout:
         # The wrapper enforces the timeout. This helps Slurm to plan, and should come later. But a

@@ -18,8 +18,8 @@ _LINKS = (_CRON_SHELL, *(f"{_STAND_INS}/{name}" for name in ("xargs", "parallel"
 _PACKAGED_UNITS = (f"/lib/systemd/system/{_NAME}", f"/usr/lib/systemd/system/{_NAME}")
 
 
-class Service:
-    """The system's service, or the user's own."""
+class Installer:
+    """Sets up the system's service, or the user's own."""
 
     def __init__(self, paths: Paths) -> None:
         self._paths = paths

@@ -58,8 +58,8 @@ def on(names: str | None) -> list[str]:
 
 def sinfo(settings: Slurm) -> list[str]:
     """Return the command whose output `max_time` reads."""
-    argv = ["sinfo", "--noheader", "--all", "--format=%P|%l", *on(clusters(settings))]
-    return [*argv, f"--partition={named}"] if (named := _partitions(settings)) else argv
+    which = f"--partition={named}" if (named := _partitions(settings)) else "--all"
+    return ["sinfo", "--noheader", "--format=%P|%l", which, *on(clusters(settings))]
 
 
 def max_time(settings: Slurm, listing: str) -> int | None:

@@ -11,7 +11,7 @@ from spoold.errors import WrongUsage
 from spoold.text import printable
 
 if TYPE_CHECKING:
-    from spoold.installer.service import Service
+    from spoold.installer.service import Installer
 
 _user_flag = click.option("--user", is_flag=True, help="Your own service, and not the system's.")
 
@@ -30,7 +30,7 @@ def install(user: bool, no_start: bool) -> None:
     Example:
       sudo /opt/spoold/bin/spoold install
     """
-    _tell(_service(user).install(start=not no_start))
+    _tell(_installer(user).install(start=not no_start))
 
 
 @click.command("uninstall")
@@ -44,16 +44,16 @@ def uninstall(user: bool) -> None:
     Example:
       spoold uninstall --user
     """
-    _tell(_service(user).uninstall())
+    _tell(_installer(user).uninstall())
 
 
-def _service(user: bool) -> "Service":
-    from spoold.installer.service import Service
+def _installer(user: bool) -> "Installer":
+    from spoold.installer.service import Installer
 
     chosen = paths.find(user=True) if user else where()
     if "SPOOLD_ROOT" in chosen.environment:
         raise WrongUsage("a daemon under --root or SPOOLD_ROOT has no service. Run: spoold serve")
-    return Service(chosen)
+    return Installer(chosen)
 
 
 def _tell(steps: Iterable[str]) -> None:

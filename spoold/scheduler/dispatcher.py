@@ -25,6 +25,7 @@ from spoold.store.database import Unavailable
 STATE = "the state"  # the subject of its troubles
 
 _REST = 1.0  # after a commit has failed
+_ALERT_AFTER = 600.0  # a queue that cannot start its tasks for so long needs a person
 
 
 class Dispatcher:
@@ -202,10 +203,14 @@ class Dispatcher:
     def _stall(self, queue: str, problem: str, now: float) -> None:
         """Rest a queue while the host is short of something. It is mended if it does not recur."""
         stalled = self._scheduler.stalled
-        stalled.begin(queue, problem, now)
+        is_lasting = stalled.begin(queue, problem, now) > _ALERT_AFTER
         self._ledger.dirty.add(queue)  # so that the gate sets an alarm
         subject = f'starting tasks of queue "{queue}"' if queue else "starting hooks"
-        self._health.report(subject, f"{problem}. They stay queued.", lasting=3 * stalled.REST)
+        message = f"{problem}. They stay queued."
+        if is_lasting:
+            self._health.report(subject, message, stalled.SPELL, queue=queue)
+        else:
+            self._health.report(subject, message, 3 * stalled.REST)
 
     def _end_rest(self) -> None:
         self._is_resting = False

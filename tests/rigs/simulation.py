@@ -95,6 +95,7 @@ class Simulation:
         self.clock.timers.clear()
         self.scheduler = store.open_scheduler(self.root, clock=lambda: self.clock.now)
         self.db, self.results, self.backend = self.scheduler.db, {}, Backend()
+        self.health = Health()
         if self._observer:
             self.scheduler.observe(self._observer)
         lock_files = LockFiles(paths.find(root=str(self.root)).handles)
@@ -104,7 +105,7 @@ class Simulation:
             SimpleNamespace(
                 is_ready=lambda *_: True, make=lambda _, attempt, *__: (attempt.token, b"")
             ),
-            Health(),
+            self.health,
             {"local": self.backend},
             BorrowedBackend(self.clock, lock_files, self.results.setdefault),
             self.results,

@@ -89,3 +89,19 @@ def test_a_retry_resumes_the_batch_that_was_to_follow(tmp_path):
     while running := sim.settle():
         sim.finish(*running)
     assert {task.state for task in sim.everything()} == {State.SUCCEEDED}
+
+
+def test_a_queue_that_keeps_stalling_raises_one_alert(tmp_path):
+    def refuse(*_):
+        raise OSError("the partition is drained")
+
+    sim, alarms = Simulation(tmp_path, ""), []
+    sim.health.listener, sim.backend.reserve = lambda _, alarm: alarms.append(alarm), refuse
+    task = sim.submit()
+    sim.pass_time(590)
+    assert "drained" in sim.scheduler.explain(task).why and not alarms
+    sim.pass_time(60)
+    assert len(alarms) == 1
+    del sim.backend.reserve
+    sim.pass_time(1)
+    assert task.id in sim.running

@@ -1,5 +1,7 @@
 """The gates that follow from the state of the daemon and its host, and from no option."""
 
+from typing import NamedTuple
+
 from spoold.config.file import Queue
 from spoold.model.schedule import Wait
 from spoold.scheduler.queues import Queues
@@ -36,19 +38,31 @@ class Booting(Gate):
         return Wait("boot", "the host is still booting") if self._queues.booting else None
 
 
+class _Stall(NamedTuple):
+    problem: str
+    first: float
+    latest: float
+
+
 class Stalled(Gate):
     """Rests a queue whose back end has just failed to start a task, for a cause that will pass."""
 
     stops = _ALL_TASKS
     REST = 1.0
+    SPELL = 60.0  # stalls that come closer together than this are one
 
     def __init__(self) -> None:
-        self._stalls: dict[str, tuple[str, float]] = {}  # the problem and its time, by queue
+        self._stalls: dict[str, _Stall] = {}  # by queue
 
-    def begin(self, queue: str, problem: str, now: float) -> None:
-        self._stalls[queue] = problem, now
+    def begin(self, queue: str, problem: str, now: float) -> float:
+        """Rest a queue, and return for how long it has kept stalling."""
+        last = self._stalls.get(queue)
+        first = last.first if last and 0 <= now - last.latest < self.SPELL else now
+        self._stalls[queue] = _Stall(problem, first, now)
+        return now - first
 
     def check(self, queue: Queue, now: float) -> Wait | None:
-        if (stall := self._stalls.get(queue.name)) and 0 <= now - stall[1] < self.REST:
-            return Wait("stall", f"tasks cannot be started: {stall[0]}", stall[1] + self.REST)
+        if (stall := self._stalls.get(queue.name)) and 0 <= now - stall.latest < self.REST:
+            why = f"tasks cannot be started: {stall.problem}"
+            return Wait("stall", why, stall.latest + self.REST)
         return None

@@ -4,7 +4,7 @@ import os
 import shlex
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Literal, Self, TypeAlias
@@ -92,9 +92,9 @@ class Client:
 
     def close(self) -> None:
         """Close the connections that are not in use. A later call makes a new one."""
-        idle, self._idle = self._idle, []
-        for _, remote in idle:
-            remote.transport.close()
+        with suppress(IndexError):
+            while True:
+                self._idle.pop()[1].transport.close()
 
     def submit(
         self,

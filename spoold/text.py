@@ -7,7 +7,7 @@ _CJK_SPACE = "\u3000"  # other odd spaces look like a plain one, and so are spel
 
 
 def printable(text: str) -> str:
-    """One line that a terminal or the journal shows and does not obey."""
+    """Return text as one line that a terminal or the journal shows and does not obey."""
     if text.isprintable():
         return text
     return "".join(
@@ -51,7 +51,7 @@ def size(length: float) -> str:
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    """The sentence that follows "unknown ..."."""
+    """Return a sentence that names the nearest known word, or else all of them."""
     from difflib import get_close_matches
 
     names = list(known)

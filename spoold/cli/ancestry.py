@@ -33,14 +33,15 @@ class _Ancestor(NamedTuple):
     def is_wrapper(self) -> bool:
         """Tell whether it only runs this command, as `sudo` and `timeout` do."""
         ours = [*map(os.fsencode, sys.argv[1:])]
-        return self.argv[-len(ours) :] == ours and _is_this_program(self.argv[: -len(ours)][-1:])
+        program, *arguments = self.argv[-1 - len(ours) :]
+        return _is_spoold(program) and arguments == ours
 
 
 def calling_shell() -> CallingShell:
     """Return the nearest ancestor that is neither a wrapper nor a subshell."""
     caller = _read(os.getpid())
     with suppress(OSError):  # an ancestor may be hidden, or gone
-        while parent := _delegator(caller):
+        while parent := _acts_for(caller):
             caller = parent
             if not (caller.is_wrapper or caller.is_subshell):
                 break
@@ -52,22 +53,22 @@ def calling_shell() -> CallingShell:
     return CallingShell(f"{caller.pid}@{caller.started}", began, uid)
 
 
-def _delegator(child: _Ancestor) -> _Ancestor | None:
-    """Return a process's parent, unless the process is itself what the script has become."""
+def _acts_for(child: _Ancestor) -> _Ancestor | None:
+    """Return a process's parent, or None if the process is itself the script."""
     parent = _read(child.parent)
     if parent.is_wrapper:
         return parent
     if child.pid == child.session:  # cron, sshd or systemd started it
         return None
+    if child.is_subshell and child.argv != parent.argv:  # it has outlived its script
+        return None
     # A shell sets $_ for each command, and `bash -c` turns into its last one.
-    has_replaced_a_shell = child.pid == os.getpid() and _is_this_program(
-        [os.environb.get(b"_", b"")]
-    )
-    return None if has_replaced_a_shell and not parent.is_shell else parent
+    is_from_a_shell = child.pid == os.getpid() and _is_spoold(os.environb.get(b"_", b""))
+    return None if is_from_a_shell and not parent.is_shell else parent
 
 
-def _is_this_program(words: list[bytes]) -> bool:
-    return [*map(os.path.basename, words)] == [b"spoold"]
+def _is_spoold(program: bytes) -> bool:
+    return os.path.basename(program) == b"spoold"
 
 
 def _read(pid: int) -> _Ancestor:

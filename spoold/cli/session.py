@@ -4,7 +4,7 @@ import sys
 from typing import TYPE_CHECKING
 
 from spoold.config.paths import Paths
-from spoold.errors import NoDaemon
+from spoold.errors import BadState, NoDaemon, Refusal
 from spoold.protocol.messages import Reply, Request
 from spoold.protocol.remote import Remote
 
@@ -22,9 +22,7 @@ class Session(Remote):
         try:
             self.transport.connect(patience=0)
         except NoDaemon:
-            from spoold.daemon.api import offline
-
-            self._offline = offline.Offline(paths)
+            self._offline = _offline(paths)
 
     @property
     def is_live(self) -> bool:
@@ -37,3 +35,14 @@ class Session(Remote):
 
     def read(self, request: Request[Reply]) -> Reply:
         return self._offline.answer(request) if self._offline else super().read(request)
+
+
+def _offline(paths: Paths) -> "Offline":
+    from spoold.daemon.api.offline import Offline
+
+    try:
+        return Offline(paths)
+    except BadState:
+        raise
+    except Refusal as refusal:  # the state is private or old, which would not matter with a daemon
+        raise NoDaemon(str(refusal)) from None

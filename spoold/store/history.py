@@ -31,7 +31,7 @@ _SUMMARY = f"""{", ".join(f"tasks.{name}" for name in TaskSummary._fields[:-1])}
 
 class History:
     def __init__(self, db: Database, viewer: int, owner: int | None = None) -> None:
-        """`viewer` is 0 to see everyone's tasks. `owner` narrows that to one user's."""
+        """Show what `viewer` may see, or all for 0. `owner` narrows that to one user's tasks."""
         if viewer and owner not in (None, viewer):
             raise NotAllowed("only root may choose another user's tasks. Use sudo.")
         self.owner = owner

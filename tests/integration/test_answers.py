@@ -127,11 +127,7 @@ def test_unique_skips_only_the_same_shell_command(daemon):
 def test_a_wait_for_a_batchs_failed_line_fails_though_a_prune_comes_meanwhile(daemon):
     daemon.start()
     daemon.wait(daemon.submit("false", "--name=b.tasks"), status=1)
-    waiter = daemon.begin(
-        "wait", "b.tasks:1", daemon.submit(daemon.mark("on") + ";" + daemon.gate())
-    )
-    until(lambda: processes.awaits_an_answer(waiter.pid))
-    daemon.run("status")  # which the daemon answers after the waiter's first request
+    waiter = daemon.begin("wait", "b.tasks:1", daemon.submit(daemon.gate()))
     until(lambda: processes.awaits_an_answer(waiter.pid))
     daemon.run("prune", "--older-than=0")
     daemon.open()

@@ -90,3 +90,17 @@ def test_the_how_tos_web_application_queues_work_and_reads_the_result(daemon, us
     assert (posted, status, guessed) == ("202", "200", "404")
     assert gzip.decompress(body.encode("latin-1")) == b"upload" * 1000
     assert daemon.show(1)["user"] == "www-data"
+
+
+def test_status_without_a_daemon_exits_69_also_for_one_who_cannot_read_the_state(served, user):
+    served.stop()
+    assert "not running" in user("games").run("status", status=69).stderr
+
+
+def test_cancel_by_state_ends_a_fan_outs_command_too(served, user):
+    (job := served.scratch / "job.sh").write_text(served.traced("job", served.gate()))
+    fan_out = user("games").begin("xargs", "--queue=default", "sh", job)
+    served.until_marked("+job")
+    assert "is cancelled" in served.run("cancel", "--state=running").stdout
+    served.until_count("cancelled", 1)
+    assert fan_out.wait(PATIENCE) != 0

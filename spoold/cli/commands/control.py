@@ -107,7 +107,9 @@ def priority(number: int, tasks: tuple[str, ...]) -> int:
 
 
 def _session(patterns: tuple[str, ...], only: Filter) -> Session:
-    if (only.states or only.queue) if patterns else (not only.states and only.owner is None):
+    """Connect, unless the arguments choose tasks in two ways or in none."""
+    is_doubled = patterns and (only.states or only.queue)
+    if is_doubled or not (patterns or only.states or only.owner is not None):
         raise WrongUsage("give either tasks, or --state or --owner with or without --queue.")
     return Session(where(), needs_daemon=True)
 

@@ -36,7 +36,7 @@ def command(task: str | None, since: float | None, queue: str | None, svg: str |
 
     session = Session(where())
     if task is None:
-        record = _fetch(session, Timeline(None, since or 0, queue))
+        record = session.read(Timeline(None, since or 0, queue))
     else:
         record = _of_tasks(session, session.find([task]), since or 0, queue)
     if task is None and since is None:
@@ -51,18 +51,14 @@ def command(task: str | None, since: float | None, queue: str | None, svg: str |
         Path(svg).write_bytes(picture.draw(chart))
 
 
-def _fetch(session: Session, request: Timeline) -> TimelineReport:
-    return session.read(request)
-
-
 def _of_tasks(session: Session, ids: list[int], since: float, queue: str | None) -> TimelineReport:
     if len(ids) > MAX_BARS:
         raise Refusal(f"a chart holds {MAX_BARS:,} tasks, and {len(ids):,} match. Narrow it.")
-    whole = _fetch(session, Timeline(ids[0], since, queue))
+    whole = session.read(Timeline(ids[0], since, queue))
     for each in ids[1:]:
         if len(whole.bars) >= MAX_BARS:
             return whole._replace(cut=True)
-        part = _fetch(session, Timeline(each, since, queue))
+        part = session.read(Timeline(each, since, queue))
         whole.bars.extend(part.bars)
         title = f"{len(ids):,} tasks or batches"
         whole = whole._replace(title=title, cut=whole.cut or part.cut)

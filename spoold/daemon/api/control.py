@@ -39,7 +39,7 @@ class Control:
         end_now: Callable[[Task], bool],
         reload: Callable[[], list[str]],
     ) -> None:
-        """`reload` reads the config again, and returns the troubles that there are after that."""
+        """Take `reload`, which reads the config again and returns the troubles that remain."""
         self._scheduler = scheduler
         self._db = scheduler.db
         self._queues = scheduler.queues

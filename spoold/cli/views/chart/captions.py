@@ -45,12 +45,12 @@ def remarks(chart: Chart) -> Iterator[str]:
 
 
 def kind(bar: Bar) -> str:
-    """The states that a chart tells apart."""
+    """Return a bar's state, with all kinds of failure as one."""
     return "failed" if bar.state in FAILURES else bar.state
 
 
 def label(bar: Bar, room: int) -> str:
-    """As much as is of use in so many columns."""
+    """Return as much of a bar's name and weight as can be read in so many columns."""
     marks = f" x{bar.weight}" if bar.weight > 1 else ""
     name = text.printable(bar.name)
     room -= len(marks)
@@ -60,7 +60,7 @@ def label(bar: Bar, room: int) -> str:
 
 
 def stage_label(panel: Panel, stage: StageSpan, room: int) -> str:
-    """The fullest that fits."""
+    """Return the fullest name of a stage that fits."""
     name = whole = f"stage {stage.number}"
     if any(other.batch != stage.batch for other in panel.stages):
         whole += f" of batch {stage.batch}"
@@ -69,7 +69,7 @@ def stage_label(panel: Panel, stage: StageSpan, room: int) -> str:
 
 
 def ticks(chart: Chart, most: int) -> Iterator[tuple[float, str]]:
-    """Round times, each with how far across the chart it is."""
+    """Yield round times, each with how far across the chart it is."""
     least = chart.length / max(most, 1)
     step = next((each for each in _STEPS if each >= least), math.ceil(least / _DAY) * _DAY)
     first = 0.0

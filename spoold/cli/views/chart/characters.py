@@ -53,7 +53,7 @@ def draw(chart: Chart, room: int) -> Iterator[Block]:
 
 
 def _fold(panel: Panel) -> int:
-    """How many lanes share a row."""
+    """Return how many lanes share a row."""
     return math.ceil(panel.lanes / _MOST_ROWS)
 
 
@@ -101,7 +101,7 @@ def _rows(chart: Chart, panel: Panel, columns: int) -> list[Row]:
 
 
 def _levels(chart: Chart, panel: Panel, columns: int) -> list[Row]:
-    """How full each cell is, which is all that can be said of many short attempts."""
+    """Work out how full each cell is, which is all that many short attempts can show."""
     groups, fold = _row_lanes(panel), _fold(panel)
     shares = [[0.0] * columns for _ in groups]
     for bar, lanes in panel.pieces:
@@ -123,7 +123,7 @@ def _level(share: float) -> Cell:
 
 
 def _add_marks(chart: Chart, panel: Panel, rows: list[Row]) -> None:
-    """For the attempts that must not be lost in the crowd. A failure outranks the others."""
+    """Mark the attempts that must show however short they are. A failure outranks the rest."""
     columns, fold = len(rows[0]), _fold(panel)
     marks: dict[tuple[int, int], Cell] = {}
     for bar, lanes in panel.pieces:
@@ -140,7 +140,7 @@ def _add_marks(chart: Chart, panel: Panel, rows: list[Row]) -> None:
 
 
 def _bar(bar: Bar, length: int) -> Row:
-    """A mark may land on its first or last cell, so the label keeps clear of those."""
+    """Draw one bar. Its label keeps clear of its first and last cells, where a mark may land."""
     kind = captions.kind(bar)
     fill = _FILLS[kind]
     cells = [fill] * length
@@ -154,7 +154,7 @@ def _bar(bar: Bar, length: int) -> Row:
 
 
 def _add_stages(chart: Chart, panel: Panel, rows: list[Row]) -> Row:
-    """A barrier shows in the slots that stood idle before it. Returns the line of their names."""
+    """Draw each stage's barrier in the slots that stood idle, and return the line of names."""
     columns = len(rows[0])
     names = [Cell(" ")] * columns
     found = {_barrier(chart.across(stage.start), rows): stage for stage in panel.stages}
@@ -169,7 +169,7 @@ def _add_stages(chart: Chart, panel: Panel, rows: list[Row]) -> Row:
 
 
 def _barrier(across: float, rows: list[Row]) -> int:
-    """The column before a stage, or the one before that if the stage's short tasks are in it."""
+    """Return the column before a stage, or the one before that if its short tasks are there."""
     nearest = max(round(across * len(rows[0])) - 1, 0)
     choices = nearest, max(_column(across, len(rows[0])) - 1, 0)
     return max(choices, key=lambda column: sum(row[column] == _IDLE for row in rows))

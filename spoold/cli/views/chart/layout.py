@@ -45,12 +45,12 @@ class Chart(NamedTuple):
     has_earlier: bool = False
 
     def across(self, moment: float) -> float:
-        """From 0 at the left edge to 1 at the right."""
+        """Return where a moment lies, from 0 at the left edge to 1 at the right."""
         return min(max((moment - self.start) / self.length, 0), 1)
 
 
 def of_latest_spell(record: TimelineReport) -> Chart:
-    """Back to the first break that is longer than the work after it, and than a minute."""
+    """Chart the work since the last break that is longer than that work, and than a minute."""
     bars = sorted(record.bars, key=lambda bar: -bar.end)
     if not bars:
         return arrange(record, 0)
@@ -93,7 +93,7 @@ def _panel(bars: list[Bar], slots: int, start: float, length: float) -> Panel:
 
 
 def _place(bars: list[Bar]) -> Iterator[Piece]:
-    """An attempt has one slot's number whatever its weight, so the other lanes are found here.
+    """Give each bar its lanes. An attempt has the number of only one slot, whatever its weight.
 
     A set of lanes is the bits of an integer, which makes a heavy bar as cheap as a light one.
     """
@@ -127,7 +127,7 @@ def _runs(lanes: int) -> Iterator[range]:
 
 
 def _stages(bars: list[Bar], start: float) -> list[StageSpan]:
-    """Where each stage begins, for batches that have come past their first."""
+    """Find where each stage begins, for batches that have come past their first."""
     staged = {bar.batch for bar in bars if bar.stage and bar.stage > 1}
     found: dict[tuple[int, int], StageSpan] = {}
     for bar in bars:

@@ -47,7 +47,7 @@ def draw(chart: Chart) -> bytes:
 
 
 def _panel(svg: Element, chart: Chart, panel: Panel, y: float) -> float:
-    """Returns where it ends."""
+    """Draw one queue's panel, and return the height at which it ends."""
     _say(svg, _LEFT, y, f"queue {panel.queue}: {captions.usage(panel)}")
     top = y + _LINE * (1.5 if panel.stages else 0.5)
     lane = min(_LANE, _TALLEST_PANEL / panel.lanes)

@@ -1,7 +1,10 @@
 """Answering a command that waits for tasks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from functools import partial
 
+from spoold.backends.borrowed import BorrowedBackend
 from spoold.daemon.api.access import Caller
 from spoold.daemon.api.router import Answering, Router
 from spoold.loop import Loop
@@ -9,6 +12,7 @@ from spoold.protocol import messages
 from spoold.protocol.messages import WaitProgress
 from spoold.protocol.queries import Waited, WaitFor
 from spoold.scheduler.core import Scheduler
+from spoold.scheduler.waits import Waiter
 from spoold.store.history import History
 
 _PROGRESS_INTERVAL = 0.1
@@ -18,7 +22,13 @@ _MOST_NAMED = 100
 class Enclosure:
     """Finds the attempt that a caller runs in, whose slot it may then lend or use."""
 
-    def __init__(self, scheduler: Scheduler, by_process: Callable[[int], str | None]) -> None:
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        by_process: Callable[[int], str | None],
+        borrowed: BorrowedBackend | None = None,
+    ) -> None:
+        self._borrowed = borrowed
         self._scheduler = scheduler
         self._by_process = by_process
 
@@ -28,6 +38,23 @@ class Enclosure:
         if running and History(self._scheduler.db, caller.viewer).sees(running.task):
             return claimed
         return self._by_process(caller.pid)
+
+    @contextmanager
+    def watch(
+        self, caller: Caller, ids: Collection[int], claimed: str | None, is_bare: bool
+    ) -> Iterator[Waiter]:
+        """Wait for tasks, and lend them the caller's slot, or that of a job stalled on it."""
+        waits, borrowed = self._scheduler.waits, self._borrowed
+        if not borrowed:
+            with waits.watch(ids, self(caller, claimed), is_bare) as waiter:
+                yield waiter
+            return
+        expected = claimed if borrowed.expects(claimed, caller.uid) else None
+        with (
+            waits.watch(ids, self(caller, borrowed.resolve(claimed)), is_bare) as waiter,
+            borrowed.loans_to(caller.pid, expected, partial(waits.offer, waiter)),
+        ):
+            yield waiter
 
 
 class Waiting:
@@ -44,8 +71,7 @@ class Waiting:
         history, waits = History(self._db, caller.viewer), self._waits
         if (absent := history.absent_among(request.ids)) is not None:
             history.task(absent)  # raises
-        token = self._enclosure(caller, request.token)
-        with waits.watch(request.ids, token, request.bare) as waiter:
+        with self._enclosure.watch(caller, request.ids, request.token, request.bare) as waiter:
             while not waits.is_over(waiter):  # tested again, since another lender may be first
                 waiter.wake_up.clear()
                 if request.progress and caller.channel:

@@ -1,6 +1,6 @@
 """Answering the requests that change tasks and queues."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 
@@ -12,6 +12,7 @@ from spoold.daemon.api import access
 from spoold.daemon.api.access import Caller
 from spoold.daemon.api.router import Answering, Router
 from spoold.errors import BadState, Refusal, kind_of
+from spoold.loop import Flag
 from spoold.model.options import OPTIONS
 from spoold.model.task import Event, Task
 from spoold.protocol.commands import (
@@ -38,13 +39,19 @@ class Control:
         scheduler: Scheduler,
         end_now: Callable[[Task], bool],
         reload: Callable[[], list[str]],
+        outlast_reuse: Callable[[], Iterable[Flag]] = tuple,
     ) -> None:
-        """Take `reload`, which reads the config again and returns the troubles that remain."""
+        """Take `reload`, which reads the config again and returns the troubles that remain.
+
+        `outlast_reuse` waits until no fan-out can still start a command without asking, so that a
+        pause or a smaller number of slots holds by the time that it is answered.
+        """
         self._scheduler = scheduler
         self._db = scheduler.db
         self._queues = scheduler.queues
         self._end_now = end_now
         self._reload_config = reload
+        self._outlast_reuse = outlast_reuse
         self._retries: dict[History, list[tuple[int, int]]] = {}  # under way, with what they resume
         scheduler.observe(self._observe)
 
@@ -129,24 +136,28 @@ class Control:
         with self._db.transaction():
             History(self._db, caller.viewer).acknowledge(caller.shell(request.shell), request.ids)
 
-    def _pause(self, caller: Caller, request: Pause) -> QueueNames:
+    def _pause(self, caller: Caller, request: Pause) -> Answering[QueueNames]:
         access.require_admin(caller)
         queues = self._queues
         names = [queues.named(request.queue).name] if request.queue else list(queues.config.queues)
         queues.pause(names, request.paused)
         _log(caller, f"{'paused' if request.paused else 'resumed'} {', '.join(names)}")
+        yield from self._outlast_reuse()
         return QueueNames(names)
 
-    def _resize(self, caller: Caller, request: Resize) -> QueueNames:
+    def _resize(self, caller: Caller, request: Resize) -> Answering[QueueNames]:
         access.require_admin(caller)
         queue = self._queues.named(request.queue or DEFAULT_QUEUE)
         self._queues.resize(queue, QUEUE_KEYS["slots"].parse(request.slots))
         _log(caller, f"gave queue {queue.name} {text.count(request.slots, 'slot')}")
+        yield from self._outlast_reuse()
         return QueueNames([queue.name])
 
-    def _reload(self, caller: Caller, request: Reload) -> Reloaded:
+    def _reload(self, caller: Caller, request: Reload) -> Answering[Reloaded]:
         access.require_admin(caller)
-        return Reloaded(self._reload_config())
+        troubles = self._reload_config()
+        yield from self._outlast_reuse()
+        return Reloaded(troubles)
 
 
 @contextmanager

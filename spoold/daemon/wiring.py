@@ -75,7 +75,7 @@ def wire(
     spools = Spools(loop, scheduler, check, health, paths)
 
     router = Router()
-    enclosure = Enclosure(scheduler, dispatcher.enclosing)
+    enclosure = Enclosure(scheduler, dispatcher.enclosing, borrowed)
     lookup = Lookup(scheduler, spools)
     lookup.register(router)
     Submission(scheduler, spools, check).register(router)

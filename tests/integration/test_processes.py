@@ -2,11 +2,13 @@
 
 import os
 import signal
+import subprocess
+from functools import partial
 from pathlib import Path
 
 import pytest
 
-from tests.rigs import processes
+from tests.rigs import needs, processes
 from tests.rigs.waiting import until
 
 
@@ -149,3 +151,123 @@ def test_a_task_that_the_kernel_killed_for_memory_says_so(small_cgroup, daemon):
     daemon.submit(f"echo $$ > {small_cgroup}/cgroup.procs; exec tail /dev/zero")
     assert "for lack of memory" in daemon.wait(1, status=1).stderr
     daemon.wait(daemon.submit(":"))
+
+
+def test_a_background_job_that_holds_the_slot_is_named(daemon):
+    daemon.start()
+    daemon.submit("sleep 600 & echo $! > job")
+    name = f"process {pid_from(daemon, 'job')} (sleep)"
+    until(lambda: name in daemon.run("show", 1).stdout)
+    assert name in daemon.run("status").stdout
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "nohup sleep 600 >/dev/null 2>&1 &",
+        "nohup sleep 600 2>&1 | cat | cat >/dev/null &",
+        "nohup env --default-signal sh -c 'touch up; exec sleep 600' & until [ -e up ]; do :; done",
+    ],
+    ids=["plain", "with a logger", "that handles HUP"],
+)
+def test_a_server_under_nohup_ends_the_task_and_goes_on(daemon, start):
+    daemon.start()
+    daemon.wait(daemon.submit(start))
+    until(lambda: daemon.processes("sleep"))
+
+
+@pytest.mark.rig
+def test_an_ssh_with_control_persist_and_a_jump_host_ends_the_task(daemon):
+    needs.root()
+    needs.tools("ssh", "sshd", "ssh-keygen", "unshare")
+    home = daemon.scratch
+    subprocess.run(["ssh-keygen", "-qN", "", "-t", "ed25519", "-f", home / "key"], check=True)
+    (home / "sshd").write_text(
+        f"HostKey {home}/key\nAuthorizedKeysFile {home}/key.pub\nStrictModes no\nPidFile none\n"
+    )
+    (home / "ssh").write_text(
+        f"HostName 127.0.0.1\nIdentityFile {home}/key\nStrictHostKeyChecking no\n"
+        "UserKnownHostsFile /dev/null\nHost far\nProxyJump near\nControlMaster auto\n"
+        f"ControlPath {home}/master\nControlPersist 10m\n"
+    )
+    # Both run in a network of their own, where the only host is the test's sshd.
+    setup = (
+        "ip link set lo up; mount -t tmpfs none /run; mkdir /run/sshd; "
+        f'/usr/sbin/sshd -f {home}/sshd -o "SetEnv SPOOLD_ROOT={daemon.root}"; exec "$@"'
+    )
+    daemon.start(wrapper=["unshare", "--net", "--mount", "sh", "-ec", setup, "sh"])
+    daemon.wait(daemon.submit("ssh -F ssh far echo there"))
+    assert daemon.log(1) == "there\n"
+    assert len(daemon.processes("ssh")) == 2  # the master and its proxy
+
+
+def stopped_runner(daemon, *flags):
+    daemon.submit("echo $PPID > runner; sleep 600", *flags)
+    os.kill(runner := pid_from(daemon, "runner"), signal.SIGSTOP)
+    until(lambda: processes.stat(runner)[0] == "T")
+
+
+def test_a_stopped_runner_holds_up_no_timeout_cancel_or_stop(daemon):
+    daemon.start("slots = 1\nstop_timeout = 0")
+    stopped_runner(daemon, "--timeout", "2")
+    assert "timed-out" in daemon.wait(1, status=1).stderr
+    for end in (lambda: daemon.run("cancel", 2), lambda: daemon.restart(signal.SIGTERM)):
+        (daemon.scratch / "runner").unlink()
+        stopped_runner(daemon)
+        end()
+    daemon.wait(status=1)
+    assert [task["state"] for task in daemon.tasks()] == ["timed-out", "cancelled", "interrupted"]
+    assert not daemon.processes("sleep")
+
+
+def test_a_stopped_fork_server_or_idle_runner_holds_up_no_start(daemon):
+    daemon.start("slots = 1")
+    for name in "spoold-forksrv", "spoold-runner":
+        os.kill(until(partial(daemon.processes, name))[0], signal.SIGSTOP)
+        daemon.wait(daemon.submit(":"))
+    assert daemon.stop() == 0
+
+
+@pytest.fixture
+def freezer():
+    """A cgroup of the test's own. In version 1, what is frozen in it cannot even be killed."""
+    needs.root()
+    group = Path(f"/sys/fs/cgroup/freezer/spoold-{os.getpid()}")
+    if not group.parent.is_dir():
+        pytest.skip("needs the freezer of cgroup version 1")
+    group.mkdir()
+    (group / "freezer.state").write_text("FROZEN")
+    yield group
+    (group / "freezer.state").write_text("THAWED")
+    until(lambda: not (group / "cgroup.procs").read_text())
+    group.rmdir()
+
+
+@pytest.mark.rig
+def test_a_runner_that_hangs_and_a_process_that_cannot_be_killed_lose_no_slot(daemon, freezer):
+    daemon.start("slots = 2\nkill_after = 0")
+    for victim in "$PPID", "$$":
+        daemon.submit(f"echo {victim} > {freezer}/cgroup.procs; sleep 600")
+    until(lambda: len((freezer / "cgroup.procs").read_text().split()) == 2)
+    daemon.run("cancel", 1, 2)
+    daemon.wait(status=1)
+    hung, unkillable = daemon.tasks()
+    assert hung["state"] == unkillable["state"] == "cancelled"
+    assert "its runner did not answer" in hung["reason"]
+    assert "(bash) could not be killed" in unkillable["reason"]
+    daemon.wait(daemon.submit(":"))
+
+
+def test_a_task_has_its_submitters_limits_and_the_next_has_its_own(daemon):
+    daemon.start("slots = 1")
+    report = "submit --wait -- bash -c 'ulimit -Sn; ulimit -Hn; ulimit -t'"
+    for limits in "ulimit -Sn 500", "ulimit -n 400 -t 900", ":":
+        script = f"{limits}; ulimit -Sn; ulimit -Hn; ulimit -t; spoold {report}"
+        said = subprocess.check_output(["bash", "-ec", script], env=daemon.env).split()
+        assert said[:3] == said[3:]
+
+
+def test_a_script_reads_the_stdin_that_was_submitted_with_it(daemon):
+    daemon.start()
+    (daemon.scratch / "job.sh").write_text("tr a-z A-Z")
+    assert daemon.run("submit", "--wait", "--stdin", "job.sh", input="mine").stdout == "MINE"

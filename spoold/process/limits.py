@@ -2,7 +2,7 @@
 
 import os
 import resource
-from functools import cache
+from functools import cache, lru_cache
 
 from spoold.model.launch import Limits
 
@@ -29,13 +29,17 @@ def own() -> Limits:
 def of(pid: int, uid: int) -> Limits | None:
     """Return the limits of a process, or None if it is gone, hidden or no longer that user's."""
     try:
-        with open(f"/proc/{pid}/limits", encoding="ascii") as file:
-            if os.fstat(file.fileno()).st_uid != uid:
-                return None
-            rows = [row[_NAME_COLUMN:].replace("unlimited", "-1").split() for row in file][1:]
-        return {name: (int(rows[n][0]), int(rows[n][1])) for name, n in _RESOURCES.items()}
+        with open(f"/proc/{pid}/limits", "rb", buffering=0) as file:
+            return _parse(file.read(4096)) if os.fstat(file.fileno()).st_uid == uid else None
     except (OSError, IndexError):
         return None
+
+
+@lru_cache(16)
+def _parse(table: bytes) -> Limits:
+    rows = [row[_NAME_COLUMN:].split() for row in table.splitlines()[1:]]
+    pairs = [[-1 if word == b"unlimited" else int(word) for word in row[:2]] for row in rows]
+    return {name: (pairs[n][0], pairs[n][1]) for name, n in _RESOURCES.items()}
 
 
 def apply(limits: Limits) -> None:

@@ -22,7 +22,7 @@ _DEFAULTS = Options()
 
 
 class Launcher:
-    def __init__(self, paths: Paths, logins: Logins | None = None) -> None:
+    def __init__(self, paths: Paths, logins: Logins) -> None:
         self._paths = paths
         self._logins = logins
         self._ourselves = accounts.ourselves()
@@ -33,9 +33,7 @@ class Launcher:
     def is_ready(self, task: Task, body: Body, ready: Callable[[], None]) -> bool:
         """Tell whether `make` has all that it needs. If not, `ready` is called when it has."""
         context = body.spec.context
-        if not self._logins or (context and context.limits):
-            return True
-        return self._logins.is_current(task.uid, ready)
+        return bool(context and context.limits) or self._logins.is_current(task.uid, ready)
 
     def make(self, task: Task, attempt: Attempt, queue: Queue, body: Body) -> tuple[Launch, bytes]:
         """Return an attempt's launch and its payload, or raise a Refusal."""
@@ -44,7 +42,7 @@ class Launcher:
             argv = queue.hot_folder.command(queue.shell, spec.argv[-1])
             body = body._replace(spec=spec._replace(argv=argv))
         options = Options(**spec.options) if spec.options else _DEFAULTS
-        login = self._logins.get(task.uid) if self._logins else _NO_LOGIN
+        login = self._logins.get(task.uid)
         context = spec.context or self._as_a_drop(task.uid, login)
         if not context.limits:  # it was submitted to an older spoold, or from another container
             context = context._replace(limits=login.limits)
@@ -104,9 +102,6 @@ class Launcher:
         env = {"LANG": "C.UTF-8", **self._locale, **login.env}
         env |= {"HOME": home, "USER": name, "LOGNAME": name, "SHELL": shell, "PATH": _path(login)}
         return Context(identity.gid, identity.groups, home, env, login.umask, login.limits)
-
-
-_NO_LOGIN = Login({}, {})
 
 
 def _path(login: Login) -> str:

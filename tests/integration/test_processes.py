@@ -187,18 +187,18 @@ def test_an_ssh_with_control_persist_and_a_jump_host_ends_the_task(daemon):
     )
     (home / "ssh").write_text(
         f"HostName 127.0.0.1\nIdentityFile {home}/key\nStrictHostKeyChecking no\n"
-        "UserKnownHostsFile /dev/null\nHost far\nProxyJump near\nControlMaster auto\n"
+        "ConnectionAttempts 60\nUserKnownHostsFile /dev/null\nHost far\nProxyJump near\nControlMaster auto\n"
         f"ControlPath {home}/master\nControlPersist 10m\n"
     )
     # Both run in a network of their own, where the only host is the test's sshd.
     setup = (
         "ip link set lo up; mount -t tmpfs none /run; mkdir /run/sshd; "
-        f'/usr/sbin/sshd -f {home}/sshd -o "SetEnv SPOOLD_ROOT={daemon.root}"; exec "$@"'
+        f'setpriv --pdeathsig TERM /usr/sbin/sshd -D -f {home}/sshd & exec "$@"'
     )
     daemon.start(wrapper=["unshare", "--net", "--mount", "sh", "-ec", setup, "sh"])
     daemon.wait(daemon.submit("ssh -F ssh far echo there"))
     assert daemon.log(1) == "there\n"
-    assert len(daemon.processes("ssh")) == 2  # the master and its proxy
+    daemon.wait(daemon.submit("ssh -F ssh -O check far && ssh -F ssh -O exit far"))
 
 
 def stopped_runner(daemon, *flags):

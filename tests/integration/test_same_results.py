@@ -65,10 +65,10 @@ CASES = {
     "keep_going": batch("false\nwait\necho later >>$T", "later", "--keep-going", "exit status 1"),
     "weight 0 waits for no slot": Case(
         {
-            "d/a": f"# spoold: weight=999 priority=1\n{AWAIT.format('light')}",
-            "d/b": "# spoold: weight=0\necho light >>$T",
+            "d/a": f"# spoold: weight=999 priority=1\necho heavy >>$T; {AWAIT.format('light')}",
+            "d/b": f"# spoold: weight=0\n{AWAIT.format('heavy')}; echo light$SPOOLD_SLOT >>$T",
         },
-        "light",
+        "heavy light0",
     ),
     "cwd in the home": script("ls >>$T", "file", "--cwd '~/sub'", **{"home/sub/file": ""}),
     "cwd is missing": script("echo no >>$T", "", "--cwd /nowhere", "working directory /nowhere"),
@@ -99,9 +99,7 @@ CASES = {
     ),
     "a line stays out of ps": batch("grep -c secret /proc/$$/cmdline >>$T; true", "0"),
     "no signal is ignored or blocked": script(
-        "#!/usr/bin/awk -f\n"
-        'BEGIN { while (getline < "/proc/self/status") if (/^Sig(Ign|Blk)/) print $2 > ENVIRON["T"] }',
-        f"{0:016} {0:016}",
+        "#!/bin/sh\nexec sed -n 's/^Sig[IB]..:.//p' /proc/self/status >>$T", f"{0:016} {0:016}"
     ),
 }
 REFUSED = {"after": "x", "unique": "x", "lock": "x", "memory": "1G", "cpu": "1"}

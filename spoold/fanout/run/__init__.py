@@ -67,7 +67,7 @@ class _Run:
         self._is_quiet = is_quiet
         self._context = _here(family)
         self._courses_left = 0
-        self._offers: list[tuple[int, int, Step, _Course]] = []  # each course's next task
+        self._offers: list[tuple[tuple[bool, int], int, Step, _Course]] = []  # each course's next task
 
     def start_all(self, plans: list[Plan]) -> None:
         now = time.time()
@@ -75,11 +75,13 @@ class _Run:
         for order, plan in enumerate(plans):
             begin = partial(self._next_stage, _Course(order, plan))
             self._pool.loop.call_later(plan.options.not_before(now) - now, begin)
-        self._pool.jobs = min(self._pool.jobs, most_captures())
+        room = most_captures()
+        self._pool.jobs = min(self._pool.jobs, room)
         while True:
             self._pool.wait_for(lambda: self._offers or not self._courses_left)
             if not self._offers:
                 return
+            self._pool.wait_for(lambda: len(self._pool.running) <= room)  # weight 0 needs no slot
             *_, step, course = heapq.heappop(self._offers)
             self._offer(course)
             over = partial(self._task_over, course)
@@ -89,7 +91,7 @@ class _Run:
     def _offer(self, course: _Course) -> None:
         if step := next(course.steps, None):
             course.unfinished += 1
-            heapq.heappush(self._offers, (-step.options.priority, course.order, step, course))
+            heapq.heappush(self._offers, (step.rank(), course.order, step, course))
 
     def _task_over(self, course: _Course, state: State, label: str, reason: str | None) -> None:
         self._tally.add(state, label, reason)

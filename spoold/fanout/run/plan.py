@@ -18,6 +18,10 @@ class Step(NamedTuple):
     options: Options
     original: str | None  # where its script lies
 
+    def rank(self) -> tuple[bool, int]:
+        """Return its place in the order of starts. What takes no slot waits behind nothing."""
+        return self.options.weight > 0, -self.options.priority
+
 
 class Plan:
     """A batch, or a lone script as a batch of one."""
@@ -72,4 +76,4 @@ def _by_priority(steps: Iterator[Step]) -> Iterator[Step]:
             yield step
         else:
             scripts.append(step)
-    yield from sorted(scripts, key=lambda step: -step.options.priority)
+    yield from sorted(scripts, key=Step.rank)

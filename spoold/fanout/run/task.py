@@ -51,6 +51,7 @@ class ForegroundTask(Child):
 
     def prepare(self, variables: dict[str, str]) -> Starter:
         self._attempt += 1
+        slot = self.slot if self.weight else 0
         _, name, file, source = self._member
         launch, payload = launching.make(
             name,
@@ -59,7 +60,7 @@ class ForegroundTask(Child):
             self._context,
             [default_shell()],
             self._original,
-            {**variables, "SPOOLD_ATTEMPT": str(self._attempt), "SPOOLD_SLOT": str(self.slot)},
+            {**variables, "SPOOLD_ATTEMPT": str(self._attempt), "SPOOLD_SLOT": str(slot)},
         )
         return partial(self._fork, launch, payload)
 

@@ -37,7 +37,9 @@ _WANTS_ONLY_A_NAME = re.compile(
 )
 _OPENS_ITSELF = re.compile(rb'(?:^|[\s<(])"?\$(?:0|\{0\})"?(?![^\s;)|&])')
 _WANTS_DIRECTORY = re.compile(rb"dirname[^\n]{0,40}\$\{?0|\$\{0%")
-_STARTS_ITSELF_AGAIN = re.compile(rb"multiprocessing|ProcessPool|open\((?:__file__|sys\.argv\[0\])[,)]")
+_STARTS_ITSELF_AGAIN = re.compile(
+    rb"multiprocessing|ProcessPool|open\((?:__file__|sys\.argv\[0\])[,)]"
+)
 _NAMES_ITSELF = re.compile(
     rb"\$\{?0\b|BASH_SOURCE|__(?:file|FILE|dir|DIR)__|__dirname|__filename|import\.meta|FindBin"
     rb"|require_relative|(?:require\(|from )['\"]\.\.?/"

@@ -18,7 +18,7 @@ from spoold.process.work import Work
 _FIRST_LOOK, _SLOWEST_LOOK = 0.01, 2.0
 
 
-class Supervisor:
+class TreeSupervisor:
     """The process that it is in must be a subreaper, and have no children but the attempt's.
 
     Then every descendant is the attempt's, whatever it does to its session or its environment.

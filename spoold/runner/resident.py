@@ -17,7 +17,7 @@ from spoold.loop import Loop
 from spoold.model.launch import Launch, Result
 from spoold.process import tree, work
 from spoold.process.spawn import CannotStart
-from spoold.process.supervisor import Supervisor
+from spoold.process.supervisor import TreeSupervisor
 from spoold.runner import lock_file
 from spoold.runner.recorder import Recorder
 
@@ -36,7 +36,7 @@ class Runner:
         self._work = work.Work(directory)
         self._daemon: Channel | None = None
         self._fields: dict[str, Any] = {}
-        self._attempt: Supervisor | None = None
+        self._attempt: TreeSupervisor | None = None
         self._record: dict[str, Any] = {"token": "", "runner": tree.find(os.getpid())}
         self._leaving = False
         self._has_servers = False  # the last attempt has left processes that go on
@@ -105,7 +105,7 @@ class Runner:
 
     def _run(self, launch: Launch, payload: bytes) -> None:
         self._launch, self._recorder = launch, Recorder(self._loop, launch)
-        self._attempt = Supervisor(self._loop, launch, self._report, self._held)
+        self._attempt = TreeSupervisor(self._loop, launch, self._report, self._held)
         self._oom_kills.mark()
         origin = tree.Origin(tree.boot_id(), tree.ticks())
         self._record = {
@@ -127,7 +127,7 @@ class Runner:
         else:
             self._note(origin=(origin.boot, origin.earliest, tree.ticks(), pid))
 
-    def _start(self, attempt: Supervisor, payload: bytes) -> int:
+    def _start(self, attempt: TreeSupervisor, payload: bytes) -> int:
         outputs: list[int] = []
         try:
             outputs.extend(map(self._recorder.pipe, (1, 2)))

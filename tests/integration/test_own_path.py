@@ -26,7 +26,7 @@ FINDERS = {
     "import.py": "import neighbour",
     "pool.py": "import multiprocessing as m\ndef f(): import neighbour\n"
     "if __name__ == '__main__': m.get_context('spawn').Process(target=f).start()",
-    "findbin.pl": '#!/usr/bin/perl\n$_ = __FILE__; s|[^/]*$|data|; open F, $_; print <F>',
+    "findbin.pl": "#!/usr/bin/perl\n$_ = __FILE__; s|[^/]*$|data|; open F, $_; print <F>",
 }
 
 

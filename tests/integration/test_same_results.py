@@ -53,11 +53,11 @@ CASES = {
         {f"d/{n}": f"# spoold: priority={p} weight=999\necho {n} >>$T" for n, p in ("a0", "b5")},
         "b a",
     ),
-    "weight": batch(
-        "echo + >>$T; sleep 0.2; echo - >>$T\n" * 2, "+ - + -", "--weight 999"
-    ),
+    "weight": batch("echo + >>$T; sleep 0.2; echo - >>$T\n" * 2, "+ - + -", "--weight 999"),
     "delay": script(STARTED_LATE, "late", "--delay 0.5"),
-    "at": script('[ $(date +%s) -ge "$SOON" ] && echo late >>$T', "late", '--at "$(date -Is -d @$SOON)"'),
+    "at": script(
+        '[ $(date +%s) -ge "$SOON" ] && echo late >>$T', "late", '--at "$(date -Is -d @$SOON)"'
+    ),
     "nice": script("nice >>$T", "19", "--nice 19"),
     "umask": script("umask >>$T", "0077", "--umask 077"),
     "cwd": script("ls >>$T", "file", "--cwd sub", **{"sub/file": ""}),
@@ -73,7 +73,10 @@ CASES = {
     "cwd in the home": script("ls >>$T", "file", "--cwd '~/sub'", **{"home/sub/file": ""}),
     "cwd is missing": script("echo no >>$T", "", "--cwd /nowhere", "working directory /nowhere"),
     "an interpreter on the task's PATH": script(
-        "#!/usr/bin/env mine\n", "mine", "--env PATH=$PWD/bin", **{"bin/mine": "#!/bin/sh\necho mine >>$T"}
+        "#!/usr/bin/env mine\n",
+        "mine",
+        "--env PATH=$PWD/bin",
+        **{"bin/mine": "#!/bin/sh\necho mine >>$T"},
     ),
     "no interpreter": script("#!/no/such\n", "", "", "could not start: /no/such: No such file"),
     "a failed stage": batch("false | cat\nwait\necho no >>$T", "", "", "exit status 1"),
@@ -116,7 +119,13 @@ def play(daemon, way, number, case):
     env = {"T": f"{home}/trace", "HOME": f"{home}/home", "QUEUE": f"q{number}"}
     clock = "export BEGAN=$(date +%s%N) SOON=$(($(date +%s) + 3))"
     done = subprocess.run(
-        ["env", "--default-signal", "bash", "-c", f": >$T; {clock}; {COMMANDS[way]} {case.flags} {given}"],
+        [
+            "env",
+            "--default-signal",
+            "bash",
+            "-c",
+            f": >$T; {clock}; {COMMANDS[way]} {case.flags} {given}",
+        ],
         cwd=home,
         env=daemon.env | env,
         stdin=subprocess.DEVNULL,

@@ -5,6 +5,7 @@ import stat
 
 import pytest
 
+from tests.rigs import needs, processes
 from tests.rigs.tracer import Step, Tracer
 from tests.rigs.users import GROUPS, submission
 from tests.rigs.waiting import until
@@ -207,3 +208,34 @@ def test_secrets_stay_out_of_the_journal(daemon):
     daemon.wait(status=1)
     until(lambda: daemon.journal().count("on_failure for") == 8)
     assert "hunter2" not in daemon.journal()
+
+
+def test_a_submitted_script_is_compared_with_its_original_with_the_users_rights(served, secret):
+    secret.write_text('cat "$0"')
+    served.run("submit", "--queue=own", secret)
+    assert "is gone, or closed to its user" in served.wait(1, status=1).stderr
+
+
+def test_a_drop_of_another_user_can_save_beside_itself(served):
+    served.drop("a.sh", 'echo dump > "$(dirname "$0")/x"', queue="own")
+    served.wait("a.sh")
+    assert [path.read_text() for path in served.state.glob("output/*/1/1/saved/x")] == ["dump\n"]
+
+
+@pytest.mark.rig
+def test_a_server_that_hidepid_hides_from_the_daemon_ends_the_task(daemon, user, bundle):
+    needs.tools("ssh-agent", "unshare", "setpriv")
+    backup = user("backup")
+    os.chown(daemon.root, backup.uid, backup.gid)
+    daemon.command = [str(bundle)]
+    become = f"setpriv --reuid {backup.uid} --regid {backup.gid} --clear-groups"
+    hide = f'mount -t proc -o hidepid=2 proc /proc; exec {become} "$@"'
+    daemon.start("kill_after = 0", wrapper=["unshare", "--mount", "sh", "-ec", hide, "sh"])
+    agent = "eval $(ssh-agent); [ -e /proc/$SSH_AGENT_PID ] || echo $SSH_AGENT_PID"
+    spared = int(backup.run("submit", "--wait", "-", input=agent).stdout)
+    assert processes.is_alive(spared)
+    task = backup.submit(f"{agent}; sleep 600")
+    ended = int(until(lambda: daemon.log(task)))
+    daemon.run("cancel", task)
+    daemon.wait(task, status=1)
+    assert processes.is_alive(spared) and not processes.is_alive(ended)

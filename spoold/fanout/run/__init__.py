@@ -67,7 +67,9 @@ class _Run:
         self._is_quiet = is_quiet
         self._context = _here(family)
         self._courses_left = 0
-        self._offers: list[tuple[tuple[bool, int], int, Step, _Course]] = []  # each course's next task
+        self._offers: list[
+            tuple[tuple[bool, int], int, Step, _Course]
+        ] = []  # each course's next task
 
     def start_all(self, plans: list[Plan]) -> None:
         now = time.time()

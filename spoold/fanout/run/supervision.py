@@ -13,7 +13,7 @@ from spoold.loop import Loop
 from spoold.model.launch import Launch, Result
 from spoold.process import kernel, work
 from spoold.process.spawn import CannotStart
-from spoold.process.supervisor import Supervisor
+from spoold.process.supervisor import TreeSupervisor
 
 # These reach the whole process group. They stay blocked here, since `run` itself ends the tree.
 _LEFT_TO_RUN = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
@@ -76,7 +76,7 @@ def _supervise(
 ) -> Result:
     kernel.adopt_orphans()
     loop, results = Loop(), list[Result]()
-    supervisor = Supervisor(loop, launch, results.append)
+    supervisor = TreeSupervisor(loop, launch, results.append)
     loop.on_signal(signal.SIGCHLD, supervisor.look)
     try:
         supervisor.start(payload, place, outputs, new_session=False)

@@ -7,7 +7,7 @@ from itertools import count
 
 from spoold.fanout.capture import Capture
 from spoold.fanout.family import Family, Spawn
-from spoold.fanout.pool import Job, Outcome
+from spoold.fanout.pool import Outcome, PoolJob
 from spoold.loop import Timer
 from spoold.process import tree
 from spoold.process.ending import Ending
@@ -23,11 +23,9 @@ _CANNOT_RUN, _NOT_FOUND = 126, 127
 Starter = Callable[[dict[int, int]], int]  # from the descriptors for stdout and stderr to a pid
 
 
-class Child(Job):
+class Child(PoolJob):
     """A front end says what to `launch`, and what follows once it has `ended`."""
 
-    pid = 0  # while it runs
-    is_cancelled = False
     timeout = 0.0
     kill_after = 10.0
     capture: Capture | None = None  # without one, it writes to our own stdout and stderr

@@ -50,7 +50,7 @@ def test_a_submitted_script_finds_its_neighbours_and_keeps_what_it_saves(daemon)
     submit(daemon, write(daemon, "app/save.sh", f"{HERE}; mkdir backups; echo dump >backups/x"))
     daemon.wait()
     for task, name in zip(ids, FINDERS, strict=True):
-        assert [*daemon.state.glob(f"output/*/{task}/1/stdout.0")][0].read_text() == "found", name
+        assert next(daemon.state.glob(f"output/*/{task}/1/stdout.0")).read_text() == "found", name
     assert (daemon.scratch / "app/backups/x").read_text() == "dump\n"
 
 

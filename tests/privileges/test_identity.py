@@ -231,7 +231,7 @@ def test_a_server_that_hidepid_hides_from_the_daemon_ends_the_task(daemon, user,
     become = f"setpriv --reuid {backup.uid} --regid {backup.gid} --clear-groups"
     hide = f'mount -t proc -o hidepid=2 proc /proc; exec {become} "$@"'
     daemon.start("kill_after = 0", wrapper=["unshare", "--mount", "sh", "-ec", hide, "sh"])
-    agent = "eval $(ssh-agent); [ -e /proc/$SSH_AGENT_PID ] || echo $SSH_AGENT_PID"
+    agent = "eval $(ssh-agent -a agent$$) >&2; [ -e /proc/$SSH_AGENT_PID ] || echo $SSH_AGENT_PID"
     spared = int(backup.run("submit", "--wait", "-", input=agent).stdout)
     assert processes.is_alive(spared)
     task = backup.submit(f"{agent}; sleep 600")

@@ -187,7 +187,8 @@ def test_an_ssh_with_control_persist_and_a_jump_host_ends_the_task(daemon):
     )
     (home / "ssh").write_text(
         f"HostName 127.0.0.1\nIdentityFile {home}/key\nStrictHostKeyChecking no\n"
-        "ConnectionAttempts 60\nUserKnownHostsFile /dev/null\nHost far\nProxyJump near\nControlMaster auto\n"
+        "ConnectionAttempts 60\nUserKnownHostsFile /dev/null\n"
+        "Host far\nProxyJump near\nControlMaster auto\n"
         f"ControlPath {home}/master\nControlPersist 10m\n"
     )
     # Both run in a network of their own, where the only host is the test's sshd.

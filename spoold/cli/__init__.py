@@ -12,7 +12,7 @@ from spoold.errors import BadConfig, Refusal
 from spoold.text import printable
 
 # These take GNU's options, which click cannot parse, and start sooner without it.
-DROP_INS = ("xargs", "parallel")
+DROP_INS = ("xargs", "parallel", "sem")
 
 
 def main() -> NoReturn:

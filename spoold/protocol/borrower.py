@@ -58,7 +58,7 @@ class SlotClient:
         self._running: dict[int, slots.Running] = {}
         self._returns: dict[int, slots.Returned] = {}
         self._unsent = SlotUpdate([], [], [], [])
-        self._grants: dict[int, str] = {}  # heard in this turn of the loop, and not yet used
+        self._grants: dict[int, bool] = {}  # heard in this turn of the loop, and not yet used
         self._reusable: set[int] = set()  # the keys that hold one whole slot of their own
         self._spares: deque[slots.Returned] = deque()  # of those, the ended ones that we keep back
         self._reuse_until = 0.0
@@ -189,13 +189,13 @@ class SlotClient:
             self._reusable.discard(key)
             self._reuses.pop(key, None)
             self._returns.pop(key, None)
-            if self._grants.pop(key, None) and key in self._asks:
+            if self._grants.pop(key, None) is not None and key in self._asks:
                 self._unsent.asks.append(self._asks[key])
 
     def _use_grants(self) -> None:
         grants, self._grants = self._grants, {}
-        for key, token in grants.items():
+        for key, is_own in grants.items():
             if ask := self._asks.pop(key, None):
-                if ask[3] == 1 and token == token_of(self._handle, key):
+                if is_own and ask[3] == 1:
                     self._reusable.add(key)
-                self._granted(key, token)
+                self._granted(key, token_of(self._handle, key))

@@ -29,7 +29,7 @@ class Borrow(Request[Lease]):
 
 
 class SlotNews(NamedTuple):
-    granted: list[tuple[int, str]]  # a key, and the token that its command gets
+    granted: list[tuple[int, bool]]  # a key, and whether its slot is its own and not a loan
     recorded: list[int]  # the keys that have ended, whether or not the fan-out has said so
     cancelled: list[int]  # the keys whose commands are to be ended
     reuse_until: float = 0

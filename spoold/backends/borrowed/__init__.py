@@ -40,7 +40,7 @@ class BorrowedBackend:
         self._reclaimer = Reclaimer(loop, lock_files, report, self._looked_at)
         self._borrowers: dict[str, Borrower] = {}  # by handle
         self._lending: dict[Holder, Borrower] = {}  # the commands that have guests
-        self._listeners: dict[Callback, str | None] = {}  # each with the token that it expects
+        self._listeners: dict[Callback, str | None] = {}  # each with its process's token
 
     # What the socket calls.
 
@@ -73,7 +73,7 @@ class BorrowedBackend:
         for key, name, command, weight, priority, asker in request.asks:
             _check(key, name, command, weight)
             if key in held:  # granted by a daemon that died before it could say
-                news.granted.append((key, held[key].token))
+                news.granted.append((key, False))
             else:
                 ask = Ask(borrower, key, name, command, weight, priority, asker, last_id)
                 borrower.asks[key] = ask
@@ -111,6 +111,13 @@ class BorrowedBackend:
         has_ended = borrower and key <= borrower.newest and key not in borrower.held
         return borrower.within if borrower and has_ended else token
 
+    def slot_of(self, token: str | None) -> str | None:
+        """Return the token of the attempt whose slot a process which has this token runs in."""
+        token = self.resolve(token)
+        while (holder := self._holder(token)) and holder.host:
+            token = holder.host
+        return token
+
     def expects(self, token: str | None, uid: int) -> bool:
         """Tell whether this is a user's command in a reused slot, which is ahead of its record."""
         handle, key = _split(token or "")
@@ -119,21 +126,23 @@ class BorrowedBackend:
 
     @contextmanager
     def loans_to(
-        self, pid: int, expected: str | None, offer: Callable[[list[str]], None]
+        self, pid: int, token: str | None, offer: Callable[[list[str]], None]
     ) -> Iterator[None]:
-        """Call `offer` with the tokens of the attempts that lend to a process, as they change.
+        """Call `offer` with the attempts whose slots a process may lend, whenever they change.
 
-        The attempt that the process runs in is among them if its record is still `expected`.
+        First come the borrowed command with this token and what its fan-out runs in.
         """
         ancestors = cache(partial(lineage, pid))
 
         def listener() -> None:
-            lent = [holder.token for holder in self._lending if holder.guests & ancestors()]
-            if tokens := [expected, *lent] if expected else lent:
+            borrower = self._borrowers.get(_split(token or "")[0])
+            found = [token, borrower.within] if borrower else []
+            found += [holder.token for holder in self._lending if holder.guests & ancestors()]
+            if tokens := [*filter(None, map(self.slot_of, found))]:
                 offer(tokens)
 
         listener()
-        self._listeners[listener] = expected
+        self._listeners[listener] = token
         try:
             yield
         finally:
@@ -149,23 +158,17 @@ class BorrowedBackend:
     def asks(self, running: Mapping[str, tuple[Task, Attempt]]) -> dict[str, list[Ask]]:
         """Return the requests for each queue, in order, given all that runs, by token.
 
-        A request needs no slot of its own if the attempt that its fan-out runs in has one, or a
-        command has lent it one. Otherwise it could wait for ever.
+        One command at a time may run in the slot of the attempt that its fan-out runs in, or of a
+        command that lends it one. Otherwise it could wait for ever.
         """
         found: dict[str, list[Ask]] = {}
-        borrowers = self._borrowers.values()
-        hosts = (
-            {h.host for each in borrowers for h in each.held.values()} if self._lending else set()
-        )
-        for borrower in (each for each in borrowers if each.asks and not each.is_suspended):
-            own = (running.get(borrower.token(key)) for key in borrower.held)
-            parent = running.get(borrower.within or "")
-            is_free = parent and parent[1].weight and all(each[1].weight for each in own if each)
+        asking = [each for each in self._borrowers.values() if each.asks and not each.is_suspended]
+        hosts = {h.host for each in self._borrowers.values() if asking for h in each.held.values()}
+        for borrower in asking:
             for ask in borrower.asks.values():
-                ask.host = None if is_free else self._host_for(ask, hosts)
-                lent = ask.host.token if ask.host else None
-                ask.slot_of = borrower.within if is_free else lent
-                ask.weight, is_free = 0 if ask.slot_of in running else ask.wanted, False
+                free = (each for each in self._hosts_of(ask, running) if each not in hosts)
+                ask.host = next(free, None)
+                ask.weight = 0 if ask.host else ask.wanted
                 hosts.add(ask.host)
                 found.setdefault(borrower.queue, []).append(ask)
         return {queue: sorted(asks, key=schedule.order) for queue, asks in found.items()}
@@ -174,11 +177,10 @@ class BorrowedBackend:
         """Let a command begin, or note that one which has begun is now recorded."""
         borrower, holder = ask.borrower, ask.holder
         borrower.held[ask.key], borrower.newest = holder, max(borrower.newest, ask.key)
-        if not ask.weight and ask.slot_of:
-            holder.token, holder.host = ask.slot_of, ask.host
+        holder.host = ask.host
         if not borrower.reuses.pop(ask.key, None):
             del borrower.asks[ask.key]
-            borrower.news.granted.append((ask.key, holder.token))
+            borrower.news.granted.append((ask.key, not ask.host))
         elif holder.guests or ask.token in self._listeners.values():
             self._announce_loans()
         self._reclaimer.watch(borrower)
@@ -249,14 +251,21 @@ class BorrowedBackend:
     def close(self) -> None:
         """Do nothing: the lock files stay, for the next daemon."""
 
-    def _host_for(self, ask: Ask, taken: set[Holder | None]) -> Holder | None:
-        """Return a command that lends its slot to whoever made this request, and has no guest."""
+    def _holder(self, token: str | None) -> Holder | None:
+        handle, key = _split(token or "")
+        return self._borrowers[handle].held.get(key) if handle in self._borrowers else None
+
+    def _hosts_of(self, ask: Ask, running: Mapping[str, tuple[Task, Attempt]]) -> Iterator[str]:
+        """Yield the token of each attempt that would let this request run in its slot."""
+        borrower = ask.borrower
+        parent = running.get(borrower.within or "")
+        if parent and (parent[1].weight or parent[1].backend == BORROWED):
+            yield parent[1].token
         for holder, owner in self._lending.items():
-            is_own = owner is ask.borrower and holder.asker == ask.asker
-            is_usable = owner.queue == ask.borrower.queue and not is_own and holder not in taken
+            is_own = owner is borrower and holder.asker == ask.asker
+            is_usable = owner.queue == borrower.queue and holder.token in running and not is_own
             if is_usable and holder.guests & ask.lineage:
-                return holder
-        return None
+                yield holder.token
 
     def _set_guests(self, holder: Holder, borrower: Borrower, guests: frozenset[int]) -> None:
         if guests != holder.guests:

@@ -16,12 +16,12 @@ PREFIX = "borrower-"  # of its lock file's name, which goes on with its uid, its
 class Holder:
     """A command that holds a slot, or runs in another's."""
 
-    token: str  # of the attempt whose slot that is; the command passes it on to nested fan-outs
+    token: str
     began: float | None = None  # on the monotonic clock; unknown if an earlier daemon granted it
     pid: int = 0  # as far as its fan-out has said
     asker: int = 0
     guests: frozenset[int] = frozenset()  # the processes that it lends the slot to
-    host: "Holder | None" = None  # the command that has lent it the slot
+    host: str | None = None  # the token of the attempt that has lent it the slot
     is_cancelled: bool = False
 
 
@@ -62,8 +62,7 @@ class Ask:
     asker: int = 0
     id: int = 0  # the last task's at the time, which gives it its place in the queue
     weight: int = 1  # 0 while it can run in another attempt's slot
-    slot_of: str | None = None  # the token of that attempt
-    host: Holder | None = None
+    host: str | None = None  # the token of that attempt
     follows: str = ""  # for a reused slot: the token of the attempt that had it
 
     @property

@@ -1,4 +1,4 @@
-"""xargs and parallel, for the list of commands and for when --root stands before them."""
+"""xargs, parallel and sem, for the list of commands and for when --root stands before them."""
 
 import os
 from importlib import import_module
@@ -27,3 +27,4 @@ class DropIn(click.Command):
 
 xargs = DropIn("xargs", short_help="Stand in for GNU xargs.")
 parallel = DropIn("parallel", short_help="Stand in for GNU parallel.")
+sem = DropIn("sem", short_help="Stand in for GNU sem.")

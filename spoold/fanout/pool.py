@@ -87,9 +87,6 @@ class PoolJob:
         return with_descendants([self.pid] if self.pid else [])
 
 
-Job = PoolJob
-
-
 def with_descendants(pids: Iterable[int]) -> list[int]:
     """Return these pids and those of all that is below them, parents first."""
     found: dict[int, None] = {}

@@ -14,7 +14,7 @@ from spoold.backends.interface import Report
 from spoold.backends.lock_files import LockFiles
 from spoold.channel import BadMessage, Channel
 from spoold.config.keys import MAX_SLOTS
-from spoold.loop import Callback, Loop
+from spoold.loop import Callback, Flag, Loop
 from spoold.model import schedule
 from spoold.model.launch import Result
 from spoold.model.task import Attempt, Task
@@ -148,6 +148,12 @@ class BorrowedBackend:
         finally:
             del self._listeners[listener]
 
+    def outlast_reuse(self) -> Iterator[Flag]:
+        """Wait until no fan-out may reuse a slot because of what it has been told so far."""
+        last = max((each.reuse_until for each in self._borrowers.values()), default=0)
+        if (left := last - time.monotonic()) > 0:
+            yield self._loop.after(left)
+
     # What the dispatcher calls.
 
     def reuses(self, now: float) -> list[tuple[Ask, float]]:
@@ -185,7 +191,7 @@ class BorrowedBackend:
             self._announce_loans()
         self._reclaimer.watch(borrower)
 
-    def flush(self, is_uncontested: Callable[[str], bool] = lambda _: False) -> None:
+    def flush(self, is_uncontested: Callable[[str], bool]) -> None:
         """Send each fan-out all that a turn has brought for it, in one message.
 
         While nothing else waits in its queue, it may reuse its slots without asking.

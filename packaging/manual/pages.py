@@ -97,7 +97,7 @@ def _statuses() -> list[Block]:
     return [
         Heading("Exit status"),
         tables.statuses(),
-        "`xargs` and `parallel` have the statuses of the GNU tools instead.",
+        "`xargs`, `parallel` and `sem` have the statuses of the GNU tools instead.",
     ]
 
 

@@ -13,7 +13,7 @@ from spoold.text import printable, suggestion
 SECTIONS = {
     "Tasks": ("submit", "wait", "log", "cancel", "retry", "priority"),
     "Seeing what happens": ("status", "jobs", "list", "show", "top", "timeline", "metrics"),
-    "Fan-out in the foreground": ("run", "shell", "xargs", "parallel"),
+    "Fan-out in the foreground": ("run", "shell", "xargs", "parallel", "sem"),
     "Queues": ("pause", "resume", "slots", "prune"),
     "The daemon": ("serve", "check", "reload", "install", "uninstall"),
 }
@@ -21,7 +21,7 @@ SECTIONS = {
 # A command is `command` in the module of its name, or has its own name in one of these.
 _SHARED_MODULES = {
     "control": ("cancel", "retry", "priority", "pause", "resume", "slots", "reload"),
-    "drop_ins": ("xargs", "parallel"),
+    "drop_ins": ("xargs", "parallel", "sem"),
     "installation": ("install", "uninstall"),
 }
 

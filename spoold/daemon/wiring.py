@@ -79,7 +79,7 @@ def wire(
     lookup = Lookup(scheduler, spools)
     lookup.register(router)
     Submission(scheduler, spools, check).register(router)
-    Control(scheduler, dispatcher.end_now, reload).register(router)
+    Control(scheduler, dispatcher.end_now, reload, borrowed.outlast_reuse).register(router)
     Waiting(loop, scheduler, enclosure).register(router)
     Lending(scheduler, borrowed, backends, enclosure).register(router)
     Reports(scheduler, paths, Live(health, dispatcher.describe, lookup.surveys)).register(router)

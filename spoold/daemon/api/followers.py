@@ -4,13 +4,14 @@ import ctypes
 import os
 import struct
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 
 from spoold.config.paths import Paths
 from spoold.daemon.api.access import Caller
 from spoold.daemon.api.log_reader import LogReader
+from spoold.daemon.api.waiting import Enclosure
 from spoold.loop import Loop
 from spoold.model.task import Event
 from spoold.protocol.output import Position
@@ -93,7 +94,7 @@ class Followers:
         loop: Loop,
         scheduler: Scheduler,
         paths: Paths,
-        enclosure: Callable[[Caller, str | None], str | None],
+        enclosure: Enclosure,
     ) -> None:
         self._loop = loop
         self._waits = scheduler.waits
@@ -109,9 +110,9 @@ class Followers:
     @contextmanager
     def follow(self, caller: Caller, reader: LogReader) -> Iterator[None]:
         """Serve a reader that follows. Its tasks are not pruned meanwhile."""
-        ids, token = reader.request.ids, self._enclosure(caller, reader.request.token)
+        ids, token = reader.request.ids, reader.request.token
         with ExitStack() as waiting:
-            waiting.enter_context(self._waits.watch(ids, token, False))
+            waiting.enter_context(self._enclosure.watch(caller, ids, token, False))
             self._lending[reader] = waiting
             reader.watch = partial(self._watch, reader)
             reader.unwatch = partial(self._unwatch, reader)

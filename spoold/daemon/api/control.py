@@ -39,7 +39,7 @@ class Control:
         scheduler: Scheduler,
         end_now: Callable[[Task], bool],
         reload: Callable[[], list[str]],
-        outlast_reuse: Callable[[], Iterable[Flag]] = tuple,
+        outlast_reuse: Callable[[], Iterable[Flag]],
     ) -> None:
         """Take `reload`, which reads the config again and returns the troubles that remain.
 

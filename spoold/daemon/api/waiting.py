@@ -26,7 +26,7 @@ class Enclosure:
         self,
         scheduler: Scheduler,
         by_process: Callable[[int], str | None],
-        borrowed: BorrowedBackend | None = None,
+        borrowed: BorrowedBackend,
     ) -> None:
         self._borrowed = borrowed
         self._scheduler = scheduler
@@ -45,14 +45,9 @@ class Enclosure:
     ) -> Iterator[Waiter]:
         """Wait for tasks, and lend them the caller's slot, or that of a job stalled on it."""
         waits, borrowed = self._scheduler.waits, self._borrowed
-        if not borrowed:
-            with waits.watch(ids, self(caller, claimed), is_bare) as waiter:
-                yield waiter
-            return
-        expected = claimed if borrowed.expects(claimed, caller.uid) else None
         with (
-            waits.watch(ids, self(caller, borrowed.resolve(claimed)), is_bare) as waiter,
-            borrowed.loans_to(caller.pid, expected, partial(waits.offer, waiter)),
+            waits.watch(ids, self(caller, borrowed.slot_of(claimed)), is_bare) as waiter,
+            borrowed.loans_to(caller.pid, claimed, partial(waits.offer, waiter)),
         ):
             yield waiter
 

@@ -294,3 +294,9 @@ def test_what_only_gnu_has_is_refused_before_any_input_is_read(terminal, command
     result = terminal.run(f"{command}; cat; ls", "a\nb\n")
     assert result.stdout == "a\nb\n"
     assert "does not support" in result.stderr
+
+
+def test_blocks_reach_their_jobs_in_borrowed_slots(terminal, serve):
+    serve(slots=2)
+    script = "seq 300000 | spoold parallel --queue default -k --pipe --block 100k cat | md5sum"
+    assert terminal.output(script) == terminal.output("seq 300000 | md5sum")

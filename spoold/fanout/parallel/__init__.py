@@ -36,8 +36,6 @@ def main(argv: list[str]) -> int:
 def _run(argv: list[str]) -> int:
     given, words = profile.parse("parallel", {**FLAGS, **SEMAPHORE_FLAGS}, argv)
     named = dict(given)
-    if "--semaphore" in named or "--id" in named:
-        raise flags.Unsupported("parallel", "--semaphore")
     if "--help" in named:
         from spoold.fanout.parallel.usage import HELP
 
@@ -45,6 +43,11 @@ def _run(argv: list[str]) -> int:
         return 0
     options = ParallelOptions(given)
     shell.check_choice()
+    if named.keys() & {spellings.split()[0] for spellings in SEMAPHORE_FLAGS}:
+        from spoold.fanout.parallel import semaphore
+
+        _set_up_process(options)
+        return semaphore.run(given, words, options)
     command, inputs = sources.split_command(words, options)
     _set_up_process(options)
     lender = None if options.is_dry_run else flags.lender(named)

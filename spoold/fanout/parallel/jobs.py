@@ -190,7 +190,7 @@ class _Job(Child):
             "PARALLEL_JOBSLOT": str(self.slot),
             jobs.options.slot_variable: str(self.slot - 1),
         }
-        cwd = stdin = None
+        cwd, stdin = None, 0 if jobs.options.pipes else None  # the job of `sem` has no block
         if jobs.workdir and (cwd := os.fsdecode(jobs.workdir.render(self._values))):
             with suppress(OSError):  # the job then fails to start, and says why
                 os.makedirs(cwd, exist_ok=True)

@@ -20,8 +20,11 @@ from spoold.fanout.pool import UNLIMITED
 
 # Any of these makes the command `sem`.
 SEMAPHORE_FLAGS: Table = {
-    "--semaphore --fg --bg --wait": NOTHING,
-    "--id --semaphorename --semaphore-name --st --semaphoretimeout --semaphore-timeout": VALUE,
+    "--semaphore --bg": NOTHING,
+    "--fg": NOTHING,
+    "--wait": NOTHING,
+    "--id --semaphorename --semaphore-name": VALUE,
+    "--st --semaphoretimeout --semaphore-timeout": VALUE,
 }
 FLAGS: Table = {
     "-0 --null": NOTHING,

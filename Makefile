@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
 
-.PHONY: demo test quick lint bench soak docs deb wheel lock clean
+.PHONY: demo test quick lint bench soak gnu-examples docs deb wheel lock clean
 
 demo: $(VENV)/.spoold
 	@PATH="$(CURDIR)/$(BIN):$$PATH" examples/demo.sh
@@ -26,6 +26,10 @@ bench: $(VENV)/.dev
 
 soak: $(VENV)/.dev
 	$(BIN)/python -m tests.soak
+
+# GNU parallel's own examples, with both tools.
+gnu-examples: $(VENV)/.dev
+	$(BIN)/python -m tests.gnu_examples
 
 # The manual pages and the reference pages, which are made from the source.
 docs: $(VENV)/.dev

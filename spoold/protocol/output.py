@@ -15,7 +15,7 @@ class Chunk(NamedTuple):
     task: int
     name: str
     stream: int  # 1 for stdout and 2 for stderr
-    time: float
+    time: float  # if timestamps were asked for
     data: bytes
 
 
@@ -53,6 +53,7 @@ class OpenLog(Request[LogPage]):
     lines: int | None = None  # only the last so many of each task
     follow: bool = False  # through all later attempts, until the tasks have ended
     at_once: bool = False  # follow all tasks together, and not one after another
+    timestamps: bool = False  # give each chunk's time, which makes for more and smaller ones
     lossless: bool = False  # have the task wait for us, rather than drop what we have not read
     token: str | None = None  # of the task that follows, and so lends its slots
     since: float = field(default_factory=time.time)  # when the following began

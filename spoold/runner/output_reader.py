@@ -1,6 +1,7 @@
 """Reading an attempt's stdout and stderr together, in the order that they were written."""
 
 from collections.abc import Generator, Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 from spoold.runner import output
@@ -30,24 +31,28 @@ class Span(NamedTuple):
     after: Cursor
 
 
-def read(directory: str, cursor: Cursor, *, is_growing: bool) -> Iterator[Span]:
-    """Yield what is there from `cursor` on. While it grows, that may be less than all."""
-    # The index is written first. So the index that we see next covers the output that we see now,
-    # and all that the index speaks of is in the output that we see after it.
-    before = found = output.segments(directory)
-    ends = [_end(before[stream]) for stream in STREAMS]
-    if ends[0] <= cursor.stdout and ends[1] <= cursor.stderr:
-        return
-    index = (output.segments(directory) if is_growing else before)[INDEX]
-    if is_growing and index:
-        found = output.segments(directory)
-    try:
+def read(directory: str, cursor: Cursor, *, is_growing: bool, timed: bool) -> Iterator[Span]:
+    """Yield what is there from `cursor` on. Unless `timed`, the spans' times mean nothing."""
+    # A record is stored just before its write. So an index that is listed after the streams covers
+    # all of them, and one that is listed before them speaks of nothing that they lack.
+    earlier = output.segments(directory)
+    found = output.segments(directory) if is_growing else earlier
+    ends = [_end(found[stream]) for stream in STREAMS]
+    unread = (ends[0] > cursor.stdout) + (ends[1] > cursor.stderr)
+    if unread == 0 or (unread == 1 and not timed):  # there is nothing to put in order
+        index, cursor = (
+            [],
+            cursor._replace(record=_end(earlier[INDEX]) // RECORD.size * RECORD.size),
+        )
+    elif is_growing:
+        index, found = output.segments(directory)[INDEX], output.segments(directory)
+    else:
+        index = found[INDEX]
+    with suppress(_Trimmed):
         for following, (time, *lengths) in _records(directory, index, cursor.record):
             cursor = yield from _read_up_to(directory, found, cursor, lengths)
             cursor = cursor._replace(record=following, time=time)
         yield from _read_up_to(directory, found, cursor, ends)
-    except _Trimmed:
-        return
 
 
 def last_lines(directory: str, lines: int) -> Generator[None, None, Cursor]:

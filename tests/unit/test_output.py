@@ -21,7 +21,7 @@ START = Cursor()
 
 
 def spans(directory, cursor=START):
-    return [*output_reader.read(directory, cursor, is_growing=True)]
+    return [*output_reader.read(directory, cursor, is_growing=True, timed=True)]
 
 
 def read_all(directory, cursor=START):
@@ -93,7 +93,8 @@ def test_both_streams_are_read_in_their_order_from_any_point(writes, number):
     with tempfile.TemporaryDirectory() as root:
         os.mkdir(f"{root}/output")
         directory = f"{root}/output/0/1/1"
-        files = OutputFiles(Launch("", [], None, [], {}, 0, None, directory, 1 << 20, None, 0))
+        blank = Launch._make(None for _ in Launch._fields)
+        files = OutputFiles(blank._replace(output=directory, max_output=1 << 20))
         for stream, data in written:
             files.write(stream, data)
         files.close()

@@ -33,7 +33,7 @@ _MOST_LOSSES = 10
 @click.option(
     "--labels/--no-labels",
     default=None,
-    help="Begin each line with its task. It is on if you name several tasks, or follow several.",
+    help="Begin each line with its task. On if several are named, followed or timed.",
 )
 @click.option(
     "--attempt", metavar="N", type=click.IntRange(1, 10**9), help="In place of the latest."
@@ -64,11 +64,11 @@ def command(
     if is_single and not follow and (attempt or 0) > first.attempts:
         raise Refusal(f"{first.label} has had {count(first.attempts, 'attempt')}.")
     if labels is None:
-        labels = not is_single and (follow or len(tasks) > 1)
+        labels = not is_single and (follow or timestamps or len(tasks) > 1)
     layout: relay.Layout = relay.Titles(ids)
     if labels or timestamps:
-        layout = relay.Prefixes(partial(_prefix, timestamps, labels or not is_single))
-    request = OpenLog(ids, attempt, lines, follow, at_once=labels)
+        layout = relay.Prefixes(partial(_prefix, timestamps, labels))
+    request = OpenLog(ids, attempt, lines, follow, at_once=labels, timestamps=timestamps)
     if follow and session.is_live:
         _leave_with_reader()
         with relay.following(session, request, layout) as losses:

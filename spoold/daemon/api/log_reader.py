@@ -67,7 +67,7 @@ class LogReader:
             members = batches.size(self._db, task) if task else 0
             for each in range(asked + 1, asked + 1 + members) or [asked]:
                 while not (yield from self._catch_up(each, asked)) and not at_once:
-                    yield True
+                    yield from self._await_news()
                 yield None
             if at_once and task and not task.ended_at:
                 self._unended.add(asked)
@@ -81,7 +81,11 @@ class LogReader:
                 yield None
             if self._unended and not self._news:
                 self.wake_up.clear()
-                yield True
+                yield from self._await_news()
+
+    def _await_news(self) -> Iterator[bool]:
+        while not self.wake_up():
+            yield True
 
     def _has_ended(self, task_id: int) -> bool:
         task = tasks.get(self._db, task_id)
@@ -142,7 +146,10 @@ class LogReader:
         if is_running:
             self.watch(position)
         directory = self._paths.output_of_attempt(task.id, position.attempt)
-        for span in output_reader.read(directory, position.cursor, is_growing=is_running):
+        timed = self.request.timestamps
+        for span in output_reader.read(
+            directory, position.cursor, is_growing=is_running, timed=timed
+        ):
             chunk = Chunk(task.id, task.name, span.stream + 1, span.time, span.data)
             self._page.chunks.append(chunk)
             self._length += len(chunk.data)

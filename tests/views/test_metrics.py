@@ -94,3 +94,17 @@ def test_the_manual_lists_exactly_the_metrics_that_there_are(daemon):
     page = (Path(__file__).parents[2] / "docs" / "monitoring.md").read_text()
     listed = re.findall(r"^\| `(spoold_\w+)` \| (\w+)", page, re.MULTILINE)
     assert listed == re.findall(r"# TYPE (\w+) (\w+)", daemon.run("metrics").stdout)
+
+
+def test_they_tell_of_each_job_and_of_a_queue_that_is_out_of_service(daemon):
+    jobs = '[jobs.done]\ncommand = "true"\nexpect = "1h"\n[jobs.never]\nexpect = "1ms"'
+    daemon.start(f'[queues.broken]\nuser = "no-such-user"\n{jobs}')
+    began = time.time()
+    daemon.run("submit", "--wait", "--job=done")
+    found = parse(daemon.run("metrics").stdout)
+    assert [found["spoold_in_service", name] for name in ("default", "broken")] == [1, 0]
+    assert [found["spoold_job_overdue", name] for name in ("done", "never")] == [0, 1]
+    assert began < found["spoold_job_last_success_timestamp_seconds", "done"] < time.time()
+    assert found["spoold_job_last_success_timestamp_seconds", "never"] == 0
+    assert 0 < found["spoold_job_last_duration_seconds", "done"] < time.time() - began
+    assert ("spoold_job_last_duration_seconds", "never") not in found

@@ -4,7 +4,7 @@ import shutil
 import sqlite3
 import sys
 
-from benchmarks import clients, footprint, jobs, rates, response, scale, sharing, workloads
+from benchmarks import clients, footprint, jobs, output, rates, response, scale, sharing, workloads
 
 SUITES = {
     "rates": rates.run,
@@ -16,6 +16,9 @@ SUITES = {
     "jobs": jobs.run,
     "submit": clients.submit,
     "list": clients.listing,
+    "followers": output.followers,
+    "log": output.large_batch,
+    "relay": output.relay,
     "memory": footprint.memory,
     "idle": footprint.idle,
     "workloads": workloads.run,

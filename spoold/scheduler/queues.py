@@ -9,7 +9,8 @@ from spoold.store.database import Database
 from spoold.store.overrides import Override
 
 _NONE = Override()
-_HOOKS = Queue(HOOK_QUEUE, spool="", slots=8)
+# Its output is not counted in max_output_total, and so is kept short.
+_HOOKS = Queue(HOOK_QUEUE, spool="", slots=8, max_output=64 << 10)
 
 
 class Queues:

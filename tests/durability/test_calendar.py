@@ -167,6 +167,8 @@ def test_a_due_time_has_one_run_wherever_firing_is_cut_off(daemon, clock, make_d
         calls = "pwrite64,fdatasync,sendto,sendmsg"
         with Tracer(daemon.process.pid, calls, halt=step) as tracer:
             clock.set((first + timedelta(days=day)).isoformat())
+            daemon.configure(f"keep = '{100 + day}d'\n{job}")
+            daemon.process.send_signal(signal.SIGHUP)  # a new config has it look at the clock now
             until(lambda: tracer.halted() or is_over(day))
             steps = tracer.steps()
         calamity(daemon, disk)

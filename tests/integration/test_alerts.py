@@ -1,6 +1,7 @@
 """Alerts: hooks, mail, and troubles that somebody must hear of."""
 
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -50,6 +51,15 @@ def test_a_hanging_hook_blocks_nothing_and_outlives_the_daemon(daemon):
     daemon.until_marked("a:failed", "b:failed", "c:failed")
     daemon.stop()
     assert len(daemon.trace()) == 6
+
+
+def test_output_that_cannot_be_read_does_not_hold_back_the_alert(daemon):
+    with_hook(daemon)
+    (output := Path(daemon.paths.output_of(1))).mkdir(parents=True)
+    (output / "1").symlink_to("1")
+    daemon.submit("false", "--name=a")
+    daemon.until_marked("a:failed")
+    assert "it cannot be read" in (daemon.scratch / "report-1").read_text()
 
 
 def test_a_failing_hook_is_logged(daemon):

@@ -16,7 +16,6 @@ from spoold.config.paths import Paths
 from spoold.health import Health
 from spoold.loop import Flag
 from spoold.model.task import Body, Spec, Task
-from spoold.runner import output
 from spoold.scheduler.alerts import audience, report
 from spoold.scheduler.core import Scheduler
 from spoold.store import letters
@@ -88,7 +87,7 @@ class Outbox:
             return True
         letters.set_hook(self._db, to, None)
         self._pending().add(to)
-        said = "".join(f": {line}" for line in output.tail(self._output(to), "stderr", 1))
+        said = "".join(f": {line}" for line in report.last_lines(self._output(to), "stderr", 1))
         self._note_failure(to, f"sendmail failed: {hook.reason}{said[:200]}")
         return True
 

@@ -91,6 +91,14 @@ def as_mail(letter: Letter, sender: str, address: str) -> bytes:
     return message.as_bytes(policy=message.policy if title.isascii() else policy.default)
 
 
+def last_lines(directory: str, stream: str, number: int) -> list[str]:
+    """Return the end of some output. If that cannot be read, the alert must still go out."""
+    try:
+        return output.tail(directory, stream, number)
+    except OSError as error:
+        return [f"(it cannot be read: {error.strerror})"]
+
+
 def _moment(seconds: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S %z", time.localtime(seconds))
 
@@ -102,6 +110,6 @@ def _as_text(lines: list[str]) -> str:
 def _last_words(task: Task, paths: Paths) -> list[str]:
     directory = paths.output_of_attempt(task.id, task.attempts)
     for stream in ("stderr", "stdout"):
-        if tail := output.tail(directory, stream, _LINES):
+        if tail := last_lines(directory, stream, _LINES):
             return [f"The end of its {stream}:", *(f"    {line}" for line in tail)]
     return []

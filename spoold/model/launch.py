@@ -37,6 +37,7 @@ class Launch(NamedTuple):
     timeout: float | None
     kill_after: float
     script_size: int = 0
+    is_blind: bool = False  # the script surely never looks at its own path
     original: str | None = None  # the submitted file, if the script has a `need` of it
     need: Need | None = None
     limits: Limits | None = None  # None: those of whoever starts it

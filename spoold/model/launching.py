@@ -54,6 +54,7 @@ def make(
         options.timeout or None,
         options.kill_after,
         script_size=len(source) if file else 0,
+        is_blind=not (need or "BASH_ENV" in env) and own_path.is_blind(argv, source),
         original=original if need else None,
         need=need,
         limits=context.limits,

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from spoold.model.launch import Need
 
 _MOST_READ = 1 << 20
+_SHORT = 4096
 
 _SHELL = re.compile(r"(.*/)?(ba|da|a)?sh")
 _PYTHON = re.compile(r"(.*/)?python[\d.]*")
@@ -28,6 +29,7 @@ exec(spoold_copy)"""
 
 _ZERO = re.compile(rb"\$\{?0")
 _SOURCES = re.compile(rb"(?:^|[\s;&|({])(?:\.|source)[ \t]+\S")
+_MAY_LOOK = re.compile(rb"\$\{?[0_!]|BASH_|/proc/|source|eval|caller|(?<![^\s;&|({])\.[ \t]")
 _COMMENT_OR_LITERAL = re.compile(rb"""("(?:\\.|[^"\\])*"|\\.)|'[^']*'|(?<!\S)#.*""")
 _ASKS_IF_SOURCED = re.compile(
     rb"\$\{?BASH_SOURCE\S{0,20} [=!]?= \S+|\$\{?0\S{0,3} [=!]?= \S{0,3}BASH_SOURCE|\( ?return\b"
@@ -49,6 +51,12 @@ _NAMES_ITSELF = re.compile(
 class Placement(NamedTuple):
     argv: list[str]  # the path of what runs is appended
     need: Need | None = None
+
+
+def is_blind(interpreter: list[str], text: bytes) -> bool:
+    """Tell whether a script surely never looks at its own path, as most short ones do not."""
+    is_short_shell = interpreter and len(text) <= _SHORT and _SHELL.fullmatch(interpreter[0])
+    return bool(is_short_shell) and not _MAY_LOOK.search(text)
 
 
 def place(interpreter: list[str], text: bytes, original: str) -> Placement:

@@ -5,7 +5,7 @@ import errno
 import os
 import signal
 from collections.abc import Collection, Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 # A child would inherit that these are ignored.
 IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
@@ -51,6 +51,12 @@ def memfd_create(name: str) -> int:
     return _checked(_libc.memfd_create(name.encode(), _MFD_CLOEXEC))
 
 
+def signalfd(*numbers: int) -> int:
+    """Block these signals, and return a descriptor that they can be read from without waiting."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
+    return _checked(_libc.signalfd(-1, _signal_set(numbers), os.O_NONBLOCK | os.O_CLOEXEC))
+
+
 def missing_features() -> list[str]:
     """Return what spoold needs to run tasks and this host lacks, each in a few words."""
     missing = []
@@ -80,15 +86,11 @@ def spawn(
     """
     if b"\0" in b"".join((*argv, *env)):
         raise OSError(errno.EINVAL, "an argument or a variable holds a NUL", program)
-    pid, actions = ctypes.c_int(), _Opaque()
-    _libc.posix_spawn_file_actions_init(actions)
-    for theirs, ours in descriptors.items():
-        _libc.posix_spawn_file_actions_adddup2(actions, ours, theirs)
+    pid, actions = ctypes.c_int(), _actions(*descriptors.items())
     attributes = _attributes(new_session)
     error = _libc.posix_spawnp(
-        ctypes.byref(pid), program, actions, attributes, _vector(argv), _vector(env)
+        ctypes.byref(pid), program, actions.structure, attributes, _vector(argv), _vector(env)
     )
-    _libc.posix_spawn_file_actions_destroy(actions)
     if error:
         raise OSError(error, os.strerror(error), program)
     return pid.value
@@ -98,6 +100,23 @@ def _vector(words: Sequence[bytes]) -> ctypes.Array[ctypes.c_char_p]:
     vector = (ctypes.c_char_p * (len(words) + 1))()
     vector[:-1] = [*words]
     return vector
+
+
+class _Actions:
+    """Which descriptors a child gets under which numbers."""
+
+    def __init__(self, *descriptors: tuple[int, int]) -> None:
+        self.structure = _Opaque()
+        self._destroy = _libc.posix_spawn_file_actions_destroy
+        _libc.posix_spawn_file_actions_init(self.structure)
+        for theirs, ours in descriptors:
+            _libc.posix_spawn_file_actions_adddup2(self.structure, ours, theirs)
+
+    def __del__(self) -> None:
+        self._destroy(self.structure)
+
+
+_actions = lru_cache(64)(_Actions)  # the same few numbers come round again
 
 
 @cache

@@ -31,19 +31,19 @@ def spawn(launch: Launch, argv: list[str], streams: tuple[int, int, int], new_se
     umask = os.umask(launch.umask)
     try:
         _enter(launch.directories)
-        return kernel.spawn(
-            os.fsencode(_locate(argv[0], launch.env)),
-            [*map(os.fsencode, argv)],
-            [os.fsencode(f"{name}={value}") for name, value in launch.env.items()],
-            dict(enumerate(streams)),
-            new_session,
-        )
+        words = [_locate(argv[0], launch.env), *argv, *map("=".join, launch.env.items())]
+        program, *rest = "\0".join(words).encode(errors="surrogateescape").split(b"\0")
+        if len(rest) >= len(words):
+            raise CannotStart("an argument or a variable holds a NUL")
+        descriptors = dict(enumerate(streams))
+        return kernel.spawn(program, rest[: len(argv)], rest[len(argv) :], descriptors, new_session)
     except OSError as error:
         if error.errno in _SHORTAGES:
             raise
         raise CannotStart(f"{argv[0]}: {error.strerror}") from None
     finally:
-        os.umask(umask)
+        if umask != launch.umask:
+            os.umask(umask)
         os.chdir("/")
 
 

@@ -4,7 +4,7 @@ import os
 import signal
 import time
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 
 from spoold.loop import Loop, Timer
 from spoold.model import launch as model
@@ -60,9 +60,11 @@ class TreeSupervisor:
         theirs: list[int] = []
         try:
             argv = self._place(script, work, theirs) if launch.file else launch.argv
-            theirs.append(_input(stdin))
+            if stdin:
+                theirs.append(_memory_file(stdin))
+            streams = theirs[-1] if stdin else _null(), *outputs
             self._began = time.monotonic()
-            self._pid = spawn(launch, argv, (theirs[-1], *outputs), new_session)
+            self._pid = spawn(launch, argv, streams, new_session)
         finally:
             for fd in theirs:
                 os.close(fd)
@@ -96,9 +98,9 @@ class TreeSupervisor:
             self._original = Original(launch, script)
             if self._original.runs_in_place():
                 return [*launch.argv, launch.original]
-        path = work.put(launch.file or "", script, launch.credentials)
+        path = work.put(launch, script)
         if not launch.argv and os.statvfs(path).f_flag & os.ST_NOEXEC:
-            theirs.append(_input(script))
+            theirs.append(_memory_file(script))
             return [f"/proc/self/fd/{theirs[-1]}"]
         return [*launch.argv, path]
 
@@ -130,7 +132,8 @@ class TreeSupervisor:
 
     def _reap(self) -> bool:
         """Reap each child that has ended, and tell whether any is left."""
-        if self._status is None:  # it can be asked only until it is reaped
+        if self._status is None and tree.may_have_other_children(self._pid):
+            # It can be asked only until it is reaped.
             self._ignored_hangups = tree.ignores(self._pid, signal.SIGHUP)
         while True:
             try:
@@ -170,10 +173,13 @@ class TreeSupervisor:
         self._ended(result)
 
 
-def _input(content: bytes) -> int:
-    """Return a descriptor from which only `content` can be read."""
-    if not content:
-        return os.open(os.devnull, os.O_RDONLY)
+@cache
+def _null() -> int:
+    return os.open(os.devnull, os.O_RDONLY)
+
+
+def _memory_file(content: bytes) -> int:
+    """Return a descriptor from which `content` can be read, and to which nothing can be written."""
     with open(kernel.memfd_create("spoold"), "wb") as file:
         file.write(content)
         return os.open(f"/proc/self/fd/{file.fileno()}", os.O_RDONLY)

@@ -68,6 +68,11 @@ def children(pid: int) -> list[Process]:
             return found
 
 
+def may_have_other_children(child: int) -> bool:
+    """Tell, in one system call, whether this process may have any child but that one."""
+    return not _kernel_lists_children() or os.pread(_own_children(), 32, 0) != b"%d " % child
+
+
 def descendants(pid: int) -> list[Process]:
     """Return all that is below a process, parents first. The cost follows the size of the tree."""
     return _below([pid], children if _kernel_lists_children() else _among(_processes()))
@@ -135,6 +140,11 @@ def send(processes: Iterable[Process], *numbers: int) -> None:
 @cache
 def _kernel_lists_children() -> bool:
     return os.path.exists("/proc/thread-self/children")
+
+
+@cache
+def _own_children() -> int:
+    return os.open("/proc/thread-self/children", os.O_RDONLY)
 
 
 def _listed_children(pid: int) -> list[int]:

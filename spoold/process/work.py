@@ -4,45 +4,52 @@ import os
 import shutil
 from contextlib import suppress
 
-from spoold.model.launch import Credentials, Result
+from spoold.model.launch import Launch, Result
 from spoold.process import tree
 
 SAVED = "saved"  # the name of the directory once it is among the attempt's output
 
 
 class Work:
-    """It serves one attempt after another, since making it takes longer than a short task does."""
+    """It serves one attempt after another, since making it takes longer than a short task does.
+
+    So does making a file. The copy of a blind script (model/own_path.py), which nothing can have
+    linked, locked or passed on, is therefore kept, and is renamed and overwritten for the next.
+    """
 
     def __init__(self, path: str, file: str | None = None) -> None:
         """`file` names a copy that is there already."""
         self.path = path
         self._file = file
         self._made: os.stat_result | None = None  # set while the directory is fit for another task
+        self._spare: int | None = None  # the descriptor of a blind script's copy
+        self._size = 0
 
-    def put(self, name: str, script: bytes, owner: Credentials | None) -> str:
+    def put(self, launch: Launch, script: bytes) -> str:
         """Write the copy, and return its path. Another user gets a fresh directory."""
-        if owner or not self._made:
-            self.remove()
-            os.mkdir(self.path, 0o700)
-            self._made = None if owner else os.stat(self.path)
-        self._file, path = name, f"{self.path}/{name}"
-        fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o700)
-        try:
-            rest = memoryview(script)
-            while rest:
-                rest = rest[os.write(fd, rest) :]
-            if owner:
-                os.fchown(fd, *owner[:2])
-                os.chown(self.path, *owner[:2])
-        finally:
-            os.close(fd)
+        owner, path = launch.credentials, f"{self.path}/{launch.file}"
+        is_reusable = launch.is_blind and not owner
+        if not (is_reusable and self._rename_spare(path)):
+            self._create(path, is_fresh=bool(owner))
+        assert self._spare is not None
+        self._file, old_size, self._size = launch.file, self._size, len(script)
+        done = 0
+        while done < len(script):
+            done += os.pwrite(self._spare, script[done:], done)
+        if len(script) < old_size:
+            os.ftruncate(self._spare, len(script))
+        if owner:
+            os.fchown(self._spare, *owner[:2])
+            os.chown(self.path, *owner[:2])
+        if not is_reusable:
+            self._close()
         return path
 
     def has_savings(self, look_at_servers: bool = False) -> bool:
         """Tell whether the script has put anything beside its copy, or a server of its may yet."""
+        if not self._file or self._spare is not None:
+            return False
         try:
-            if not self._file:
-                return False
             if any(name != self._file for name in os.listdir(self.path)):
                 return True
             servers = tree.descendants(os.getpid()) if look_at_servers else ()
@@ -63,19 +70,43 @@ class Work:
         return kept
 
     def clear(self) -> None:
-        """Remove the copy, and the directory too if the script has changed its mode or owner."""
-        if not self._file:
-            return
-        with suppress(OSError):
-            os.unlink(f"{self.path}/{self._file}")
-            self._file = None
-            if self._made and os.stat(self.path)[:5] == self._made[:5]:  # from mode to owner
-                return
-        self.remove()
+        """Remove the copy after its attempt, unless the next can use it."""
+        if self._file and self._spare is None and not self._remove_copy():
+            self.remove()
 
     def remove(self) -> None:
+        self._close()
         self._made = self._file = None
         shutil.rmtree(self.path, ignore_errors=True)
+
+    def _rename_spare(self, path: str) -> bool:
+        with suppress(OSError):
+            if self._spare is not None:
+                os.rename(f"{self.path}/{self._file}", path)
+                return True
+        return False
+
+    def _create(self, path: str, is_fresh: bool) -> None:
+        self._close()
+        if is_fresh or not self._made or (self._file and not self._remove_copy()):
+            self.remove()
+            os.mkdir(self.path, 0o700)
+            self._made = None if is_fresh else os.stat(self.path)
+        self._spare, self._size = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o700), 0
+
+    def _remove_copy(self) -> bool:
+        """Remove the copy, and tell whether the directory's mode and owner are as we made them."""
+        try:
+            os.unlink(f"{self.path}/{self._file}")
+            self._file = None
+            return self._made is not None and os.stat(self.path)[:5] == self._made[:5]
+        except OSError:
+            return False
+
+    def _close(self) -> None:
+        if self._spare is not None:
+            os.close(self._spare)
+        self._spare = None
 
 
 def noted(result: Result, place: str) -> Result:

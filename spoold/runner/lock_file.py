@@ -38,12 +38,16 @@ class Record(NamedTuple):
 
 def prepare(fd: int) -> None:
     """Fill a new lock file."""
-    _overwrite(fd, _line({"token": ""}).ljust(_FILLED))
+    write(fd, {"token": ""}, _FILLED)
 
 
-def write(fd: int, fields: dict[str, Any]) -> None:
+def write(fd: int, fields: dict[str, Any], length: int = 0) -> None:
     """Store those fields of a Record that are given. A result is itself given by field name."""
-    _overwrite(fd, _line(fields))
+    text = _to_json((VERSION, fields)).encode()
+    line = (b"%08x %s\n" % (crc32(text), text)).ljust(length)
+    done = os.pwrite(fd, line, 0)
+    while done < len(line):  # a write that fills the disk is cut short, and the next tells why
+        done += os.pwrite(fd, line[done:], done)
 
 
 def read(fd: int) -> Record | None:
@@ -66,16 +70,4 @@ def result_from(fields: dict[str, Any] | list[Any]) -> Result:
     """Return the result in a record or a report of any version."""
     if isinstance(fields, list):
         fields = dict(zip(_RESULT_OF_VERSION_1, fields, strict=True))
-    return Result(**{name: fields[name] for name in Result._fields if name in fields})
-
-
-def _line(fields: dict[str, Any]) -> bytes:
-    text = _to_json([VERSION, fields]).encode()
-    return b"%08x %s\n" % (crc32(text), text)
-
-
-def _overwrite(fd: int, data: bytes) -> None:
-    # A write that fills the disk is cut short, and only the next one tells why.
-    done = 0
-    while done < len(data):
-        done += os.pwrite(fd, data[done:], done)
+    return Result._make(map((Result._field_defaults | fields).get, Result._fields))

@@ -24,6 +24,7 @@ _PASSING = ("XDG_SESSION_", "XDG_RUNTIME_DIR=", "DBUS_SESSION_BUS_ADDRESS=")
 
 def report(user: str) -> None:
     """Print the answer as JSON. A host that has no PAM adds nothing."""
+    nice = os.nice(0)
     answer = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # a module may print
     try:
@@ -34,7 +35,7 @@ def report(user: str) -> None:
         variables = _open_session(pam, os.fsencode(user))
     env = dict(each.partition("=")[::2] for each in variables if not each.startswith(_PASSING))
     with answer:
-        json.dump([env, limits.own(), os.umask(0), os.nice(0)], answer)
+        json.dump([env, limits.own(), os.umask(0), 0 if os.nice(0) == nice else os.nice(0)], answer)
 
 
 def _open_session(pam: ctypes.CDLL, user: bytes) -> list[str]:

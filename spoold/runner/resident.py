@@ -15,7 +15,7 @@ from typing import Any
 from spoold.channel import Channel, Head
 from spoold.loop import Loop
 from spoold.model.launch import Launch, Result
-from spoold.process import tree, work
+from spoold.process import kernel, tree, work
 from spoold.process.spawn import CannotStart
 from spoold.process.supervisor import TreeSupervisor
 from spoold.runner import lock_file
@@ -35,16 +35,19 @@ class Runner:
         self._listener = listener
         self._work = work.Work(directory)
         self._daemon: Channel | None = None
-        self._fields: dict[str, Any] = {}
+        self._fields: dict[str, Any] = dict(Launch._field_defaults)
         self._attempt: TreeSupervisor | None = None
         self._record: dict[str, Any] = {"token": "", "runner": tree.find(os.getpid())}
+        self._child_signals = kernel.signalfd(signal.SIGCHLD)  # half the cost of a handler
+        self._outputs: list[int] = []  # held to the end, so that a task's exit wakes us only once
         self._leaving = False
         self._has_servers = False  # the last attempt has left processes that go on
         self._oom_kills = _OomKills()
 
     def serve(self) -> None:
         self._note()
-        self._loop.on_signal(signal.SIGCHLD, self._child_ended)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        self._loop.watch(self._child_signals, self._child_ended)
         self._loop.on_signal(signal.SIGTERM, self._terminated)
         self._loop.watch(self._listener.fileno(), self._accept)
         while self._attempt or not self._leaving:
@@ -93,13 +96,17 @@ class Runner:
             self._attempt.end("stop")
 
     def _child_ended(self) -> None:
+        try:
+            os.read(self._child_signals, 1024)
+        except BlockingIOError:
+            return
         if self._attempt:
             self._attempt.look()
 
     def _obey(self, order: Head, payload: bytes) -> None:
         if "run" in order:
-            self._fields.update(item for item in order["run"].items() if item[0] in Launch._fields)
-            self._run(Launch(**self._fields), payload)
+            self._fields.update(order["run"])
+            self._run(Launch._make(map(self._fields.get, Launch._fields)), payload)
         elif "end" in order and self._attempt:
             self._attempt.end(*order["end"])
 
@@ -119,22 +126,15 @@ class Runner:
         }
         try:
             lock_file.write(self._lock_fd, self._record)  # nothing starts unless it is on record
-            pid = self._start(self._attempt, payload)
+            self._outputs.extend(map(self._recorder.pipe, (1, 2)))
+            stdout, stderr = self._outputs
+            pid = self._attempt.start(payload, self._work, (stdout, stderr), new_session=True)
         except CannotStart as error:
             self._report(Result("error", str(error)[-_LONGEST_PROBLEM:]))
         except OSError as error:
             self._report(Result("postponed", error.strerror))
         else:
             self._note(origin=(origin.boot, origin.earliest, tree.ticks(), pid))
-
-    def _start(self, attempt: TreeSupervisor, payload: bytes) -> int:
-        outputs: list[int] = []
-        try:
-            outputs.extend(map(self._recorder.pipe, (1, 2)))
-            return attempt.start(payload, self._work, (outputs[0], outputs[1]), new_session=True)
-        finally:
-            for fd in outputs:
-                os.close(fd)
 
     def _held(self, jobs: str) -> None:
         self._note(held_by=jobs)
@@ -148,6 +148,8 @@ class Runner:
     def _report(self, result: Result) -> None:
         attempt, self._attempt = self._attempt, None
         assert attempt
+        while self._outputs:
+            os.close(self._outputs.pop())
         result = self._recorder.finish(result)
         if self._ran_out_of_memory(result):
             result = result._replace(out_of_memory=True)

@@ -21,7 +21,7 @@ from spoold.process.spawn import INTERPRETER
 
 _PATIENCE = 5.0
 _LIFE = 300.0  # a module may read something other than the files below
-_LOOK_INTERVAL = 0.1
+_LOOK_INTERVAL = 0.2
 # Only their times are read, to tell when an answer is out of date.
 _SOURCES = (
     *("/etc/environment", "/etc/default/locale", "/etc/locale.conf", "/etc/login.defs"),

@@ -156,3 +156,14 @@ def test_run_keeps_what_a_script_from_stdin_saves(daemon):
 def test_a_shell_script_needs_its_original_only_if_it_could_tell(text, need, is_aliased):
     placement = own_path.place(["/bin/bash"], text.encode(), "/srv/job.sh")
     assert (placement.need, "/srv/job.sh" in placement.argv) == (need, is_aliased)
+
+
+def test_short_scripts_that_share_a_file_each_run_whole_under_their_own_name(daemon):
+    daemon.start("slots = 1").run("pause")
+    scripts = {"a.sh": "echo a long line; echo and more", "b.sh": "missing", "c.sh": 'ls "${0%/*}"'}
+    for name, text in [*scripts.items(), ("a.sh", "echo a")]:
+        daemon.submit(text, "--name", name)
+    daemon.run("resume")
+    daemon.wait(status=1)
+    assert [*map(daemon.log, (2, 3, 4))] == ["", "c.sh\n", "a\n"]
+    assert "/b.sh: line 1: missing" in daemon.run("log", 2).stderr

@@ -128,7 +128,8 @@ def test_many_tasks_leave_no_zombie_descriptor_or_file(daemon):
     ours = {str(pid) for pid in daemon.processes()}
     stats = map(processes.stat, processes.every_pid())
     assert not [stat for stat in stats if stat and stat[0] == "Z" and stat[1] in ours]
-    until(lambda: not os.listdir(daemon.state / "work"))  # cleared after the report
+    assert daemon.stop() == 0
+    assert not os.listdir(daemon.state / "work")
 
 
 @pytest.fixture

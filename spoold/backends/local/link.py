@@ -82,7 +82,8 @@ class Link:
         self._begin(launch.token)
         pairs = zip(Launch._fields, launch, self._last_launch, strict=True)
         self._last_launch = launch
-        self._channel.send({"run": {name: new for name, new, old in pairs if new != old}}, payload)
+        changes = {name: new for name, new, old in pairs if new is not old and new != old}
+        self._channel.send({"run": changes}, payload)
 
     def adopt(self, token: str) -> None:
         self._begin(token)

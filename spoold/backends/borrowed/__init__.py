@@ -323,6 +323,8 @@ def _result(
     age = _age(ended)
     duration = None if holder.began is None else max(time.monotonic() - age - holder.began, 0)
     result = Result("exit", None, exit_code, signal, time.time() - age, duration)
+    if exit_code is None and signal is None:
+        result = result._replace(note="only the script that ran it knows its exit status")
     if holder.is_cancelled and exit_code != 0:
         return result._replace(ending="cancel")
     return result._replace(ending="timeout") if ending == "timeout" else result

@@ -7,7 +7,8 @@ from benchmarks import method
 
 TASKS = 2000
 
-SHELL_LOOP = 'eval "$(spoold shell -j 4 {})"; for s in jobs/*; do spoold_go "$s"; done; spoold_wait'
+SLOT_LOOP = 'eval "$(spoold shell -j 4 {})"; for s in jobs/*; do spoold_slot; "$s" & done; wait'
+GO_LOOP = 'eval "$(spoold shell -j 4 {})"; for s in jobs/*; do spoold_go "$s"; done; spoold_wait'
 LIST = r"printf '%s\n' jobs/* | "
 COMMANDS = {
     "bash FIFO loop": "set -- 4 jobs/*" + method.FIFO_LOOP,
@@ -21,13 +22,16 @@ COMMANDS = {
     "cp, spoold wait": 'cp jobs/* "$SPOOLD_ROOT/spool/"; spoold wait',
     "spoold xargs": LIST + "spoold xargs -n1 -P4 sh",
     "spoold xargs --queue": LIST + "spoold xargs --queue default -n1 -P4 sh",
-    "spoold shell": SHELL_LOOP.format(""),
-    "spoold shell --queue": SHELL_LOOP.format("--queue default"),
+    "spoold_slot": SLOT_LOOP.format(""),
+    "spoold_slot --queue": SLOT_LOOP.format("--queue default"),
+    "spoold_go": GO_LOOP.format(""),
+    "spoold_go --queue": GO_LOOP.format("--queue default"),
     "spoold parallel": LIST + "spoold parallel -j4 sh",
 }
 
 
 def rate(daemon, command):
+    """Return the tasks a second of one run of a command."""
     os.sync()  # or one contender's syncs would pay for another's writes
     seconds = method.timed(daemon, command)
     method.require_each_ran_once(daemon, TASKS)

@@ -57,9 +57,3 @@ def relay():
         relayed = f"spoold submit --wait -- head -c {length} /dev/zero"
         took = method.timed(daemon, f"[ $({relayed} | (sleep 3; wc -c)) = {length} ]")
         print(f"\nsubmit --wait gives all of 1.5 GiB to a reader who is 3 s late in {took:.1f} s.")
-
-
-def run():
-    followers()
-    large_batch()
-    relay()

@@ -6,6 +6,7 @@ gives the attempt and its size. One listing so tells what all of them use.
 """
 
 import os
+import re
 import struct
 from contextlib import suppress
 from typing import NamedTuple
@@ -16,6 +17,7 @@ SMALL = 8 << 10  # an attempt may print this much without a claim
 LEASE = 30.0  # seconds for which a claim or a bookmark holds unless it is renewed
 
 _TOTAL = "max_output_total"
+_IN_STATE = re.compile(r"(.*)/(?:output|alerts)/(.*)|", re.DOTALL)
 _BOOKMARK = struct.Struct("<QQ")
 _LONGEST_STEP = 4 << 20
 _RESERVED_INODES = 64
@@ -30,8 +32,12 @@ class DiskRoom(NamedTuple):
 
     @property
     def is_full(self) -> bool:
-        """Tell whether no more output may be written. Short output may use half of the reserve."""
-        return self.free < self.reserve // 2
+        """Tell whether no more output may be written, not even a short one."""
+        return self.free < self.least_free
+
+    @property
+    def least_free(self) -> int:
+        return min(self.reserve // 2, self.size // 16)
 
     @property
     def default_total(self) -> int:
@@ -86,7 +92,7 @@ class Claim:
     """One attempt's part of the room for output."""
 
     def __init__(self, directory: str) -> None:
-        self._state, _, attempt = directory.rpartition("/output/")
+        self._state, attempt = _IN_STATE.findall(directory)[0]
         self._prefix = attempt.replace("/", "-")
         self._name = ""
 

@@ -127,7 +127,7 @@ class OutputLimit:
         self._limit = config.max_output_total or disk.default_total
         if disk.is_full:
             advice = "Make room, or run `spoold prune`."
-            lack = f"less than {size(disk.reserve // 2)} or few inodes are free"
+            lack = f"less than {size(disk.least_free)} or few inodes are free"
             message = f"{lack}, so no output is kept. {advice}"
             self._health.report(_DISK, message, queue=DEFAULT_QUEUE)
         else:

@@ -78,8 +78,9 @@ class Database:
         """Set some room aside in a file, if the disk can spare it, for `release_reserve`."""
         with suppress(OSError), open(f"{self.path}.reserve", "ab") as file:
             disk = os.fstatvfs(file.fileno())
-            if file.tell() < _RESERVE and disk.f_bavail * disk.f_frsize > 2 * _RESERVE:
-                os.posix_fallocate(file.fileno(), 0, _RESERVE)
+            length = min(_RESERVE, disk.f_blocks * disk.f_frsize // 16)
+            if file.tell() < length < disk.f_bavail * disk.f_frsize // 2:
+                os.posix_fallocate(file.fileno(), 0, length)
 
     def release_reserve(self) -> bool:
         """Free room for a few commits on a full disk, and tell whether any was left to free."""

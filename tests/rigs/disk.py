@@ -46,7 +46,7 @@ class Disk:
         self.sync()
 
     def fill(self):
-        """Every block and every inode."""
+        """Use up every block and every inode."""
         ballast = self.path / "ballast"
         ballast.mkdir(exist_ok=True)
         with open(ballast / "blocks", "ab", buffering=0) as blocks:
@@ -61,11 +61,11 @@ class Disk:
         self.sync()
 
     def sync(self):
-        """Freed blocks and inodes are not used again before this."""
+        """Sync the file system, before which ext4 does not reuse freed blocks and inodes."""
         _run("sync", "--file-system", self.path)
 
     def cut_power(self):
-        """All that was not synced is lost, and every later write fails."""
+        """Lose all that was not synced, and fail every later write."""
         fd = os.open(self.path, os.O_RDONLY)
         try:
             device = os.fstat(fd).st_dev
@@ -76,7 +76,7 @@ class Disk:
             os.close(fd)
 
     def power_on(self):
-        """From a copy: another test's mount namespace may keep the dead file system alive."""
+        """Mount a copy, since another test's mount namespace may keep the dead one alive."""
         self._unmount()
         _run("cp", "--sparse=always", self._image, self._home / "copy")
         (self._home / "copy").rename(self._image)

@@ -18,8 +18,8 @@ from spoold.protocol import messages
 from spoold.protocol.messages import Request
 from spoold.store.database import Database, Unavailable
 
-MAX_CONNECTIONS = 1024  # for each user, as is the next
-MAX_BUFFERED = 256 << 20
+MAX_CONNECTIONS = 1024  # for each user
+MAX_BUFFERED = 256 << 20  # bytes on their way to and from each user
 
 
 def listen(path: str) -> socket.socket:

@@ -171,8 +171,9 @@ def test_a_retry_of_many_states_and_pieces_takes_each_task_once_and_has_no_compl
 def test_status_without_a_daemon_prints_the_state_and_fails(daemon):
     daemon.start().wait(daemon.submit("false", "--name=broken"), status=1)
     daemon.stop()
-    done = daemon.run("status", status=69)
-    assert "broken" in done.stdout and "Start it" in done.stderr
+    for command in ("status", "top"):
+        done = daemon.run(command, status=69)
+        assert "broken" in done.stdout and "Start it" in done.stderr
 
 
 def test_a_task_of_weight_0_is_surely_not_taken_while_the_daemon_stops(daemon):

@@ -4,6 +4,7 @@ import click
 
 from spoold.cli.flags import path_flags, where
 from spoold.cli.views import dashboard, printing
+from spoold.protocol.transport import no_daemon
 
 
 @click.command("top")
@@ -11,7 +12,7 @@ from spoold.cli.views import dashboard, printing
 def command() -> None:
     """Watch the queues, with throughput and time left.
 
-    Leave with q or Ctrl-C. In a pipe it prints one frame.
+    Leave with q or Ctrl-C. In a pipe it prints one frame, and exits 69 if no daemon runs.
 
     \b
     Example:
@@ -22,5 +23,7 @@ def command() -> None:
         from spoold.cli.views import screen
 
         screen.watch(board)
-    else:
-        printing.show(board.frame())
+        return
+    printing.show(board.frame())
+    if board.is_down:
+        raise no_daemon(where())

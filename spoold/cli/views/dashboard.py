@@ -23,6 +23,10 @@ class Dashboard:
         self._report = self._read(deadline=None)
         self._problem: str | None = None
 
+    @property
+    def is_down(self) -> bool:
+        return self._report.status.daemon.state == "down"
+
     def refresh(self) -> None:
         """Ask the daemon again. If it does not answer, what it last said stays in view."""
         try:

@@ -138,7 +138,9 @@ class Dispatcher:
         """Tell whether a slot that came free would be granted at once to any fan-out that asked."""
         scheduler = self._scheduler
         queue, usage = scheduler.queues.get(name), scheduler.waits.usage(name)
-        if not queue or queue.rate or usage.taken > usage.slots or self._ledger.lines()[name]:
+        if not queue or queue.rate or usage.taken > usage.slots:
+            return False
+        if any(tasks.ready(self._db, name, *line, 1) for line in self._ledger.lines()[name]):
             return False
         return not scheduler.gates.check(name, scheduler.now())
 

@@ -183,5 +183,5 @@ def _in_order(owed: list[Job]) -> list[Job]:
 
 def _zone() -> tuple[object, ...]:
     """Take up any change of the host's time zone, and return what tells it from another."""
-    time.tzset()
-    return time.tzname, time.timezone
+    # mktime reads the zone again, as time.tzset would, which some builds of Python lack.
+    return tuple(time.mktime((2026, month, 1, 0, 0, 0, 0, 0, -1)) for month in (1, 7))

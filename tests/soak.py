@@ -18,9 +18,9 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
-from spoold.errors import NoDaemon
-from spoold.protocol.client import Client
+from spoold.errors import NoAnswer
 from spoold.protocol.queries import Metrics
+from spoold.protocol.remote import Remote
 from tests.rigs import processes
 from tests.rigs.daemon import Daemon
 from tests.rigs.users import submission
@@ -131,13 +131,13 @@ class Soak:
         return plan, "\n".join(lines)
 
     def _submit(self, name, source, batch):
-        with closing(Client(self.daemon.paths)) as client:
-            client.connect(PATIENCE)
+        with closing((remote := Remote(self.daemon.paths)).transport) as transport:
+            transport.connect(PATIENCE)
             request = submission(name=name, file=name, batch=batch, env=self.daemon.env)
             request.source = source.encode()
             try:
-                return client.ask(request).id
-            except NoDaemon:
+                return remote.submit(request).id
+            except NoAnswer:
                 return None
 
     def _kill(self):

@@ -3,7 +3,6 @@
 import os
 import stat
 import sys
-from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
 from spoold.errors import Refusal
@@ -19,7 +18,7 @@ class Source(NamedTuple):
 
 
 def read(path: str, name: str | None = None, *, quiet: bool = False) -> Source:
-    """`-` is standard input, which is a batch if `name` says so."""
+    """Read a file or a directory. `-` is standard input, which is a batch if `name` says so."""
     if path == "-":
         name = name or "stdin"
         return Source(name, _content(sys.stdin.buffer, name), names.is_batch(name))
@@ -40,16 +39,33 @@ def _content(file: BinaryIO, name: str) -> bytes:
 
 
 def _pack(top: str, name: str, quiet: bool) -> bytes:
+    """Make a batch of a directory's scripts, and name on stderr all that is left out."""
     stages = [top] + [path for path in _entries(top) if _is_stage(path)]
+    left_out = {
+        path: _why_left_out(path)
+        for stage in stages
+        for path in _entries(stage)
+        if path not in stages
+    }
+    scripts = [path for path, why in left_out.items() if not why]
+    # As for run-parts, chmod -x turns a script off, where the mode says anything at all.
+    if len(plain := [path for path in scripts if not os.stat(path).st_mode & 0o111]) < len(scripts):
+        left_out |= dict.fromkeys(plain, "it is not executable, and other scripts here are")
     members: list[Member] = []
-    length = 0
-    for directory in stages:
-        stage = members[-1].stage + 1 if members else 1
-        for path, content in _scripts(directory, stages, quiet):
-            label = f"{name}/{os.path.relpath(path, top)}"
-            members.append(Member(stage, label, os.path.basename(path), content))
-            if (length := length + len(content)) > script.MAX_SIZE:
-                raise Refusal(f"{top} was refused: {script.TOO_LARGE}")
+    length, stage, directory = 0, 0, None
+    for path, why in left_out.items():
+        if why:
+            if not quiet:
+                print(printable(f"spoold: {path} is left out: {why}"), file=sys.stderr)
+            continue
+        if directory != (directory := os.path.dirname(path)):
+            stage += 1
+        with open(path, "rb") as file:
+            content = _content(file, path)
+        label = f"{name}/{os.path.relpath(path, top)}"
+        members.append(Member(stage, label, os.path.basename(path), content))
+        if (length := length + len(content)) > script.MAX_SIZE:
+            raise Refusal(f"{top} was refused: {script.TOO_LARGE}")
     return batch.pack(members)
 
 
@@ -64,19 +80,8 @@ def _is_stage(path: str) -> bool:
     return name[0] in "0123456789" and os.path.isdir(path) and not names.why_left_alone(name)
 
 
-def _scripts(directory: str, stages: list[str], quiet: bool) -> Iterator[tuple[str, bytes]]:
-    """A script that cannot be read is an error: leaving it out would pass for success."""
-    for path in _entries(directory):
-        if path not in stages:
-            found = _script(path)
-            if isinstance(found, bytes):
-                yield path, found
-            elif not quiet:
-                print(printable(f"spoold: {path} is left out: {found}"), file=sys.stderr)
-
-
-def _script(path: str) -> bytes | str:
-    """Its content, or why it is none."""
+def _why_left_out(path: str) -> str | None:
+    """Say why a file is no script. One that cannot be read is an error, lest it pass for done."""
     name = os.path.basename(path)
     if why := names.why_left_alone(name):
         return why
@@ -90,5 +95,4 @@ def _script(path: str) -> bytes | str:
             return "it is a batch of its own"
         if not script.is_meant_as_one(name, file.read(4096)):
             return "it is not a script"
-        file.seek(0)
-        return _content(file, path)
+    return None

@@ -1,5 +1,7 @@
 """The keys that make a queue a hot folder, whose dropped files are data for a command."""
 
+import os
+from collections.abc import Container
 from typing import Any, NamedTuple
 
 from spoold.config.key import Key
@@ -7,6 +9,20 @@ from spoold.errors import BadConfig
 from spoold.model import values
 
 SETTLE = 2.0
+DELETE = "delete"
+
+
+def _globs(value: object) -> tuple[str, ...]:
+    if not (globs := values.words(value)):
+        raise values.BadValue(value, 'one or more globs, such as "*.pdf"')
+    return tuple(globs)
+
+
+def _suffix(value: object) -> str:
+    if any(character in values.word(value) for character in "/*?"):
+        raise values.BadValue(value, 'a suffix such as ".ok"')
+    return values.word(value)
+
 
 KEYS = {
     "handler": Key(
@@ -15,13 +31,13 @@ KEYS = {
         inherited=False,
     ),
     "match": Key(
-        values.words,
+        _globs,
         "With handler: globs of the names to take, in any letter case.",
         "all",
         inherited=False,
     ),
     "marker": Key(
-        values.word,
+        _suffix,
         "With handler: a suffix such as .ok. A file is taken once its marker is there.",
         inherited=False,
     ),
@@ -42,10 +58,19 @@ KEYS = {
 
 class HotFolder(NamedTuple):
     handler: str
-    match: list[str] | None = None
-    marker: str | None = None
+    match: tuple[str, ...] = ()
+    marker: str = ""
+    # A directory within the spool is given relative to it, and any other by its absolute path.
     done: str = ".done"
     failed: str = ".failed"
+
+    def directory_for(self, succeeded: bool) -> str:
+        """Return where files go. With "delete", that is for what a handler leaves beside one."""
+        return (".done" if self.done == DELETE else self.done) if succeeded else self.failed
+
+    def outside(self) -> list[str]:
+        """Return those of `done` and `failed` that do not lie within the spool."""
+        return [path for path in (self.done, self.failed) if os.path.isabs(path)]
 
     def command(self, shell: list[str], path: str) -> list[str]:
         """Return the command that hands a file to the handler."""
@@ -57,4 +82,32 @@ def of_queue(name: str, spool: str, section: dict[str, Any]) -> HotFolder | None
     keys = {key: value for key, value in section.items() if key in KEYS}
     if keys and "handler" not in keys:
         raise BadConfig(f'queue "{name}" has "{next(iter(keys))}", which needs a "handler".')
+    if keys.get("failed") == DELETE:
+        raise BadConfig(f'queue "{name}": "failed" must be a directory, so that nothing is lost.')
+    for key in ("done", "failed"):
+        if keys.get(key, DELETE) != DELETE:
+            keys[key] = _directory(f'"{key}" of queue "{name}"', spool, keys[key])
     return HotFolder(**keys) if keys else None
+
+
+def require_not_run(name: str, folder: HotFolder, script_spools: Container[str]) -> None:
+    """Refuse a `done` or `failed` that is a spool of scripts, given by their real paths."""
+    for path in folder.outside():
+        if os.path.realpath(path) in script_spools:
+            raise BadConfig(
+                f'queue "{name}" moves its files to {path}, where they would be run as scripts. '
+                "Choose another directory."
+            )
+
+
+def _directory(title: str, spool: str, spelling: str) -> str:
+    if spelling.startswith("~"):
+        raise BadConfig(f"{title} begins with ~. Write the whole path.")
+    path = os.path.normpath(os.path.join(spool, spelling))
+    for within, top in ((path, spool), (os.path.realpath(path), os.path.realpath(spool))):
+        if within == top:
+            raise BadConfig(f"{title} is its spool, so each file would be handled for ever.")
+        if within.startswith(f"{top}/"):
+            inner = within.removeprefix(f"{top}/")
+            return f"./{inner}" if inner == DELETE else inner  # which is a directory's name here
+    return path

@@ -12,21 +12,21 @@ _MOST_LINKS = 40
 
 
 def require_own(path: str, *others: int) -> None:
-    """`path`, or as much of it as exists, is under the sole control of root, us and `others`."""
+    """Refuse a path that anyone but root, us and `others` controls, as far as it exists."""
     require_safe_way(path, *others)
     if os.path.exists(path):
         _require(path, path, os.stat(path), {0, os.geteuid(), *others}, passing=False)
 
 
 def require_safe_way(path: str, *others: int, whole: bool = False) -> None:
-    """The same for each directory and link that leads to `path`. With `whole`, all must exist."""
+    """Do the same for each directory and link on the way there. With `whole`, all must exist."""
     trusted = {0, os.geteuid(), *others}
     for step, status in _way_to(path, whole):
         _require(path, step, status, trusted, passing=True)
 
 
 def require_passable(path: str, uid: int, goal: str) -> None:
-    """The user of a queue's tasks can reach what lies under `path`."""
+    """Refuse a path under which this user could reach nothing."""
     path = os.path.realpath(nearest_existing(path))
     user = accounts.account(uid) if uid != os.geteuid() else None
     while user and path != "/":
@@ -36,8 +36,33 @@ def require_passable(path: str, uid: int, goal: str) -> None:
         path = os.path.dirname(path)
 
 
+def open_directory(path: str) -> int:
+    """Open a directory, unless someone other than its owner could have led the path there."""
+    fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        status = os.fstat(fd)
+        require_safe_way(path, status.st_uid, whole=True)
+        # The way may have led elsewhere when we opened it.
+        entry = os.lstat(path)
+        if stat.S_ISLNK(entry.st_mode) and entry.st_uid in (0, os.geteuid(), status.st_uid):
+            entry = os.stat(path)
+        if not os.path.samestat(status, entry):
+            raise BadConfig(f"{path} is not safe: it was swapped for another directory.")
+    except BaseException:
+        os.close(fd)
+        raise
+    return fd
+
+
+def others_can_write(status: os.stat_result, users: set[int]) -> bool:
+    """Tell whether anyone but these users can write a file or a directory."""
+    if status.st_uid not in users or status.st_mode & stat.S_IWOTH:
+        return True
+    return bool(status.st_mode & stat.S_IWGRP) and not accounts.is_private(status.st_gid, users)
+
+
 def make_directory(path: str, mode: int) -> None:
-    """With exactly this mode, and with any missing parents open for others to pass."""
+    """Make a directory with exactly this mode, and any missing parents for others to pass."""
     if not os.path.lexists(path):
         make_directory(os.path.dirname(path), 0o755)
         umask = os.umask(0)  # a chmod afterwards could be led elsewhere
@@ -61,13 +86,12 @@ def _require(goal: str, path: str, status: os.stat_result, users: set[int], pass
     # In a sticky directory such as /tmp, others cannot replace what is ours.
     if stat.S_ISLNK(status.st_mode) or (passing and status.st_mode & stat.S_ISVTX):
         return
-    group_writes = status.st_mode & stat.S_IWGRP and not accounts.is_private(status.st_gid, users)
-    if group_writes or status.st_mode & stat.S_IWOTH:
+    if others_can_write(status, users):
         raise BadConfig(f"{subject} can be written by other users. Run: chmod go-w {path}")
 
 
 def _way_to(path: str, whole: bool) -> Iterator[tuple[str, os.stat_result]]:
-    """Each directory and link that the kernel passes, without the goal itself."""
+    """Yield each directory and link that the kernel passes, without the goal itself."""
     here, ahead, links = "/", path.split("/"), 0
     while ahead and links < _MOST_LINKS:
         if (name := ahead.pop(0)) in ("", "."):

@@ -1,13 +1,13 @@
 """Holding a dropped file still, and the hidden folders that claimed files pass through."""
 
-import fcntl
 import os
 import stat
 from contextlib import suppress
 
-from spoold.config import mounts
-from spoold.intake.directory import REJECTED
+from spoold.config import accounts
+from spoold.intake import leases
 from spoold.intake.settling import signature
+from spoold.intake.survey import REJECTED
 
 
 class Busy(Exception):
@@ -17,97 +17,93 @@ class Busy(Exception):
 class Held:
     """A file under a read lease: a writer's open now waits for us, and we can tell that it does."""
 
-    def __init__(self, directory: int, name: str, leases_work: bool) -> None:
-        self.name = name
-        self.status = os.lstat(name, dir_fd=directory)
+    def __init__(self, directory: int, path: str, leases_work: bool) -> None:
+        self.directory = directory
+        self.path = path
+        self.status = os.lstat(path, dir_fd=directory)
         self.fd: int | None = None  # none for what is no regular file, or is unreadable
-        self._leased = False
+        self._leases_work = leases_work
         if not stat.S_ISREG(self.status.st_mode):
             return
         try:
             flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
-            self.fd = os.open(name, flags, dir_fd=directory)
-            self._leased = leases_work and _lease(self.fd)
-            self.status = os.fstat(self.fd)
+            self.fd = os.open(path, flags, dir_fd=directory)
         except PermissionError:
-            pass
+            return
         except BlockingIOError:
-            self.close()
             raise Busy from None
+        if self._has_writer():
+            self.close()
+            raise Busy
+        self.status = os.fstat(self.fd)
 
-    def is_intact(self, directory: int) -> bool:
-        """Whether no writer has come, and the name in `directory` is still this very file."""
-        if self._leased and self.fd and fcntl.fcntl(self.fd, fcntl.F_GETLEASE) != fcntl.F_RDLCK:
-            return False
+    def move(self, directory: int, path: str) -> None:
+        os.rename(self.path, path, src_dir_fd=self.directory, dst_dir_fd=directory)
+        self.directory, self.path = directory, path
+
+    def is_readable_by(self, uid: int) -> bool:
+        if uid in (os.geteuid(), self.status.st_uid):
+            return True
+        user = accounts.account(uid)
+        return bool(user and user.identity.may(self.status, os.R_OK))
+
+    def is_in_place(self) -> bool:
+        """Tell whether its path still leads to this very file, unchanged."""
         try:
-            now = os.lstat(self.name, dir_fd=directory)
+            return signature(os.lstat(self.path, dir_fd=self.directory)) == signature(self.status)
         except FileNotFoundError:
             return False
-        return signature(now) == signature(self.status)
 
-    def read(self) -> bytes:
-        assert self.fd is not None
-        with open(self.fd, "rb", buffering=0, closefd=False) as file:
-            return file.read(self.status.st_size)
+    def is_intact(self) -> bool:
+        return not self._has_writer() and self.is_in_place()
 
     def close(self) -> None:
         if self.fd is not None:
             os.close(self.fd)
             self.fd = None
 
+    def _has_writer(self) -> bool:
+        """Ask for the lease each time: a writer that waits for the guard has not yet broken it."""
+        return self._leases_work and self.fd is not None and leases.has_writer(self.fd)
+
 
 def stamp(status: os.stat_result) -> str:
     return f"{status.st_size} {status.st_mtime_ns}"
 
 
-def _lease(fd: int) -> bool:
-    try:
-        fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_RDLCK)
-    except BlockingIOError:
-        raise
-    except OSError:  # another's file, or a file system without leases: settling alone decides
-        return False
-    return True
-
-
-def leases_work(spool: int) -> bool:
-    """NFS and SMB refuse a lease just as if a writer were there, so none would ever be taken."""
-    return not mounts.remote_type(os.fstat(spool).st_dev)
-
-
 class Folder:
-    """Held by descriptor, with its owner checked, because the spool's user could swap it."""
+    """A claim folder of scripts. It is kept open, because the spool's user could swap it."""
 
     def __init__(self, spool: int, name: str, *, create: bool = False) -> None:
         self.name = name
         self.busy = False
         self._spool = spool
-        self.fd = _own_directory(spool, name, 0o700, create)
+        self.fd = own_directory(spool, name, 0o700, create)
 
     @property
     def aside(self) -> str:
-        """Where its rejected files go, relative to the spool."""
+        """The directory that its rejected files go to, relative to the spool."""
         return f"{REJECTED}/{self.name.rpartition('-')[2]}"
 
     def unlink(self, name: str) -> None:
         with suppress(FileNotFoundError):
             os.unlink(name, dir_fd=self.fd)
 
-    def move_aside(self, name: str) -> None:
-        parent = _own_directory(self._spool, REJECTED, 0o755, create=True)
+    def move_aside(self, name: str, new_name: str) -> None:
+        parent = own_directory(self._spool, REJECTED, 0o755, create=True)
         try:
-            target = _own_directory(parent, os.path.basename(self.aside), 0o755, create=True)
+            target = own_directory(parent, os.path.basename(self.aside), 0o755, create=True)
         finally:
             os.close(parent)
         try:
             with suppress(FileNotFoundError):
-                os.rename(name, name, src_dir_fd=self.fd, dst_dir_fd=target)
+                os.rename(name, new_name, src_dir_fd=self.fd, dst_dir_fd=target)
             os.fsync(target)
         finally:
             os.close(target)
 
     def remove(self) -> None:
-        """For good: a power cut must not bring back a file whose claim has been forgotten."""
+        """Remove it durably: a power cut must not bring back a file whose claim is forgotten."""
         with suppress(FileNotFoundError, NotADirectoryError):
             os.rmdir(self.name, dir_fd=self._spool)
         os.fsync(self._spool)
@@ -116,7 +112,8 @@ class Folder:
         os.close(self.fd)
 
 
-def _own_directory(parent: int, name: str, mode: int, create: bool) -> int:
+def own_directory(parent: int, name: str, mode: int, create: bool) -> int:
+    """Open a directory that is the daemon's and no more open than `mode`, and give it that mode."""
     if create:
         with suppress(FileExistsError):
             os.mkdir(name, 0o700, dir_fd=parent)
@@ -125,6 +122,6 @@ def _own_directory(parent: int, name: str, mode: int, create: bool) -> int:
     if status.st_uid != os.geteuid() or status.st_mode & 0o777 & ~mode:
         os.close(fd)
         raise PermissionError(0, "it is not the daemon's own; move it away", name)
-    if status.st_mode & 0o777 != mode:
+    if status.st_mode & 0o1777 != mode:
         os.fchmod(fd, mode)
     return fd

@@ -1,33 +1,22 @@
-"""A spool directory: who must own it, and what in it counts as a drop."""
+"""A spool directory: making it, opening it, and who must own it."""
 
 import os
 import re
 import stat
-from collections.abc import Collection
-from typing import Literal, NamedTuple
 
 from spoold.config import accounts, trust
 from spoold.config.file import Queue
 from spoold.errors import BadConfig
-from spoold.model.names import why_left_alone
+from spoold.intake.survey import EMPTY as EMPTY
+from spoold.intake.survey import Survey as Survey
+from spoold.intake.survey import from_disk
 
-CLAIM_PREFIX = ".spoold-"
-REJECTED = ".rejected"
-EMPTY = "it is empty"
+survey = from_disk
 
 _HAS_ANOTHER_USE = re.compile(
     r"/(boot|dev|etc|home|mnt|opt|root|run|srv|tmp|usr|var)|(/usr(/local)?)?/(s?bin|lib)"
     r"|/home/[^/]+(/bin)?|/var/(backups|lib|log|spool|tmp|www)|/dev/shm|/etc/cron\.\w+"
 )
-
-
-class Survey(NamedTuple):
-    """What lies in a spool directory."""
-
-    drops: Collection[str]
-    left_alone: dict[str, str]  # with the reason for each
-    # How well a script is kept when its name is written again before it is taken.
-    protection: Literal["full", "partial", "none"] | None = None
 
 
 def inspect(queue: Queue) -> None:
@@ -40,22 +29,33 @@ def inspect(queue: Queue) -> None:
             f'{queue.spool} cannot be the spool of queue "{queue.name}": all that is in it would '
             "be run and removed. Give it a directory of its own."
         )
-    trust.require_safe_way(queue.spool, queue.uid)
     try:
+        for path in queue.hot_folder.outside() if queue.hot_folder else ():
+            os.close(trust.open_directory(trust.nearest_existing(path)))
+        if queue.hot_folder and os.path.lexists(queue.spool):
+            os.close(_open_hot_folder(queue))
+            return
+        trust.require_safe_way(queue.spool, queue.uid)
         _require_fit(queue, os.stat(queue.spool))
     except FileNotFoundError:
         _require_ours_to_give(queue)
     except OSError as error:
-        raise BadConfig(f"{queue.spool}: {error.strerror}.") from None
+        raise BadConfig(f"{error.filename or queue.spool}: {error.strerror}.") from None
 
 
 def prepare(queue: Queue) -> int:
-    """Open it, and make it first if need be. Whoever can write it can act as the queue's user."""
+    """Open a queue's spool, and make it first if need be.
+
+    Whoever can write a spool of scripts can act as the queue's user, so it is given to that user
+    and closed to others. A hot folder that exists stays as it is.
+    """
     inspect(queue)
     try:
         if not os.path.lexists(queue.spool):
             _require_ours_to_give(queue)
             trust.make_directory(queue.spool, 0o700)
+        elif queue.hot_folder:
+            return _open_hot_folder(queue)
         fd = os.open(queue.spool, os.O_RDONLY | os.O_DIRECTORY)
     except OSError as error:
         raise BadConfig(f"{queue.spool}: {error.strerror}.") from error
@@ -80,7 +80,27 @@ def prepare(queue: Queue) -> int:
     return fd
 
 
-def require_closed(queue: Queue, status: os.stat_result) -> None:
+def identity(status: os.stat_result) -> tuple[int, ...]:
+    """Return what must stay the same for a spool to need no new inspection."""
+    return status.st_dev, status.st_ino, status.st_mode, status.st_uid, status.st_gid
+
+
+def trusted_users(queue: Queue) -> set[int]:
+    return {0, os.geteuid(), queue.uid}
+
+
+def _open_hot_folder(queue: Queue) -> int:
+    fd = trust.open_directory(queue.spool)
+    if not queue.user_name and trust.others_can_write(os.fstat(fd), trusted_users(queue)):
+        os.close(fd)
+        raise BadConfig(
+            f'other users can write {queue.spool}, so queue "{queue.name}" must say which "user" '
+            "its handler runs as."
+        )
+    return fd
+
+
+def _require_closed(queue: Queue, status: os.stat_result) -> None:
     if status.st_mode & stat.S_IWOTH or (
         status.st_mode & stat.S_IWGRP
         and status.st_gid != queue.drop_group
@@ -100,11 +120,11 @@ def _require_fit(queue: Queue, status: os.stat_result) -> None:
         owner, user = accounts.user_name(status.st_uid), accounts.user_name(queue.uid)
         remedy = f"Run: chown {user} {path} && chmod 700 {path}"
         raise BadConfig(f"{path} is not safe: it belongs to {owner}. {remedy}")
-    require_closed(queue, status)
+    _require_closed(queue, status)
 
 
 def _require_ours_to_give(queue: Queue) -> None:
-    """A user who controls the way to the spool could lead us to give away any directory."""
+    """Refuse to make a spool under a user's directory: a link could have us give away another."""
     try:
         trust.require_safe_way(queue.spool)
     except BadConfig:
@@ -112,30 +132,3 @@ def _require_ours_to_give(queue: Queue) -> None:
         raise BadConfig(
             f"{queue.spool} lies under a directory of {user}, who must therefore make and own it."
         ) from None
-
-
-def look(directory: int, name: str) -> os.stat_result | str | None:
-    """A drop's status, or why the file is left alone. None if it is gone, or is our own."""
-    if name.startswith(CLAIM_PREFIX) or name == REJECTED:
-        return None
-    if why := why_left_alone(name):
-        return why
-    try:
-        status = os.lstat(name, dir_fd=directory)
-    except OSError:
-        return None
-    return EMPTY if stat.S_ISREG(status.st_mode) and not status.st_size else status
-
-
-def survey(queue: Queue) -> Survey:
-    """The drops and the files that are left alone, for when no daemon keeps track of them."""
-    try:
-        fd = os.open(queue.spool, os.O_RDONLY | os.O_DIRECTORY)
-    except OSError:
-        return Survey([], {})
-    try:
-        found = {name: look(fd, name) for name in os.listdir(fd)}
-    finally:
-        os.close(fd)
-    drops = [name for name, seen in found.items() if isinstance(seen, os.stat_result)]
-    return Survey(drops, {name: seen for name, seen in found.items() if isinstance(seen, str)})

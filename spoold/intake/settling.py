@@ -2,110 +2,159 @@
 
 import heapq
 import os
+import time
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
 
-from spoold.loop import Loop
+from spoold.intake.guard import copies
+from spoold.intake.guard.keeper import Snapshot
+from spoold.loop import Flag, Loop
 from spoold.model.names import natural
 
 Signature = tuple[int, ...]
 
+_CLOCK_LAG = 50_000_000  # a file's time comes from a coarser clock than the guard's, in ns
+
 
 def signature(status: os.stat_result) -> Signature:
-    """Without the change time, which our own rename moves."""
+    """Return what tells that a file has changed. Our own rename moves the change time."""
     return (status.st_ino, status.st_size, status.st_mtime_ns, status.st_mode, status.st_uid)
 
 
 @dataclass(eq=False, slots=True)
 class PendingFile:
+    """A drop that has been seen, and is not yet a task."""
+
     folder: str  # its claim folder; empty while it lies in the spool itself
-    name: str
+    path: str  # within that
+    name: str  # of its task
     signature: Signature
-    arrived: int
+    arrived: int  # in nanoseconds
+    copy: copies.Copy | None = None  # if the guard made it
+    seen_at: float = field(default_factory=time.monotonic)
     writes: int = 0
     turn: int = 0  # a wait that was begun for an earlier turn is void
     blocker: "PendingFile | None" = None  # a drop that it is to run after, and so must follow
-    followers: list[tuple["Settling", "PendingFile"]] = field(default_factory=list)
+    followers: tuple[()] | list[tuple["Settling", "PendingFile"]] = ()
     is_pending: bool = True
     is_cancelled: bool = False
+    # What it held when a writer came back in the middle of its claim, and the time of that claim.
+    interrupted: tuple[Snapshot, int] | None = None
+    copied_at: int = 0  # when the guard last kept a file of its name
 
 
 class Settling:
     def __init__(self, loop: Loop) -> None:
         self.by_name: dict[str, list[PendingFile]] = {}
+        self.has_ripe = Flag()
         self._loop = loop
+        self._by_place: dict[str, dict[str, PendingFile]] = {}  # by folder and path
         self._turns = count(1)
         self._ripe: list[tuple[int, list[str | int], int, PendingFile]] = []
 
-    def find(self, folder: str, name: str) -> PendingFile | None:
-        return next((s for s in self.by_name.get(name, ()) if s.folder == folder), None)
+    def find(self, folder: str, path: str) -> PendingFile | None:
+        return self._by_place[folder].get(path) if folder in self._by_place else None
 
-    def see(self, folder: str, name: str, status: os.stat_result) -> PendingFile:
-        if pending_file := self.find(folder, name):
-            pending_file.signature, pending_file.arrived = signature(status), status.st_ctime_ns
-        else:
-            pending_file = PendingFile(folder, name, signature(status), status.st_ctime_ns)
-            self.by_name.setdefault(name, []).append(pending_file)
-        return pending_file
+    def has_any_in(self, folder: str) -> bool:
+        return folder in self._by_place
 
-    def forget(self, pending_file: PendingFile) -> None:
-        namesakes = self.by_name.get(pending_file.name, [])
-        if pending_file in namesakes:
-            namesakes.remove(pending_file)
-            if not namesakes:
-                del self.by_name[pending_file.name]
-        pending_file.turn, pending_file.is_pending = 0, False
-        for settling, follower in pending_file.followers:
-            if follower.blocker is pending_file and follower.is_pending:
+    def see(self, folder: str, path: str, status: os.stat_result, name: str = "") -> PendingFile:
+        """Note a new file, or the present state of a known one. The caller makes it wait."""
+        if not (file := self.find(folder, path)):
+            copy = copies.parse(path)
+            name = name or (copy.name if copy else path)
+            file = PendingFile(folder, path, name, (), 0, copy)
+            self._by_place.setdefault(folder, {})[path] = file
+            namesakes = self.by_name.setdefault(name, [])
+            for other in namesakes if copy else ():
+                other.copied_at = time.time_ns()
+            namesakes.append(file)
+        file.signature = signature(status)
+        file.arrived = file.copy.made_at - _CLOCK_LAG if file.copy else status.st_ctime_ns
+        return file
+
+    def move(self, file: PendingFile, folder: str, path: str) -> None:
+        """Note that a file has been claimed, which frees its name for another."""
+        self._displace(file)
+        file.folder, file.path = folder, path
+        self._by_place.setdefault(folder, {})[path] = file
+
+    def forget(self, file: PendingFile) -> None:
+        if not file.is_pending:
+            return
+        self._displace(file)
+        (namesakes := self.by_name[file.name]).remove(file)
+        if not namesakes:
+            del self.by_name[file.name]
+        file.turn, file.is_pending = 0, False
+        for settling, follower in file.followers:
+            if follower.blocker is file:
                 settling.wait([follower], 0)
 
     def clear(self) -> None:
-        for pending_file in [each for namesakes in self.by_name.values() for each in namesakes]:
-            self.forget(pending_file)
+        for file in [each for namesakes in self.by_name.values() for each in namesakes]:
+            self.forget(file)
 
-    def wait(self, pending_files: list[PendingFile], seconds: float) -> None:
-        """They are ripe together after this long, unless they are told to wait again."""
-        turns = [
-            (pending_file, next(self._turns))
-            for pending_file in pending_files
-            if pending_file.is_pending
-        ]
-        for pending_file, turn in turns:
-            pending_file.turn, pending_file.blocker = turn, None
+    def wait(self, files: list[PendingFile], seconds: float) -> None:
+        """Make these files ripe together after this long, unless they are told to wait again."""
+        turns = [(file, next(self._turns)) for file in files if file.is_pending]
+        for file, turn in turns:
+            file.turn, file.blocker = turn, None
         if turns:
             self._loop.call_later(seconds, partial(self._ripen, turns))
 
-    def follow(self, pending_file: PendingFile, blocker: PendingFile) -> bool:
-        """Wait until `blocker` is taken. False if that waits, in the end, for `pending_file`."""
-        ahead: PendingFile | None = blocker
-        while ahead and ahead is not pending_file:
+    def follow(self, file: PendingFile, blocker: PendingFile) -> bool:
+        """Have a file wait until `blocker` is taken. Return False if that waits for this one."""
+        ahead = blocker if file.followers else None
+        while ahead and ahead is not file:
             ahead = ahead.blocker
-        if not ahead:
-            pending_file.blocker = blocker
-            blocker.followers.append((self, pending_file))
+        if not ahead and file.blocker is not blocker:
+            file.blocker = blocker
+            blocker.followers = blocker.followers or []
+            blocker.followers.append((self, file))
         return not ahead
 
-    def next_ripe(self) -> PendingFile | None:
-        while self._ripe and self._ripe[0][2] != self._ripe[0][3].turn:
-            heapq.heappop(self._ripe)
-        return self._ripe[0][3] if self._ripe else None
+    def take_ripe(self, most: int, most_bytes: float) -> list[PendingFile]:
+        """Return ripe files from one folder, in order of arrival and then of name.
 
-    def take_ripe(self, most: int, most_bytes: int) -> list[PendingFile]:
-        """In order of arrival, then of name, and all from one folder."""
-        group: list[PendingFile] = []
-        while len(group) < most and most_bytes > 0 and (pending_file := self.next_ripe()):
-            if group and pending_file.folder != group[0].folder:
+        After each come those that wait only for it, so that a chain is taken in few commits.
+        """
+        group: dict[PendingFile, None] = {}
+        folder, followers = None, list[PendingFile]()
+        while len(group) < most and most_bytes > 0:
+            if not (file := followers.pop() if followers else self._pop_ripe(folder)):
+                break
+            if file in group:
+                continue
+            folder, group[file] = file.folder, None
+            most_bytes -= file.signature[1]
+            followers += [
+                each
+                for settling, each in reversed(file.followers)
+                if settling is self and each.blocker is file and each.folder == folder
+            ]
+        if not self._ripe:
+            self.has_ripe.clear()
+        return list(group)
+
+    def _displace(self, file: PendingFile) -> None:
+        del (neighbours := self._by_place[file.folder])[file.path]
+        if not neighbours:
+            del self._by_place[file.folder]
+
+    def _pop_ripe(self, folder: str | None) -> PendingFile | None:
+        while self._ripe:
+            _, _, turn, file = self._ripe[0]
+            if turn == file.turn and folder not in (None, file.folder):
                 break
             heapq.heappop(self._ripe)
-            group.append(pending_file)
-            most_bytes -= pending_file.signature[1]
-        return group
+            if turn == file.turn:
+                return file
+        return None
 
     def _ripen(self, turns: list[tuple[PendingFile, int]]) -> None:
-        for pending_file, turn in turns:
-            if pending_file.turn == turn:
-                heapq.heappush(
-                    self._ripe,
-                    (pending_file.arrived, natural(pending_file.name), turn, pending_file),
-                )
+        for file, turn in turns:
+            if file.turn == turn:
+                heapq.heappush(self._ripe, (file.arrived, natural(file.name), turn, file))
+                self.has_ripe.set()

@@ -1,254 +1,250 @@
 """Taking a group of settled files. After a crash between any two steps each is accepted once.
 
 1. Open each, and take a lease.
-2. Under the claim lock, rename them into a new claim folder.
+2. Under the claim lock, rename them into a claim folder.
 3. See that no writer came, and that the claimed name is the open file.
-4. Sync both directories, or a power cut would bring a file back to run again.
-5. Commit the bytes, the row and the claim. This is acceptance.
-6. Check as in step 3, and unlink: a later writer would write into nothing, and exit 0.
+4. Sync the directories, or a power cut would bring a file back to run again.
+5. Commit the task and the claim. This is acceptance.
+6. Check as in step 3, and let go: a later writer would write into nothing, and exit 0.
+
+scripts.py and data.py fill in what differs between the two kinds of drop.
 """
 
-import os
 import time
-from collections.abc import Callable, Collection, Generator
-from contextlib import ExitStack, suppress
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Generator
+from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from filelock import lock_descriptor, unlock_descriptor
 
 from spoold import journal
-from spoold.config.file import Queue
 from spoold.errors import BadState, Refusal
 from spoold.intake import proposals
-from spoold.intake.acceptor import Acceptor
-from spoold.intake.claim import Busy, Folder, Held, stamp
-from spoold.intake.settling import PendingFile, Settling, signature
-from spoold.model.names import is_batch
-from spoold.model.task import Proposal, Spec, Task
-from spoold.store import claims
+from spoold.intake.claim import Busy, Held
+from spoold.intake.context import SpoolDir
+from spoold.intake.settling import PendingFile, signature
+from spoold.loop import Coroutine
+from spoold.model.names import is_id
+from spoold.model.task import Kind, Proposal, Spec, Task
 from spoold.store.database import Unavailable
 from spoold.store.history import History
 
-_WHILE_BUSY = 0.5  # between looks at a file that is open for writing; its close is a hint too
+_WHILE_BUSY = 0.5  # between looks at a file that is open for writing; its close is an event too
 _WHILE_LOCKED = 0.005
-_REWRITTEN = "its name was written more than once before it settled"
+_WHILE_UNCLAIMABLE = 10.0
 
 
-class IntakeContext(NamedTuple):
-    """What all spools take their files to."""
+@dataclass(eq=False, slots=True)
+class Drop:
+    """A file on its way through the steps."""
 
-    acceptor: Acceptor
-    check: proposals.Check
-    # The drops, still to be taken, that these patterns name for this user.
-    pending: Callable[[Collection[str], int], list[PendingFile]]
-
-
-class SpoolDir(NamedTuple):
-    """One spool directory, while it is open."""
-
-    queue: Queue
-    fd: int
-    leases_work: bool
-    prefix: str  # of this daemon's claim folders
-    settling: Settling
-    folders: dict[str, Folder]
-
-
-@dataclass
-class _Drop:
-    pending_file: PendingFile
+    file: PendingFile
     held: Held
     proposal: Proposal
-    objection: str | None = None
+    objection: str | None = None  # why it is to be rejected
 
 
-def take(
-    group: list[PendingFile], spool_dir: SpoolDir, context: IntakeContext
-) -> Generator[None, None, None]:
-    """Each pending_file ends up forgotten or waiting again, unless this raises."""
-    with ExitStack() as stack:
-        folder = spool_dir.folders.get(group[0].folder)
-        if group[0].folder and not folder:  # someone has emptied it
-            for pending_file in group:
-                spool_dir.settling.forget(pending_file)
-            return
-        held = _hold(group, folder.fd if folder else spool_dir.fd, spool_dir, stack)
-        if not held or not (folder := folder or _claim(held, spool_dir)):
-            return
-        folder.busy = True
-        stack.callback(setattr, folder, "busy", False)
-        intact = {each: file for each, file in held.items() if file.is_intact(folder.fd)}
-        spool_dir.settling.wait(
-            [each for each in held if each not in intact], spool_dir.queue.settle
-        )
-        os.fsync(folder.fd)
-        os.fsync(spool_dir.fd)
-        drops = []
-        for pending_file, file in intact.items():
-            drops.append((yield from _examine(pending_file, file, spool_dir.queue, context)))
-        _accept(drops, folder, spool_dir, context)
+Examining = Generator[None, None, Drop]
 
 
-def _hold(
-    group: list[PendingFile], directory: int, spool_dir: SpoolDir, stack: ExitStack
-) -> dict[PendingFile, Held]:
-    held = {}
-    for pending_file in group:
+class Taker(ABC):
+    """Takes one spool's files."""
+
+    group_bytes = float("inf")  # after this many, a group gets no more files
+
+    def __init__(self, spool: SpoolDir) -> None:
+        self.spool = spool
+        self.db = spool.context.acceptor.db
+        self.unwanted: list[str] = []  # paths that turned out to be no drops after all
+        self.needs_tidying = False  # again, since it has failed
+        self._acceptor = spool.context.acceptor
+        self._settling = spool.settling
+
+    @abstractmethod
+    def hold(self, file: PendingFile, stack: ExitStack) -> Held | None:
+        """Open a file, or return None if it is no drop any more. `stack` lasts for the group."""
+
+    @abstractmethod
+    def claim(self, held: dict[PendingFile, Held], stack: ExitStack) -> None:
+        """Rename the files into a claim folder, each by `move_into`."""
+
+    @abstractmethod
+    def sync(self, held: dict[PendingFile, Held]) -> Coroutine:
+        """Make the claim durable."""
+
+    @abstractmethod
+    def examine(self, file: PendingFile, held: Held) -> Examining:
+        """Make a proposal of a claimed file."""
+
+    @abstractmethod
+    def where_kept(self, drop: Drop) -> str:
+        """Return the sentence that tells where a rejected file can be found."""
+
+    @abstractmethod
+    def record(self, drop: Drop, task: Task | None) -> None:
+        """Store that a claimed file is this task's, or that it is nobody's again."""
+
+    @abstractmethod
+    def let_go(self, drop: Drop) -> None:
+        """Do what is left to do for a file that has been accepted or rejected."""
+
+    @abstractmethod
+    def tidy(self) -> None:
+        """Finish what a crash, a failure or the last group has left undone."""
+
+    def adopt(self, folder: str) -> None:
+        """Take over a claim folder that was found in the spool."""
+        return
+
+    def interrupt(self, file: PendingFile, held: Held) -> None:
+        """Note that a writer is about to change a claimed file."""
+        return
+
+    def close(self) -> None:
+        return
+
+    def take(self, group: list[PendingFile]) -> Coroutine:
+        """Take these files. Each ends up forgotten or waiting again, unless this raises."""
+        with ExitStack() as stack:
+            held = {file: each for file in group if (each := self._hold_settled(file, stack))}
+            if held and not group[0].folder:
+                self._claim_alone(held, stack)
+            for file in [file for file, each in held.items() if not each.is_intact()]:
+                self._settle_again(file, held.pop(file))
+            if held:
+                yield from self.sync(held)
+                drops = []
+                for file, each in held.items():
+                    drops.append((yield from self.examine(file, each)))
+                self._accept(drops)
+
+    def move_into(
+        self, held: dict[PendingFile, Held], file: PendingFile, folder: str, fd: int, path: str
+    ) -> bool:
+        """Claim one file. If it cannot be, as an immutable one, that holds up no other."""
         try:
-            file = Held(directory, pending_file.name, spool_dir.leases_work)
-        except FileNotFoundError:
-            spool_dir.settling.forget(pending_file)
-            continue
-        except Busy:
-            spool_dir.settling.wait([pending_file], max(spool_dir.queue.settle, _WHILE_BUSY))
-            continue
-        stack.callback(file.close)
-        if file.fd is not None and not file.status.st_size and not pending_file.folder:
-            spool_dir.settling.forget(pending_file)
-        elif signature(file.status) == pending_file.signature:
-            held[pending_file] = file
+            held[file].move(fd, path)
+        except FileNotFoundError:  # another daemon has it
+            self._settling.forget(file)
+        except OSError as error:
+            self.spool.report(OSError(error.errno, error.strerror, file.name))
+            self._settling.wait([file], _WHILE_UNCLAIMABLE)
         else:
-            changed = spool_dir.settling.see(pending_file.folder, pending_file.name, file.status)
-            spool_dir.settling.wait([changed], spool_dir.queue.settle)
-    return held
-
-
-def _claim(held: dict[PendingFile, Held], spool_dir: SpoolDir) -> Folder | None:
-    # The directory is its own lock: a lock file in it could be swapped for a link.
-    if not lock_descriptor(spool_dir.fd, blocking=False):
-        spool_dir.settling.wait(list(held), _WHILE_LOCKED)
-        return None
-    try:
-        folder = Folder(spool_dir.fd, spool_dir.prefix + os.urandom(6).hex(), create=True)
-        spool_dir.folders[folder.name] = folder
-        for pending_file in list(held):
-            try:
-                os.rename(
-                    pending_file.name,
-                    pending_file.name,
-                    src_dir_fd=spool_dir.fd,
-                    dst_dir_fd=folder.fd,
-                )
-                pending_file.folder = folder.name
-            except OSError as error:
-                del held[pending_file]
-                _unclaimable(pending_file, error, spool_dir)
-    finally:
-        unlock_descriptor(spool_dir.fd)
-    return folder
-
-
-def _unclaimable(pending_file: PendingFile, error: OSError, spool_dir: SpoolDir) -> None:
-    """One immutable file or mount point must not hold up the rest."""
-    if isinstance(error, FileNotFoundError):  # another daemon has it
-        spool_dir.settling.forget(pending_file)
-    else:
-        journal.warning(
-            f"{spool_dir.queue.spool}/{pending_file.name} cannot be taken: {error.strerror}"
-        )
-        spool_dir.settling.wait([pending_file], 10)
-
-
-def _examine(
-    pending_file: PendingFile, file: Held, queue: Queue, context: IntakeContext
-) -> Generator[None, None, _Drop]:
-    name = pending_file.name
-    task = Task(
-        id=0,
-        kind="batch" if is_batch(name) else "script",
-        name=name,
-        queue=queue.name,
-        uid=queue.uid,
-        submitter=proposals.dropper(file, queue),
-        accepted_at=time.time(),
-        note=_REWRITTEN if pending_file.writes > 1 else None,
-    )
-    try:
-        bare = Proposal(task, Spec({}, name), proposals.contents(file, queue))
-        return _Drop(pending_file, file, (yield from proposals.examine(bare, queue, context.check)))
-    except Refusal as refusal:
-        rejected = Proposal(task._replace(kind="script"), Spec({}, name))
-        return _Drop(pending_file, file, rejected, str(refusal))
-
-
-def _accept(
-    drops: list[_Drop], folder: Folder, spool_dir: SpoolDir, context: IntakeContext
-) -> None:
-    db = context.acceptor.db
-    taken: dict[PendingFile, tuple[_Drop, Task]] = {}
-    with db.transaction():
-        for drop in drops:
-            if task := _enter(
-                drop, taken, f"{spool_dir.queue.spool}/{folder.aside}", spool_dir, context
-            ):
-                read_as = None if drop.objection else stamp(drop.held.status)
-                claims.add(db, folder.name, drop.held.name, read_as)
-                taken[drop.pending_file] = drop, task
-    if all(drop.objection or drop.held.is_intact(folder.fd) for drop, _ in taken.values()):
-        _let_go([drop for drop, _ in taken.values()], folder, spool_dir)
-    else:
-        _withdraw(list(taken.values()), folder, spool_dir, context.acceptor)
-
-
-def _let_go(drops: list[_Drop], folder: Folder, spool_dir: SpoolDir) -> None:
-    for drop in drops:
-        spool_dir.settling.forget(drop.pending_file)
-        with suppress(OSError):  # tidying the folder tries again, and reports it
-            (folder.move_aside if drop.objection else folder.unlink)(drop.held.name)
-
-
-def _withdraw(
-    taken: list[tuple[_Drop, Task]], folder: Folder, spool_dir: SpoolDir, acceptor: Acceptor
-) -> None:
-    """Nothing has started yet. The whole group goes back, because one may depend on another."""
-    try:
-        with acceptor.db.transaction():
-            for drop, task in taken:
-                acceptor.withdraw(task)
-                claims.remove(acceptor.db, folder.name, drop.held.name)
-    except Unavailable:  # then they stand, and tidying moves aside what the writer wrote
-        for drop, _ in taken:
-            spool_dir.settling.forget(drop.pending_file)
-        raise
-    for _, task in taken:
-        journal.info(f"{task.label} is withdrawn, and settles again: a writer came back")
-    spool_dir.settling.wait([drop.pending_file for drop, _ in taken], spool_dir.queue.settle)
-
-
-def _enter(
-    drop: _Drop,
-    taken: Collection[PendingFile],
-    aside: str,
-    spool_dir: SpoolDir,
-    context: IntakeContext,
-) -> Task | None:
-    """None if it must wait for another drop."""
-    acceptor, proposal, pending_file = context.acceptor, drop.proposal, drop.pending_file
-    if not drop.objection:
-        try:
-            if _follows_another(drop, taken, spool_dir, context):
-                return None
-            needs = proposals.needs(proposal, History(acceptor.db, spool_dir.queue.uid))
-        except (Unavailable, BadState):
-            raise
-        except Refusal as refusal:
-            drop.objection = str(refusal)
-        else:
-            task = acceptor.accept(proposal, needs)
-            if pending_file.is_cancelled and not (task := acceptor.task(task.id)).ended_at:
-                acceptor.cancel(task)
-            return task
-    return acceptor.reject(proposal, f"{drop.objection} It is kept at {aside}/{pending_file.name}")
-
-
-def _follows_another(
-    drop: _Drop, taken: Collection[PendingFile], spool_dir: SpoolDir, context: IntakeContext
-) -> bool:
-    """`cp *.sh` may bring a script before the one that its `after` names."""
-    for other in context.pending(drop.proposal.spec.options.get("after", ()), spool_dir.queue.uid):
-        if other.name != drop.pending_file.name and other not in taken:
-            if not spool_dir.settling.follow(drop.pending_file, other):
-                raise Refusal(f'it and "{other.name}" are each to run after the other.')
+            self._settling.move(file, folder, path)
             return True
-    return False
+        del held[file]
+        return False
+
+    def new_task(self, file: PendingFile, kind: Kind, submitter: int, note: str | None) -> Task:
+        queue = self.spool.queue
+        return Task(0, kind, file.name, queue.name, queue.uid, submitter, time.time(), note=note)
+
+    def _hold_settled(self, file: PendingFile, stack: ExitStack) -> Held | None:
+        settle = self.spool.queue.settle
+        try:
+            held = self.hold(file, stack)
+        except (FileNotFoundError, NotADirectoryError):
+            self._settling.forget(file)
+            return None
+        except Busy:
+            self._settling.wait([file], max(settle, _WHILE_BUSY))
+            return None
+        if not held:
+            self._settling.forget(file)
+            self.unwanted.append(file.path)
+        elif signature(held.status) != file.signature:
+            self._settling.wait([self._settling.see(file.folder, file.path, held.status)], settle)
+            return None
+        return held
+
+    def _claim_alone(self, held: dict[PendingFile, Held], stack: ExitStack) -> None:
+        # The directory is its own lock: a lock file in it could be swapped for a link.
+        if not lock_descriptor(self.spool.fd, blocking=False):
+            self._settling.wait(list(held), _WHILE_LOCKED)
+            held.clear()
+            return
+        try:
+            self.claim(held, stack)
+        finally:
+            unlock_descriptor(self.spool.fd)
+
+    def _settle_again(self, file: PendingFile, held: Held) -> None:
+        self.interrupt(file, held)
+        held.close()
+        self._settling.wait([file], self.spool.queue.settle)
+
+    def _accept(self, drops: list[Drop]) -> None:
+        taken: dict[PendingFile, tuple[Drop, Task]] = {}
+        with self.db.transaction():
+            for drop in drops:
+                if task := self._enter(drop, taken):
+                    self.record(drop, task)
+                    taken[drop.file] = drop, task
+        if all(drop.objection or drop.held.is_intact() for drop, _ in taken.values()):
+            for drop, _ in taken.values():
+                self._settling.forget(drop.file)
+                self.let_go(drop)
+        else:
+            self._withdraw(list(taken.values()))
+
+    def _withdraw(self, taken: list[tuple[Drop, Task]]) -> None:
+        """Undo a whole group, in which one may depend on another. Nothing has started yet."""
+        try:
+            with self.db.transaction():
+                for drop, task in taken:
+                    self._acceptor.withdraw(task)
+                    self.record(drop, None)
+        except Unavailable:  # then they stand, and tidying moves aside what the writer wrote
+            for drop, _ in taken:
+                self._settling.forget(drop.file)
+            raise
+        for drop, task in taken:
+            journal.info(f"{task.label} is withdrawn, and settles again: a writer came back")
+            if not drop.held.is_intact():
+                self.interrupt(drop.file, drop.held)
+        self._settling.wait([drop.file for drop, _ in taken], self.spool.queue.settle)
+
+    def _enter(self, drop: Drop, taken: Collection[PendingFile]) -> Task | None:
+        """Accept or reject a drop. Return None if it must wait for another."""
+        acceptor, proposal = self._acceptor, drop.proposal
+        needs: list[int] = []
+        if not drop.objection and "after" in proposal.spec.options:
+            history = History(self.db, self.spool.queue.uid)
+            try:
+                if self._follows_another(drop, taken) or self._awaits_another(drop, history):
+                    return None
+                needs = proposals.needs(proposal, history)
+            except (Unavailable, BadState):
+                raise
+            except Refusal as refusal:
+                drop.objection = str(refusal)
+        if drop.objection:
+            reason = f"{drop.objection} {self.where_kept(drop)}".rstrip()
+            return acceptor.reject(Proposal(proposal.task, Spec({}, proposal.spec.file)), reason)
+        task = acceptor.accept(proposal, needs)
+        if drop.file.is_cancelled and not (task := acceptor.task(task.id)).ended_at:
+            acceptor.cancel(task)
+        return task
+
+    def _follows_another(self, drop: Drop, taken: Collection[PendingFile]) -> bool:
+        """Have a drop wait for one that its `after` names, which `cp *.sh` may bring later."""
+        patterns = drop.proposal.spec.options["after"]
+        for other in self.spool.context.pending(patterns, self.spool.queue.uid):
+            if other.name != drop.file.name and other not in taken:
+                if not self._settling.follow(drop.file, other):
+                    raise Refusal(f'it and "{other.name}" are each to run after the other.')
+                return True
+        return False
+
+    def _awaits_another(self, drop: Drop, history: History) -> bool:
+        """Have a drop wait if its `after` names only earlier work: tonight's may be on its way."""
+        arrived = drop.file.arrived / 1e9
+        stale = [
+            pattern
+            for pattern in drop.proposal.spec.options["after"]
+            if pattern != drop.file.name and not is_id(pattern)
+            if all(t.ended_at and t.accepted_at < arrived for t in history.matching(pattern))
+        ]
+        arrivals, uid = self.spool.context.arrivals, self.spool.queue.uid
+        return bool(stale) and arrivals.postpone(drop.file, self._settling, uid, stale)

@@ -1,20 +1,20 @@
-"""Hints that a spool directory has changed. They only save waiting for the next scan."""
+"""The events of all spools: one inotify instance, which the loop reads."""
 
 import os
-from collections import deque
+import time
+from collections.abc import Callable
+from contextlib import suppress
 
-from watchdog.events import (
-    DirModifiedEvent,
-    EventsLostEvent,
-    FileClosedEvent,
-    FileModifiedEvent,
-    FileMovedEvent,
-    FileSystemEvent,
+from watchdog.observers.inotify_c import (
+    CallbackId,
+    InotifyConstants,
+    InotifyFD,
+    Mask,
+    WatchCallback,
+    WatchDescriptor,
+    inotify_add_watch,
+    inotify_init,
 )
-from watchdog.observers.api import EventQueue, ObservedWatch
-from watchdog.observers.inotify import InotifyFullEmitter
-from watchdog.observers.inotify_c import InotifyConstants as In
-from watchdog.observers.inotify_c import Mask
 
 from spoold.errors import BadConfig
 from spoold.loop import Loop
@@ -24,40 +24,77 @@ NO_WATCH = (
     "Raise fs.inotify.max_user_watches and fs.inotify.max_user_instances with sysctl."
 )
 
+_BURST, _BURST_PAUSE = 32, 0.01  # after so many events in so short a time, the next ones gather
+_MOST_READS = 64  # more than the kernel's queue holds
+
 
 def require_inotify() -> None:
     """Raise BadConfig unless a directory can be watched."""
+    fd = inotify_init()
     try:
-        watch = Watch(Loop(), "/proc/self/fd")
-        watch.start()
-    except OSError as error:
-        raise BadConfig(f"inotify: {error.strerror}. {NO_WATCH}") from None
-    watch.stop()
+        if fd < 0 or inotify_add_watch(fd, b"/proc/self/fd", InotifyConstants.IN_CREATE) < 0:
+            raise BadConfig(f"inotify: a directory cannot be watched. {NO_WATCH}")
+    finally:
+        with suppress(OSError):
+            os.close(fd)
 
 
-class Watch(InotifyFullEmitter):
-    """A thread. It touches nothing but `hints`, `overflowed` and the loop's alarm."""
+class _Inotify(InotifyFD):
+    """watchdog's inotify, with reads that never wait. Its threads are not started."""
 
-    def __init__(self, loop: Loop, path: str) -> None:
-        super().__init__(EventQueue(), ObservedWatch(os.path.realpath(path), recursive=False))
-        self.hints: deque[tuple[str, bool]] = deque()  # a name, and whether it was written
-        self.overflowed = False
+    def fileno(self) -> int:
+        return self._inotify_fd
+
+    def _check_inotify_fd(self, timeout_ms: int | None = None) -> bool:
+        return super()._check_inotify_fd(0)
+
+
+class Watcher:
+    def __init__(self, loop: Loop) -> None:
+        self.afterwards: set[Callable[[], None]] = set()  # called once the events are passed on
         self._loop = loop
+        self._inotify: _Inotify | None = None
+        self._burst = 0
+        self._burst_began = 0.0
 
-    def get_event_mask_from_filter(self) -> Mask:
-        # Not MOVED_FROM: watchdog would hold all later events back for half a second at each claim.
-        # MODIFY only stands between two closes, which the kernel would otherwise merge into one.
-        arrivals = In.IN_CREATE | In.IN_MODIFY | In.IN_CLOSE_WRITE | In.IN_MOVED_TO
-        return Mask(arrivals | In.IN_DELETE_SELF)
+    def add(self, directory: int, mask: int, callback: WatchCallback) -> WatchDescriptor:
+        """Pass the events of an open directory to `callback`."""
+        if not self._inotify:
+            self._inotify = _Inotify()
+            os.set_inheritable(self._inotify.fileno(), False)
+            self._listen()
+        path = b"/proc/self/fd/%d" % directory
+        return self._inotify.add_callback(path, Mask(mask), callback, CallbackId(id(callback)))
 
-    def queue_event(self, event: FileSystemEvent) -> None:
-        if isinstance(event, DirModifiedEvent | FileModifiedEvent):
-            return
-        path = os.fsdecode(event.dest_path or event.src_path)
-        if isinstance(event, EventsLostEvent) or path == self.watch.path:
-            self.overflowed = True
-        else:
-            written = isinstance(event, FileClosedEvent | FileMovedEvent)
-            self.hints.append((path.rpartition("/")[2], written))
-        if len(self.hints) <= 1:  # else the loop is yet to empty it
-            self._loop.wake()
+    def remove(self, watch: WatchDescriptor, callback: WatchCallback) -> None:
+        if self._inotify:
+            with suppress(OSError):
+                self._inotify.remove_callbacks([(watch, CallbackId(id(callback)))])
+
+    def catch_up(self) -> None:
+        """Pass on every event so far."""
+        for _ in range(_MOST_READS):
+            if not self._read():
+                return
+
+    def _listen(self) -> None:
+        if self._inotify:
+            self._loop.watch(self._inotify.fileno(), self._read_or_pause)
+
+    def _read_or_pause(self) -> None:
+        if (now := time.monotonic()) > self._burst_began + 2 * _BURST_PAUSE:
+            self._burst, self._burst_began = 0, now
+        self._burst += self._read()
+        if self._burst > _BURST and self._inotify:
+            self._loop.unwatch(self._inotify.fileno())
+            self._loop.call_later(_BURST_PAUSE, self._listen)
+
+    def _read(self) -> int:
+        if not self._inotify:
+            return 0
+        events = self._inotify.read_events(event_buffer_size=1 << 17)
+        for event in events:
+            self._inotify.handle_event(event)
+        while self.afterwards:
+            self.afterwards.pop()()
+        return len(events)

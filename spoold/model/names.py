@@ -5,19 +5,24 @@ from collections.abc import Collection
 from fnmatch import fnmatchcase
 from typing import TypeGuard
 
-_LEFTOVER = re.compile(
-    r"(?s)#.*#|.*(~|\.(swp|tmp|part|filepart|crdownload|dpkg-.*|rpmnew|rpmsave|rpmorig))"
+_UNFINISHED = re.compile(
+    r"(?is)#.*#|~\$.*|.*(~|\.(sw[op]|te?mp|part|partial|filepart|crdownload|uploading))"
 )
+_SET_ASIDE = re.compile(r"(?is).*\.(bak|old|orig|disabled|dpkg-.*|ucf-.*|rpmnew|rpmsave|rpmorig)")
+_DIGITS = re.compile("([0-9]+)")
 _NOT_FROM_BYTES = re.compile(r"[\0\ud800-\udc7f\udd00-\udfff]")
 
 
-def why_left_alone(name: str) -> str | None:
+def why_left_alone(name: str, *, is_data: bool = False) -> str | None:
+    """Say why a file of this name is not taken. Data may well be named like a backup."""
     if name.startswith("."):
         return "it is a dotfile"
     if name == "lost+found":
         return "it belongs to the file system"
-    if _LEFTOVER.fullmatch(name):
-        return "it is named like a backup or an unfinished file"
+    if _UNFINISHED.fullmatch(name):
+        return "it is named like a temporary or an unfinished file"
+    if not is_data and _SET_ASIDE.fullmatch(name):
+        return "it is named like a backup or a disabled script"
     return None
 
 
@@ -34,7 +39,7 @@ def is_id(pattern: str) -> bool:
 
 
 def among(pattern: str, names: Collection[str]) -> list[str]:
-    """The name itself if it is there, so that `a[1].sh` can be asked for; else its matches."""
+    """Return the names that match. One that is there, such as `a[1].sh`, matches only itself."""
     if pattern in names:
         return [pattern]
     if not is_glob(pattern) or not is_task_name(pattern):
@@ -43,13 +48,14 @@ def among(pattern: str, names: Collection[str]) -> list[str]:
 
 
 def natural(name: str) -> list[str | int]:
-    """A sort key that puts 2 before 10."""
-    parts = re.split("([0-9]+)", name)
-    return [int(part) if index % 2 else part for index, part in enumerate(parts)]
+    """Return a sort key that puts 2 before 10."""
+    parts: list[str | int] = [*_DIGITS.split(name)]
+    parts[1::2] = map(int, parts[1::2])
+    return parts
 
 
 def is_os_text(text: object) -> TypeGuard[str]:
-    """Whether it can be a path, an argument or a variable."""
+    """Tell whether a value can be a path, an argument or a variable."""
     return isinstance(text, str) and not _NOT_FROM_BYTES.search(text)
 
 

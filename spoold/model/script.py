@@ -17,6 +17,8 @@ COMMAND_LINE = re.compile(rb"^[^\S\n]*[^#\s].*", re.MULTILINE)  # neither blank 
 _ELF = b"\x7fELF"
 _EXTENSIONS = ("", "sh", "bash", "py")
 _DOCUMENT = re.compile("README|LICEN[CS]E|COPYING|NOTES|TODO|CHANGELOG|Makefile")
+_NOT_SHELL = re.compile(rb"(?i)\s*(<\?|<!|<html|%PDF|%!PS|@echo off)")  # PHP, XML and the like
+_BLOCK = 512  # a full disk, a limit on size or a broken transfer cuts at a multiple of this
 _HEADER_LINE = re.compile(rb"^[ \t]*#+[ \t]*spoold[ \t]*:(.*)", re.MULTILINE | re.IGNORECASE)
 _SETTING = re.compile(
     r"""\s*(?P<name>[^\s=]+)(?:(?:=|\s+=\s*)(?P<value>(?:"[^"]*"|'[^']*'|[^\s"'])*))?(?=\s|$)"""
@@ -24,13 +26,13 @@ _SETTING = re.compile(
 
 
 def tidy(source: bytes) -> bytes:
-    """The copy that runs."""
+    """Return the copy that runs: plain, and with no blank lines above its #! line."""
     text = plain(source)
     return stripped if (stripped := text.lstrip()).startswith(b"#!") else text
 
 
 def plain(source: bytes) -> bytes:
-    """Without a BOM, and with Unix line ends."""
+    """Return the text without a BOM, and with Unix line ends."""
     if source.startswith(_ELF):
         return source
     if source.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) or source[:4].count(0) >= 2:
@@ -49,20 +51,29 @@ def plain(source: bytes) -> bytes:
 
 
 def interpreter(name: str, text: bytes, shell: Sequence[str]) -> list[str]:
-    """The command that the tidied script's path is appended to. Empty for a program."""
+    """Return the command that the tidied script's path is appended to; none for a program."""
     if text.startswith(_ELF):
         return []
     first_line = text[:4096].partition(b"\n")[0]
     if b"\0" not in first_line:
         if first_line.startswith(b"#!"):
             return _named_by(first_line)
-        if (extension := _extension(name)) in _EXTENSIONS:
+        if (extension := _extension(name)) in _EXTENSIONS and not _NOT_SHELL.match(text):
             return ["python3"] if extension == "py" else list(shell)
     raise Refusal("it is not a script. Start it with a #! line.")
 
 
+def require_whole(source: bytes) -> None:
+    """Refuse a text that stops in the middle of a line, just where a failed copy would stop."""
+    if not len(source) % _BLOCK and not source.endswith((b"\n", b"\r")) and 0 not in source:
+        raise Refusal(
+            f"it looks cut off: it stops in the middle of a line, after {len(source):,} bytes. "
+            "Copy it again, or end it with a newline if it is whole."
+        )
+
+
 def is_meant_as_one(name: str, beginning: bytes) -> bool:
-    """Even if it cannot run as it is: a broken script must be an error, where data is left out."""
+    """Tell a script, even a broken one, from data: the first is an error, the second left out."""
     if beginning.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
         beginning = beginning.decode("utf-16", "ignore").encode()
     if beginning.removeprefix(BOM_UTF8).lstrip().startswith((b"#!", _ELF)):
@@ -77,7 +88,7 @@ def _extension(name: str) -> str:
 
 
 def _named_by(line: bytes) -> list[str]:
-    """As the kernel reads it: a program, and all the rest as one argument."""
+    """Split a #! line as the kernel does: a program, and all the rest as one argument."""
     command = [part.decode(errors="surrogateescape") for part in line[2:].strip().split(None, 1)]
     if not command:
         raise Refusal("its #! line names no interpreter.")
@@ -88,7 +99,7 @@ def _named_by(line: bytes) -> list[str]:
 
 
 def header(text: bytes) -> Settings:
-    """The options on `# spoold:` lines among the leading comments of a tidied script."""
+    """Return the options on `# spoold:` lines among the leading comments of a tidied script."""
     first_command = COMMAND_LINE.search(text)
     end = first_command.start() if first_command else len(text)
     pairs: list[tuple[str, object]] = []
@@ -105,7 +116,10 @@ def header(text: bytes) -> Settings:
 
 
 def late_header(text: bytes) -> str | None:
-    """A remark, and no refusal, since the line may be meant for a script that this one writes."""
+    """Return a remark on a header line that comes too late to count.
+
+    It is no refusal, since the line may be meant for a script that this one writes.
+    """
     first_command = COMMAND_LINE.search(text)
     if not first_command or not (line := _HEADER_LINE.search(text, first_command.end())):
         return None

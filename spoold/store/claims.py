@@ -18,7 +18,7 @@ def remove(db: Database, folder: str, name: str) -> None:
 
 
 def of(db: Database, folder: str) -> dict[str, str | None]:
-    """Their stamps, by name."""
+    """Return the stamps of the files that were accepted from a claim folder, by name."""
     rows = db.rows("SELECT name, stamp FROM claims WHERE folder = ?", folder)
     return {os.fsdecode(name): stamp for name, stamp in rows}
 

@@ -23,6 +23,7 @@ class DataFile(NamedTuple):
     stage: Stage = "taking"
     task: int | None = None
     place: str | None = None  # in `done` or `failed`; none if it is deleted or gone
+    inode: str | None = None  # of the file that was found fit for the handler, if one was
 
 
 def save(db: Database, file: DataFile) -> None:
@@ -31,9 +32,9 @@ def save(db: Database, file: DataFile) -> None:
     if place := file.place and os.fsencode(file.place):
         db.run("UPDATE data_files SET place = NULL WHERE place = ?", place)
     db.run(
-        "INSERT INTO data_files VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)"
+        "INSERT INTO data_files VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)"
         " ON CONFLICT (token) DO UPDATE SET stage = ?5, task = ?6, place = ?7",
-        *(file.token, file.queue, name, path, file.stage, file.task, place),
+        *(file.token, file.queue, name, path, file.stage, file.task, place, file.inode),
     )
 
 
@@ -46,8 +47,16 @@ def of_task(db: Database, task_id: int) -> DataFile | None:
     return _parse(row) if row else None
 
 
-def under_way(db: Database, queue: str, stage: Stage, after: str, limit: int) -> list[DataFile]:
-    """Return a piece of a queue's files that are being taken or moved, in order of their tokens."""
+def is_reserved(db: Database, place: str) -> bool:
+    """Tell whether a file is on its way to this place, or from it."""
+    sql = "SELECT 1 FROM data_files WHERE place = ? AND stage IN ('leaving', 'returning')"
+    return bool(db.value(sql, os.fsencode(place)))
+
+
+def under_way(
+    db: Database, queue: str, stage: Stage, after: str = "", limit: int = -1
+) -> list[DataFile]:
+    """Return a queue's files that are being taken or moved, in order of their tokens."""
     rows = db.rows(
         """SELECT * FROM data_files INDEXED BY data_files_due
            WHERE queue = ? AND stage != 'claimed' AND stage != 'left' AND stage = ? AND token > ?

@@ -7,9 +7,10 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from spoold.model.task import Task
 from spoold.protocol.commands import Pause
-from spoold.protocol.queries import Page
+from spoold.protocol.queries import Listing
+from spoold.protocol.remote import Remote
+from spoold.protocol.summary import Filter
 from tests.rigs import disk, processes
 from tests.rigs.tracer import Tracer
 from tests.rigs.waiting import PATIENCE, until
@@ -98,8 +99,9 @@ class Rounds:
 
     def tasks(self, work):
         """By the word that each marks."""
-        page = self.daemon.ask(Page(self._mark, None, [], None))
-        found = [Task(**task) for task in page["tasks"] if task["kind"] != "batch"]
+        with closing((remote := Remote(self.daemon.paths)).transport):
+            listed = [task for task in remote.tasks(after=self._mark) if task.kind != "batch"]
+            found = [remote.look(task.id).task for task in listed]
         named = {os.path.basename(task.name): task for task in found}
         assert len(named) == len(found), "accepted twice"
         assert named.keys() <= work.statuses.keys(), "accepted twice"
@@ -133,7 +135,7 @@ class Rounds:
         _query(daemon, "PRAGMA wal_checkpoint(RESTART)")
         for paused in (True, False):
             daemon.ask(Pause(None, paused))
-        self._mark = daemon.ask(Page(1 << 60, None, [], None))["last"]
+        self._mark = daemon.ask(Listing(1 << 60, None, Filter()))["last"]
         for runner in daemon.processes("spoold-runner"):
             with suppress(ProcessLookupError):
                 os.kill(runner, signal.SIGKILL)

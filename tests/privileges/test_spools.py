@@ -6,7 +6,7 @@ from itertools import takewhile
 
 import pytest
 
-from spoold.intake.directory import CLAIM_PREFIX
+from spoold.intake.guard.copies import PREFIX
 from spoold.store import claims, migrations
 from tests.rigs import processes
 from tests.rigs.tracer import Step, Tracer, resume
@@ -100,7 +100,7 @@ def test_a_swap_for_a_link_during_the_claim_gains_nothing(
 
 def test_a_claim_folder_that_the_user_made_is_not_trusted(served, user, spool, secret):
     served.stop()
-    prefix = CLAIM_PREFIX + claims.state_id(migrations.open_to_read(served.paths))
+    prefix = PREFIX + claims.state_id(migrations.open_to_read(served.paths))
     user("backup").shell(f"cd {spool}; ln -s {secret.parent} {prefix}-1; mkdir -m 700 {prefix}-2")
     (spool / f"{prefix}-2/planted.sh").write_text(served.mark("secret-ran"))
     served.start(wrapper=with_groups(served)).wait()

@@ -14,9 +14,10 @@ CREATE TABLE IF NOT EXISTS data_files (
     path  BLOB NOT NULL,
     stage TEXT NOT NULL,
     task  INTEGER UNIQUE,
-    place BLOB UNIQUE
+    place BLOB UNIQUE,
+    inode TEXT
 );
-CREATE INDEX IF NOT EXISTS data_files_due ON data_files (queue)
+CREATE INDEX IF NOT EXISTS data_files_due ON data_files (queue, stage, token)
     WHERE stage != 'claimed' AND stage != 'left';
 
 -- A file that has yet to leave keeps its row, and so leaves all the same.

@@ -1,0 +1,62 @@
+"""What the parts of intake share: among all spools, and within one."""
+
+import os
+from collections.abc import Callable, Collection
+from typing import NamedTuple
+
+from spoold.config import mounts
+from spoold.config.file import Queue
+from spoold.health import Health
+from spoold.intake import proposals
+from spoold.intake.acceptor import Acceptor
+from spoold.intake.arrivals import Arrivals
+from spoold.intake.guard import copies
+from spoold.intake.guard.link import Guard
+from spoold.intake.settling import PendingFile, Settling
+from spoold.intake.watch import Watcher
+from spoold.loop import Loop
+from spoold.store import claims
+
+_TROUBLE_LASTS = 15.0  # longer than any pause between two tries
+
+
+class IntakeContext(NamedTuple):
+    loop: Loop
+    acceptor: Acceptor
+    check: proposals.Check
+    health: Health
+    watcher: Watcher
+    guard: Guard
+    arrivals: Arrivals
+    # Returns the drops, still to be taken, that these patterns name for this user.
+    pending: Callable[[Collection[str], int], list[PendingFile]]
+
+
+class SpoolDir:
+    """One spool directory, while it is open."""
+
+    def __init__(self, queue: Queue, fd: int, context: IntakeContext) -> None:
+        self.queue = queue
+        self.fd = fd
+        self.context = context
+        self.settling = Settling(context.loop)
+        # NFS and SMB refuse a lease just as if a writer were there.
+        self.leases_work = not mounts.remote_type(os.fstat(fd).st_dev)
+        # Daemons may share a spool, so each has claim folders of its own.
+        self.claim_prefix = f"{copies.PREFIX}{claims.state_id(context.acceptor.db)}-"
+
+    def trouble(self, doing: str, message: str, lasting: float | None = None) -> None:
+        subject = f"{doing} {self.queue.spool}"
+        self.context.health.report(subject, message, lasting, queue=self.queue.name)
+
+    def clear_trouble(self, doing: str) -> None:
+        self.context.health.clear(f"{doing} {self.queue.spool}")
+
+    def report(self, error: Exception, doing: str = "taking files from") -> None:
+        """Make a trouble of an error that leaves files where they are."""
+        what = str(error)
+        if isinstance(error, OSError):
+            what = (
+                f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
+            )
+        self.trouble(doing, f"{what} The files are kept, and tried again.", _TROUBLE_LASTS)

@@ -1,0 +1,311 @@
+"""Finding the drops in one spool: by events as they come, and by scans where events may be missing.
+
+A directory is scanned when it is first watched and after events were lost. One that cannot be
+watched, or that other hosts write, is scanned every few seconds. Otherwise it costs nothing.
+"""
+
+import os
+import stat
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+
+from watchdog.observers.inotify_c import InotifyConstants as In
+from watchdog.observers.inotify_c import InotifyEvent, WatchDescriptor
+
+from spoold.config import mounts
+from spoold.intake import survey, walking
+from spoold.intake.claim import Busy, Held
+from spoold.intake.context import SpoolDir
+from spoold.intake.settling import PendingFile
+from spoold.intake.survey import PastLimit
+from spoold.intake.watch import NO_WATCH
+from spoold.loop import Coroutine, Flag
+
+MAX_DIRECTORIES = 100_000
+
+_TOO_MANY = PastLimit(f"the spool has more than {MAX_DIRECTORIES:,} directories")
+_GONE = In.IN_MOVED_FROM | In.IN_DELETE
+_WRITTEN = In.IN_CLOSE_WRITE | In.IN_MOVED_TO
+_SCAN_SHARE = 0.02  # of the time, at most, goes into scans that repeat
+_PIECE = 500
+_TIME_GRAIN = 2_000_000_000  # two changes within this many ns may give a directory the same time
+
+
+class WatchedDirectory:
+    """The spool itself, or a directory in a hot folder. watchdog calls its `on_` methods."""
+
+    def __init__(self, finder: "Finder", prefix: str) -> None:
+        self.finder = finder
+        self.prefix = prefix  # its path within the spool with a final slash, or nothing
+        self.children: dict[str, WatchedDirectory] = {}
+        self.left_alone: dict[str, str] = {}  # by path, with the reason for each
+        self.watch: WatchDescriptor | None = None
+        self.inode = 0
+        self.scanned: tuple[int, int] | None = None  # while its inode and time stay, it is known
+        self.is_gone = False
+
+    def on_event(self, event: InotifyEvent) -> None:
+        if event.name and event.mask != In.IN_MODIFY:
+            self.finder.note(self, os.fsdecode(event.name), event.mask)
+
+    def on_watch_deleted(self, wd: WatchDescriptor) -> None:
+        self.watch = None
+
+    def on_queue_overflow(self) -> None:
+        self.scanned = None
+
+    def on_events_lost(self) -> None:
+        self.finder.request_scan(self.finder.top)
+
+    def and_below(self) -> Iterator["WatchedDirectory"]:
+        stack = [self]
+        while stack:
+            yield (directory := stack.pop())
+            stack += directory.children.values()
+
+
+class Finder:
+    def __init__(self, spool: SpoolDir, adopt: Callable[[str], None]) -> None:
+        """`adopt` is given the name of each claim folder that an earlier daemon has left."""
+        self.top = WatchedDirectory(self, "")
+        self._spool = spool
+        self._watcher = spool.context.watcher
+        self._adopt = adopt
+        self._is_shared = mounts.is_shared(os.fstat(spool.fd).st_dev)
+        self._lacks_watch = False
+        self._directories = 1
+        self._past_limit: tuple[WatchedDirectory, str] | None = None
+        # By directory and name: how often it was written, and whether it is a directory.
+        self._hints: dict[WatchedDirectory, dict[str, tuple[int, bool]]] = {}
+        self._unscanned = {self.top: None}
+        self._has_unscanned, self._this_scan, self._next_scan = Flag(), Flag(), Flag()
+        self._next_poll = 0.0
+
+    @property
+    def is_polled(self) -> bool:
+        return self._is_shared or self._lacks_watch
+
+    def left_alone(self) -> dict[str, str]:
+        found: dict[str, str] = {}
+        for directory in self.top.and_below():
+            found |= directory.left_alone
+        return found
+
+    def close(self) -> None:
+        self._forget(self.top)
+        self._this_scan.set()
+        self._next_scan.set()
+        self._spool.clear_trouble("watching")
+        self._spool.clear_trouble("searching")
+
+    def patrol(self) -> None:
+        """Look for what raises no event."""
+        if self.is_polled and time.monotonic() > self._next_poll:
+            self.request_scan(self.top)
+        if self.top.left_alone:  # an empty file may be written through another link
+            self.notice(self._empty_files())
+        if self._past_limit:
+            self._report_limits()
+
+    def refresh(self) -> Flag:
+        """Return a flag that is set once every file that is there now has been seen.
+
+        An empty file counts while its writer has it open, as in `curl > job`.
+        """
+        if self.is_polled:
+            self.request_scan(self.top)
+        for name in self._empty_files():
+            with suppress(OSError):
+                try:
+                    Held(self._spool.fd, name, self._spool.leases_work).close()
+                    self.notice([name])
+                except Busy:
+                    del self.top.left_alone[name]
+                    status = os.lstat(name, dir_fd=self._spool.fd)
+                    self._settle([self._spool.settling.see("", name, status)])
+        return self._next_scan if self._unscanned else self._this_scan
+
+    def notice(self, paths: Iterable[str]) -> None:
+        """Look at these files now, without waiting for an event."""
+        for path in paths:
+            *parents, name = path.split("/")
+            directory: WatchedDirectory | None = self.top
+            for parent in parents:
+                directory = directory and directory.children.get(parent)
+            if directory and not self._spool.settling.find("", path):
+                self._hints.setdefault(directory, {})[name] = 0, False
+        self._follow_hints()
+
+    def request_scan(self, directory: WatchedDirectory) -> None:
+        self._unscanned[directory] = None
+        self._has_unscanned.set()
+
+    def scan_again(self, directory: WatchedDirectory) -> None:
+        """Have a directory read even if its time says that it is unchanged."""
+        directory.scanned = None
+        self.request_scan(directory)
+
+    def note(self, directory: WatchedDirectory, name: str, mask: int) -> None:
+        """Take in one event."""
+        if mask & In.IN_ISDIR and name in directory.children:
+            self._forget(directory.children.pop(name))
+        if mask & _GONE:
+            directory.left_alone.pop(directory.prefix + name, None)
+            return
+        hints = self._hints.setdefault(directory, {})
+        writes = hints[name][0] if name in hints else 0
+        hints[name] = writes + bool(mask & _WRITTEN), bool(mask & In.IN_ISDIR)
+        folder = self._spool.queue.hot_folder
+        if folder and folder.marker and name.endswith(folder.marker) and name != folder.marker:
+            hints.setdefault(name.removesuffix(folder.marker), (0, False))
+        self._watcher.afterwards.add(self._follow_hints)
+
+    def keep_scanning(self) -> Coroutine:
+        while True:
+            self._this_scan, self._next_scan = self._next_scan, Flag()
+            stack, self._unscanned = list(self._unscanned), {}
+            self._has_unscanned.clear()
+            if self.top in stack:
+                stack, self._lacks_watch = [self.top], False
+            began, found = time.process_time(), list[PendingFile]()
+            for number, _ in enumerate(self._scan_all(stack, found), 1):
+                if not number % _PIECE:
+                    yield None
+            # All together, or the order in which they are taken would be the directory's.
+            self._settle([each for each in found if not each.turn])
+            self._next_poll = time.monotonic() + (time.process_time() - began) / _SCAN_SHARE
+            if not self._lacks_watch:
+                self._spool.clear_trouble("watching")
+            self._this_scan.set()
+            yield self._has_unscanned
+
+    def _scan_all(self, stack: list[WatchedDirectory], found: list[PendingFile]) -> Iterator[None]:
+        """Scan these directories and all below them, and yield after each entry."""
+        while stack:
+            directory = stack.pop()
+            try:
+                yield from self._scan(directory, found)
+            except (FileNotFoundError, NotADirectoryError):
+                continue  # an event, or the next scan of its parent, says that it is gone
+            except OSError as error:
+                self._lacks_watch = True  # so it is tried again
+                self._spool.report(OSError(error.errno, error.strerror, directory.prefix))
+            for child in directory.children.values():
+                self._unscanned.pop(child, None)
+                stack.append(child)
+            yield
+
+    def _scan(self, directory: WatchedDirectory, found: list[PendingFile]) -> Iterator[None]:
+        if directory.is_gone:
+            return
+        with walking.opened(self._spool.fd, directory.prefix) as fd:
+            status = os.fstat(fd)
+            now = status.st_ino, status.st_mtime_ns
+            if directory.inode != status.st_ino:  # it was replaced while events were lost
+                self._unwatch(directory)
+            directory.inode = status.st_ino
+            if directory.watch is None:
+                self._watch(directory, fd)
+            if directory.scanned == now:
+                return
+            unseen, directory.left_alone = dict(directory.children), {}
+            with os.scandir(fd) as entries:
+                for entry in entries:
+                    unseen.pop(entry.name, None)
+                    if entry.name.startswith(self._spool.claim_prefix) and directory is self.top:
+                        self._adopt(entry.name)
+                    elif not self._spool.settling.find("", directory.prefix + entry.name):
+                        is_directory = entry.is_dir(follow_symlinks=False)
+                        found += filter(None, [self._see(directory, fd, entry.name, is_directory)])
+                    yield
+            for name, child in unseen.items():
+                if directory.children.get(name) is child:
+                    self._forget(directory.children.pop(name))
+            directory.scanned = now if time.time_ns() - now[1] > _TIME_GRAIN else None
+
+    def _follow_hints(self) -> None:
+        hints, self._hints, seen = self._hints, {}, []
+        for directory, names in hints.items():
+            if directory.is_gone:
+                continue
+            try:
+                with walking.opened(self._spool.fd, directory.prefix) as fd:
+                    for name, (writes, is_directory) in names.items():
+                        if file := self._see(directory, fd, name, is_directory):
+                            file.writes += writes
+                            seen.append(file)
+            except OSError:
+                self.scan_again(directory)  # which reports any error that lasts
+        # What the guard has kept goes before the file that took its place.
+        later = (self._spool.settling.find("", file.name) for file in seen if file.copy)
+        self._settle([*seen, *filter(None, later)])
+
+    def _see(
+        self, directory: WatchedDirectory, fd: int, name: str, is_directory: bool
+    ) -> PendingFile | None:
+        path, queue = directory.prefix + name, self._spool.queue
+        seen = survey.look(queue, fd, path, is_directory)
+        directory.left_alone.pop(path, None)
+        if isinstance(seen, os.stat_result):
+            if not queue.hot_folder or not stat.S_ISDIR(seen.st_mode):
+                return self._spool.settling.see("", path, seen)
+            seen = self._enter(directory, name) if is_directory else None
+        if seen:
+            directory.left_alone[path] = seen
+            if isinstance(seen, PastLimit) and not self._past_limit:
+                self._past_limit = directory, path
+                self._spool.trouble("searching", f"{path[:200]} is left alone: {seen}.")
+        return None
+
+    def _enter(self, parent: WatchedDirectory, name: str) -> str | None:
+        """Have a new directory watched and scanned, or say why not."""
+        if name not in parent.children and not parent.is_gone:
+            if self._directories >= MAX_DIRECTORIES:
+                return _TOO_MANY
+            self._directories += 1
+            parent.children[name] = WatchedDirectory(self, f"{parent.prefix}{name}/")
+            self.request_scan(parent.children[name])
+        return None
+
+    def _report_limits(self) -> None:
+        """End the trouble once what caused it is gone, or there is room for it."""
+        assert self._past_limit
+        directory, path = self._past_limit
+        why = None if directory.is_gone else directory.left_alone.get(path)
+        if why and (why is not _TOO_MANY or self._directories >= MAX_DIRECTORIES):
+            return
+        self._past_limit = None
+        self._spool.clear_trouble("searching")
+        for each in self.top.and_below():
+            if any(isinstance(why, PastLimit) for why in each.left_alone.values()):
+                self.scan_again(each)
+
+    def _settle(self, files: list[PendingFile]) -> None:
+        if files:
+            self._spool.settling.wait(files, self._spool.queue.settle)
+            self._spool.context.arrivals.note(self._spool.queue.uid, files)
+
+    def _empty_files(self) -> list[str]:
+        return [name for name, why in self.top.left_alone.items() if why == survey.EMPTY][:_PIECE]
+
+    def _watch(self, directory: WatchedDirectory, fd: int) -> None:
+        mask = In.IN_CREATE | _WRITTEN | _GONE | In.IN_ONLYDIR
+        if not self._spool.queue.hot_folder:
+            mask |= In.IN_MODIFY  # or the kernel would merge two closes in a row into one
+        try:
+            directory.watch = self._watcher.add(fd, mask, directory)
+        except OSError as error:
+            self._lacks_watch = True
+            self._spool.trouble("watching", f"{error.strerror}. {NO_WATCH}")
+
+    def _unwatch(self, directory: WatchedDirectory) -> None:
+        if directory.watch is not None:
+            self._watcher.remove(directory.watch, directory)
+            directory.watch = None
+
+    def _forget(self, top: WatchedDirectory) -> None:
+        for directory in top.and_below():
+            self._unwatch(directory)
+            self._directories -= 1
+            directory.is_gone = True

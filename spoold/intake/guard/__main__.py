@@ -1,0 +1,10 @@
+"""Starts the guard by path, in an interpreter that sees only the standard library and this tree."""
+
+import os
+import sys
+
+sys.path.append(os.path.normpath(f"{__file__}/../../../.."))
+
+from spoold.intake.guard.server import serve
+
+serve(socket_path=sys.argv[1])

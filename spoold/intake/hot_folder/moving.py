@@ -1,0 +1,331 @@
+"""Moving a claimed file to `done` or `failed` when its task ends, and back for a retry.
+
+Where a file is to go is committed with its task's end, and the rename follows at once, before any
+`wait` is answered. A coroutine does the rest: it copies to other file systems, finishes what a
+crash has cut short, syncs, and only then records that the file has left.
+"""
+
+import errno
+import os
+import stat
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
+
+from spoold.config import accounts, trust
+from spoold.config.hot_folder import DELETE, HotFolder
+from spoold.errors import BadConfig
+from spoold.intake import claim, survey, walking
+from spoold.intake.context import SpoolDir
+from spoold.intake.guard import copies
+from spoold.intake.hot_folder import transfer, vetting
+from spoold.loop import Coroutine, Flag
+from spoold.model.task import State, Task
+from spoold.store import data_files, tasks
+from spoold.store.data_files import DataFile, Stage
+from spoold.store.database import Database, Unavailable
+
+_GATHERING, _AFTER_TROUBLE = 0.05, 3.0
+_PIECE = 500
+_SLOW_TO_DELETE = 16 << 20
+
+# Steps of a move. Each yield is work for a thread: a function, and the descriptors that it takes.
+Steps = Generator[tuple[Callable[..., None], tuple[int, ...]], None, None]
+Moving = Generator[Callable[[], object] | None, None, DataFile]
+
+
+def follow(db: Database, task: Task, mover: "Mover | None") -> None:
+    """Set a task's file on its way, within the transaction that ends or reopens the task."""
+    if not (file := data_files.of_task(db, task.id)):
+        return
+    if task.ended_at and file.stage == "claimed":
+        file = file._replace(stage="leaving", place=None)
+        if mover:
+            file = mover.with_place(file, task)
+            db.on_commit(partial(mover.leave_at_once, file, task))
+    elif file.stage == ("missing" if task.ended_at else "left"):
+        file = file._replace(stage="left" if task.ended_at else "returning")
+    data_files.save(db, file)
+    if mover:
+        mover.wake()
+
+
+class Mover:
+    def __init__(self, spool: SpoolDir) -> None:
+        self._spool = spool
+        self._loop = spool.context.loop
+        self._acceptor = spool.context.acceptor
+        self._db = self._acceptor.db
+        self._has_work = Flag()
+        self._has_work.set()
+        self._is_retrying = False
+        self.claim_folder = f"{spool.claim_prefix}files"
+
+    @property
+    def config(self) -> HotFolder:
+        assert self._spool.queue.hot_folder
+        return self._spool.queue.hot_folder
+
+    def top(self, *, succeeded: bool) -> str:
+        """Return the path of `done` or `failed`."""
+        directory = self.config.directory_for(succeeded)
+        return os.path.normpath(os.path.join(self._spool.queue.spool, directory))
+
+    def wake(self) -> None:
+        self._has_work.set()
+
+    def make_room(self, folder: int, token: str) -> None:
+        """Make the directory that holds one claimed file. Its handler may write there."""
+        with suppress(FileExistsError):
+            os.mkdir(token, 0o700, dir_fd=folder)
+        if (uid := self._spool.queue.uid) != os.geteuid():
+            os.chown(token, uid, -1, dir_fd=folder)
+
+    def with_place(self, file: DataFile, task: Task | None, *, apart: bool = False) -> DataFile:
+        """Choose where a file goes: to its own path if that is free, and else to a numbered one."""
+        if self._is_deleted(task) or not os.path.lexists(file.path):
+            return file._replace(place=None)
+        top = self.top(succeeded=_has_succeeded(task))
+        stem, extension = os.path.splitext(file.name)
+        for name in () if apart else (file.name, f"{stem}.{file.task}{extension}"):
+            place = f"{top}/{name}"
+            is_free = all(map(_is_free, {place, place + self.config.marker}))
+            if is_free and not data_files.is_reserved(self._db, place):
+                return file._replace(place=place)
+        return file._replace(place=f"{top}/{file.task}-{os.urandom(4).hex()}/{file.name}")
+
+    def leave_at_once(self, file: DataFile, task: Task) -> None:
+        """Move a file if that is quick. If not, or if it fails, the coroutine sees to it."""
+        with suppress(OSError, BadConfig), closing(self._leave(file, task)) as steps:
+            next(steps, None)
+
+    def keep_moving(self) -> Coroutine:
+        while True:
+            yield self._has_work
+            yield self._loop.after(_GATHERING)  # so that many files share a sync and a commit
+            self._has_work.clear()
+            yield from self._move_all("leaving", self._send_off)
+            yield from self._move_all("returning", self._bring_back)
+            with suppress(OSError):
+                os.rmdir(self.claim_folder, dir_fd=self._spool.fd)
+
+    def _move_all(self, stage: Stage, step: Callable[[DataFile], Moving]) -> Coroutine:
+        after, queue = "", self._spool.queue.name
+        try:
+            while files := data_files.under_way(self._db, queue, stage, after, _PIECE):
+                yield from self._move(files, step)
+                after = files[-1].token
+        except (OSError, Unavailable) as error:
+            self._report(error)
+
+    def _move(self, files: list[DataFile], step: Callable[[DataFile], Moving]) -> Coroutine:
+        moved = []
+        for file in files:
+            try:
+                moved.append((yield from step(file)))
+            except (OSError, BadConfig) as error:
+                self._report(error)
+        paths = {os.path.dirname(path) for f in moved for path in (f.place, f.path) if path}
+        paths |= {_claim_folder(file) for file in moved}
+        yield from transfer.in_thread(self._loop, partial(transfer.sync_directories, paths))
+        with self._db.transaction():
+            for file in moved:
+                self._record_arrival(file)
+
+    def _record_arrival(self, file: DataFile) -> None:
+        """Store where a file is now, and turn it round if its task has changed meanwhile."""
+        if not (task := tasks.get(self._db, file.task or 0)) and file.stage != "claimed":
+            data_files.remove(self._db, file.token)
+            return
+        if not task or task.ended_at:
+            stage: Stage = "leaving" if file.stage == "claimed" else "left"
+        else:
+            stage = "returning" if file.stage == "left" else file.stage
+        data_files.save(self._db, file._replace(stage=stage))
+        if stage in ("leaving", "returning"):
+            self.wake()
+        elif task and not task.ended_at:
+            self._acceptor.review(task)
+
+    def _send_off(self, file: DataFile) -> Moving:
+        task = tasks.get(self._db, file.task or 0)
+        if not file.place and not self._is_deleted(task) and os.path.lexists(file.path):
+            file = self._commit(self.with_place(file, task))
+        try:
+            yield from self._patiently(self._leave(file, task))
+        except (FileExistsError, NotADirectoryError):  # someone has taken its place, or its way
+            if not os.path.lexists(file.path):
+                raise
+            file = self._commit(self.with_place(file, task, apart=True))
+            yield from self._patiently(self._leave(file, task))
+        return file._replace(stage="left")
+
+    def _leave(self, file: DataFile, task: Task | None) -> Steps:
+        """Empty and remove a file's claim directory, and yield each piece of slow work."""
+        name = os.path.basename(file.name)
+        with ExitStack() as stack:
+            try:
+                folder = stack.enter_context(_opened_claim_folder(file, create=False))
+                source = stack.enter_context(walking.opened(folder, file.token))
+            except FileNotFoundError:
+                return
+            entries = sorted(os.listdir(source), key=lambda entry: entry != name)
+            if self._is_deleted(task):
+                for entry in {name, name + self.config.marker}.intersection(entries):
+                    yield from _delete(source, entry)
+                entries = os.listdir(source)
+            if entries:
+                place = file.place or f"{self.top(succeeded=_has_succeeded(task))}/{file.name}"
+                parent, new_name = os.path.split(place)
+                target = stack.enter_context(self._opened(parent, make=True))
+            for entry in entries:
+                # Its marker, and whatever its handler has left beside it, go with it.
+                wanted = new_name + entry[len(name) :] if entry.startswith(name) else entry
+                try:
+                    yield from _carry(source, entry, target, wanted, file.token)
+                except FileExistsError:
+                    if entry == name:
+                        raise
+                    yield from _carry(source, entry, target, f"{file.task}.{entry}", file.token)
+            os.rmdir(file.token, dir_fd=folder)
+
+    def _return(self, file: DataFile, place: str) -> Steps:
+        """Move a file and its marker back to where its handler expects them."""
+        parent, old_name = os.path.split(place)
+        name, way = os.path.basename(file.name), list[os.stat_result]()
+        with ExitStack() as stack:
+            source = stack.enter_context(self._opened(parent, make=False, way=way))
+            status = os.lstat(old_name, dir_fd=source)
+            is_same = str(status.st_ino) == file.inode and stat.S_ISREG(status.st_mode)
+            if not is_same and vetting.objection(self._spool.queue, way, status):
+                return
+            folder = stack.enter_context(_opened_claim_folder(file, create=True))
+            self.make_room(folder, file.token)
+            target = stack.enter_context(walking.opened(folder, file.token))
+            for suffix in dict.fromkeys(["", self.config.marker]):
+                yield from _carry(source, old_name + suffix, target, name + suffix, file.token)
+
+    def _bring_back(self, file: DataFile) -> Moving:
+        if file.place:
+            with suppress(FileNotFoundError, NotADirectoryError, FileExistsError):
+                yield from self._patiently(self._return(file, file.place))
+        with suppress(OSError):
+            if stat.S_ISREG(os.lstat(file.path).st_mode):
+                return file._replace(stage="claimed", place=None)
+        return file._replace(stage="missing")
+
+    @contextmanager
+    def _opened(
+        self, path: str, *, make: bool, way: list[os.stat_result] | None = None
+    ) -> Iterator[int]:
+        """Open a directory in `done` or `failed`, following no link that an uploader may make."""
+        spool = self._spool.queue.spool
+        tops = [self.top(succeeded=True), self.top(succeeded=False)]
+        top = next((each for each in tops if f"{path}/".startswith(f"{each}/")), path)
+        with ExitStack() as stack:
+            if top.startswith(f"{spool}/"):
+                anchor, fd = spool, self._spool.fd
+            else:
+                fd = trust.open_directory(anchor := trust.nearest_existing(top))
+                stack.callback(os.close, fd)
+            maker = self._make_top if make else None
+            fd = stack.enter_context(walking.opened(fd, top.removeprefix(anchor), make=maker))
+            if way is not None:
+                way.append(os.fstat(fd))
+            maker = _make_like_parent if make else None
+            yield stack.enter_context(
+                walking.opened(fd, path.removeprefix(top), way=way, make=maker)
+            )
+
+    def _make_top(self, parent: int, name: str) -> None:
+        account = accounts.account(self._spool.queue.uid)
+        _make(parent, name, self._spool.queue.uid, account.identity.gid if account else -1, 0o750)
+
+    def _patiently(self, steps: Steps) -> Coroutine:
+        """Do the slow steps in a thread, and let the code that asked for each see its error."""
+        with closing(steps), suppress(StopIteration):
+            work, fds = next(steps)
+            while True:
+                try:
+                    yield from transfer.in_thread(self._loop, work, *fds)
+                except OSError as error:
+                    work, fds = steps.throw(error)
+                else:
+                    work, fds = next(steps)
+
+    def _is_deleted(self, task: Task | None) -> bool:
+        return self.config.done == DELETE and _has_succeeded(task)
+
+    def _commit(self, file: DataFile) -> DataFile:
+        with self._db.transaction():
+            data_files.save(self._db, file)
+        return file
+
+    def _report(self, error: Exception) -> None:
+        self._spool.report(error, "moving files on from")
+        if not self._is_retrying:
+            self._is_retrying = True
+            self._loop.call_later(_AFTER_TROUBLE, self._retry)
+
+    def _retry(self) -> None:
+        self._is_retrying = False
+        self.wake()
+
+
+def _has_succeeded(task: Task | None) -> bool:
+    return bool(task and task.state == State.SUCCEEDED)
+
+
+def _is_free(path: str) -> bool:
+    try:
+        os.lstat(path)
+    except OSError as error:
+        return error.errno == errno.ENOENT
+    return False
+
+
+def _claim_folder(file: DataFile) -> str:
+    return os.path.dirname(os.path.dirname(file.path))
+
+
+@contextmanager
+def _opened_claim_folder(file: DataFile, *, create: bool) -> Iterator[int]:
+    """Open it by the file's own path, since the queue may have been given another spool."""
+    spool, name = os.path.split(_claim_folder(file))
+    with ExitStack() as stack:
+        stack.callback(os.close, parent := os.open(spool, os.O_PATH | os.O_DIRECTORY))
+        stack.callback(
+            os.close, fd := claim.own_directory(parent, name, survey.CLAIMED_MODE, create)
+        )
+        yield fd
+
+
+def _carry(source: int, name: str, target: int, new_name: str, token: str) -> Steps:
+    try:
+        transfer.rename_new(source, name, target, new_name)
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            raise
+        yield partial(transfer.copy_over, name, new_name, copies.PREFIX + token), (source, target)
+
+
+def _delete(directory: int, name: str) -> Steps:
+    status = os.lstat(name, dir_fd=directory)
+    if status.st_size > _SLOW_TO_DELETE:
+        yield lambda fd: os.unlink(name, dir_fd=fd), (directory,)
+    elif not stat.S_ISDIR(status.st_mode):
+        os.unlink(name, dir_fd=directory)
+
+
+def _make_like_parent(parent: int, name: str) -> None:
+    status = os.fstat(parent)
+    _make(parent, name, status.st_uid, status.st_gid, stat.S_IMODE(status.st_mode))
+
+
+def _make(parent: int, name: str, uid: int, gid: int, mode: int) -> None:
+    with suppress(FileExistsError):
+        os.mkdir(name, 0o700, dir_fd=parent)
+        with walking.opened(parent, name) as fd, suppress(PermissionError):
+            if os.fstat(fd).st_uid == os.geteuid() and not os.listdir(fd):  # not swapped meanwhile
+                os.fchmod(fd, mode)
+                os.fchown(fd, uid, gid)

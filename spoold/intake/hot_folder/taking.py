@@ -1,0 +1,171 @@
+"""Taking data files: each is renamed into a directory of its own, and never read.
+
+Those directories lie in one claim folder that only the daemon can list, and have names that cannot
+be guessed. A file's row is committed before it is renamed, since only the row knows its path.
+"""
+
+import os
+import stat
+from contextlib import ExitStack, suppress
+from functools import partial
+
+from spoold.errors import Refusal
+from spoold.intake import claim, proposals, survey, walking
+from spoold.intake.claim import Held
+from spoold.intake.context import SpoolDir
+from spoold.intake.hot_folder import transfer, vetting
+from spoold.intake.hot_folder.moving import Mover
+from spoold.intake.settling import PendingFile
+from spoold.intake.taking import Drop, Examining, Taker
+from spoold.loop import Coroutine
+from spoold.model.task import Proposal, Spec, Task
+from spoold.store import data_files
+from spoold.store.data_files import DataFile
+
+_FEW = 8  # files that are synced one by one; more are synced with their whole file system
+
+
+class DataTaker(Taker):
+    def __init__(self, spool: SpoolDir, mover: Mover) -> None:
+        super().__init__(spool)
+        self._mover = mover
+        self._folder = mover.claim_folder
+        self._rows: dict[PendingFile, DataFile] = {}  # of the files that are claimed and pending
+        # For the present group: its open directories, each with the way to it, by path.
+        self._directories: dict[str, tuple[int, list[os.stat_result]]] = {}
+        self._objections: dict[PendingFile, str | None] = {}
+
+    def take(self, group: list[PendingFile]) -> Coroutine:
+        self._directories, self._objections = {}, {}
+        return super().take(group)
+
+    def hold(self, file: PendingFile, stack: ExitStack) -> Held | None:
+        if file.folder:
+            held = Held(self._open_folder(stack), file.path, self.spool.leases_work)
+            stack.callback(held.close)
+            return held
+        parent, _, name = file.path.rpartition("/")
+        if parent not in self._directories:
+            way = [os.fstat(self.spool.fd)]
+            fd = stack.enter_context(walking.opened(self.spool.fd, parent, way=way))
+            self._directories[parent] = fd, way
+        fd, way = self._directories[parent]
+        held = Held(fd, name, self.spool.leases_work)
+        stack.callback(held.close)
+        folder = self._mover.config
+        if not stat.S_ISREG(held.status.st_mode) or (
+            folder.marker and not survey.has_marker(folder, fd, name)
+        ):
+            return None
+        self._objections[file] = vetting.objection(self.spool.queue, way, held.status)
+        return held
+
+    def claim(self, held: dict[PendingFile, Held], stack: ExitStack) -> None:
+        queue, fd, rows = self.spool.queue, self._open_folder(stack), {}
+        with self.db.transaction():
+            for file, each in held.items():
+                token = os.urandom(12).hex()
+                path = f"{queue.spool}/{self._folder}/{token}/{each.path}"
+                inode = None if self._objections[file] else str(each.status.st_ino)
+                rows[file] = DataFile(token, queue.name, file.name, path, inode=inode)
+                data_files.save(self.db, rows[file])
+        for file, row in rows.items():
+            parent, name = held[file].directory, held[file].path
+            self._mover.make_room(fd, row.token)
+            if self.move_into(held, file, self._folder, fd, f"{row.token}/{name}"):
+                self._rows[file] = row
+                self._claim_marker(parent, name, fd, row.token)
+
+    def sync(self, held: dict[PendingFile, Held]) -> Coroutine:
+        """Sync the files too: uploaders seldom do, and the task has no other copy of the bytes."""
+        loop = self.spool.context.loop
+        if len(held) > _FEW:
+            return transfer.in_thread(loop, transfer.sync_file_system, self.spool.fd)
+        fds = [each.fd for each in held.values() if each.fd is not None]
+        fds += [self.spool.fd, *(fd for fd, _ in self._directories.values())]
+        paths = [os.path.dirname(self._rows[file].path) for file in held]
+        return transfer.in_thread(loop, partial(transfer.sync_files, paths), *fds)
+
+    def examine(self, file: PendingFile, held: Held) -> Examining:
+        queue, row = self.spool.queue, self._rows[file]
+        task = self.new_task(file, "data", queue.uid, None)
+        spec = Spec({}, argv=self._mover.config.command(queue.shell, row.path))
+        try:
+            if not row.inode:
+                raise Refusal(self._objections.get(file) or vetting.UNREADABLE)
+            if not vetting.is_same_or_public(held.status, row.inode):
+                raise Refusal("it was swapped for something else while it was being taken.")
+            self._make_readable(held)
+            check = self.spool.context.check
+            proposal = yield from proposals.examine(Proposal(task, spec), queue, check)
+            return Drop(file, held, proposal)
+        except Refusal as refusal:
+            return Drop(file, held, Proposal(task, spec), str(refusal))
+
+    def where_kept(self, drop: Drop) -> str:
+        return f"It is kept in {self._mover.top(succeeded=False)}"
+
+    def record(self, drop: Drop, task: Task | None) -> None:
+        row = self._rows[drop.file]
+        if task and self.spool.context.acceptor.task(task.id).ended_at:
+            row = row._replace(stage="leaving", task=task.id)
+            self._mover.wake()
+        elif task:
+            row = row._replace(stage="claimed", task=task.id)
+        data_files.save(self.db, row)
+
+    def let_go(self, drop: Drop) -> None:
+        del self._rows[drop.file]
+
+    def tidy(self) -> None:
+        """Take up each claim that has no task, and drop its row if the file never came."""
+        settling = self.spool.settling
+        self._rows = {file: row for file, row in self._rows.items() if file.is_pending}
+        known = {row.token for row in self._rows.values()}
+        rows = data_files.under_way(self.db, self.spool.queue.name, "taking")
+        home = f"{self.spool.queue.spool}/{self._folder}/"
+        if not (rows := [r for r in rows if r.token not in known and r.path.startswith(home)]):
+            return
+        with ExitStack() as stack:
+            self._directories = {}
+            fd, seen, absent = self._open_folder(stack), [], []
+            for row in rows:
+                path = row.path.removeprefix(home)
+                try:
+                    seen.append(
+                        settling.see(self._folder, path, os.lstat(path, dir_fd=fd), row.name)
+                    )
+                except FileNotFoundError:
+                    absent.append(row)
+                    with suppress(OSError):
+                        os.rmdir(row.token, dir_fd=fd)
+                    continue
+                self._rows[seen[-1]] = row
+                parent, _, name = row.name.rpartition("/")
+                with suppress(OSError), walking.opened(self.spool.fd, parent) as origin:
+                    self._claim_marker(origin, name, fd, row.token)
+        settling.wait(seen, self.spool.queue.settle)
+        with self.db.transaction():
+            for row in absent:
+                data_files.remove(self.db, row.token)
+        self._mover.wake()  # which removes the claim folder if it is empty
+
+    def _open_folder(self, stack: ExitStack) -> int:
+        if self._folder not in self._directories:
+            fd = claim.own_directory(self.spool.fd, self._folder, survey.CLAIMED_MODE, create=True)
+            stack.callback(os.close, fd)
+            self._directories[self._folder] = fd, []
+        return self._directories[self._folder][0]
+
+    def _claim_marker(self, parent: int, name: str, folder: int, token: str) -> None:
+        if marker := self._mover.config.marker:
+            with suppress(OSError):
+                transfer.rename_new(parent, name + marker, folder, f"{token}/{name}{marker}")
+
+    def _make_readable(self, held: Held) -> None:
+        """Give a file to the queue's user if its uploader has kept it private."""
+        uid = self.spool.queue.uid
+        if held.fd is not None and held.status.st_nlink == 1 and not held.is_readable_by(uid):
+            with suppress(PermissionError):  # as on NFS; the handler will then say so
+                os.fchown(held.fd, uid, -1)
+                held.status = os.fstat(held.fd)

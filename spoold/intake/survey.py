@@ -7,11 +7,11 @@ import stat
 from collections.abc import Collection
 from contextlib import suppress
 from functools import cache
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from spoold.config.file import Queue
 from spoold.config.hot_folder import HotFolder
-from spoold.intake.guard import copies
+from spoold.intake.guard import Protection, copies
 from spoold.model.names import is_task_name, why_left_alone
 
 REJECTED = ".rejected"
@@ -22,9 +22,6 @@ CLAIMED_MODE = 0o1711
 MAX_DEPTH = 200
 
 _MOST_OFFLINE = 100_000
-
-# How well a script is kept when its name is written again before it is taken.
-Protection = Literal["full", "partial", "none"]
 
 
 class Survey(NamedTuple):

@@ -139,9 +139,8 @@ def test_a_spool_in_a_users_home_cannot_be_swapped_for_roots_directory(daemon, u
     backup.shell(f"mkdir -m 700 {home}/spool")
     daemon.start(f"user = 'backup'\nspool = '{home}/spool'")
     backup.shell(f"cd {home}; rmdir spool; ln -s {secret.parent} spool")
-    daemon.run("reload", status=78)
-    daemon.stop()
-    daemon.run("serve", status=78)
+    assert "no drop is taken" in daemon.run("reload").stderr
+    daemon.run("check", status=78)
     require_untouched(daemon, secret)
 
 
@@ -198,7 +197,8 @@ def test_a_place_that_others_could_write_or_swap_is_refused(daemon, user, path, 
         (daemon.root / directory).mkdir(parents=True)
     user("root").shell(f"cd {daemon.root}; {change.format(path)} {path}")
     daemon.drop("a.sh", daemon.mark("ran"))
-    assert "is not safe" in daemon.run("serve", status=78).stderr
+    command = "check" if path.startswith("spool") and path != "spoold.toml" else "serve"
+    assert "is not safe" in daemon.run(command, status=78).stderr
     assert os.listdir(daemon.spool) == ["a.sh"] and daemon.trace() == []
 
 

@@ -9,8 +9,7 @@ from contextlib import suppress
 from spoold import channel, journal
 from spoold.config.paths import Paths
 from spoold.health import Health
-from spoold.intake.guard import server
-from spoold.intake.survey import Protection
+from spoold.intake.guard import Protection, server
 from spoold.loop import Loop
 
 _COMMAND = [sys.executable, "-I", "-S", "-Xutf8", f"{os.path.dirname(__file__)}/__main__.py"]

@@ -280,3 +280,7 @@ def _require_separate(queues: dict[str, Queue], paths: Paths) -> None:
                 f'the "spool" of queue "{owners[parent]}" holds {path}. '
                 "Give it a directory of its own."
             )
+    scripts = {path for path, name in owners.items() if not queues[name].hot_folder}
+    for name, queue in queues.items():
+        if queue.hot_folder:
+            hot_folder.require_not_run(name, queue.hot_folder, scripts)

@@ -78,20 +78,6 @@ class Activity(Request[ActivityReport]):
     """Ask for the status, and the recent throughput of each queue."""
 
 
-class TaskPage(NamedTuple):
-    tasks: list[Task]
-    reached: int
-    last: int
-
-
-@dataclass(eq=False, repr=False)
-class Page(Request[TaskPage]):
-    after: int
-    last: int | None
-    states: list[str]
-    queue: str | None
-
-
 class Listed(NamedTuple):
     tasks: Table[TaskSummary]
     reached: int  # the id that the search has come to

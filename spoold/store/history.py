@@ -191,21 +191,6 @@ class History:
             found, is_full = found[: len(found) // 2], True
         return found, found[-1].id if is_full else end
 
-    def page(
-        self, after: int, last: int, states: Collection[str], queue: str | None
-    ) -> tuple[list[Task], int]:
-        """Return the next tasks and batches by id, and the id that the search has come to."""
-        first = self.db.value("SELECT min(id) FROM tasks WHERE id > ?", after) or last + 1
-        end = min(first + _PAGE_SPAN, last)
-        found = tasks.select(
-            self.db,
-            f"""tasks NOT INDEXED WHERE id BETWEEN ?1 AND ?2 AND {self._mine}
-                AND (?3 = '[]' OR state IN (SELECT value FROM json_each(?3)))
-                AND queue = coalesce(?4, queue) ORDER BY id LIMIT ?5""",
-            *(first, end, json.dumps(list(states)), queue, PAGE),
-        )
-        return found, found[-1].id if len(found) == PAGE else end
-
     def attempts(self, task: Task) -> list[Attempt]:
         rows = self.db.rows("SELECT * FROM attempts WHERE task = ? ORDER BY number", task.id)
         return [*map(Attempt._make, rows)]

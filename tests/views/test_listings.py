@@ -7,9 +7,11 @@ from datetime import datetime
 from spoold import Client
 from spoold.cli.views import details
 from spoold.model.task import Task
+from spoold.protocol.queries import Status
 from spoold.protocol.summary import LONGEST_COMMAND, TaskSummary
 from spoold.store.history import PAGE
 from tests.rigs.manual import PROJECT
+from tests.rigs.waiting import until
 
 
 def names(tasks):
@@ -120,3 +122,20 @@ def test_the_manual_lists_every_key_of_the_json(daemon):
     found = keys([daemon.json("status"), daemon.show("a.tasks"), daemon.show("a.tasks:1")])
     section = (PROJECT / "docs/monitoring.md").read_text().split("## JSON")[1].split("\n## ")[0]
     assert found - set(re.findall(r"`(\w+)`", section)) == set()
+
+
+def test_status_and_show_tell_what_arrives_what_holds_a_slot_and_where_a_file_is(daemon):
+    daemon.start('[queues.hot]\nhandler = "true"\nsettle = 0.01\n[queues.slow]\nsettle = "1h"')
+    daemon.drop("later.sh", "true", queue="slow")
+    daemon.drop("scan.pdf", "data", queue="hot")
+    daemon.run("submit", "--wait", "--", "echo", "stored")
+    held = daemon.submit("sleep 600 &")
+    until(lambda: "(sleep)" in str(daemon.ask(Status())["running"]))
+    until(lambda: daemon.show("scan.pdf")["file"] == f"{daemon.root}/spool.d/hot/.done/scan.pdf")
+    assert re.search(r"held by +process \d+ \(sleep\)", daemon.run("show", held).stdout)
+    status, text = daemon.json("status"), daemon.run("status").stdout
+    assert [queue["arriving"] for queue in status["queues"]] == [[], [], ["later.sh"]]
+    assert [bool(queue["protection"]) for queue in status["queues"]] == [True, False, True]
+    assert 0 < status["output"]["used"] < status["output"]["limit"]
+    for words in ("slow: later.sh", "protection is", "held by process", "nobody would hear"):
+        assert words in text

@@ -1,7 +1,7 @@
 """What a TASK on the command line means, given the tasks and what lies in the spools."""
 
 from spoold.errors import NotFound, Refusal
-from spoold.intake.directory import EMPTY, Survey
+from spoold.intake.survey import EMPTY, Survey
 from spoold.model import names
 from spoold.store.history import History
 from spoold.text import unicode

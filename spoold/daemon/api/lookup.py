@@ -4,8 +4,8 @@ from spoold.daemon.api import access, finding
 from spoold.daemon.api.access import Caller
 from spoold.daemon.api.router import Answering, Router
 from spoold.errors import NotAllowed
-from spoold.intake.directory import Survey
 from spoold.intake.spools import Spools
+from spoold.intake.survey import Survey
 from spoold.model.names import is_glob
 from spoold.protocol.queries import Arrived, Find, Found, Taken
 from spoold.scheduler.core import Scheduler

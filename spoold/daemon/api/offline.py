@@ -9,8 +9,8 @@ from spoold.daemon.api.output import Outputs
 from spoold.daemon.api.reports import Reports
 from spoold.daemon.api.router import Router
 from spoold.errors import BadConfig, NoDaemon
-from spoold.intake import directory
-from spoold.intake.directory import Survey
+from spoold.intake import survey
+from spoold.intake.survey import Survey
 from spoold.protocol import messages
 from spoold.protocol.messages import Reply, Request
 from spoold.protocol.queries import Activity, Find, Found, Status
@@ -76,4 +76,4 @@ class Offline:
 
     def _surveys(self, only: str | None) -> dict[str, Survey]:
         queues = [q for q in self._config.queues.values() if only in (None, q.name)]
-        return {queue.name: directory.survey(queue) for queue in queues}
+        return {queue.name: survey.from_disk(queue) for queue in queues}

@@ -15,7 +15,7 @@ from spoold.daemon.api.access import Caller
 from spoold.daemon.api.router import Answering, Router
 from spoold.health import Health
 from spoold.intake import whereabouts
-from spoold.intake.directory import Survey
+from spoold.intake.survey import Survey
 from spoold.model.schedule import Wait
 from spoold.model.task import Attempt, State, Task
 from spoold.protocol.bars import TimelineReport
@@ -27,13 +27,11 @@ from spoold.protocol.queries import (
     Listing,
     Look,
     Metrics,
-    Page,
     Row,
     Script,
     Show,
     Status,
     Summarize,
-    TaskPage,
     Timeline,
 )
 from spoold.protocol.reports import (
@@ -85,7 +83,6 @@ class Reports:
     def register(self, router: Router) -> None:
         router.add(Status, self._status)
         router.add(Activity, self._activity)
-        router.add(Page, self._page)
         router.add(Listing, self._listing)
         router.add(Look, self._look)
         router.add(Summarize, self._summarize)
@@ -124,11 +121,6 @@ class Reports:
     def _activity(self, caller: Caller, request: Activity) -> Answering[ActivityReport]:
         status = yield from self._status(caller, Status())
         return figures.activity(History(self._db, caller.viewer), status)
-
-    def _page(self, caller: Caller, request: Page) -> TaskPage:
-        history = History(self._db, caller.viewer)
-        last = history.last_id() if request.last is None else request.last
-        return TaskPage(*history.page(request.after, last, request.states, request.queue), last)
 
     def _listing(self, caller: Caller, request: Listing) -> Listed:
         history = History(self._db, caller.viewer, request.only.owner)

@@ -22,7 +22,7 @@ from spoold.health import Health
 from spoold.intake import directory
 from spoold.loop import Loop
 from spoold.store import migrations
-from spoold.store.database import Database, Unavailable
+from spoold.store.database import Database, Unavailable, release_reserve
 
 _DISK_TROUBLE = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO)
 _ENOUGH_FILES = 65536
@@ -67,6 +67,7 @@ def establish(paths: Paths, config: Config, loop: Loop, systemd: Systemd) -> Res
     lock = FileLock(paths.daemon_lock, mode=0o600, fallback_to_soft=False)
     health = Health()
     db = None
+    has_waited = False
     while True:
         try:
             _make_directories(paths)
@@ -84,6 +85,9 @@ def establish(paths: Paths, config: Config, loop: Loop, systemd: Systemd) -> Res
                 and getattr(cause, "errno", 0) not in _DISK_TROUBLE
             ):
                 raise
+            if not has_waited:
+                release_reserve(paths.database)  # `prune` needs a daemon
+                has_waited = True
             problem = f"{paths.state}: {error.strerror}." if isinstance(error, OSError) else error
             health.report("starting", f"{problem} spoold starts once it can write there.")
             journal.flush()

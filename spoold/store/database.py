@@ -31,6 +31,16 @@ def damaged(path: str, symptom: str) -> BadState:
     )
 
 
+def release_reserve(path: str) -> bool:
+    """Shorten the reserve of the database at `path`, and tell whether there was any."""
+    with suppress(OSError), open(f"{path}.reserve", "r+b") as file:
+        if length := file.seek(0, os.SEEK_END):
+            file.truncate(max(length - _RESERVE_STEP, 0))
+            os.fsync(file.fileno())  # ext4 does not use the blocks again before this
+            return True
+    return False
+
+
 class Database:
     """Runs SQL, and ties effects and memory to the outcome of each transaction."""
 
@@ -84,12 +94,7 @@ class Database:
 
     def release_reserve(self) -> bool:
         """Free room for a few commits on a full disk, and tell whether any was left to free."""
-        with suppress(OSError), open(f"{self.path}.reserve", "r+b") as file:
-            if length := file.seek(0, os.SEEK_END):
-                file.truncate(max(length - _RESERVE_STEP, 0))
-                os.fsync(file.fileno())  # ext4 does not use the blocks again before this
-                return True
-        return False
+        return release_reserve(self.path)
 
     def commit_even_if_full(self, change: Action) -> None:
         """Make a change in a transaction of its own, drawing on the reserve if the disk is full."""

@@ -286,3 +286,20 @@ def test_scripts_and_programs_run_though_spool_and_state_are_noexec(daemon, make
     shutil.copy(shutil.which("whoami"), daemon.spool / "program")
     daemon.wait("script", "program")
     assert daemon.log("script") == daemon.log("program") == f"{user}\n"
+
+
+def test_systemctl_start_and_stop_return_on_a_full_disk(make_box, bundle):
+    box = make_box().install(bundle)
+    box.run("""
+        systemctl stop spoold
+        mount -t tmpfs -o size=16m,mode=711 tmpfs /var/lib/spoold
+        cat /dev/zero > /var/lib/spoold/ballast || true
+        systemctl start spoold; systemctl stop spoold; systemctl start spoold
+    """)
+    assert "waiting: " in box.run("systemctl show -p StatusText spoold")
+    box.run("rm /var/lib/spoold/ballast")
+    until(lambda: "served" in box.run("spoold submit --wait -- echo served", status=None))
+
+    box.run("systemctl stop spoold; cat /dev/zero > /var/lib/spoold/ballast || true")
+    box.run("systemctl start spoold")  # on the state's reserve
+    until(lambda: "1 record removed" in box.run("spoold prune --older-than 0", status=None))

@@ -27,7 +27,8 @@ def test_submit_copies_each_file_and_queues_none_if_one_is_missing(daemon):
     assert daemon.run("submit", "a.sh", "b.sh").stdout == "1\n2\n"
     (daemon.scratch / "a.sh").unlink()
     daemon.run("resume")
-    assert daemon.run("log", "-f", "?.sh").stdout == "a\nb\n"
+    daemon.wait("?.sh")
+    assert (daemon.log("a.sh"), daemon.log("b.sh")) == ("a\n", "b\n")
 
 
 @pytest.mark.parametrize(

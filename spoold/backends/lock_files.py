@@ -1,4 +1,4 @@
-"""The handles in the state directory. A handle's lock is the proof that its holder lives."""
+"""The lock files of runners and borrowers. A file's lock is the proof that its holder lives."""
 
 import os
 from contextlib import suppress
@@ -17,13 +17,13 @@ class LockFiles:
         return {name.removesuffix(".sock") for name in os.listdir(self._directory)}
 
     def create(self, name: str, access: int) -> int:
-        """A locked descriptor. Whoever it is passed to holds the lock, once ours is closed."""
+        """Return a locked descriptor. Its receiver holds the lock once ours is closed."""
         fd = os.open(self.path(name), access | os.O_CREAT | os.O_EXCL, 0o600)
         lock_descriptor(fd, blocking=False)
         return fd
 
     def is_held(self, name: str) -> bool:
-        """In doubt it is, so that no slot is given out twice."""
+        """Tell whether a file is locked. In doubt say yes, so that no slot is given out twice."""
         try:
             with open(self.path(name), "rb") as file:
                 return not lock_descriptor(file.fileno(), blocking=False)

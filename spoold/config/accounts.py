@@ -17,7 +17,7 @@ class Identity(NamedTuple):
         return gid == self.gid or gid in self.groups
 
     def may(self, status: os.stat_result, access: int) -> bool:
-        """By the mode alone. `access` is os.R_OK or os.X_OK."""
+        """Tell whether a file's mode gives this user `access`, which is os.R_OK or os.X_OK."""
         shift = 6 if status.st_uid == self.uid else 3 if self.is_in(status.st_gid) else 0
         return self.uid == 0 or bool(status.st_mode >> shift & access)
 
@@ -78,7 +78,7 @@ def group_id(value: object) -> int:
 
 
 def submitters_group() -> int | None:
-    """Members of the group `spoold` may submit to any queue that names no user."""
+    """Return the group `spoold`, whose members may submit to any queue that names no user."""
     try:
         return grp.getgrnam("spoold").gr_gid
     except KeyError:
@@ -86,7 +86,7 @@ def submitters_group() -> int | None:
 
 
 def is_private(gid: int, users: set[int]) -> bool:
-    """Whether it is the personal group of one of `users`, for whom a umask of 002 is usual."""
+    """Tell whether this is the personal group of one of `users`, who then often has umask 002."""
     try:
         group = grp.getgrgid(gid)
         owner = pwd.getpwnam(group.gr_name)

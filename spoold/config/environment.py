@@ -1,4 +1,4 @@
-"""What this process was given to work with."""
+"""The CPUs and the environment that this process was started with."""
 
 import os
 
@@ -8,7 +8,10 @@ def usable_cpus() -> int:
 
 
 def original() -> dict[bytes, bytes]:
-    """Under cron's C locale Python adds LC_CTYPE to its own, which changes what `sort` does."""
+    """Return the environment as it was given.
+
+    Under cron's C locale Python adds LC_CTYPE to os.environ, which would change what `sort` does.
+    """
     with open("/proc/self/environ", "rb") as file:
         settings = [setting.partition(b"=") for setting in file.read().split(b"\0")]
     return {name: value for name, equals, value in settings if name and equals}

@@ -32,6 +32,7 @@ class Member(NamedTuple):
 
 
 def pack(scripts: Iterable[Member]) -> bytes:
+    """Return the source of a batch that is a directory of these scripts."""
     parts = [_PACKED]
     for stage, name, file, source in scripts:
         parts += [json.dumps([stage, name, file, len(source)]).encode(), b"\n", source]
@@ -43,13 +44,13 @@ def header(source: bytes) -> Settings:
 
 
 def late_header(source: bytes) -> str | None:
-    """Of a `.tasks` file or a lone script."""
+    """Return a remark on a header line that stands too late in a `.tasks` file or a script."""
     beginning = source[: script.MAX_HEADER]
     return None if source.startswith(_PACKED) else script.late_header(script.plain(beginning))
 
 
 def members(name: str, source: bytes) -> Iterator[Member]:
-    """In stage order. A mistake is raised when it is reached, so read all before running any."""
+    """Yield the tasks in stage order. A mistake is raised when reached, so read all first."""
     found = _scripts(source) if source.startswith(_PACKED) else _lines(name, source)
     number = 0
     for number, member in enumerate(found, 1):
@@ -88,6 +89,7 @@ def culprit(name: str, state: str, reason: str | None) -> str:
 
 
 def verdict(total: int, unsuccessful: int, culprits: list[str]) -> tuple[State, str | None]:
+    """Return the state and the reason of a batch whose tasks have all ended."""
     if not unsuccessful:
         return State.SUCCEEDED, None
     more = f", and {unsuccessful - len(culprits):,} more" if unsuccessful > len(culprits) else ""

@@ -20,7 +20,8 @@ Ending = Literal[
 
 # What a script needs of the file that was submitted.
 Need = Literal[
-    "directory",  # the copy runs, but the original's directory must be there
+    "name",  # the copy runs under its name, which ends `argv`, unless its directory is gone
+    "directory",  # the same, but the attempt fails if the directory is gone
     "file",  # the original runs in place of the copy, and the attempt fails if the two differ
     "either",  # the original runs if it is unchanged and was not just generated; else the copy
 ]
@@ -38,6 +39,7 @@ class Launch(NamedTuple):
     kill_after: float
     script_size: int = 0
     is_blind: bool = False  # the script surely never looks at its own path
+    locks_itself: bool = False  # it has no original, so its copies must be one file
     original: str | None = None  # the submitted file, if the script has a `need` of it
     need: Need | None = None
     limits: Limits | None = None  # None: those of whoever starts it

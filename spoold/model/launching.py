@@ -29,7 +29,7 @@ def make(
     variables: Mapping[str, str],
     **more: Any,
 ) -> tuple[Launch, bytes]:
-    """Return an attempt's launch and its payload.
+    """Return an attempt's launch and its payload, or raise a Refusal.
 
     `shell` runs a script that names no interpreter. `variables` outrank the task's own, and `more`
     holds the fields of Launch that only the daemon sets.
@@ -45,6 +45,9 @@ def make(
         argv, file = batch.LINE_SHELL, f"line-{name.rpartition(':')[2]}"
     env = {**context.env, **options.env, "SPOOLD_TASK_NAME": name, **variables}
     env.pop("_", None)  # the submitting shell's note of the last command that it ran
+    is_blind = not (need or "BASH_ENV" in env) and own_path.is_blind(argv, source)
+    if is_alone := bool(spec.file) and not (original or is_blind):
+        own_path.require_no_neighbour(source)
     launch = Launch(
         argv,
         file,
@@ -54,7 +57,8 @@ def make(
         options.timeout or None,
         options.kill_after,
         script_size=len(source) if file else 0,
-        is_blind=not (need or "BASH_ENV" in env) and own_path.is_blind(argv, source),
+        is_blind=is_blind,
+        locks_itself=is_alone and own_path.locks_itself(source),
         original=original if need else None,
         need=need,
         limits=context.limits,

@@ -8,6 +8,7 @@ looks at its own path must run in place. Which kind a script is, is judged from 
 import re
 from typing import NamedTuple
 
+from spoold.errors import Refusal
 from spoold.model.launch import Need
 
 _MOST_READ = 1 << 20
@@ -39,6 +40,11 @@ _WANTS_ONLY_A_NAME = re.compile(
 )
 _OPENS_ITSELF = re.compile(rb'(?:^|[\s<(])"?\$(?:0|\{0\})"?(?![^\s;)|&])')
 _WANTS_DIRECTORY = re.compile(rb"dirname[^\n]{0,40}\$\{?0|\$\{0%")
+_SOURCES_NEIGHBOUR = re.compile(
+    rb"""^(?:\.|source) +"?(?:\$\(dirname +"?\$\{?(?:0|BASH_SOURCE[]0[]*)\}?"?\)|\$\{0%/\*\})"?"""
+    rb"""/([\w./-]{1,200})"? *(?:;|$)""",
+    re.MULTILINE,
+)
 _STARTS_ITSELF_AGAIN = re.compile(
     rb"multiprocessing|ProcessPool|open\((?:__file__|sys\.argv\[0\])[,)]"
 )
@@ -72,16 +78,38 @@ def place(interpreter: list[str], text: bytes, original: str) -> Placement:
     return Placement(interpreter, "file" if _NAMES_ITSELF.search(text) and not is_awk else "either")
 
 
+def locks_itself(text: bytes) -> bool:
+    """Tell whether a script may take a lock on its own file."""
+    text = text[:_MOST_READ]
+    return b"flock" in text and bool(_NAMES_ITSELF.search(text))
+
+
+def require_no_neighbour(text: bytes) -> None:
+    """Refuse a script that has no original and plainly sources a file beside it.
+
+    A shell would go on without that file, and could end in success.
+    """
+    text = text[:_MOST_READ]
+    if (line := _SOURCES_NEIGHBOUR.search(text)) and text.count(line[1]) == 1:
+        raise Refusal(
+            f"it reads {line[1].decode()} from its own directory, and a copy has no neighbours. "
+            "Name that file by its full path, or give the script's path to `spoold submit`"
+        )
+
+
 def _place_shell(shell: list[str], text: bytes, original: str) -> Placement:
     code, asks_if_sourced = _ASKS_IF_SOURCED.subn(b"", _COMMENT_OR_LITERAL.sub(rb"\1", text))
     if b"BASH_SOURCE" in code or _OPENS_ITSELF.search(_WANTS_ONLY_A_NAME.sub(b"", code)):
         return Placement(shell, "file")
-    if asks_if_sourced:  # the alias sources it, and it would then do nothing
+    # The alias sources the script, which would then do nothing, or be refused for its archive.
+    if asks_if_sourced or b"\0" in text:
         return Placement(shell, "file" if _ZERO.search(code) else None)
     if not _ZERO.search(text) and not _SOURCES.search(code):  # a library may look at $0 for it
         return Placement(shell)
-    argv = [*(word for word in shell if word not in ("-", "--")), "-c", _SHELL_ALIAS, original]
-    return Placement(argv, "directory" if _WANTS_DIRECTORY.search(code) else None)
+    flags = ["--norc"] * shell[0].endswith("bash")  # under ssh, `bash -c` would read ~/.bashrc
+    flags += [word for word in shell[1:] if word not in ("-", "--")]
+    argv = [shell[0], *flags, "-c", _SHELL_ALIAS, original]
+    return Placement(argv, "directory" if _WANTS_DIRECTORY.search(code) else "name")
 
 
 def _place_python(python: list[str], text: bytes, original: str) -> Placement:
@@ -89,4 +117,4 @@ def _place_python(python: list[str], text: bytes, original: str) -> Placement:
     if _STARTS_ITSELF_AGAIN.search(text) and (names_itself or b"argv[0]" in text):
         return Placement(python, "file")
     argv = [*python, "-c", _PYTHON_ALIAS.format(file=0 if names_itself else 1), original]
-    return Placement(argv, "directory" if names_itself else None)
+    return Placement(argv, "directory" if names_itself else "name")

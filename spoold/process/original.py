@@ -3,8 +3,9 @@
 import os
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 
 from spoold.model.launch import Credentials, Launch
 from spoold.process.spawn import CannotStart
@@ -15,6 +16,8 @@ _REMEDY = "Give each version a path of its own, and leave it there until its tas
 
 
 class Original:
+    """Decides between the original and a copy, and vouches for the original afterwards."""
+
     def __init__(self, launch: Launch, script: bytes) -> None:
         assert launch.original
         self.path = launch.original
@@ -22,12 +25,31 @@ class Original:
         self._script = script
         self._running: os.stat_result | None = None
 
-    def runs_in_place(self) -> bool:
-        """Tell whether it is to run in place of a copy. Raise CannotStart if neither will do."""
+    def command(self, make_copy: Callable[[], str]) -> list[str]:
+        """Return what starts the script. Raise CannotStart if neither it nor a copy will do."""
+        argv, need = self._launch.argv, self._launch.need
+        if need in ("file", "either"):
+            return [*argv, self.path if self._runs_in_place() else make_copy()]
+        if not (obstacle := self._why_out_of_reach()):
+            return [*argv, make_copy()]
+        if need == "name":
+            return [*argv[:-1], copy := make_copy(), copy]
+        raise CannotStart(
+            f"it looks for its own directory, {os.path.dirname(self.path)}: {obstacle}. "
+            "Keep that within its user's reach until the task has ended"
+        )
+
+    def spoilt(self) -> str | None:
+        """Return why the result is void, if the very file that ran was overwritten meanwhile."""
+        if not self._running:
+            return None
+        status, content = self._read()
+        if status and os.path.samestat(status, self._running) and self._script not in content:
+            return f"{self.path} was overwritten while it ran. {_REMEDY}"
+        return None
+
+    def _runs_in_place(self) -> bool:
         launch = self._launch
-        if launch.need == "directory":
-            self._require_directory()
-            return False
         status, difference = self._compare()
         is_fresh = status and 0 < launch.accepted_at < status.st_ctime + _FRESH
         if launch.need == "either":
@@ -40,25 +62,22 @@ class Original:
         self._running = status
         return True
 
-    def spoilt(self) -> str | None:
-        """Return why the result is void, if the very file that ran was overwritten meanwhile."""
-        if not self._running:
-            return None
-        status, content = self._read()
-        if status and os.path.samestat(status, self._running) and self._script not in content:
-            return f"{self.path} was overwritten while it ran. {_REMEDY}"
-        return None
-
-    def _require_directory(self) -> None:
-        directory = os.path.dirname(self.path)
+    def _why_out_of_reach(self) -> str | None:
+        """Check the directory. If it was removed, a stranger may have made another of its name."""
         try:
             with _rights_of(self._launch.credentials):
-                os.stat(f"{directory}/.")
+                os.stat(f"{os.path.dirname(self.path)}/.")
+                parts = self.path.split("/")
+                steps = [os.stat("/".join(parts[:n]) or "/") for n in range(1, len(parts))]
         except OSError as error:
-            raise CannotStart(
-                f"it looks for its own directory, {directory}: {error.strerror}. "
-                "Keep that within its user's reach until the task has ended"
-            ) from None
+            return error.strerror
+        if any(up.st_mode & stat.S_IWOTH and self._is_suspect(s) for up, s in pairwise(steps)):
+            return "another user has changed it since"
+        return None
+
+    def _is_suspect(self, status: os.stat_result) -> bool:
+        user = self._launch.credentials[0] if self._launch.credentials else os.geteuid()
+        return status.st_uid not in (0, user) and status.st_ctime > self._launch.accepted_at > 0
 
     def _compare(self) -> tuple[os.stat_result | None, str | None]:
         status, content = self._read()
@@ -68,6 +87,8 @@ class Original:
             if b"\r" in content or content.startswith("\ufeff".encode()):
                 return status, "has a BOM or Windows line ends. Save it without them"
             return status, f"has changed since it was submitted. {_REMEDY}"
+        if self._is_suspect(status):
+            return status, f"was written by another user since it was submitted. {_REMEDY}"
         if not self._launch.argv and not status.st_mode & stat.S_IXUSR:
             return status, "is not executable. Use chmod +x"
         return status, None

@@ -19,10 +19,10 @@ _FIRST_LOOK, _SLOWEST_LOOK = 0.01, 2.0
 
 
 class TreeSupervisor:
-    """The process that it is in must be a subreaper, and have no children but the attempt's.
+    """Starts an attempt, waits for its processes, ends them if need be, and gives the result.
 
-    Then every descendant is the attempt's, whatever it does to its session or its environment.
-    That process calls `look` on each SIGCHLD.
+    The process that it is in must be a subreaper with no other children, and call `look` on each
+    SIGCHLD. Then every descendant is the attempt's, whatever it does to its session or environment.
     """
 
     def __init__(
@@ -94,15 +94,20 @@ class TreeSupervisor:
     def _place(self, script: bytes, work: Work, theirs: list[int]) -> list[str]:
         """Return the command, with the path of the script that is to run."""
         launch = self.launch
-        if launch.original:
-            self._original = Original(launch, script)
-            if self._original.runs_in_place():
-                return [*launch.argv, launch.original]
-        path = work.put(launch, script)
-        if not launch.argv and os.statvfs(path).f_flag & os.ST_NOEXEC:
+
+        def make_copy() -> str:
+            path = work.put(launch, script)
+            if launch.argv or not os.statvfs(path).f_flag & os.ST_NOEXEC:
+                return path
             theirs.append(_memory_file(script))
-            return [f"/proc/self/fd/{theirs[-1]}"]
-        return [*launch.argv, path]
+            return f"/proc/self/fd/{theirs[-1]}"
+
+        if not launch.original:
+            return [*launch.argv, make_copy()]
+        if launch.need in ("file", "either"):
+            work.remove()  # or an earlier script's copy could be taken for what this one saved
+        self._original = Original(launch, script)
+        return self._original.command(make_copy)
 
     def _wait_for_jobs(self) -> None:
         left = tree.descendants(os.getpid())

@@ -5,13 +5,13 @@ import shutil
 from contextlib import suppress
 
 from spoold.model.launch import Launch, Result
-from spoold.process import tree
+from spoold.process import tree, twins
 
 SAVED = "saved"  # the name of the directory once it is among the attempt's output
 
 
 class Work:
-    """It serves one attempt after another, since making it takes longer than a short task does.
+    """Serves one attempt after another, since making a directory takes longer than a short task.
 
     So does making a file. The copy of a blind script (model/own_path.py), which nothing can have
     linked, locked or passed on, is therefore kept, and is renamed and overwritten for the next.
@@ -24,6 +24,7 @@ class Work:
         self._made: os.stat_result | None = None  # set while the directory is fit for another task
         self._spare: int | None = None  # the descriptor of a blind script's copy
         self._size = 0
+        self._twin: str | None = None
 
     def put(self, launch: Launch, script: bytes) -> str:
         """Write the copy, and return its path. Another user gets a fresh directory."""
@@ -40,9 +41,12 @@ class Work:
             os.ftruncate(self._spare, len(script))
         if owner:
             os.fchown(self._spare, *owner[:2])
-            os.chown(self.path, *owner[:2])
         if not is_reusable:
             self._close()
+        if launch.locks_itself and launch.token:  # `run` has no place to meet other copies
+            self._twin = twins.join(path, script)
+        if owner:
+            os.chown(self.path, *owner[:2])
         return path
 
     def has_savings(self, look_at_servers: bool = False) -> bool:
@@ -73,6 +77,9 @@ class Work:
         """Remove the copy after its attempt, unless the next can use it."""
         if self._file and self._spare is None and not self._remove_copy():
             self.remove()
+        if twin := self._twin:
+            self._twin = None
+            twins.leave(twin)
 
     def remove(self) -> None:
         self._close()

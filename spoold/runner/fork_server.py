@@ -18,6 +18,7 @@ from spoold.runner.resident import Runner
 
 
 def serve() -> None:
+    """Fork a runner for each packet, until the daemon hangs up."""
     kernel.set_name(b"spoold-forksrv")
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the kernel reaps the runners
     daemon = socket.socket(fileno=os.dup(0))

@@ -42,6 +42,7 @@ class Runner:
         self._outputs: list[int] = []  # held to the end, so that a task's exit wakes us only once
         self._leaving = False
         self._has_servers = False  # the last attempt has left processes that go on
+        self._is_to_keep = False  # and its savings are to be moved once they have settled
         self._oom_kills = _OomKills()
 
     def serve(self) -> None:
@@ -72,10 +73,13 @@ class Runner:
         grace = self._loop.after(_GRACE_FOR_SERVERS)
         while not grace():
             self._loop.turn()
-        self._keep_savings()
+        if self._is_to_keep:
+            self._work.keep(self._place_for_savings)
         while self._recorder.is_open:
             self._loop.turn()
-        self._keep_savings()
+        if self._work.has_savings(look_at_servers=True):
+            self._work.keep(self._place_for_savings)
+        self._work.clear()
         self._work.remove()
 
     def _accept(self) -> None:
@@ -155,8 +159,9 @@ class Runner:
             result = result._replace(out_of_memory=True)
         if result.duration and (attempt.left_processes or self._recorder.is_open):
             self._has_servers = self._leaving = True
-        if result.duration and (place := self._keep_savings(later=self._has_servers)):
-            result = work.noted(result, place)
+        if result.duration and self._work.has_savings(look_at_servers=self._has_servers):
+            place, self._is_to_keep = self._place_for_savings, self._has_servers
+            result = work.noted(result, place if self._is_to_keep else self._work.keep(place))
         self._note(result=(fields := result._asdict()))
         if self._daemon:
             self._daemon.send({"result": fields, "last": self._leaving})
@@ -164,12 +169,9 @@ class Runner:
             self._recorder.close()
             self._work.clear()
 
-    def _keep_savings(self, later: bool = False) -> str | None:
-        """Move what the script has saved beside itself to its output, and return where that is."""
-        if not self._work.has_savings(self._has_servers):
-            return None
-        destination = f"{self._launch.output}/{work.SAVED}"
-        return destination if later else self._work.keep(destination)
+    @property
+    def _place_for_savings(self) -> str:
+        return f"{self._launch.output}/{work.SAVED}"
 
     def _ran_out_of_memory(self, result: Result) -> bool:
         if result.ending != "exit" or result.exit_code == 0:

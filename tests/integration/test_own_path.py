@@ -1,6 +1,7 @@
 """A script that looks at its own path: its neighbours, what it saves, and its lock on itself."""
 
 import os
+import shutil
 import signal
 from pathlib import Path
 
@@ -54,13 +55,40 @@ def test_a_submitted_script_finds_its_neighbours_and_keeps_what_it_saves(daemon)
     assert (daemon.scratch / "app/backups/x").read_text() == "dump\n"
 
 
-def test_a_script_that_locks_itself_runs_once_at_a_time(daemon):
-    daemon.start("slots = 2")
+@pytest.mark.parametrize("how", ["submitted", "dropped"])
+def test_a_script_that_locks_itself_runs_once_at_a_time(daemon, how):
+    daemon.start("slots = 2\nsettle = 0.01")
     path = write(daemon, "job.sh", f"{LOCKS_ITSELF}; {daemon.traced('a', daemon.gate())}")
-    submit(daemon, path)
-    daemon.until_marked("+a")
-    daemon.wait(*submit(daemon, path))
-    assert daemon.trace() == ["+a"]
+    for _ in range(2):
+        submit(daemon, path) if how == "submitted" else daemon.drop(path.name, path.read_text())
+        daemon.until_marked("+a")
+    daemon.until_count("succeeded", 1)
+    daemon.open()
+    daemon.wait()
+    assert daemon.trace() == ["+a", "-a"]
+    until(lambda: not any(path.is_file() for path in daemon.state.glob("work/*")))
+
+
+def test_a_copy_that_sources_a_neighbour_fails_with_the_remedy(daemon):
+    text = f'source "$(dirname "$0")/env.sh"\n{daemon.mark("ran")}'
+    daemon.start().drop("job.sh", text)
+    for done in daemon.wait("job.sh", status=1), daemon.run("run", "-", input=text, status=1):
+        assert "it reads env.sh from its own directory" in done.stderr
+    assert daemon.trace() == []
+
+
+@pytest.mark.root
+def test_a_directory_that_another_user_has_put_in_place_of_the_original_is_not_used(daemon):
+    daemon.start().run("pause")
+    scripts = {"a.py": "import planted", "b.sh": f"{HERE}; . ./planted.py", "c.sh": BASH_HERE}
+    submit(daemon, *(write(daemon, f"made/{name}", text) for name, text in scripts.items()))
+    write(daemon, "made/planted.py", "")
+    for path in [daemon.scratch / "made", *daemon.scratch.glob("made/*")]:
+        os.chown(path, 65534, 65534)
+    daemon.run("resume")
+    daemon.wait(status=1)
+    assert "No module named 'planted'" in daemon.begin("log", 1).communicate()[1]
+    assert all("another user" in daemon.show(task)["reason"] for task in (2, 3))
 
 
 def test_each_version_of_a_generated_script_runs_or_fails_with_the_remedy(daemon):
@@ -76,13 +104,12 @@ def test_each_version_of_a_generated_script_runs_or_fails_with_the_remedy(daemon
         submit(daemon, *(write(daemon, n, text.format(number)) for n, text in versions.items()))
     (daemon.scratch / "plain.sh").unlink()
     gone = write(daemon, "gone/job.sh", f"{HERE}; echo never >>trace")
-    submit(daemon, gone)
-    gone.unlink()
-    gone.parent.rmdir()
+    submit(daemon, gone, write(daemon, "gone/job.py", "print(3, file=open('trace', 'a'))"))
+    shutil.rmtree(gone.parent)
     daemon.run("resume")
     daemon.wait(status=1)
 
-    assert daemon.trace() == ["1"] * 4 + ["2"] * 5
+    assert daemon.trace() == ["1"] * 4 + ["2"] * 5 + ["3"]
     changed, removed = (task["reason"] for task in daemon.tasks("--state", "failed"))
     assert "locks.sh has changed since it was submitted. Give each version a path" in changed
     assert f"its own directory, {gone.parent}: No such file" in removed
@@ -142,11 +169,11 @@ def test_run_keeps_what_a_script_from_stdin_saves(daemon):
     [
         ("echo hello # not $BASH_SOURCE", None, False),
         ("tar cf x .\n", None, False),
-        ("awk '\n{ line = $0 }\n' file", None, True),
-        ('echo "usage: $0 FILE"; name=$(basename "$0") short=${0##*/}', None, True),
+        ("awk '\n{ line = $0 }\n' file", "name", True),
+        ('echo "usage: $0 FILE"; name=$(basename "$0") short=${0##*/}', "name", True),
         ('[[ ${BASH_SOURCE[0]} == "$0" ]] && main', None, False),
         ("(return 0 2>/dev/null) || main", None, False),
-        ("source /etc/profile", None, True),
+        ("source /etc/profile", "name", True),
         ('cd "$(dirname -- "$0")"', "directory", True),
         ('exec flock -n "$0" "$0" "$@"', "file", False),
         ("sed '1,/^END/d' $0 | tar x", "file", False),

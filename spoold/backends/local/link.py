@@ -1,5 +1,6 @@
 """The daemon's end of one runner: talking to it, and learning the truth if it dies or hangs."""
 
+import os
 import signal
 import time
 from collections.abc import Callable
@@ -25,7 +26,7 @@ _NEVER_SENT = (object(),) * len(Launch._fields)
 
 
 class Link:
-    """`heard` gets each result, and then None if the runner goes away between attempts."""
+    """Passes each result to `heard`, or None if the runner goes away between two attempts."""
 
     def __init__(
         self,
@@ -100,8 +101,9 @@ class Link:
 
     def wake(self) -> None:
         """Let the runner go on, in case someone has stopped it."""
-        with suppress(OSError):  # we are short of descriptors
-            tree.send(filter(None, [self.process()]), signal.SIGCONT)
+        with suppress(OSError):
+            if self._channel and (process := self.process()):  # it lives while it is connected
+                os.kill(process.pid, signal.SIGCONT)
 
     def patrol(self, now: float) -> None:
         """See that a busy runner is not stopped, and kill it if its report is overdue."""
@@ -123,8 +125,9 @@ class Link:
     def process(self) -> tree.Process | None:
         """Return the runner's process, if its lock file tells."""
         if not self._process and self._channel and (record := self._read()):
-            # Version 1 did not record it.
-            self._process = record.runner or (record.origin and tree.parent_of(record.origin))
+            named = record.runner or (record.origin and tree.parent_of(record.origin))  # version 1
+            if named and (found := tree.find(named.pid)) and found.started == named.started:
+                self._process = found
         return self._process
 
     def record(self) -> Record | None:

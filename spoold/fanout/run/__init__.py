@@ -47,7 +47,7 @@ def _here(family: Family) -> Context:
 
 
 class _Course:
-    """How far one plan has come."""
+    """Holds how far one plan has come through its stages."""
 
     def __init__(self, order: int, plan: Plan) -> None:
         self.order = order

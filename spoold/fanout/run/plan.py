@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from spoold.errors import Refusal
-from spoold.model import batch, launching, options, script
+from spoold.model import batch, launching, options, own_path, script
 from spoold.model.batch import Member
 from spoold.model.options import Options, Settings
 
@@ -59,6 +59,8 @@ class Plan:
     def _script_header(self) -> Settings:
         text = script.tidy(self._source)
         script.interpreter(self._name, text, batch.LINE_SHELL)
+        if not self._original:
+            own_path.require_no_neighbour(text)
         return script.header(text)
 
     def _options(self, own: Settings) -> Options:

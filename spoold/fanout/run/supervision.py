@@ -20,6 +20,8 @@ _LEFT_TO_RUN = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 
 
 class Supervision:
+    """Stands, in `run` itself, for one such process."""
+
     def __init__(self, launch: Launch, payload: bytes, outputs: tuple[int, int]) -> None:
         """Fork the process."""
         self._work = work.Work(f"{tempfile.gettempdir()}/spoold-{os.urandom(6).hex()}", launch.file)

@@ -9,7 +9,7 @@ LOCKED = ["--constraint", PROJECT / "requirements.lock"]
 
 # For the box. It holds its slot until /srv/go exists.
 HELD = "echo run >> /srv/runs; until [ -e /srv/go ]; do sleep 0.05; done; echo done; exit 7"
-ANN_LOGS_IN = "loginctl enable-linger ann; systemctl start user@1000"
+ANN_LOGS_IN = "systemd-run -q --wait loginctl enable-linger ann; systemctl start user@1000"
 
 # Prints "1" and "2". The inner spoold_go has to start a spoold of its own.
 NESTED_SHELL = """

@@ -11,6 +11,8 @@ _EXTENSION = 30  # seconds that each `not_done_yet` asks for
 
 
 class Systemd:
+    """Sends the service's notifications, and keeps its watchdog fed."""
+
     def __init__(self, loop: Loop) -> None:
         self._loop = loop
         self._notifier = SystemdNotifier()
@@ -32,16 +34,18 @@ class Systemd:
         self._send("STOPPING=1")
 
     def not_done_yet(self) -> None:
+        """Ask for more time for a start or a stop."""
         self._send(f"EXTEND_TIMEOUT_USEC={_EXTENSION * 10**6}")
 
     def status(self, line: str) -> None:
+        """Set the line that `systemctl status` shows."""
         if line != self._status:
             self._status = line
             # sdnotify silently drops a whole message that is not Latin-1.
             self._send(f"STATUS={line.encode('unicode_escape').decode()}")
 
     def _ping(self, interval: float) -> None:
-        """From the loop, so that a loop that hangs gets the daemon restarted."""
+        """Feed the watchdog from the loop, so that a loop that hangs gets the daemon restarted."""
         self._send("WATCHDOG=1")
         self._loop.call_later(interval, lambda: self._ping(interval))
 

@@ -24,6 +24,10 @@ def test_a_backlog_waits_five_minutes_for_the_boot_and_no_longer(daemon):
         boot_began(0)
         daemon.start("").submit(daemon.mark("ran"))
         assert daemon.show(1)["waiting"] == "the host is still booting"
+        daemon.drop("awaited.sh", ":")
+        daemon.wait("awaited.sh")
+        daemon.run("xargs", "--queue", "default", "true", input="borrowed")
+        assert daemon.trace() == []
 
         boot_began(298)
         daemon.restart()

@@ -1,4 +1,4 @@
-"""A throw-away Debian 12 whose PID 1 is a real systemd. It has no network but loopback."""
+"""A throw-away Debian whose PID 1 is a real systemd. It has no network but loopback."""
 
 import os
 import shutil
@@ -28,7 +28,7 @@ _IS_UP = "[[ $(systemctl is-system-running 2>&1) =~ ^(running|degraded)$ ]]"
 
 
 def _image(suite, extra):
-    """Built once for the machine, from the machine's own package sources."""
+    """Return a root file system. It is built once, from the machine's own package sources."""
     _HOME.mkdir(mode=0o700, exist_ok=True)
     packages = ",".join([_PACKAGES, *sorted(extra)])
     image = _HOME / f"{suite}-{zlib.crc32(packages.encode()):08x}"
@@ -79,11 +79,11 @@ class Box(Booted):
         return self
 
     def path(self, inside):
-        """Not for /run or /tmp, which are the box's own mounts."""
+        """Return the host's path of a file. /run and /tmp are the box's own, and have none."""
         return self.root / str(inside).lstrip("/")
 
     def run(self, script, status=0, **options):
-        """Bash, as root. It must exit with `status` unless that is None. Returns all its output."""
+        """Run bash as root, and return all its output. It must exit with `status`, if given."""
         enter = ["nsenter", "-t", str(self._init), "-a", "env", "-i", *_ENVIRONMENT]
         done = subprocess.run(
             [*enter, "bash", "-eo", "pipefail", "-c", script],

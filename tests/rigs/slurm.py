@@ -56,7 +56,7 @@ StorageUser=root
 
 
 def is_tidy(daemon):
-    """Whether it has cleared away the files of all its jobs."""
+    """Tell whether a daemon has cleared away the files of all its jobs."""
     return not [*daemon.state.glob("slurm/*"), *daemon.state.glob("handles/slurm-*")]
 
 
@@ -114,7 +114,7 @@ class Cluster(Booted):
         until(lambda: "is UP" in self.run("scontrol", "ping", check=False))
 
     def stop_controller(self):
-        """In good order, so that it saves its state."""
+        """Stop the controller in good order, so that it saves its state."""
         self.signal("controller", signal.SIGTERM)
         self._running.pop("controller").wait(PATIENCE)
 
@@ -122,7 +122,7 @@ class Cluster(Booted):
         self._running[name].send_signal(number)
 
     def kill(self, name):
-        """The controller, or a node with all that runs on it."""
+        """Kill the controller, or a node with all that runs on it."""
         process = self._running.pop(name)
         parent = [str(process.pid)]
         children = [pid for pid in processes.every_pid() if processes.stat(pid)[1:2] == parent]

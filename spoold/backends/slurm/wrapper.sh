@@ -14,7 +14,7 @@ watcher=      # the subshell that waits for the task's main process
 began=0 killing="" in_place="" remark=""
 declare -A family # the task's processes, each with its start time, since an id may be reused
 
-# The hundredths of a second since the node booted.
+# Sets a variable to the hundredths of a second since the node booted.
 clock() {
     local uptime
     read -r uptime _ </proc/uptime
@@ -56,7 +56,7 @@ keep() {
     exec cat >/dev/null # the task must not die of our disk
 }
 
-# Whether a process writes to the task's stdout or stderr.
+# Tells whether a process writes to the task's stdout or stderr.
 has_our_pipe() {
     local fd
     for fd in /proc/"$1"/fd/*; do
@@ -142,7 +142,7 @@ find_directory() {
     refuse "working directory $directory: No such file or directory on $node"
 }
 
-# Whether the submitted file still begins with the script, or, given "whole", holds nothing else.
+# Tells whether the submitted file still begins with the script. Given "whole", it must end there.
 is_unchanged() {
     local length=-0
     [[ $1 ]] || length=$(stat -c %s "$script")

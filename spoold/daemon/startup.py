@@ -19,7 +19,6 @@ from spoold.daemon.api import server
 from spoold.daemon.systemd import Systemd
 from spoold.errors import BadConfig, NotAllowed, Refusal
 from spoold.health import Health
-from spoold.intake import directory
 from spoold.loop import Loop
 from spoold.store import migrations
 from spoold.store.database import Database, Unavailable, release_reserve
@@ -75,8 +74,6 @@ def establish(paths: Paths, config: Config, loop: Loop, systemd: Systemd) -> Res
                 _take_lock(lock, paths)
             db = db or migrations.open_to_write(paths)
             db.remember_files()
-            for queue in [each for each in config.queues.values() if not each.fault]:
-                os.close(directory.prepare(queue))
             listener = server.listen(paths.socket)
         except (OSError, Unavailable, BadConfig) as error:
             cause = error.__cause__ or error

@@ -159,7 +159,7 @@ def test_a_retry_of_many_states_and_pieces_takes_each_task_once_and_has_no_compl
     daemon.start()
     with Client(daemon.root) as spool:
         last = spool.submit(["false"]).wait()
-        for _ in range(MAX_CHANGED + 5):
+        for _ in range(MAX_CHANGED + 1):
             last = spool.submit(["true"], after=last)
     daemon.run("pause")
     done = daemon.run("retry", "--state=failed", "--state=skipped")

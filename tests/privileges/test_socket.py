@@ -30,6 +30,7 @@ from tests.rigs.waiting import until
 pytestmark = pytest.mark.root
 
 QUEUES = ("default", "own", "shared")
+ASK_FOR_A_SLOT = SlotUpdate([(1, "borrowed", "true", 1, 0, 0)], [], [], [])
 
 
 @pytest.fixture
@@ -176,7 +177,7 @@ def test_another_users_token_gives_no_slot_beyond_the_cap(served, user, theirs):
     games = user("games")
     with games.connect() as borrower, games.connect() as waiter:
         borrower.ask(Borrow("default", None, token))
-        borrower.send(SlotUpdate([(1, "borrowed", "true", 1, 0)], []))
+        assert not borrower.ask(ASK_FOR_A_SLOT)["granted"]
         own = games.submit(served.traced("own"))
         waiter.send(WaitFor([own], token))
         assert served.states() == {"private.sh": "running", "stdin": "queued"}
@@ -194,7 +195,7 @@ def test_another_users_lock_file_cannot_be_taken_over_to_report_its_results(serv
     served.start(wrapper=with_groups(served))
     with user("games").connect() as line:
         assert line.ask(Borrow("default", handle, None))["handle"] != handle
-        assert line.ask(SlotUpdate([], [(1, "exit", 0, None)]))["recorded"] == [1]
+        assert line.ask(SlotUpdate([], [], [], [(1, "exit", 0, None, 0)]))["recorded"] == [1]
     assert served.counts()["running"] == 1
     fan_out.send_signal(signal.SIGCONT)
     served.open()
@@ -215,11 +216,11 @@ def test_a_cancel_spares_a_process_of_another_user_that_shows_the_tasks_token(se
 def test_a_slot_that_a_user_borrows_and_withdraws_leaves_no_one_waiting(served, user):
     with user("games").connect() as line, user("root").connect() as root:
         line.ask(Borrow("default", None, None))
-        line.ask(SlotUpdate([(1, "borrowed", "true", 1, 0)], []))
+        line.ask(ASK_FOR_A_SLOT)
         (borrowed,) = served.tasks()
         root.send(WaitFor([borrowed["id"]]))
         later = served.submit("true", "--after", borrowed["id"])
-        line.ask(SlotUpdate([], [(1, "postponed", None, None)]))
+        line.ask(SlotUpdate([], [], [], [(1, "postponed", None, None, 0)]))
         until(lambda: served.show(later)["ended_at"])
         assert "error" not in root.receive()
 

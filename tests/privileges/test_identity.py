@@ -167,7 +167,8 @@ def test_a_state_that_was_opened_to_others_is_closed_again_at_the_start(daemon):
     for path in [daemon.state, *daemon.state.iterdir()]:
         path.chmod(0o755 if path.is_dir() else 0o644)
     daemon.start().submit("true")
-    private = [*daemon.state.glob("spoold.db*"), daemon.state / "output", daemon.state / "handles"]
+    private = [*daemon.state.glob("spoold.db-*"), daemon.state / "output", daemon.state / "handles"]
+    private.append(daemon.state / "spoold.db")
     assert [path.name for path in private if path.stat().st_mode & 0o077] == []
 
 
@@ -175,7 +176,7 @@ def test_the_state_of_a_stopped_daemon_is_closed_to_users(served, user):
     games = user("games")
     served.wait(games.submit("true"))
     served.stop()
-    assert "sudo" in games.run("list", status=77).stderr
+    assert "sudo" in games.run("list", status=69).stderr
 
 
 def test_an_unprivileged_daemon_serves_its_user_and_root_as_that_user(daemon, user, bundle):

@@ -1,5 +1,5 @@
 #!/bin/bash
-# The original's loop, with spoold counting the slots and dealing with Ctrl-C.
+# The original's loop, with spoold counting the slots in place of the FIFO.
 set -eu
 
 task() {
@@ -8,9 +8,11 @@ task() {
     date "+%F %T.%6N ended $1"
 }
 
+trap 'trap - INT; kill 0' INT
 eval "$(spoold shell -j "${SLOTS:-10}")"
 for number in $(seq "${COUNT:-99}"); do
-    spoold_go task "$number"
+    spoold_slot
+    task "$number" &
 done
-spoold_wait
+wait
 echo "total: ${SECONDS}s"

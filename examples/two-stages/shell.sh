@@ -13,9 +13,10 @@ task() {
 stage() {
     for number in $(seq "$2"); do
         log queued "$1.$number"
-        spoold_go task "$1.$number"
+        spoold_slot
+        task "$1.$number" &
     done
-    spoold_wait
+    wait
 }
 
 eval "$(spoold shell -j "${SLOTS:-4}")"

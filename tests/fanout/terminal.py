@@ -106,16 +106,22 @@ class Terminal:
         until((self / name).exists)
 
     def pid_of(self, name):
-        """Of `linger NAME`, once it runs."""
+        """Return the pid of `linger NAME`, once it runs."""
         self.await_file(f"{name}.pid")
         return int((self / f"{name}.pid").read_text())
+
+    def watches(self, broker, pid):
+        """Tell whether the broker of `spoold shell` has a pidfd of this process."""
+        with suppress(OSError):
+            infos = Path(f"/proc/{broker}/fdinfo").iterdir()
+            return any(f"Pid:\t{pid}\n" in info.read_text() for info in infos)
 
     def work_log(self):
         path = self / "work.log"
         return path.read_text().splitlines() if path.exists() else []
 
     def peak(self):
-        """The most `work` that ran at once."""
+        """Return the most `work` that ran at once."""
         running = most = 0
         for line in self.work_log():
             running += 1 if line.startswith("+") else -1

@@ -3,9 +3,11 @@
 import os
 import shlex
 import signal
+from datetime import datetime
 
 import pytest
 
+from tests.rigs.processes import is_alive, stat
 from tests.rigs.waiting import until
 
 
@@ -116,20 +118,179 @@ def test_a_function_that_fans_out_borrows_too(terminal, serve):
     assert (len(daemon.tasks()), terminal.peak()) == (6, 1)
 
 
-@pytest.mark.parametrize("reader", ["xargs -n 20000", "parallel -n 10000"])
-def test_two_fan_outs_joined_by_a_pipe_share_one_slot(terminal, serve, reader):
-    serve(slots=1)
-    pipeline = f"echo 60000 60000 | spoold xargs -n1 seq | spoold {reader} echo | wc -w"
-    assert terminal.output(pipeline) == "120000\n"
+# Two such jobs fill both slots. Each writes two lines that are far longer than a pipe holds.
+BIG = "sh -c 'meet 2 $0; printf \"%0200000d\\n\" 1 2'"
+WRITERS = {
+    "xargs": f"seq 2 | spoold xargs -n1 -P2 {BIG}",
+    "xargs and a filter": f"seq 2 | spoold xargs -n1 -P2 {BIG} | tr 0 1 | cat",
+    "parallel -u": f"spoold parallel -u -q {BIG} ::: 1 2",
+    "spoold_slot": f"{{ for n in 1 2; do spoold_slot; {BIG} $n & done; wait; }}",
+}
+READERS = {
+    "parallel": "spoold parallel echo ::: x </dev/null",
+    "submit --wait": "spoold submit --wait -- echo x",
+    "wait": 'spoold wait "$(spoold submit true)"; echo x',
+    "spoold_go": "spoold_go echo x",
+    "spoold_slot": "spoold_slot; echo x & wait",
+    "sem": "spoold sem --fg echo x </dev/null",
+}
 
 
-def test_a_while_read_loop_shares_one_slot_with_the_fan_out_that_feeds_it(terminal, serve):
-    serve(slots=1)
+@pytest.mark.parametrize(
+    ("writer", "reader"),
+    [
+        *(("xargs", reader) for reader in READERS),
+        ("xargs and a filter", "submit --wait"),
+        ("parallel -u", "parallel"),
+        ("spoold_slot", "spoold_go"),
+        ("spoold_slot", "submit --wait"),
+    ],
+)
+def test_a_loop_gets_a_slot_from_the_jobs_that_are_stalled_on_its_input(
+    terminal, serve, writer, reader
+):
+    serve(slots=2)
+    loop = f'while [ "$(head -c 200001 | wc -c)" != 0 ]; do {READERS[reader]}; done'
+    code = f'eval "$(spoold shell)"; {WRITERS[writer]} | {loop}; spoold_wait'
+    assert terminal.output(code) == "x\n" * 4
+
+
+def test_two_loops_of_one_script_joined_by_a_pipe_share_its_slot(terminal):
     code = """
-    eval "$(spoold shell)"
-    echo 1 | spoold xargs -I{} seq -f %010000g 50 | while read -r n; do spoold_go echo x; done
+    eval "$(spoold shell -j1 --queue '')"
+    for n in 1 2; do spoold_slot; seq -f %050000g 4 & done |
+        while read -r _; do spoold_go echo x; done
     spoold_wait"""
-    assert terminal.output(code) == "x\n" * 50
+    assert terminal.output(code) == "x\n" * 8
+
+
+@pytest.mark.parametrize("reader", ["xargs", "parallel"])
+def test_a_pipeline_of_fan_outs_shares_one_slot(terminal, serve, reader):
+    daemon = serve(slots=1)
+    stages = f"spoold xargs -n1 seq -f %01000g | spoold {reader} -n 100 echo | spoold xargs echo"
+    pipeline = f"echo 300 300 | {stages} | wc -w"
+    assert terminal.output(pipeline) == "600\n"
+    daemon.drop("nested.sh", as_script(terminal, pipeline))
+    daemon.wait("nested.sh")
+    assert daemon.log("nested.sh") == "600\n"
+
+
+def test_a_job_that_waits_for_its_input_lends_its_slot_to_the_writer(terminal, serve):
+    serve(slots=1)
+    code = "{ await up; echo a | spoold xargs echo; } | spoold sem --fg 'touch up; cat'"
+    assert terminal.output(code) == "a\n"
+
+
+def test_a_stalled_job_lends_its_slot_to_nobody_else(terminal, serve):
+    daemon = serve(slots=1)
+    code = """
+    echo 1 | spoold xargs sh -c 'touch up; seq 100000' | {
+        await up; echo reader | spoold xargs work; await go; wc -l; } &
+    await up; echo other | spoold xargs work; wait"""
+    process = terminal.start(code)
+    daemon.until_count("succeeded", 1)
+    daemon.run("status")
+    assert terminal.work_log() == ["+ reader", "- reader"]
+    terminal.write("go", "")
+    assert terminal.finish(process).stdout == "100000\n"
+
+
+def test_fan_outs_side_by_side_in_a_task_take_turns_in_its_slot(terminal, serve):
+    daemon = serve(slots=1)
+    code = "for n in 1 2 3; do seq 3 | spoold xargs -n1 work & done; wait"
+    daemon.drop("outer.sh", as_script(terminal, code))
+    daemon.wait("outer.sh")
+    assert (len(terminal.work_log()), terminal.peak()) == (18, 1)
+
+
+def test_a_task_that_has_no_slot_lends_none(terminal, serve):
+    daemon = serve(slots=1)
+    code = "seq 6 | spoold xargs -n1 -P3 work"
+    daemon.drop("outer.sh", "# spoold: weight=0\n" + as_script(terminal, code))
+    daemon.wait("outer.sh")
+    assert (len(terminal.work_log()), terminal.peak()) == (12, 1)
+
+
+def test_short_commands_that_reuse_slots_are_each_recorded_and_let_others_in(terminal, serve):
+    daemon = serve(slots=2)
+    job = "sh -c 'echo + >>work.log; echo - >>work.log; exit $(($0 % 2))'"
+    process = terminal.start(f"{{ seq 0 299; await go; }} | spoold xargs -n1 -P2 {job}")
+    until(lambda: len(terminal.work_log()) > 100)
+    daemon.restart(signal.SIGKILL)
+    daemon.drop("other.sh", as_script(terminal, "work other; touch go"))
+    assert terminal.finish(process).returncode == 123
+    borrowed = [task for task in daemon.tasks() if task["name"] == "sh"]
+    assert [task["exit_code"] for task in borrowed] == [0, 1] * 150
+    assert terminal.peak() <= 2
+
+
+def test_a_command_in_a_reused_slot_can_lend_it_at_once(terminal, serve):
+    serve(slots=1)
+    job = "sh -c '[ $(($0 % 20)) != 0 ] || spoold submit --wait -- echo $0'"
+    assert terminal.output(f"seq 60 | spoold xargs -n1 {job}") == "20\n40\n60\n"
+
+
+def test_a_fan_out_waits_for_a_rate_and_a_pause(terminal, daemon):
+    terminal.environment["SPOOLD_ROOT"] = str(daemon.root)
+    daemon.start('[queues.default]\nslots = 2\nrate = "4/s"')
+    daemon.run("pause")
+    process = terminal.start("seq 9 | spoold xargs -n1 -P2 true")
+    daemon.run("status")
+    assert not daemon.tasks()
+    daemon.run("resume")
+    assert terminal.finish(process).returncode == 0
+    starts = [datetime.fromisoformat(task["started_at"]).timestamp() for task in daemon.tasks()]
+    assert len(starts) == 9
+    assert all(late - early >= 1 for early, late in zip(starts, starts[4:], strict=False))
+
+
+def test_a_suspended_fan_out_whose_jobs_have_ended_holds_no_slot(terminal, serve):
+    daemon = serve(slots=2)
+    job = "sh -c 'touch up$0; await go; work $0; exit $0'"
+    process = terminal.start(f"exec spoold xargs -n1 -P4 {job} <<<'0 1 2 3'")
+    terminal.await_file("up0")
+    terminal.await_file("up1")
+    process.send_signal(signal.SIGSTOP)
+    terminal.write("go", "")
+    for name in "ab":
+        daemon.drop(f"{name}.sh", as_script(terminal, f"meet 2 {name}; await end"))
+    until(lambda: len([*terminal.directory.glob("met/*")]) == 2)
+    process.send_signal(signal.SIGCONT)
+    daemon.run("status")
+    assert not (terminal / "up2").exists()
+    terminal.write("end", "")
+    assert terminal.finish(process).returncode == 123
+    assert len(terminal.work_log()) == 8
+
+
+def test_cancel_ends_a_borrowed_command_and_the_fan_out_goes_on(terminal, serve, fan_out):
+    daemon = serve(slots=1)
+    process = terminal.start(fan_out("[ $1 != 1 ] || linger a", 2))
+    pid = terminal.pid_of("a")
+    daemon.run("cancel", 1)
+    assert terminal.finish(process).returncode != 0
+    assert not is_alive(pid) and daemon.tasks()[0]["state"] == "cancelled"
+
+
+def test_cancel_ends_a_job_of_spoold_slot(terminal, serve):
+    daemon = serve(slots=1)
+    process = terminal.start('eval "$(spoold shell)"; spoold_slot; linger a & wait $!')
+    terminal.pid_of("a")
+    daemon.run("cancel", 1)
+    assert terminal.finish(process).returncode == 128 + signal.SIGTERM
+    daemon.until_count("cancelled", 1)
+
+
+def test_cancel_ends_the_command_of_a_suspended_fan_out(terminal, serve):
+    daemon = serve(slots=1)
+    process = terminal.start("exec spoold xargs linger <<<a")
+    pid = terminal.pid_of("a")
+    until(lambda: stat(process.pid)[0] == "S")
+    os.killpg(process.pid, signal.SIGSTOP)
+    until(lambda: stat(process.pid)[0] == "T")
+    daemon.run("cancel", 1)
+    daemon.until_count("cancelled", 1)
+    assert not is_alive(pid)
 
 
 def test_no_slot_is_held_while_input_is_awaited_or_output_is_unread(terminal, serve):

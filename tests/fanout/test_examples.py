@@ -1,5 +1,7 @@
 """The two reference workloads, shortened, in every form."""
 
+import re
+
 import pytest
 
 from tests.fanout.terminal import ROOT
@@ -15,7 +17,7 @@ def _shortened(terminal):
 
 
 def events(output):
-    """What the tasks logged, in the order of their own clocks."""
+    """Return what the tasks logged, in the order of their own clocks."""
     lines = sorted(line.split() for line in output.splitlines())
     return [line[2:] for line in lines if line[2:3] in (["started"], ["ended"])]
 
@@ -48,6 +50,18 @@ def test_the_rolling_window_runs_each_task_once_within_its_slots(terminal, form)
 @pytest.mark.parametrize("form", FOREGROUND)
 def test_the_second_stage_starts_only_after_the_first(terminal, form):
     check_stages(terminal.output([STAGES / form]))
+
+
+@pytest.mark.parametrize(
+    ("example", "job", "checked"),
+    [(WINDOW, r"(?m)^    \{$", check_window), (STAGES, r"worker &", check_stages)],
+)
+def test_an_original_converts_by_adding_the_eval_and_spoold_slot(terminal, example, job, checked):
+    script = (example / "original.sh").read_text()
+    script = script.replace("set -eu\n", 'set -eu\neval "$(spoold shell -j 2)"\n')
+    script, added = re.subn(job, r"spoold_slot; \g<0>", script)
+    assert added == 1
+    checked(terminal.output(script), slots=2)
 
 
 def test_the_rolling_windows_tasks_file_runs(terminal):

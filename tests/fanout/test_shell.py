@@ -86,16 +86,13 @@ def test_a_program_has_the_scripts_streams_and_none_of_ours(terminal):
 
 @pytest.mark.parametrize(
     "command",
-    ["linger a", "job a", "env -u SPOOLD_GO linger a", "setsid linger a", "nice setsid linger a"],
+    ["linger a", "job a", "setsid linger a"],
 )
 def test_a_killed_subshell_takes_its_command_along_and_frees_the_slot(terminal, command):
     code = f"""
     job() {{ linger "$1"; }}
     spoold_go {command}
     await a.pid
-    if [[ "{command}" == nice* ]]; then  # nothing leads to it until the broker has seen it
-        until grep -qsx "Pid:.$!" "${{_spoold_broker%/fd/*}}"/fdinfo/*; do sleep 0.01; done
-    fi
     kill -KILL $!; spoold_go echo next; spoold_wait"""
     result = terminal.run(script(code, jobs=1))
     assert (result.returncode, result.stdout) == (1, "next\n")

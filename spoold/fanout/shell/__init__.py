@@ -12,7 +12,7 @@ from spoold.fanout.shell.broker import Broker
 _FUNCTIONS = os.path.join(os.path.dirname(__file__), "functions.sh")
 
 # If the eval lacks its quotes, the two lines join, and ":" is an argument.
-_GUARD = """_spoold_guard() { [ $# = 0 ] && return; \
+_GUARD = """_spoold_guard() { [ "$#" = 0 ] && return; \
 echo 'spoold: this needs quotes: eval "$(spoold shell)"' >&2; \
 case $- in *i*) ;; *) exit 2;; esac; }; _spoold_guard
 : ;

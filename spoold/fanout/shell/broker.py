@@ -1,6 +1,7 @@
 """The process behind `spoold shell`. The shell forks the jobs, and this says when it may.
 
-A client's requests are `begin SCRIPT`, `slot`, `go COMMAND...`, `input KEY FD` and `wait`.
+A client's requests are `begin SCRIPT`, `slot`, `go N COMMAND...`, `input KEY FD` and `wait`.
+The key of a command is PID.N, where PID is that of the shell which asked.
 Notes have no reply, and all processes write them to one pipe, a line each:
 
     hello PID LAST     this shell wants pipes of its own, and its `$!` is LAST
@@ -13,24 +14,23 @@ Notes have no reply, and all processes write them to one pipe, a line each:
 import os
 import re
 import signal
-import time
 from contextlib import suppress
 from functools import partial
-from itertools import count
 
 from spoold.errors import WrongUsage
 from spoold.fanout.pool import SIGNALS, Outcome, Pool
+from spoold.fanout.shell import stdin
 from spoold.fanout.shell.client import ShellClient, read_now, two_way_pipe
 from spoold.fanout.shell.job import GoJob, ShellJob, end_trees
-from spoold.process import tree, watcher
+from spoold.process import tree
 
 _NEVER_EVALUATED_AFTER = 60.0
 _LONGEST_TEXT = 4096
-_FIRST_SAVED_FD = 10  # from here on, a shell keeps the descriptors that a redirection has replaced
-_INPUT_POLL, _INPUT_PATIENCE = 0.002, 1.0
 
 
 class Broker:
+    """Serves one script and its subshells, until they and their jobs have ended."""
+
     def __init__(self, pool: Pool) -> None:
         self._pool, self._loop = pool, pool.loop
         self._notes, self._partial_note = two_way_pipe(), b""
@@ -41,8 +41,7 @@ class Broker:
         self._script: ShellClient | None = None
         self._name = ""
         self._clients: dict[int, ShellClient] = {}
-        self._keys = count(1)
-        self._jobs: dict[int, ShellJob] = {}
+        self._jobs: dict[bytes, ShellJob] = {}
         self._at_barrier: set[ShellClient] = set()
         self._failures: list[tuple[ShellClient, str]] = []
         self._is_interrupted = False
@@ -67,37 +66,44 @@ class Broker:
         for client in sorted(self._at_barrier, key=lambda each: each is self._script):
             if not any(self._holds_up(job, client) for job in self._jobs.values()):
                 self._end_wait(client)
-        return (
-            not self._clients
-            and self._pool.is_idle
-            and bool(self._script or self._eval_timer.left <= 0)
-        )
+        is_awaited = not self._script and self._eval_timer.left > 0
+        return self._pool.is_idle and not self._clients and not is_awaited
 
     def _answer(self, client: ShellClient, verb: bytes, words: list[bytes]) -> None:
         children = client.children()
         self._settle(client, children)
         if verb == b"slot":
-            self._add(
-                ShellJob(self._pool, client, next(self._keys), self._name, self._over), children
-            )
-        elif verb == b"go" and not words:
+            key = b"%d:%b" % (client.pid, client.number)
+            self._add(ShellJob(self._pool, client, key, self._name, self._over), children)
+        elif verb == b"go" and len(words) < 2:
             client.say("spoold_go needs a command.")
             client.reply(WrongUsage.status)
         elif verb == b"go" and self._is_interrupted:
             self._end_wait(client)
         elif verb == b"go":
-            text = " ".join(map(_quoted, words))[:_LONGEST_TEXT]
-            job = GoJob(self._pool, client, next(self._keys), text, self._over)
+            key = b"%d.%b" % (client.pid, words[0])
+            text = " ".join(map(_quoted, words[1:]))[:_LONGEST_TEXT]
+            job = GoJob(self._pool, client, key, text, self._over)
             job.read_notes = self._read_notes
             self._add(job, children)
         elif verb == b"wait":
             self._at_barrier.add(client)
-        elif verb == b"input":
-            key, fd = map(int, words)
-            self._judge_input(client, fd, self._jobs.get(key), time.monotonic())
         elif verb == b"begin":
             self._script, self._name = client, os.fsdecode(words[0])
             client.reply(0)
+        elif isinstance(owner := self._jobs.get(words[0]), GoJob):
+            pipe = f"/proc/{client.pid}/fd/{int(words[1])}"
+            verdict = partial(self._answer_input, client, pipe)
+            self._loop.begin(stdin.judge(self._loop, owner, pipe, verdict))
+        else:
+            client.reply(1)
+
+    def _answer_input(self, client: ShellClient, pipe: str, is_own: bool) -> None:
+        if not is_own:  # the shell then knows this pipe, and need not ask again
+            with suppress(OSError):
+                _replace(self._loop_input, os.open(pipe, os.O_PATH))
+        if not client.watcher.has_ended:
+            client.reply(not is_own)
 
     def _add(self, job: ShellJob, children: set[int]) -> None:
         job.earlier_children = children
@@ -107,7 +113,7 @@ class Broker:
     def _settle(self, client: ShellClient, children: set[int]) -> None:
         """Close a client's last job, or forget the request that it has given up."""
         self._at_barrier.discard(client)
-        job, client.key = self._jobs.get(client.key), 0
+        job, client.key = self._jobs.get(client.key), b""
         if job and job.is_open:
             job.close(client.last_pid, children)
         elif job and not job.pid and job not in self._pool.running:
@@ -143,35 +149,10 @@ class Broker:
             client.say(str(refusal))
         client.reply(refusal.status if refusal else status | self._is_interrupted)
 
-    def _judge_input(
-        self, client: ShellClient, fd: int, job: ShellJob | None, since: float
-    ) -> None:
-        """Tell a command whether a pipe is its own, which the script closes after spoold_go."""
-        if client.watcher.has_ended:
-            return
-        if not isinstance(job, GoJob):
-            client.reply(1)
-            return
-        shell, pipe = job.client, f"/proc/{client.pid}/fd/{fd}"
-        is_idle = watcher.state(shell.pid) == watcher.ASLEEP
-        is_late = time.monotonic() - since > _INPUT_PATIENCE
-        has_returned = shell.key != job.key or (job.is_started and (is_idle or is_late))
-        shells = [each.pid for each in tree.lineage(shell.pid)]
-        if not any(_keeps(pid, pipe) for pid in shells * 2):  # twice, as a shell may be moving it
-            client.reply(0)
-        elif has_returned or shell.watcher.has_ended:
-            with suppress(OSError):
-                os.dup2(kept := os.open(pipe, os.O_PATH), self._loop_input)
-                os.close(kept)
-            client.reply(1)
-        else:
-            again = partial(self._judge_input, client, fd, job, since)
-            self._loop.call_later(_INPUT_POLL, again)
-
     def _read_notes(self) -> None:
         *lines, self._partial_note = (self._partial_note + read_now(self._notes)).split(b"\n")
         for verb, subject, number in map(bytes.split, lines):
-            job, value = self._jobs.get(int(subject)), int(number)
+            job, value = self._jobs.get(subject), int(number)
             if verb == b"hello":
                 self._loop.call_later(0, partial(self._greet, int(subject), value))
             elif verb == b"leave":
@@ -192,18 +173,17 @@ class Broker:
         lineage = [each.pid for each in tree.lineage(pid)]
         for client in [each for each in self._clients.values() if each.watcher.has_ended]:
             self._client_ended(client)
-        if pid not in self._clients:
+        if lineage and pid not in self._clients:
             found = [job for job in [*self._jobs.values()] if job.includes(lineage, last_pid)]
             host = found[-1] if found else None
             hosts = [*host.client.hosts, host.key] if host else []
             with suppress(FileNotFoundError):
-                client = ShellClient(self._loop, pid, hosts, self._answer, self._client_ended)
+                client = ShellClient(self._loop, lineage, hosts, self._answer, self._client_ended)
                 self._clients[pid] = client
             if host and host in self._pool.running:
                 host.guests |= {pid}
                 self._pool.lend(host)
-        os.dup2(bell := two_way_pipe(), self._bell)
-        os.close(bell)
+        _replace(self._bell, two_way_pipe())
 
     def _client_ended(self, client: ShellClient) -> None:
         self._read_notes()
@@ -234,12 +214,6 @@ def _quoted(word: bytes) -> str:
     return re.sub(r"[^\w@%+=:,./\n-]", r"\\\g<0>", os.fsdecode(word)) or "''"
 
 
-def _keeps(pid: int, pipe: str) -> bool:
-    """Tell whether a shell has a pipe as its stdin, or will have it again after a redirection."""
-    with suppress(OSError):
-        name, fds = os.readlink(pipe), map(int, os.listdir(f"/proc/{pid}/fd"))
-        for fd in (0, *(each for each in fds if each >= _FIRST_SAVED_FD), 0):
-            with suppress(OSError):
-                if os.readlink(f"/proc/{pid}/fd/{fd}") == name:
-                    return True
-    return False
+def _replace(fd: int, new: int) -> None:
+    os.dup2(new, fd)
+    os.close(new)

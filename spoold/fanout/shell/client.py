@@ -17,20 +17,21 @@ class ShellClient:
 
     A request is words that end with a NUL: how many follow the next, `$!`, the request's number,
     one for the shell's own use, a verb, and its arguments. A reply is the line `NUMBER:STATUS`,
-    which may go on with a key and a token. Lines `NUMBER:say TEXT` may come before it.
+    which may go on with a token. Lines `NUMBER:say TEXT` may come before it.
     """
 
     def __init__(
         self,
         loop: Loop,
-        pid: int,
-        hosts: list[int],
+        lineage: list[int],
+        hosts: list[bytes],
         asked: Callable[["ShellClient", bytes, list[bytes]], None],
         ended: Callable[["ShellClient"], None],
     ) -> None:
-        self.pid = pid
+        self.pid = pid = lineage[0]
+        self.lineage = lineage  # its pid and those of its ancestors
         self.hosts = hosts  # the keys of the jobs that it is part of, the outermost first
-        self.key = 0  # of the job that its last request was for, if it was for one
+        self.key = b""  # of the job that its last request was for, if it was for one
         self.last_pid = 0  # its `$!`, as of its last request
         self.number = b""  # of that request
         self.is_blocked = False

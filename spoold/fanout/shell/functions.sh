@@ -7,23 +7,22 @@
 
 # spoold_slot: wait for a slot, which the next background job then holds.
 spoold_slot() {
-    _spoold_ask slot || _spoold_quit $? || return
+    _spoold_ask slot || _spoold_quit "$?" || return
     [ ! "$_spoold_token" ] || export SPOOLD_TOKEN="$_spoold_token"
 }
 
 # spoold_go COMMAND [ARGUMENT]...: wait for a slot, and run COMMAND in the background.
 spoold_go() {
+    set -- "$((_spoold_commands += 1))" "$@"
     _spoold_ask go "$@" || return
-    set -- "$_spoold_key" "$@"
     if [ /proc/self/fd/0 -ef "$_spoold_stdin" ] || [ /proc/self/fd/0 -ef "$_spoold_loop" ] ||
         [ /proc/self/fd/0 -ef /dev/null ] || [ ! -e /proc/self/fd/0 ]; then
-        _spoold_fd=''
-        _spoold_report "$@" </dev/null &
-    else
-        for _spoold_fd in 9 8 7 6 5 4 3; do [ -e /proc/self/fd/$_spoold_fd ] || break; done
-        eval "{ _spoold_report \"\$@\" </dev/null & } $_spoold_fd<&0"
+        _spoold_report '' "$@" </dev/null &
+    else # after `&`, stdin survives only under another number
+        for _spoold_fd in 9 8 7 6 5 4 3; do [ -e "/proc/self/fd/$_spoold_fd" ] || break; done
+        eval "{ _spoold_report $_spoold_fd \"\$@\" </dev/null & } $_spoold_fd<&0"
     fi
-    _spoold_note started "$1" "$!"
+    _spoold_note started "$_spoold_caller.$1" "$!"
 }
 
 # spoold_wait: wait for every job, and fail if a spoold_go command has failed since the last call.
@@ -33,10 +32,10 @@ spoold_wait() {
     _spoold_ask wait && return "$1"
 }
 
-# _spoold_report KEY COMMAND...: this subshell stays to report, since COMMAND may exit or exec.
+# _spoold_report FD N COMMAND...: this subshell stays to report, since COMMAND may exit or exec.
 _spoold_report() {
-    _spoold_key=$1 _spoold_status=0
-    shift
+    _spoold_fd=$1 _spoold_key=$_spoold_caller.$2 _spoold_status=0
+    shift 2
     (
         _spoold_pid=${BASHPID-}
         [ "$_spoold_pid" ] || IFS=' ' command read -r _spoold_pid _spoold_rest </proc/self/stat
@@ -53,6 +52,7 @@ _spoold_report() {
 
 # Unlike after a plain `&`, bash would fork again for a program, let Ctrl-C through to it, and
 # (after `set -E`) set off the ERR trap for a failure.
+# shellcheck disable=SC3038,SC3044
 _spoold_exec() {
     case $- in *m*) ;; *) trap '' INT QUIT ;; esac
     { command declare -F -- "$1" || command enable -- "$1" || ! command hash -- "$1"; } \
@@ -84,8 +84,8 @@ _spoold_ask() {
     [ "$_spoold_self" -ef /proc/self ] || _spoold_connect || return
     set -- "$((_spoold_number += 1))" "$_spoold_is_asking" "$@"
     _spoold_is_asking=1 _spoold_head=''
-    command printf '%s\0' $# "${!:-0}" "$@" >"$_spoold_requests" || :
-    IFS=' ' command read -r _spoold_head _spoold_key _spoold_token <"$_spoold_replies" || :
+    command printf '%s\0' "$#" "${!:-0}" "$@" >"$_spoold_requests" || :
+    IFS=' ' command read -r _spoold_head _spoold_token <"$_spoold_replies" || :
     [ "$_spoold_head:$2" = "$1:0:" ] || _spoold_read_on "$@" || return
     _spoold_is_asking=$2
 }
@@ -94,7 +94,7 @@ _spoold_ask() {
 _spoold_read_on() {
     while :; do
         case $_spoold_head in
-        "$1:say") command printf '%s\n' "$_spoold_key $_spoold_token" >&2 ;;
+        "$1:say") command printf '%s\n' "$_spoold_token" >&2 ;;
         "$1:"*) break ;;
         esac
         _spoold_is_asking=$2
@@ -102,10 +102,10 @@ _spoold_read_on() {
         if [ "$_spoold_number" != "$1" ]; then # a trap has made a request, which replaced ours
             shift 2
             _spoold_ask "$@"
-            return $?
+            return
         fi
         _spoold_is_asking=1 _spoold_head=''
-        IFS=' ' command read -r _spoold_head _spoold_key _spoold_token <"$_spoold_replies" || :
+        IFS=' ' command read -r _spoold_head _spoold_token <"$_spoold_replies" || :
     done
     _spoold_is_asking=$2
     [ ! "$2" ] || command printf '\n' >"$_spoold_replies" # wake the request that we interrupted
@@ -125,7 +125,7 @@ _spoold_connect() {
         _spoold_is_asking='' _spoold_most=32
     elif [ ! -e "/proc/self/task/${_spoold_caller-0}" ]; then # the script has ended before us
         _spoold_restart
-        return $?
+        return
     fi
     while [ "$_spoold_alive" -ef "$_spoold_broker" ]; do
         { _spoold_note hello "$_spoold_pid" "${!:-0}" && command read -r _spoold_rest; } \
@@ -137,7 +137,7 @@ _spoold_connect() {
                 _spoold_replies=$_spoold_broker/fd/$(($1 + 2)) _spoold_self=$_spoold_broker/fd/$1
                 return 0
             fi
-            set -- $(($1 + 1))
+            set -- "$(($1 + 1))"
         done
         _spoold_most=$((_spoold_most * 2))
     done
@@ -147,10 +147,10 @@ _spoold_connect() {
 
 # The jobs of an earlier eval must not slip past the next spoold_wait. After `set -a` a child
 # script has our variables too, but not our $$.
-if [ "${_spoold_script-}" = $$ ] && [ "$_spoold_alive" -ef "$_spoold_broker" ]; then
+if [ "${_spoold_script-}" = "$$" ] && [ "$_spoold_alive" -ef "$_spoold_broker" ]; then
     spoold_wait || _spoold_earlier=1
     _spoold_note leave "$_spoold_caller" 0
 else
     _spoold_earlier=0
 fi
-_spoold_script=$$ _spoold_self='' _spoold_number=0
+_spoold_script=$$ _spoold_self='' _spoold_number=0 _spoold_commands=0

@@ -28,7 +28,7 @@ class ShellJob(PoolJob):
         self,
         pool: Pool,
         client: ShellClient,
-        key: int,
+        key: bytes,
         text: str,
         over: Callable[["ShellJob"], None],
     ) -> None:
@@ -49,7 +49,7 @@ class ShellJob(PoolJob):
 
     def start(self, variables: dict[str, str]) -> None:
         self.is_open, self._looked_at = True, tree.ticks()
-        self.client.reply(0, f"{self.key} {variables.get(TOKEN_VARIABLE, '')}")
+        self.client.reply(0, variables.get(TOKEN_VARIABLE, ""))
         self._timer = self._pool.loop.call_later(_FIRST_LOOK, partial(self._look, _FIRST_LOOK))
 
     def close(self, last_pid: int, children: set[int]) -> None:

@@ -1,0 +1,40 @@
+"""Telling whether a pipe on the stdin of `spoold_go` is the command's, or that of a loop round it.
+
+Within the function the two look alike. But the shell closes the command's own pipe as the function
+returns, and keeps a loop's.
+"""
+
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from spoold.fanout.shell.job import GoJob
+from spoold.loop import Coroutine, Loop
+from spoold.process import watcher
+
+_FIRST_SAVED_FD = 10  # from here on, a shell keeps the descriptors that a redirection has replaced
+_POLL, _PATIENCE = 0.002, 1.0
+
+
+def judge(loop: Loop, job: GoJob, pipe: str, verdict: Callable[[bool], None]) -> Coroutine:
+    """Give the verdict True if the pipe at this path is the command's own."""
+    shell, give_up = job.client, time.monotonic() + _PATIENCE
+    while True:
+        has_moved_on = shell.key != job.key or shell.watcher.has_ended
+        is_idle = watcher.state(shell.pid) == watcher.ASLEEP or time.monotonic() > give_up
+        is_kept = any(_keeps(pid, pipe) for pid in shell.lineage * 2)  # a shell may be moving it
+        if not is_kept or has_moved_on or (job.is_started and is_idle):
+            return verdict(not is_kept)
+        yield loop.after(_POLL)
+
+
+def _keeps(pid: int, pipe: str) -> bool:
+    """Tell whether a shell has a pipe as its stdin, or will have it again after a redirection."""
+    with suppress(OSError):
+        name, fds = os.readlink(pipe), map(int, os.listdir(f"/proc/{pid}/fd"))
+        for fd in (0, *(each for each in fds if each >= _FIRST_SAVED_FD), 0):
+            with suppress(OSError):
+                if os.readlink(f"/proc/{pid}/fd/{fd}") == name:
+                    return True
+    return False

@@ -122,13 +122,6 @@ class Claim:
             return Allowance(most, step, "there is no space for more on the disk", disk.is_full)
         return Allowance(limit, step, f"all output together has reached {_TOTAL}", disk.is_full)
 
-    def share_for(self, attempts: int) -> int:
-        """Return a fixed limit for each stream, such that so many attempts fit in the total."""
-        with suppress(OSError):
-            total = self._total() or disk_room(f"{self._state}/output").default_total
-            return running_part(total) // (2 * attempts)
-        return EVERYTHING
-
     def withdraw(self) -> None:
         name, self._name = self._name, ""
         if name:

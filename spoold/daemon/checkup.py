@@ -24,6 +24,7 @@ from spoold.text import count
 
 def faults(paths: Paths, config: Config) -> Iterator[Refusal]:
     """Yield every fault that is found. Each says how to mend it."""
+    requirements.require()  # at once: an SQLite that is too old would call a sound state damaged
     for check in _checks(paths, config):
         try:
             check()
@@ -38,7 +39,6 @@ def faults(paths: Paths, config: Config) -> Iterator[Refusal]:
 
 
 def _checks(paths: Paths, config: Config) -> Iterator[Callable[[], object]]:
-    yield requirements.require
     yield partial(startup.inspect, paths)
     yield partial(_state_is_local, paths)
     yield partial(_state_has_room, paths)

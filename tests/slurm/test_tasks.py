@@ -281,3 +281,15 @@ def test_max_output_total_bounds_the_copy_of_a_running_jobs_output(daemon):
     daemon.open()
     daemon.wait()
     assert daemon.log(1).startswith("1\n2\n") and "max_output_total" in daemon.run("show", 1).stdout
+
+
+def test_a_handler_gets_the_files_of_a_shared_hot_folder(daemon):
+    handler = """handler = 'echo "${1##*/} $SLURM_JOB_NAME"; grep -q good "$1"'"""
+    daemon.start(f'[queues.scans]\nbackend = "slurm"\nsettle = "0.1s"\n{handler}')
+    for name in ("good", "bad"):
+        daemon.drop(f"{name} one.pdf", name, "scans")
+    daemon.wait("good one.pdf")
+    daemon.wait("bad one.pdf", status=1)
+    assert daemon.log("good one.pdf").startswith("good one.pdf spoold-")
+    folder = daemon.root / "spool.d/scans"
+    until(lambda: all((folder / p).exists() for p in (".done/good one.pdf", ".failed/bad one.pdf")))

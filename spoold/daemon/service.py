@@ -39,7 +39,7 @@ def serve(paths: Paths, slots: int | None) -> None:
     systemd = Systemd(loop)
     try:
         config = file.load(paths, slots)
-        lock, db, listener = startup.establish(paths, config, loop, systemd)
+        lock, db, listener = startup.establish(paths, loop, systemd)
         os.chdir("/")
         Service(loop, db, paths, config, systemd, slots, open_files).run(listener)
         db.close()

@@ -12,7 +12,6 @@ from filelock import FileLock, Timeout
 
 from spoold import journal
 from spoold.config import accounts, trust
-from spoold.config.file import Config
 from spoold.config.paths import Paths
 from spoold.daemon import requirements
 from spoold.daemon.api import server
@@ -56,7 +55,7 @@ class Resources(NamedTuple):
     listener: socket.socket
 
 
-def establish(paths: Paths, config: Config, loop: Loop, systemd: Systemd) -> Resources:
+def establish(paths: Paths, loop: Loop, systemd: Systemd) -> Resources:
     """Make the directories, take the lock, open the state and listen.
 
     It waits out a full disk, since exiting would only have systemd start us again and again.

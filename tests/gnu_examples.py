@@ -169,6 +169,8 @@ def effect_of(example, base, path):
     errors = sorted(line for line in errors if not line.startswith((b"parallel: ", b"spoold: ")))
     errors = [line for line in errors if not re.search(rb"elapsed|pagefaults", line)]  # time(1)
     stdout = re.sub(rb"\d\d:\d\d:\d\d", b"TIME", result.stdout)
+    if "--ungroup" in example.code:  # jobs may then cut into each other's lines
+        stdout = bytes(sorted(stdout))
     return Effect(result.returncode, order(stdout.split(b"\n")), errors, files), result.stderr
 
 

@@ -177,6 +177,13 @@ def test_a_block_runs_before_the_input_ends(terminal):
     assert terminal.finish(process).stdout == "c"
 
 
+def test_a_job_need_not_read_all_of_its_block(terminal):
+    # GNU parallel may lose the output of such a job, so it cannot be the measure.
+    script = "seq 400000 | spoold parallel -k --pipe -N150000 %s head -1"
+    assert terminal.output(script % "").split() == ["1", "150001", "300001"]
+    assert terminal.output(script % "--dry-run") == "head -1\n" * 3
+
+
 def test_pipe_takes_more_input_than_it_has_memory_for(terminal):
     command = "spoold parallel -kj2 --pipe --block 4M wc -c"
     script = f"yes | head -c 400000000 | (ulimit -d 100000; {command})"

@@ -71,10 +71,10 @@ SCRIPTS = [
     f"printf HHHHAAABBBC | p -k --pipe --header '.{{4}}' --block 3 --recend '' {FRAMED}",
     f"seq 6 | p -k --pipe -N2 --header : {FRAMED}; seq 6 | p -k --pipe -N3 --header 2 {FRAMED}",
     f"p --pipe {FRAMED} </dev/null; echo h | p --pipe --header : {FRAMED}",
-    "seq 400000 | p -k --pipe head -1; seq 3 | p -k --pipe -N2 --dry-run 'cat {} {#}'",
+    "seq 3 | p -k --pipe -N2 'cat; show {} {#}'",
     "seq 4 | p -j1 --pipe -N2 --retries 2 'cat >>seen; exit 3'",
     "seq 2 | p -j1 --pipe -N1 --joblog j --results 'o{#}' cat; log j; rm j",
-    "seq 2 | p --pipe -N1 --joblog j true; seq 4 | p -k --pipe -N1 --resume --joblog j cat; rm j",
+    "seq 2 | p -k --pipe -N1 --joblog j wc; seq 4 | p -k --pipe -N1 --resume --joblog j cat; rm j",
     "echo a | p --pipe",
 ]
 

@@ -36,7 +36,7 @@ class Child(PoolJob):
         self.family = family
         self.pool = family.pool
         self._mark = ""
-        self._status: int | None = None
+        self._how: Outcome | OSError | None = None
         self._timer: Timer | None = None
         self._ending: Ending | None = None
         self._timed_out = False
@@ -54,14 +54,14 @@ class Child(PoolJob):
             launch = launch._replace(variables={**variables, **launch.variables})
         return partial(self.family.spawn, launch)
 
-    def outcome(self, status: int) -> Outcome:
-        """Return what a wait status means. Raise an OSError if the job never started after all."""
-        code = os.waitstatus_to_exitcode(status)
-        return (
-            Outcome(None, -code, self._timed_out)
-            if code < 0
-            else Outcome(code, None, self._timed_out)
-        )
+    def watch(self) -> None:
+        """See to it that `exited` is called once the process has ended."""
+        self.family.watch(self.pid, lambda status: self.exited(_outcome(status)))
+
+    def exited(self, how: Outcome | OSError) -> None:
+        """Take note of the end of the process. An OSError means that it never started after all."""
+        self._how, self.pid = how, 0
+        self._look()
 
     def start(self, variables: dict[str, str]) -> None:
         self._timed_out = False  # it may be a retry
@@ -80,7 +80,7 @@ class Child(PoolJob):
             )
 
     def _try_to_start(self) -> None:
-        self.error = self._status = self._ending = None
+        self.error = self._how = self._ending = None
         if self.pool.is_aborted or self.is_cancelled:
             self._finish(Outcome(_CANNOT_RUN))
             return
@@ -94,14 +94,14 @@ class Child(PoolJob):
         if self.error:
             self._failed_to_start()
             return
-        self.family.watch(self.pid, self._exited)
+        self.watch()
         if self.timeout:
             self._timer = self.pool.loop.call_later(self.timeout, self._time_out)
 
     def _failed_to_start(self) -> None:
-        if isinstance(self.error, BlockingIOError) and self.family.size:
+        if isinstance(self.error, BlockingIOError) and (others := self._others()):
             # This is the limit on processes, and one of our own children will make room.
-            self.pool.jobs = min(self.pool.jobs, self.family.size)
+            self.pool.jobs = min(self.pool.jobs, others)
             if self.capture:
                 self.capture.close()
             self.pool.loop.call_later(_AFTER_SHORTAGE, self._try_to_start)
@@ -109,9 +109,8 @@ class Child(PoolJob):
             is_missing = isinstance(self.error, FileNotFoundError)
             self._finish(Outcome(_NOT_FOUND if is_missing else _CANNOT_RUN))
 
-    def _exited(self, status: int) -> None:
-        self._status, self.pid = status, 0
-        self._look()
+    def _others(self) -> int:
+        return sum(bool(job.pid) for job in self.pool.running)
 
     def _time_out(self) -> None:
         self._timed_out = not self._ending
@@ -119,16 +118,14 @@ class Child(PoolJob):
 
     def _look(self) -> None:
         """Finish once the process has exited, and any ending of its tree is over."""
-        if self._status is None or (self._ending and not self._ending.is_over):
+        if self._how is None or (self._ending and not self._ending.is_over):
             return
-        status, self._status = self._status, None
-        try:
-            outcome = self.outcome(status)
-        except OSError as error:
-            self.error = error
+        how, self._how = self._how, None
+        if isinstance(how, OSError):
+            self.error = how
             self._failed_to_start()
         else:
-            self._finish(outcome)
+            self._finish(how._replace(timed_out=True) if self._timed_out else how)
 
     def _owns(self, process: Process) -> bool:
         if process.pid == self.pid:
@@ -143,3 +140,8 @@ class Child(PoolJob):
         if self.capture:
             self.capture.close()
         self.ended(outcome)
+
+
+def _outcome(status: int) -> Outcome:
+    code = os.waitstatus_to_exitcode(status)
+    return Outcome(signal=-code) if code < 0 else Outcome(code)

@@ -39,10 +39,6 @@ class Family:
         pool.loop.on_signal(signal.SIGCHLD, self._reap)
         pool.end_all = self._end_all
 
-    @property
-    def size(self) -> int:
-        return len(self._children)
-
     def spawn(self, launch: Spawn, outputs: Mapping[int, int]) -> int:
         """Start a child, and return its pid. `outputs` says what to put at stdout and stderr."""
         env = self.environment

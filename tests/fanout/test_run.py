@@ -176,3 +176,10 @@ def test_progress_is_shown_on_a_terminal(terminal):
     terminal.write("go", "")
     screen.read_until(b"\r\x1b[Kspoold: 2 tasks")
     assert process.wait() == 1
+
+
+def test_a_server_of_one_task_is_no_part_of_the_next(terminal):
+    lines = "true\nnohup linger a >/dev/null 2>&1 & await a.pid\nsleep 600"
+    result = run_tasks(terminal, lines, "-j1 --timeout 3")
+    assert "2 succeeded, 1 timed-out" in result.stderr
+    assert is_alive(terminal.pid_of("a"))

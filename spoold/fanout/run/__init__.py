@@ -12,6 +12,7 @@ from spoold.fanout.outlet import STDERR
 from spoold.fanout.pool import UNLIMITED, Lender, Pool
 from spoold.fanout.progress import ProgressLine
 from spoold.fanout.run.plan import Plan, Step
+from spoold.fanout.run.supervision import Supervision
 from spoold.fanout.run.tally import Tally
 from spoold.fanout.run.task import ForegroundTask
 from spoold.model import batch
@@ -25,9 +26,12 @@ def run(plans: list[Plan], jobs: int | None, lender: Lender | None, is_quiet: bo
         family = Family(pool, max(plan.options.kill_after for plan in plans))
         is_watched = os.isatty(STDERR) and not is_quiet
         progress = ProgressLine(pool, tally.total, tally.progress) if is_watched else None
+        idle: list[Supervision] = []
         try:
-            _Run(family, tally, is_quiet).start_all(plans)
+            _Run(family, idle, tally, is_quiet).start_all(plans)
         finally:
+            while idle:
+                idle[0].close()
             if pool.is_aborted:
                 pool.settle()
             elif pool.is_stopped:
@@ -60,8 +64,11 @@ class _Course:
 
 
 class _Run:
-    def __init__(self, family: Family, tally: Tally, is_quiet: bool) -> None:
+    def __init__(
+        self, family: Family, idle: list[Supervision], tally: Tally, is_quiet: bool
+    ) -> None:
         self._family = family
+        self._idle = idle
         self._pool = family.pool
         self._tally = tally
         self._is_quiet = is_quiet
@@ -87,7 +94,9 @@ class _Run:
             *_, step, course = heapq.heappop(self._offers)
             self._offer(course)
             over = partial(self._task_over, course)
-            task = ForegroundTask(self._family, step, self._context, self._is_quiet, over)
+            task = ForegroundTask(
+                self._family, self._idle, step, self._context, self._is_quiet, over
+            )
             self._pool.start(task)
 
     def _offer(self, course: _Course) -> None:

@@ -10,7 +10,7 @@ from spoold.fanout.child import Child, Starter
 from spoold.fanout.family import Family
 from spoold.fanout.pool import Outcome
 from spoold.fanout.run.plan import Step
-from spoold.fanout.run.supervision import Supervision
+from spoold.fanout.run.supervision import Answer, Supervision
 from spoold.model import launching, retry
 from spoold.model.launch import Launch, Result
 from spoold.model.task import Body, Context, Spec, State
@@ -20,14 +20,14 @@ _SHOWN = 60  # characters of a line, in the summary
 
 
 class ForegroundTask(Child):
-    """Its child is a supervisor, which owns the attempt's processes as the daemon's runner does."""
+    """Hands each attempt to a supervisor, which owns its processes as the daemon's runner does."""
 
     capture: Capture
-    _supervision: Supervision
 
     def __init__(
         self,
         family: Family,
+        idle: list[Supervision],
         step: Step,
         context: Context,
         is_quiet: bool,
@@ -36,6 +36,7 @@ class ForegroundTask(Child):
         """`over` gets the final state, a label and a reason."""
         super().__init__(family)
         self._member, self._options, self._original = step
+        self._idle = idle
         self._context = context
         self._is_quiet = is_quiet
         self._over = over
@@ -62,16 +63,25 @@ class ForegroundTask(Child):
             self._original,
             {**variables, "SPOOLD_ATTEMPT": str(self._attempt), "SPOOLD_SLOT": str(slot)},
         )
-        return partial(self._fork, launch, payload)
+        return partial(self._begin, launch, payload)
 
-    def _fork(self, launch: Launch, payload: bytes, outputs: dict[int, int]) -> int:
-        self._supervision = Supervision(launch, payload, (outputs[1], outputs[2]))
-        return self._supervision.pid
+    def watch(self) -> None:
+        """Do nothing, since the supervisor answers for itself and may stay."""
 
-    def outcome(self, status: int) -> Outcome:
-        self._result = result = self._supervision.conclude()
-        code = 1 if result.exit_code is None and result.signal is None else result.exit_code
-        return Outcome(code, result.signal, result.ending == "timeout")
+    def _begin(self, launch: Launch, payload: bytes, outputs: dict[int, int]) -> int:
+        supervision = self._idle.pop() if self._idle else Supervision(self.family, self._idle)
+        supervision.begin(launch, payload, outputs, partial(self._answered, supervision))
+        return supervision.pid
+
+    def _answered(self, supervision: Supervision, answer: Answer) -> None:
+        if self.is_cancelled or self.pool.is_stopped:  # the ending of its tree waits for it too
+            supervision.close()
+        if isinstance(answer, OSError):
+            self.exited(answer)
+            return
+        self._result = answer
+        code = 1 if answer.exit_code is None and answer.signal is None else answer.exit_code
+        self.exited(Outcome(code, answer.signal, answer.ending == "timeout"))
 
     def ended(self, outcome: Outcome) -> None:
         result = self._result or Result("error", self.error.strerror if self.error else None)

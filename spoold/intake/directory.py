@@ -7,11 +7,6 @@ import stat
 from spoold.config import accounts, trust
 from spoold.config.file import Queue
 from spoold.errors import BadConfig
-from spoold.intake.survey import EMPTY as EMPTY
-from spoold.intake.survey import Survey as Survey
-from spoold.intake.survey import from_disk
-
-survey = from_disk
 
 _HAS_ANOTHER_USE = re.compile(
     r"/(boot|dev|etc|home|mnt|opt|root|run|srv|tmp|usr|var)|(/usr(/local)?)?/(s?bin|lib)"

@@ -1,5 +1,6 @@
 """Small pieces of work that are done again and again, each time cut short at another step."""
 
+import fcntl
 import os
 import signal
 import sqlite3
@@ -20,6 +21,7 @@ class Work(NamedTuple):
     statuses: dict  # what each task exits with, by the word that it marks; None for a rejection
     client: object = None
     hook: str | None = None  # the name that on_failure is to be given
+    kept_in: str | None = None  # where its data file is to end up
 
 
 def _body(daemon, word, status):
@@ -36,6 +38,32 @@ def _drop(daemon, name, content):
 def drop(daemon, name):
     _drop(daemon, name, _body(daemon, name, 7))
     return Work({name: 7}, hook=name)
+
+
+def overwritten_drop(daemon, name):
+    """Leave only the guard's copy of a script. The claim lock keeps the daemon off meanwhile."""
+    fcntl.flock(spool := os.open(daemon.spool, os.O_RDONLY), fcntl.LOCK_EX)
+    daemon.drop(name, _body(daemon, name, 7))
+    daemon.drop(name, "").unlink()
+    (copy,) = daemon.spool.glob(f".spoold-kept-*-{name}")
+    disk.sync(copy)
+    os.fsync(spool)
+    os.close(spool)
+    return Work({name: 7})
+
+
+def data_file(daemon, name, status=0):
+    (daemon.spool / "in").mkdir(exist_ok=True)
+    disk.sync(daemon.spool)
+    draft = daemon.drop(f"in/.{name}", f"{name} {status}\n")
+    disk.sync(draft)
+    draft.rename(daemon.spool / "in" / name)
+    disk.sync(daemon.spool / "in")
+    return Work({name: status}, kept_in=".failed/in" if status else ".done/in")
+
+
+def failing_data_file(daemon, name):
+    return data_file(daemon, name, 7)
 
 
 def rejected_drop(daemon, name):
@@ -70,6 +98,9 @@ class Rounds:
         self._count = 0
         self._mark = 0  # the last id before this round
         hook = f"on_failure = '{daemon.mark('!$SPOOLD_TASK_NAME')}'" if begin is drop else ""
+        if begin in (data_file, failing_data_file):
+            body = _body(daemon, "$word", "$status")
+            hook = f"handler = 'read word status < \"$1\"; {body}'"
         daemon.start(f"slots = 1\nsettle = 0.01\n{hook}")
 
     def at_each_step(self, calamity, check, skip=None):
@@ -122,6 +153,12 @@ class Rounds:
         assert task.reason.endswith(f"kept at {kept}")
         assert kept.read_text() == f"not,a,script,{task.name}"
 
+    def require_in_one_place(self, work, word, task):
+        (path,) = self.daemon.spool.rglob(word)
+        kept_in = work.kept_in if task.state != "interrupted" else ".failed/in"
+        assert path == self.daemon.spool / kept_in / word
+        assert path.read_text() == f"{word} {work.statuses[word]}\n"
+
     def printed_id(self, work):
         return int(work.client.communicate(timeout=PATIENCE)[0] or 0)
 
@@ -158,9 +195,12 @@ class Rounds:
         assert daemon.process.poll() is None, daemon.journal()[-3000:]
         if work.client and work.client.poll() is None:
             return False
-        if {*os.listdir(daemon.spool)} - {".rejected"}:
+        if {*os.listdir(daemon.spool)} - {".rejected", ".done", ".failed", "in"}:
+            return False
+        if any(daemon.spool.glob("in/*")):
             return False
         unfinished = "SELECT id FROM tasks WHERE ended_at IS NULL UNION SELECT id FROM alerts"
+        unfinished += " UNION SELECT token FROM data_files WHERE stage != 'left'"
         return not _query(daemon, unfinished) and processes.stat(daemon.process.pid)[0] == "S"
 
 

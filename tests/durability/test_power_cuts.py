@@ -9,6 +9,7 @@ import pytest
 from tests.durability import rounds
 from tests.durability.rounds import Rounds
 from tests.rigs.tracer import Step
+from tests.rigs.waiting import until
 
 pytestmark = [pytest.mark.root, pytest.mark.rig]
 
@@ -49,6 +50,8 @@ class Host:
         assert work.statuses.keys() & started <= tasks.keys(), "a task ran without a record"
         for word, task in tasks.items():
             self.states.add(task.state)
+            if work.kept_in:
+                self.rounds.require_in_one_place(work, word, task)
             if work.statuses[word] is None:
                 self.rounds.require_kept_aside(task)
             elif task.state == "interrupted":
@@ -74,6 +77,31 @@ def test_no_id_that_submit_printed_is_lost(make_host, disks):
     host = make_host(disks, rounds.submit, "daemon")
     host.cut_at_each_step()
     assert "succeeded" in host.states
+
+
+@pytest.mark.parametrize("work", [rounds.overwritten_drop, rounds.failing_data_file])
+def test_a_kept_copy_or_a_data_file_is_neither_lost_nor_run_twice(make_host, work):
+    host = make_host(2, work, "daemon")
+    host.cut_at_each_step()
+    assert "failed" in host.states
+
+
+def test_the_bytes_of_an_accepted_file_outlast_a_power_cut(daemon, make_disk):
+    (disk := make_disk()).hold(daemon.spool)
+    daemon.start("""settle = 0.01\nhandler = 'cat "$1"'""").run("pause")
+    for count in (1, 50):  # a few files are synced in another way than many
+        (daemon.spool / ".new").mkdir()
+        for number in range(count):
+            daemon.drop(f".new/{number}", "never synced by its uploader")
+        (daemon.spool / ".new").rename(daemon.spool / f"of-{count}")
+        until(lambda: daemon.counts()["queued"] >= count)  # noqa: B023
+        until(lambda: not daemon.json("status")["queues"][0]["arriving"])
+        disk.cut_power()
+        daemon.clean_up()
+        disk.power_on()
+        daemon.start()
+    claimed = [path.read_text() for path in daemon.spool.glob(".spoold-*/*/*")]
+    assert claimed == ["never synced by its uploader"] * 51
 
 
 def test_a_rejected_drop_is_kept_and_recorded_once(make_host):

@@ -1,0 +1,22 @@
+"""One script is copied into the package's spool again and again, under a real systemd."""
+
+import shutil
+
+import pytest
+
+pytestmark = [pytest.mark.root, pytest.mark.rig]
+
+COPY = "cp task.sh /var/spool/spoold/"
+
+
+def test_each_of_99_copies_runs_also_with_a_restart_in_the_middle(box, deb):
+    shutil.copy(deb, box.path("/srv/spoold.deb"))
+    box.run("apt-get install --yes /srv/spoold.deb; echo 'echo ran >> /srv/runs' > /srv/task.sh")
+    loops = [
+        f"for i in $(seq 99); do {COPY}; done",
+        f"for i in $(seq 99); do {COPY}; [ $i != 50 ] || systemctl restart spoold; done",
+        f"systemctl restart spoold & for i in $(seq 99); do {COPY}; sleep 0.01; done; wait",
+    ]
+    for loop in loops:
+        assert box.run(f"cd /srv; {loop}; spoold wait; wc -l < runs; rm runs") == "99\n"
+    box.run("systemctl stop spoold; ! grep -qx spoold-guard /proc/[0-9]*/comm")

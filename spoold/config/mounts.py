@@ -16,6 +16,16 @@ def is_shared(device: int) -> bool:
     return _type(device).partition(".")[0] in _SHARED
 
 
+def mount_id(path: str) -> int:
+    """Return the number of the mount that a path lies on. No rename leads from one to another."""
+    fd = os.open(path, os.O_PATH)
+    try:
+        with open(f"/proc/self/fdinfo/{fd}", "rb") as facts:
+            return int(facts.read().partition(b"mnt_id:")[2].split()[0])
+    finally:
+        os.close(fd)
+
+
 def _type(device: int) -> str:
     number = f"{os.major(device)}:{os.minor(device)}"
     with open("/proc/self/mountinfo", encoding="utf-8", errors="surrogateescape") as mounts:

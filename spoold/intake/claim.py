@@ -17,7 +17,10 @@ class Busy(Exception):
 class Held:
     """A file under a read lease: a writer's open now waits for us, and we can tell that it does."""
 
-    def __init__(self, directory: int, path: str, leases_work: bool) -> None:
+    def __init__(
+        self, directory: int, path: str, leases_work: bool, bypass: int | None = None
+    ) -> None:
+        """`bypass` is another descriptor of the directory, to open the file through."""
         self.directory = directory
         self.path = path
         self.status = os.lstat(path, dir_fd=directory)
@@ -27,7 +30,7 @@ class Held:
             return
         try:
             flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
-            self.fd = os.open(path, flags, dir_fd=directory)
+            self.fd = os.open(path, flags, dir_fd=bypass or directory)
         except PermissionError:
             return
         except BlockingIOError:

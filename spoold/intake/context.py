@@ -17,6 +17,8 @@ from spoold.intake.watch import Watcher
 from spoold.loop import Loop
 from spoold.store import claims
 
+TAKING = "taking files from"  # the beginning of the subject of a trouble
+
 _TROUBLE_LASTS = 15.0  # longer than any pause between two tries
 
 
@@ -52,7 +54,7 @@ class SpoolDir:
     def clear_trouble(self, doing: str) -> None:
         self.context.health.clear(f"{doing} {self.queue.spool}")
 
-    def report(self, error: Exception, doing: str = "taking files from") -> None:
+    def report(self, error: Exception, doing: str = TAKING) -> None:
         """Make a trouble of an error that leaves files where they are."""
         what = str(error)
         if isinstance(error, OSError):

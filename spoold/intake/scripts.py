@@ -31,8 +31,8 @@ _FLAWS = {
     f"taken. {_ADVICE}",
     copies.MIXED: "a second writer overwrote it while the first still had it open, so it may be a "
     f"mix of two scripts. {_ADVICE}",
-    copies.LOST: "it is lost: its name was written again before it could be kept. Drop it again, "
-    "and give each script a name of its own, or use `spoold submit`.",
+    copies.LOST: "it is lost: its name was written again before it could be kept. Unless that was "
+    "an append, drop it again, and give each script a name of its own, or use `spoold submit`.",
 }
 _NOT_FILES = {
     stat.S_IFLNK: "it is a symbolic link. Copy the file itself.",
@@ -48,6 +48,7 @@ class ScriptTaker(Taker):
         super().__init__(spool)
         self._folders: dict[str, Folder] = {}
         self._in_use: Folder | None = None
+        self._guard_has_seen = False
         self._began = 0  # the present group, in nanoseconds
 
     def close(self) -> None:
@@ -56,6 +57,7 @@ class ScriptTaker(Taker):
 
     def take(self, group: list[PendingFile]) -> Coroutine:
         self._in_use, self._began = self._folders.get(group[0].folder), time.time_ns()
+        self._guard_has_seen = False
         try:
             yield from super().take(group)
         finally:
@@ -65,8 +67,12 @@ class ScriptTaker(Taker):
         if file.folder and not self._in_use:  # someone has emptied it
             raise FileNotFoundError
         directory = self._in_use.fd if self._in_use else self.spool.fd
-        held = Held(directory, file.path, self.spool.leases_work)
+        # One open in each group goes through the guard, which then catches up with its events.
+        is_quick = self._guard_has_seen and not self._in_use
+        bypass = self.spool.context.guard.bypass(directory) if is_quick else None
+        held = Held(directory, file.path, self.spool.leases_work, bypass)
         stack.callback(held.close)
+        self._guard_has_seen |= held.fd is not None
         is_empty = held.fd is not None and not held.status.st_size
         return None if is_empty and not file.folder and not file.copy else held
 

@@ -62,7 +62,7 @@ class Settling:
     def see(self, folder: str, path: str, status: os.stat_result, name: str = "") -> PendingFile:
         """Note a new file, or the present state of a known one. The caller makes it wait."""
         if not (file := self.find(folder, path)):
-            copy = copies.parse(path)
+            copy = None if name else copies.parse(path)
             name = name or (copy.name if copy else path)
             file = PendingFile(folder, path, name, (), 0, copy)
             self._by_place.setdefault(folder, {})[path] = file

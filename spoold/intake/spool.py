@@ -6,7 +6,7 @@ from collections.abc import Callable
 from spoold.config.file import Queue
 from spoold.errors import BadConfig
 from spoold.intake import directory
-from spoold.intake.context import IntakeContext, SpoolDir
+from spoold.intake.context import TAKING, IntakeContext, SpoolDir
 from spoold.intake.finder import Finder
 from spoold.intake.hot_folder.moving import Mover
 from spoold.intake.hot_folder.taking import DataTaker
@@ -92,6 +92,7 @@ class Spool:
 
     def _keep_taking(self) -> Coroutine:
         most = min(_GROUP, os.sysconf("SC_OPEN_MAX") // 4)  # each is held open
+        has_failed = False
         while True:
             yield self.settling.has_ripe
             if not self.is_unchanged():
@@ -101,8 +102,12 @@ class Spool:
                 self._is_taking = True
                 try:
                     yield from self._taker.take(group)
+                    if has_failed and not any(file.is_pending for file in group):
+                        has_failed = False
+                        self._dir.clear_trouble(TAKING)
                     yield None  # let the tasks start first
                 except (OSError, Unavailable, BadConfig) as error:
+                    has_failed = True
                     self._dir.report(error)
                     self.settling.wait(group, _AFTER_TROUBLE)
                     yield self._loop.after(_AFTER_TROUBLE)

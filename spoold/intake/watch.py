@@ -24,7 +24,7 @@ NO_WATCH = (
     "Raise fs.inotify.max_user_watches and fs.inotify.max_user_instances with sysctl."
 )
 
-_BURST, _BURST_PAUSE = 32, 0.01  # after so many events in so short a time, the next ones gather
+_BURST, _BURST_PAUSE = 32, 0.03  # after so many events in so short a time, the next ones gather
 _MOST_READS = 64  # more than the kernel's queue holds
 
 

@@ -45,7 +45,7 @@ def restart(daemon, _):
 def test_a_drop_is_taken_once_and_keeps_its_result_wherever_the_daemon_dies(daemon, work):
     each = Rounds(daemon, work, "daemon")
     struck = each.at_each_step(partial(restart, daemon), partial(nothing_was_lost, each))
-    assert {"fsync", "fdatasync", "pwrite64"} <= {step.call for step in struck}
+    assert {"mkdirat", "fdatasync", "pwrite64"} <= {step.call for step in struck}
     assert any(step.call.startswith("rename") for step in struck)
 
 

@@ -91,7 +91,13 @@ def test_a_namesake_of_a_running_task_is_another_task(daemon):
 def test_leftovers_are_left_alone_and_listed(daemon):
     daemon.start(SETTLED)
     leftovers = ["job.sh~", ".job.sh.swp", "#job.sh#", "a.swp", "a.tmp", "a.part", "a.filepart"]
-    leftovers += ["a.crdownload", "a.sh.dpkg-new", "a.rpmnew"]
+    leftovers += [
+        "a.crdownload",
+        "a.sh.dpkg-new",
+        "a.rpmnew",
+        "job.sh.4f1c9a2e.partial",
+        "a.sh.bak",
+    ]
     for name in [*leftovers, "job.sh"]:
         daemon.drop(name, daemon.mark("ran"))
     daemon.drop("empty.sh", "")
@@ -194,6 +200,7 @@ def test_what_cannot_run_is_rejected_with_advice_and_kept(daemon):
         listener.bind(str(daemon.spool / "socket"))
     daemon.drop("wide.sh", "echo hello\n".encode("utf-16"))
     daemon.drop("report.csv", "a,b\n")
+    daemon.drop("page", "\n<?php system('id');")
     daemon.drop("typo.sh", "# spoold: timeuot=1\n:")
     with open(daemon.spool / "huge.sh", "wb") as file:
         file.truncate((64 << 20) + 1)
@@ -206,6 +213,7 @@ def test_what_cannot_run_is_rejected_with_advice_and_kept(daemon):
         "socket": "regular file",
         "wide.sh": "Save it as UTF-8",
         "report.csv": "Start it with a #! line",
+        "page": "Start it with a #! line",
         "typo.sh": 'Did you mean "timeout"?',
         "huge.sh": "larger than 64 MiB",
     }
@@ -311,3 +319,21 @@ def test_a_header_below_the_first_command_is_pointed_out(daemon):
     remark = 'the "# spoold:" on line 2 sets nothing'
     assert remark in daemon.show(1)["note"]
     assert f"(週次\u3000報告.sh) in queue default accepted; {remark}" in daemon.journal()
+
+
+@pytest.mark.parametrize("command", [["run"], ["submit", "--wait"]], ids=lambda words: words[0])
+def test_scripts_that_are_turned_off_in_a_directory_are_named_and_left_out(daemon, command):
+    daemon.start()
+    names = ["on.sh", "off.sh", "a.sh.disabled", "a.sh.bak", "2-later/on", "3-last/off"]
+    for name in names:
+        (path := daemon.scratch / "jobs" / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(f"#!/bin/sh\n{daemon.mark(name)}\n")
+        path.chmod(0o644 if "off" in name else 0o755)
+    told = daemon.run(*command, "jobs").stderr
+    assert daemon.trace() == ["on.sh", "2-later/on"]
+    assert all(f"jobs/{name} is left out" in told for name in names if "on" not in name)
+
+    for name in names:
+        (daemon.scratch / "jobs" / name).chmod(0o644)
+    daemon.run(*command, "jobs")
+    assert sorted(daemon.trace()[2:]) == ["2-later/on", "3-last/off", "off.sh", "on.sh"]

@@ -169,10 +169,9 @@ def test_a_write_that_could_not_be_kept_is_a_failure_that_is_told(daemon, way):
     os.kill(guard, signal.SIGSTOP)
     for word in "abc":
         if way == "in place":
-            daemon.drop("task.sh", daemon.mark(word))
+            daemon.drop("task.sh", f"#!/bin/sh\n\n\n{daemon.mark(word)}\n")
         else:
             (daemon.scratch / word).rename(daemon.spool / "task.sh")
-            (daemon.spool / "task.sh").open("a").close()  # or the kernel merges the events
     os.kill(guard, signal.SIGCONT)
     daemon.until_count("rejected", 2)
     assert "it is lost: its name was written again" in daemon.wait(status=1).stderr

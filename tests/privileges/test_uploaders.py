@@ -50,6 +50,21 @@ def test_a_private_upload_is_handled_and_out_of_its_uploaders_reach(daemon, user
     assert "Permission denied" in games.shell(f"ls {daemon.spool}/.done", status=2).stderr
 
 
+def test_an_uploader_cannot_lead_a_handlers_path_elsewhere(daemon, user, secret):
+    daemon.spool.mkdir(0o700)
+    os.chown(daemon.spool, (games := user("games")).uid, -1)
+    daemon.start(f"""handler = '{daemon.gate()}; cat "$1"'\nsettle = 0.01\nuser = "root" """)
+    games.shell(f"echo mine > {daemon.spool}/a")
+    daemon.until_count("running", 1)
+    path = daemon.show("a")["file"]  # which `ps` shows to anyone
+    swap = f"F={path}; mv ${{F%/*/*}} {daemon.spool}/.away; mkdir -p ${{F%/*}}; ln -s {secret} $F"
+    assert "Permission denied" in games.shell(swap, status=1).stderr
+    daemon.open()
+    daemon.wait()
+    assert daemon.log("a") == "mine\n"
+    until(lambda: not [*daemon.root.rglob(".spoold-*")])
+
+
 def test_what_an_uploader_cannot_read_never_reaches_the_handler(daemon, user, secret):
     games = user("games")
     (home := daemon.root / "home").mkdir()

@@ -2,6 +2,8 @@
 
 import ctypes
 import fcntl
+import io
+import mmap
 import os
 import re
 import signal
@@ -9,16 +11,16 @@ import struct
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from termios import FIONREAD
 
 IN_MODIFY, IN_CLOSE_WRITE, IN_MOVED_FROM, IN_MOVED_TO = 0x2, 0x8, 0x40, 0x80
 IN_CREATE, IN_DELETE, IN_Q_OVERFLOW, _IN_EXCL_UNLINK = 0x100, 0x200, 0x4000, 0x4000000
 
 _FAN_CLOEXEC, _FAN_NONBLOCK, _FAN_CLASS_CONTENT, _FAN_REPORT_TID = 0x1, 0x2, 0x4, 0x100
 _FAN_UNLIMITED_QUEUE, _FAN_UNLIMITED_MARKS = 0x10, 0x20
-_FAN_MARK_ADD, _FAN_MARK_REMOVE, _FAN_MARK_IGNORED_MASK, _FAN_MARK_SURVIVES = 0x1, 0x2, 0x20, 0x40
+_FAN_MARK_ADD, _FAN_MARK_REMOVE, _FAN_MARK_MOUNT, _FAN_MARK_IGNORED_MASK = 0x1, 0x2, 0x10, 0x20
+_IGNORE = _FAN_MARK_IGNORED_MASK | 0x40  # also after a write
 _FAN_OPEN_PERM, _FAN_EVENT_ON_CHILD, _FAN_ALLOW = 0x10000, 0x8000000, 1
-_AT_FDCWD = -100
+_AT_FDCWD, _AT_EMPTY_PATH, _SYS_OPEN_TREE, _OPEN_TREE_CLONE = -100, 0x1000, 428, 1
 _OLDEST_LINUX = [5, 10]  # an older one would have the guard wait for its own opens
 
 _INOTIFY_EVENT = struct.Struct("iIII")
@@ -44,6 +46,8 @@ class Inotify:
 
     def __init__(self) -> None:
         self.fd = _checked(_libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
+        self._file = io.FileIO(self.fd)
+        self._buffer = mmap.mmap(-1, 16 << 20)  # room for any queue; what is not used costs nothing
 
     def add(self, directory: int) -> int:
         """Watch a directory, and return the number that its events carry."""
@@ -56,9 +60,8 @@ class Inotify:
 
     def read(self) -> Iterator[tuple[int, int, int, str]]:
         """Yield the watch, mask, cookie and name of every event so far."""
-        (size,) = struct.unpack("i", fcntl.ioctl(self.fd, FIONREAD, b"\0\0\0\0"))
-        data, position = os.read(self.fd, size) if size else b"", 0
-        while position < len(data):
+        size, data, position = self._file.readinto(self._buffer) or 0, self._buffer, 0
+        while position < size:
             watch, mask, cookie, length = _INOTIFY_EVENT.unpack_from(data, position)
             position += _INOTIFY_EVENT.size + length
             name = data[position - length : position].rstrip(b"\0")
@@ -96,11 +99,25 @@ class Fanotify:
 
     def reopen(self, fd: int, flags: int) -> int:
         """Open a file again without waiting for ourselves."""
-        self._mark(_FAN_MARK_ADD | _FAN_MARK_IGNORED_MASK | _FAN_MARK_SURVIVES, _FAN_OPEN_PERM, fd)
+        self._mark(_FAN_MARK_ADD | _IGNORE, _FAN_OPEN_PERM, fd)
         try:
             return reopen(fd, flags)
         finally:
             self._mark(_FAN_MARK_REMOVE | _FAN_MARK_IGNORED_MASK, _FAN_OPEN_PERM, fd)
+
+    def bypass(self, directory: int) -> int:
+        """Return a descriptor of a directory through which its files open without waiting.
+
+        It belongs to a mount of its own, which is attached nowhere and whose opens are ignored.
+        """
+        flags = _OPEN_TREE_CLONE | _AT_EMPTY_PATH | os.O_CLOEXEC
+        mount = _checked(_libc.syscall(_SYS_OPEN_TREE, directory, b"", flags))
+        try:
+            self._mark(_FAN_MARK_ADD | _IGNORE | _FAN_MARK_MOUNT, _FAN_OPEN_PERM, mount)
+        except OSError:
+            os.close(mount)
+            raise
+        return mount
 
     def _mark(self, flags: int, mask: int, fd: int) -> None:
         _checked(_libc.fanotify_mark(self.fd, flags, ctypes.c_uint64(mask), _AT_FDCWD, _path(fd)))
@@ -139,6 +156,20 @@ def flags_of_open(thread: int) -> int | None:
         if call[0] in _OPENS:
             return int(call[_OPENS[call[0]]], 16)
     return None
+
+
+def signal_descriptor(number: int) -> int:
+    """Block a signal, and return a descriptor from which each one that comes can be read."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, [number])
+    signals = ctypes.create_string_buffer(128)
+    _libc.sigaddset(signals, number)
+    return _checked(_libc.signalfd(-1, signals, os.O_NONBLOCK | os.O_CLOEXEC))
+
+
+def program_of(thread: int) -> bytes:
+    with suppress(OSError), open(f"/proc/{thread}/comm", "rb", buffering=0) as file:
+        return file.read(16).strip()
+    return b""
 
 
 def lock_alone(directory: int) -> bool:

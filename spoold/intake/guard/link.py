@@ -28,6 +28,7 @@ class Guard:
         self._process: subprocess.Popen[bytes] | None = None
         self._orders: dict[int, bytes] = {}  # by the descriptor of each spool
         self._answers: dict[int, bytes] = {}
+        self._bypasses: dict[int, int | None] = {}
 
     def protection(self, spool: int) -> Protection:
         return _PROTECTIONS.get(self._answers.get(spool, server.NONE), "none")
@@ -37,9 +38,17 @@ class Guard:
         self._orders[spool] = server.ADD if is_local else server.ADD_REMOTE
         self._answers[spool] = self._ask(self._orders[spool], spool)
 
+    def bypass(self, spool: int) -> int | None:
+        """Return a descriptor of a spool through which files open without asking the guard."""
+        if spool not in self._bypasses and self.protection(spool) == "full":
+            self._bypasses[spool] = None
+            self._ask(server.BYPASS, spool)
+        return self._bypasses.get(spool)
+
     def remove(self, spool: int) -> None:
         if self._orders.pop(spool, None):
             self._answers.pop(spool, None)
+            self._close_bypass(spool)
             self._ask(server.REMOVE, spool)
 
     def ensure(self) -> None:
@@ -99,7 +108,10 @@ class Guard:
         if self._socket:
             with suppress(OSError):
                 socket.send_fds(self._socket, [order], fds)
-                answer = self._socket.recv(1)
+                answer, received, _, _ = socket.recv_fds(self._socket, 1, 1)
+                for bypass in received:
+                    os.set_inheritable(bypass, False)
+                    self._bypasses[fds[0]] = bypass
             if not answer:
                 self._disconnect()
         return answer
@@ -109,7 +121,13 @@ class Guard:
             journal.warning(f"{_SUBJECT} has died or stalled, and is started again")
             self.ensure()
 
+    def _close_bypass(self, spool: int) -> None:
+        if (bypass := self._bypasses.pop(spool, None)) is not None:
+            os.close(bypass)
+
     def _disconnect(self) -> None:
+        for spool in list(self._bypasses):
+            self._close_bypass(spool)
         if self._socket:
             self._loop.unwatch(self._socket.fileno())
             self._socket.close()

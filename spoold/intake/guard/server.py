@@ -20,7 +20,7 @@ from spoold.intake.guard.tracker import Tracker
 from spoold.process.kernel import set_name
 
 GREETING = __version__.encode().ljust(32)
-ADD, ADD_REMOTE, REMOVE, REMOVE_OTHERS, QUIT = b"+", b"r", b"-", b"=", b"q"
+ADD, ADD_REMOTE, REMOVE, REMOVE_OTHERS, BYPASS, QUIT = b"+", b"r", b"-", b"=", b"b", b"q"
 FULL, PARTIAL, NONE = b"f", b"p", b"n"
 
 _LONGEST_HOLD = 1.9  # after which the kernel kills a guard that has stalled, and so frees all opens
@@ -33,7 +33,7 @@ _OPENS_AT_ONCE, _MOST_WAITING = 32, 1000  # each costs a descriptor
 Key = tuple[int, int]  # a directory's device and inode
 
 
-class Waiting(NamedTuple):
+class HeldOpen(NamedTuple):
     """An open that has yet to be allowed."""
 
     fd: int
@@ -70,7 +70,7 @@ class GuardServer:
         room = most_files - self._most_waiting - 2 * _OPENS_AT_ONCE
         self._tracker = Tracker(self._inotify, self._fanotify, room)
         self._switch = DeadMansSwitch()
-        self._waiting: list[Waiting] = []
+        self._waiting: list[HeldOpen] = []
         self._directories: dict[Key, tuple[int, bool]] = {}  # each with whether it is local
         self._watches: dict[Key, int] = {}  # of those that no other guard has
         self._named: set[Key] = set()  # by the present daemon
@@ -91,7 +91,7 @@ class GuardServer:
                 self._switch.set(max(oldest + _LONGEST_HOLD - now, 0.3))
                 if not self._tick(now):
                     return
-            # In a run of opens, each brings us up to date: its other events need not wake us.
+            # In a burst, each open brings us up to date: the other events need not wake us.
             if not (in_burst and self._opens.poll(_BURST_MILLISECONDS)):
                 pause = _BUSY_TICK if self._waiting or self._tracker.has_work else _TICK
                 for fd, _ in self._everything.poll(0 if self._tracker.is_behind else 1000 * pause):
@@ -107,20 +107,20 @@ class GuardServer:
             self._tracker.catch_up()
             return False
         new, now = fanotify.read(_OPENS_AT_ONCE), time.monotonic()
-        self._tracker.catch_up()  # second, so that it covers all that came before these opens
-        opens, self._waiting = self._waiting + [Waiting(*each, now) for each in new], []
+        had_events = self._tracker.catch_up()  # second, so it covers all that came before those
+        opens, self._waiting = self._waiting + [HeldOpen(*each, now) for each in new], []
         for each in opens:
             can_wait = now < each.since + _LONGEST_WAIT and len(self._waiting) < self._most_waiting
             with suppress(OSError):
                 if each.thread == self._daemon_pid:
-                    self._tracker.before_taking(each.fd)
+                    self._tracker.before_taking()
                 elif (
                     can_wait and each.since < now and self._tracker.is_being_written(each.fd)
                 ) or not self._tracker.before_open(each.fd, each.thread, can_wait=can_wait):
                     self._waiting.append(each)
                     continue
             fanotify.allow(each.fd)
-        return bool(new) and not self._waiting and not self._tracker.has_arrivals
+        return not self._waiting and (bool(new) or had_events) and not self._tracker.has_arrivals
 
     def _tick(self, now: float) -> bool:
         """Take over from other guards that have ended, and tell whether to go on."""
@@ -152,7 +152,10 @@ class GuardServer:
         try:
             order, fds, _, _ = socket.recv_fds(self._daemon, 1, 1)
             if order != QUIT:
-                self._daemon.send(self._carry_out(order, fds))
+                bypass = self._bypass(fds) if order == BYPASS else []
+                socket.send_fds(self._daemon, [self._carry_out(order, fds)], bypass)
+                for fd in bypass:
+                    os.close(fd)
         except BlockingIOError:
             return True
         except OSError:
@@ -160,6 +163,11 @@ class GuardServer:
         if not order:
             self._hang_up()
         return order != QUIT
+
+    def _bypass(self, directories: list[int]) -> list[int]:
+        with suppress(OSError):
+            return [self._fanotify.bypass(fd) for fd in directories if self._fanotify]
+        return []
 
     def _carry_out(self, order: bytes, fds: list[int]) -> bytes:
         for key in self._directories.keys() - self._named if order == REMOVE_OTHERS else ():
@@ -171,6 +179,7 @@ class GuardServer:
             key = status.st_dev, status.st_ino
             if order == REMOVE:
                 self._remove(key)
+            if order not in (ADD, ADD_REMOTE):
                 return NONE
             if key not in self._directories:  # opened anew, so that its lock is ours alone
                 self._directories[key] = os.open(".", os.O_RDONLY, dir_fd=fds[0]), order == ADD

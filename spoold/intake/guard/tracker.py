@@ -8,6 +8,7 @@ A script is lost in one of two ways.
   the file. Without, the guard reads each file as soon as it is closed, and may come too late.
 """
 
+import fcntl
 import os
 import re
 import stat
@@ -19,6 +20,7 @@ from spoold.intake import leases
 from spoold.intake.guard import copies, keeper, kernel
 from spoold.intake.guard.keeper import Keeper, Snapshot
 from spoold.intake.guard.kernel import Fanotify, Inotify
+from spoold.intake.guard.merged import MergedEvents
 from spoold.model.names import why_left_alone
 
 # What is appended to a name this soon after it was taken is a tail; so is what the same session
@@ -27,18 +29,24 @@ TAIL_WITHIN, _TAIL_OF_SESSION_WITHIN = 60.0, 86400.0
 
 _REMEMBERED = 10_000  # names that were taken
 _REPLACED_WITHIN = 0.25  # from the removal of a name to its creation, as by install and tar
+_COUNTED_WITHIN = 0.02  # an event and its signal are not queued at quite the same time
 _LAST_WRITER_WITHIN = 30.0  # for a file that lost its name while it was being written
 _LARGEST_IN_MEMORY = 1 << 20
+_COPIERS = (b"cp", b"install", b"mv", b"tar")  # which never append, and so need no closer look
 _EDITORS_DRAFT = re.compile(r"(sed|XX|d2utmp|.*\.gawk\.)\w{6}")  # sed -i, perl -i, dos2unix, awk
 _UPLOADERS_DRAFT = re.compile(r"(?s)\..*|.*\.partial")  # rsync and rclone read the old file too
 
 
 class GuardedSpool:
-    def __init__(self, fd: int, keeper: Keeper, holds_opens: bool) -> None:
+    def __init__(self, fd: int, keeper: Keeper, holds_opens: bool, merged: MergedEvents) -> None:
         self.fd = fd
+        # The keys of its tallies. Where opens are held, writes need none.
+        self.arrivals = merged.add(fd, fcntl.DN_CREATE)
+        self.modifications = None if holds_opens else merged.add(fd, fcntl.DN_MODIFY)
         self.keeper = keeper
         self.holds_opens = holds_opens
         self.files: dict[str, Tracked] = {}
+        self.merged_modifications = 0  # that tally, as it was before the latest events
 
 
 class Tracked:
@@ -50,6 +58,7 @@ class Tracked:
     is_modified = False  # since it was last closed
     writes = 0  # the finished ones since `earlier`
     earlier: Snapshot | None = None  # what it held before those writes
+    merged_before = 0  # its spool's tally of merged modifications, before those writes
     deadline = 0.0  # once it has no name
     # These are known only where opens are held.
     is_unopened = False
@@ -76,8 +85,13 @@ class Tracker:
         self._inotify = inotify
         self._reopen = fanotify.reopen if fanotify else kernel.reopen
         self._room = most_files
+        self._merged = MergedEvents()
+        self._written: set[GuardedSpool] = set()  # those whose tally the latest events changed
+        # The names that were moved in, by spool, and when to see whether any came more than once.
+        self._moved_in: dict[GuardedSpool, tuple[set[str], float]] = {}
         self._spools: dict[int, GuardedSpool] = {}  # by watch
         self._by_inode: dict[tuple[int, int], Tracked] = {}
+        self._last_creator = -1, True  # a thread, and whether it may ever append
         self._tails: set[Tracked] = set()
         self._awaited: set[Tracked] = set()  # by an open that waits for another writer
         self._unexamined: set[Tracked] = set()
@@ -93,31 +107,34 @@ class Tracker:
     @property
     def has_work(self) -> bool:
         """Whether time alone will give `catch_up` something to do."""
-        return bool(self._replaced or self._nameless)
+        return bool(self._replaced or self._nameless or self._moved_in)
 
     def add(self, fd: int, holds_opens: bool) -> int:
         """Guard a directory, and return its watch."""
         watch = self._inotify.add(fd)
-        self._spools[watch] = GuardedSpool(fd, Keeper(fd, self._reopen), holds_opens)
-        self._room -= 1
+        self._spools[watch] = GuardedSpool(fd, Keeper(fd, self._reopen), holds_opens, self._merged)
+        self._room -= 3
         self._list(self._spools[watch])
         return watch
 
     def remove(self, watch: int) -> None:
         self._inotify.remove(watch)
         spool = self._spools.pop(watch)
-        self._room += 1
+        self._room += 3
+        self._moved_in.pop(spool, None)
+        for tally in filter(None, (spool.arrivals, spool.modifications)):
+            self._merged.remove(tally)
         for file in [*spool.files.values(), *self._replaced]:
             if file.spool is spool:
                 self._forget(file)
         self._replaced = [file for file in self._replaced if file.spool is not spool]
 
-    def catch_up(self) -> None:
-        """Learn all that has happened so far, and save whatever it has displaced."""
+    def catch_up(self) -> bool:
+        """Learn what has happened and save what it has displaced. Tell whether anything had."""
         self.has_arrivals = False
         # A writer's close raises no event once the file is claimed, and two closes may raise one.
         ended = {each for file in self._awaited for each in file.writers if not _is_alive(each)}
-        self._read_events()
+        had_events = self._read_events()
         while self._awaited:
             file = self._awaited.pop()
             file.writers = tuple(each for each in file.writers if each not in ended)
@@ -126,18 +143,23 @@ class Tracker:
         now = time.monotonic()
         if self._replaced:
             self._replaced = [file for file in self._replaced if not self._rescue(file, now)]
+        for spool in [spool for spool, (_, due) in self._moved_in.items() if due < now]:
+            self._report_merged_arrivals(spool, self._moved_in.pop(spool)[0])
         while self._nameless and next(iter(self._nameless.values())).deadline < now:
             key, file = self._nameless.popitem(last=False)
             if any(file.writers) and any(map(_is_alive, file.writers)):  # others may wait for it
                 self._nameless[key], file.deadline = file, now + _REPLACED_WITHIN
             else:
                 self._forget(file)
+        return had_events
 
-    def before_taking(self, fd: int) -> None:
-        """Set aside a file that the daemon is about to take, if it is the tail of a script."""
-        file = self._find(os.fstat(fd)) if self._tails else None
-        if file and file.is_tail and os.pread(fd, 2, 0) != b"#!":
-            file.spool.keeper.set_aside(copies.TAIL, file.name)
+    def before_taking(self) -> None:
+        """Set aside each tail of a script, now that the daemon is about to take files."""
+        for file in [each for each in self._tails if each.spool.files.get(each.name) is each]:
+            with suppress(OSError):
+                found, _ = self._read(file)
+                if found and found.content and not found.content.startswith(b"#!"):
+                    file.spool.keeper.set_aside(copies.TAIL, file.name)
 
     def is_being_written(self, fd: int) -> bool:
         """Tell cheaply whether an open that has waited for a writer must go on waiting."""
@@ -158,6 +180,8 @@ class Tracker:
         if (flags := kernel.flags_of_open(thread)) is None:
             flags = os.O_WRONLY if leases.has_writer(fd) else os.O_RDONLY
         if not flags & os.O_ACCMODE:
+            if file.is_tail:  # the reader may be another daemon that shares the spool
+                self.before_taking()
             if thread != file.author:
                 file.readers = (*file.readers[-15:], thread)
         elif flags & (os.O_APPEND | os.O_NOCTTY) and not flags & os.O_TRUNC:  # NOCTTY is touch
@@ -206,27 +230,70 @@ class Tracker:
         if taken := self._taken.get((file.spool.fd, file.name)):
             within = _TAIL_OF_SESSION_WITHIN if taken[1] == file.session else TAIL_WITHIN
             is_recent = time.monotonic() < taken[0] + within
-            if is_recent and (kernel.flags_of_open(thread) or 0) & os.O_APPEND:
+            if is_recent and thread != self._last_creator[0]:
+                self._last_creator = thread, kernel.program_of(thread) not in _COPIERS
+            if (
+                is_recent
+                and self._last_creator[1]
+                and (kernel.flags_of_open(thread) or 0) & os.O_APPEND
+            ):
                 file.is_tail = True
                 self._tails.add(file)
 
-    def _read_events(self) -> None:
+    def _read_events(self, *, count: bool = True) -> bool:
+        mask, unreported, written = 0, self._merged.unreported, self._written
+        while written:
+            spool = written.pop()
+            spool.merged_modifications = unreported.get(spool.modifications or 0, 0)
+        if count:
+            self._merged.count()  # first, so that a tally is never too high
         for watch, mask, cookie, name in self._inotify.read():
             if mask & kernel.IN_Q_OVERFLOW:
-                for each in self._spools.values():
-                    self._list(each)
-            elif not (spool := self._spools.get(watch)) or name.startswith(copies.PREFIX):
-                continue
-            elif mask & (kernel.IN_CREATE | kernel.IN_MOVED_TO):
-                self._arrive(spool, name, cookie)
-            elif file := spool.files.get(name):
-                file.events += 1
-                if mask & kernel.IN_MODIFY:
-                    file.is_modified = True
-                elif mask & kernel.IN_CLOSE_WRITE:
-                    self._close(file)
-                else:
-                    self._leave(file, cookie)
+                self._start_afresh()
+            elif watch in self._spools:
+                spool = self._spools[watch]
+                if mask & (kernel.IN_CREATE | kernel.IN_MOVED_TO):
+                    unreported[spool.arrivals] -= 1
+                elif mask & kernel.IN_MODIFY and spool.modifications:
+                    unreported[spool.modifications] -= 1
+                    written.add(spool)
+                if not name.startswith(copies.PREFIX):
+                    self._apply(spool, mask, cookie, name)
+        return bool(mask)
+
+    def _apply(self, spool: GuardedSpool, mask: int, cookie: int, name: str) -> None:
+        if mask & (kernel.IN_CREATE | kernel.IN_MOVED_TO):
+            self._arrive(spool, name, cookie)
+        elif file := spool.files.get(name):
+            file.events += 1
+            if mask & kernel.IN_MODIFY:
+                if not file.is_modified and not file.writes:
+                    file.merged_before = spool.merged_modifications
+                file.is_modified = True
+            elif mask & kernel.IN_CLOSE_WRITE:
+                self._close(file)
+            else:
+                self._leave(file, cookie)
+
+    def _report_merged_arrivals(self, spool: GuardedSpool, names: set[str]) -> None:
+        """Record a loss for each file that was moved in over another within one event."""
+        if self._merged.unreported[spool.arrivals] > 0:
+            # A rename may have sent its signal and not yet its event. Reading waits for it to end.
+            with suppress(OSError), os.scandir(spool.fd) as entries:
+                next(entries, None)
+            self._read_events(count=False)
+        lost = max(self._merged.unreported[spool.arrivals], 0)
+        self._merged.unreported[spool.arrivals] -= lost
+        if scripts := sorted(name for name in names if not why_left_alone(name)):
+            for _ in range(lost):
+                spool.keeper.record_loss(" or ".join(scripts[:3]))
+
+    def _start_afresh(self) -> None:
+        self._merged.count()
+        for key in self._merged.unreported:
+            self._merged.unreported[key] = 0
+        for spool in self._spools.values():
+            self._list(spool)
 
     def _list(self, spool: GuardedSpool) -> None:
         """Start afresh from what a directory holds."""
@@ -243,7 +310,10 @@ class Tracker:
         if not (file := self._nameless.pop(cookie, None)):
             file = Tracked(spool, name)
             file.is_unopened, file.writes = not cookie, int(bool(cookie))
-            self.has_arrivals |= bool(cookie)
+            if cookie:
+                self.has_arrivals = True
+                due = time.monotonic() + _COUNTED_WITHIN
+                self._moved_in.setdefault(spool, (set(), due))[0].add(name)
         elif file.writes and why_left_alone(file.name):  # how a draft was written does not count
             file.writes, file.earlier = 1, None
         file.spool, file.name = spool, name
@@ -333,8 +403,10 @@ class Tracker:
         elif file.earlier:
             if not (were_appends := now.grew_from(file.earlier)):
                 self._keep(file, file.earlier)
-        else:  # nothing was seen of them, but each append would have added a line
-            were_appends = len(now.content.splitlines()) >= file.writes
+        else:  # none was seen. Each append would have added a line, and each truncation an event
+            tally = self._merged.unreported.get(file.spool.modifications or 0, 0)
+            has_lines = len(now.content.splitlines()) >= file.writes
+            were_appends = has_lines and tally - file.merged_before < file.writes - 1
         for _ in range(0 if were_appends else file.writes - 1):
             file.spool.keeper.record_loss(file.name)
         file.writes, file.earlier = 0, None

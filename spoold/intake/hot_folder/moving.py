@@ -15,10 +15,10 @@ from functools import partial
 from spoold.config import accounts, trust
 from spoold.config.hot_folder import DELETE, HotFolder
 from spoold.errors import BadConfig
-from spoold.intake import claim, survey, walking
+from spoold.intake import walking
 from spoold.intake.context import SpoolDir
 from spoold.intake.guard import copies
-from spoold.intake.hot_folder import transfer, vetting
+from spoold.intake.hot_folder import claim_folder, transfer, vetting
 from spoold.loop import Coroutine, Flag
 from spoold.model.task import State, Task
 from spoold.store import data_files, tasks
@@ -59,7 +59,6 @@ class Mover:
         self._has_work = Flag()
         self._has_work.set()
         self._is_retrying = False
-        self.claim_folder = f"{spool.claim_prefix}files"
 
     @property
     def config(self) -> HotFolder:
@@ -73,13 +72,6 @@ class Mover:
 
     def wake(self) -> None:
         self._has_work.set()
-
-    def make_room(self, folder: int, token: str) -> None:
-        """Make the directory that holds one claimed file. Its handler may write there."""
-        with suppress(FileExistsError):
-            os.mkdir(token, 0o700, dir_fd=folder)
-        if (uid := self._spool.queue.uid) != os.geteuid():
-            os.chown(token, uid, -1, dir_fd=folder)
 
     def with_place(self, file: DataFile, task: Task | None, *, apart: bool = False) -> DataFile:
         """Choose where a file goes: to its own path if that is free, and else to a numbered one."""
@@ -106,8 +98,8 @@ class Mover:
             self._has_work.clear()
             yield from self._move_all("leaving", self._send_off)
             yield from self._move_all("returning", self._bring_back)
-            with suppress(OSError):
-                os.rmdir(self.claim_folder, dir_fd=self._spool.fd)
+            with suppress(OSError):  # unless it still holds any
+                os.rmdir(claim_folder.choose(self._spool))
 
     def _move_all(self, stage: Stage, step: Callable[[DataFile], Moving]) -> Coroutine:
         after, queue = "", self._spool.queue.name
@@ -126,7 +118,7 @@ class Mover:
             except (OSError, BadConfig) as error:
                 self._report(error)
         paths = {os.path.dirname(path) for f in moved for path in (f.place, f.path) if path}
-        paths |= {_claim_folder(file) for file in moved}
+        paths |= set(map(claim_folder.of, moved))
         yield from transfer.in_thread(self._loop, partial(transfer.sync_directories, paths))
         with self._db.transaction():
             for file in moved:
@@ -165,7 +157,9 @@ class Mover:
         name = os.path.basename(file.name)
         with ExitStack() as stack:
             try:
-                folder = stack.enter_context(_opened_claim_folder(file, create=False))
+                folder = stack.enter_context(
+                    claim_folder.opened(claim_folder.of(file), create=False)
+                )
                 source = stack.enter_context(walking.opened(folder, file.token))
             except FileNotFoundError:
                 return
@@ -199,8 +193,8 @@ class Mover:
             is_same = str(status.st_ino) == file.inode and stat.S_ISREG(status.st_mode)
             if not is_same and vetting.objection(self._spool.queue, way, status):
                 return
-            folder = stack.enter_context(_opened_claim_folder(file, create=True))
-            self.make_room(folder, file.token)
+            folder = stack.enter_context(claim_folder.opened(claim_folder.of(file), create=True))
+            claim_folder.make_room(folder, file.token, self._spool.queue.uid)
             target = stack.enter_context(walking.opened(folder, file.token))
             for suffix in dict.fromkeys(["", self.config.marker]):
                 yield from _carry(source, old_name + suffix, target, name + suffix, file.token)
@@ -282,22 +276,6 @@ def _is_free(path: str) -> bool:
     except OSError as error:
         return error.errno == errno.ENOENT
     return False
-
-
-def _claim_folder(file: DataFile) -> str:
-    return os.path.dirname(os.path.dirname(file.path))
-
-
-@contextmanager
-def _opened_claim_folder(file: DataFile, *, create: bool) -> Iterator[int]:
-    """Open it by the file's own path, since the queue may have been given another spool."""
-    spool, name = os.path.split(_claim_folder(file))
-    with ExitStack() as stack:
-        stack.callback(os.close, parent := os.open(spool, os.O_PATH | os.O_DIRECTORY))
-        stack.callback(
-            os.close, fd := claim.own_directory(parent, name, survey.CLAIMED_MODE, create)
-        )
-        yield fd
 
 
 def _carry(source: int, name: str, target: int, new_name: str, token: str) -> Steps:

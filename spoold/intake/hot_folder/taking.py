@@ -1,7 +1,6 @@
 """Taking data files: each is renamed into a directory of its own, and never read.
 
-Those directories lie in one claim folder that only the daemon can list, and have names that cannot
-be guessed. A file's row is committed before it is renamed, since only the row knows its path.
+A file's row is committed before it is renamed, since only the row knows the path that it had.
 """
 
 import os
@@ -10,10 +9,10 @@ from contextlib import ExitStack, suppress
 from functools import partial
 
 from spoold.errors import Refusal
-from spoold.intake import claim, proposals, survey, walking
+from spoold.intake import proposals, survey, walking
 from spoold.intake.claim import Held
 from spoold.intake.context import SpoolDir
-from spoold.intake.hot_folder import transfer, vetting
+from spoold.intake.hot_folder import claim_folder, transfer, vetting
 from spoold.intake.hot_folder.moving import Mover
 from spoold.intake.settling import PendingFile
 from spoold.intake.taking import Drop, Examining, Taker
@@ -29,7 +28,6 @@ class DataTaker(Taker):
     def __init__(self, spool: SpoolDir, mover: Mover) -> None:
         super().__init__(spool)
         self._mover = mover
-        self._folder = mover.claim_folder
         self._rows: dict[PendingFile, DataFile] = {}  # of the files that are claimed and pending
         # For the present group: its open directories, each with the way to it, by path.
         self._directories: dict[str, tuple[int, list[os.stat_result]]] = {}
@@ -41,7 +39,7 @@ class DataTaker(Taker):
 
     def hold(self, file: PendingFile, stack: ExitStack) -> Held | None:
         if file.folder:
-            held = Held(self._open_folder(stack), file.path, self.spool.leases_work)
+            held = Held(self._open_folder(file.folder, stack), file.path, self.spool.leases_work)
             stack.callback(held.close)
             return held
         parent, _, name = file.path.rpartition("/")
@@ -61,18 +59,19 @@ class DataTaker(Taker):
         return held
 
     def claim(self, held: dict[PendingFile, Held], stack: ExitStack) -> None:
-        queue, fd, rows = self.spool.queue, self._open_folder(stack), {}
+        queue, folder, rows = self.spool.queue, claim_folder.choose(self.spool), {}
+        fd = self._open_folder(folder, stack)
         with self.db.transaction():
             for file, each in held.items():
                 token = os.urandom(12).hex()
-                path = f"{queue.spool}/{self._folder}/{token}/{each.path}"
+                path = f"{folder}/{token}/{each.path}"
                 inode = None if self._objections[file] else str(each.status.st_ino)
                 rows[file] = DataFile(token, queue.name, file.name, path, inode=inode)
                 data_files.save(self.db, rows[file])
         for file, row in rows.items():
             parent, name = held[file].directory, held[file].path
-            self._mover.make_room(fd, row.token)
-            if self.move_into(held, file, self._folder, fd, f"{row.token}/{name}"):
+            claim_folder.make_room(fd, row.token, queue.uid)
+            if self.move_into(held, file, folder, fd, f"{row.token}/{name}"):
                 self._rows[file] = row
                 self._claim_marker(parent, name, fd, row.token)
 
@@ -84,6 +83,7 @@ class DataTaker(Taker):
         fds = [each.fd for each in held.values() if each.fd is not None]
         fds += [self.spool.fd, *(fd for fd, _ in self._directories.values())]
         paths = [os.path.dirname(self._rows[file].path) for file in held]
+        paths += {os.path.dirname(file.folder) for file in held}
         return transfer.in_thread(loop, partial(transfer.sync_files, paths), *fds)
 
     def examine(self, file: PendingFile, held: Held) -> Examining:
@@ -123,39 +123,36 @@ class DataTaker(Taker):
         self._rows = {file: row for file, row in self._rows.items() if file.is_pending}
         known = {row.token for row in self._rows.values()}
         rows = data_files.under_way(self.db, self.spool.queue.name, "taking")
-        home = f"{self.spool.queue.spool}/{self._folder}/"
-        if not (rows := [r for r in rows if r.token not in known and r.path.startswith(home)]):
+        if not (rows := [row for row in rows if row.token not in known]):
             return
-        with ExitStack() as stack:
-            self._directories = {}
-            fd, seen, absent = self._open_folder(stack), [], []
-            for row in rows:
-                path = row.path.removeprefix(home)
-                try:
-                    seen.append(
-                        settling.see(self._folder, path, os.lstat(path, dir_fd=fd), row.name)
-                    )
-                except FileNotFoundError:
-                    absent.append(row)
-                    with suppress(OSError):
-                        os.rmdir(row.token, dir_fd=fd)
-                    continue
-                self._rows[seen[-1]] = row
-                parent, _, name = row.name.rpartition("/")
-                with suppress(OSError), walking.opened(self.spool.fd, parent) as origin:
-                    self._claim_marker(origin, name, fd, row.token)
-        settling.wait(seen, self.spool.queue.settle)
+        found = {row.token: self._take_up(row) for row in rows}
+        settling.wait([*filter(None, found.values())], self.spool.queue.settle)
         with self.db.transaction():
-            for row in absent:
-                data_files.remove(self.db, row.token)
+            for token in [token for token, file in found.items() if not file]:
+                data_files.remove(self.db, token)
         self._mover.wake()  # which removes the claim folder if it is empty
 
-    def _open_folder(self, stack: ExitStack) -> int:
-        if self._folder not in self._directories:
-            fd = claim.own_directory(self.spool.fd, self._folder, survey.CLAIMED_MODE, create=True)
-            stack.callback(os.close, fd)
-            self._directories[self._folder] = fd, []
-        return self._directories[self._folder][0]
+    def _take_up(self, row: DataFile) -> PendingFile | None:
+        folder, (parent, _, name) = claim_folder.of(row), row.name.rpartition("/")
+        with suppress(FileNotFoundError), claim_folder.opened(folder, create=False) as fd:
+            try:
+                status = os.lstat(path := f"{row.token}/{name}", dir_fd=fd)
+            except FileNotFoundError:
+                with suppress(OSError):
+                    os.rmdir(row.token, dir_fd=fd)
+                return None
+            with suppress(OSError), walking.opened(self.spool.fd, parent) as origin:
+                self._claim_marker(origin, name, fd, row.token)
+            file = self.spool.settling.see(folder, path, status, row.name)
+            self._rows[file] = row
+            return file
+        return None
+
+    def _open_folder(self, path: str, stack: ExitStack) -> int:
+        if path not in self._directories:
+            fd = stack.enter_context(claim_folder.opened(path, create=True))
+            self._directories[path] = fd, []
+        return self._directories[path][0]
 
     def _claim_marker(self, parent: int, name: str, folder: int, token: str) -> None:
         if marker := self._mover.config.marker:

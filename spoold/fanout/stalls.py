@@ -45,7 +45,7 @@ def _beyond(ends: set[PipeEnd], holders: Mapping[PipeEnd, list[int]]) -> set[int
 
 def _awaited_by(pids: Collection[int]) -> set[PipeEnd]:
     """Return the far end of each pipe that leads out of these processes and holds one up."""
-    ends = {pid: dict(_ends(pid)) for pid in pids}
+    ends = {pid: dict(pipe_ends(pid)) for pid in pids}
     own = {end for each in ends.values() for end in each}
     awaited = set()
     for pid, each in ends.items():
@@ -67,12 +67,12 @@ def _holders() -> dict[PipeEnd, list[int]]:
     """Return the processes of our session that have each end of a pipe."""
     holders = defaultdict(list)
     for pid in watcher.own_session():
-        for end, _ in _ends(pid):
+        for end, _ in pipe_ends(pid):
             holders[end].append(pid)
     return holders
 
 
-def _ends(pid: int) -> Iterator[tuple[PipeEnd, str]]:
+def pipe_ends(pid: int) -> Iterator[tuple[PipeEnd, str]]:
     """Yield each end of a pipe that a process has, and its path; the lowest descriptor last."""
     with suppress(OSError):
         for fd in sorted(map(int, os.listdir(f"/proc/{pid}/fd")), reverse=True):

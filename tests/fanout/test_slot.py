@@ -148,6 +148,17 @@ def test_a_job_holds_its_slot_to_its_end_whatever_it_is_made_of(terminal, shell,
     assert (len(terminal.work_log()), terminal.peak()) == (16, 1)
 
 
+def test_only_the_next_job_holds_the_slot(terminal):
+    code = """
+    spoold_slot; { await up; sleep 0.2; } & { touch up; await end; } &
+    spoold_slot; true &
+    exec > >(cat)
+    spoold_slot; true &
+    while read -r word; do spoold_slot; echo "$word" & break; done < <(echo a; await end)
+    wait $!; touch end"""
+    assert output(terminal, "bash", code) == "a\n"
+
+
 @shells
 def test_a_job_may_have_a_loop_of_its_own_on_one_slot(terminal, shell, slots):
     code = """

@@ -169,7 +169,8 @@ class BorrowedBackend:
         """
         found: dict[str, list[Ask]] = {}
         asking = [each for each in self._borrowers.values() if each.asks and not each.is_suspended]
-        hosts = {h.host for each in self._borrowers.values() if asking for h in each.held.values()}
+        held = (h for each in self._borrowers.values() if asking for h in each.held.values())
+        hosts = {holder.host for holder in held if holder.token in running}
         for borrower in asking:
             for ask in borrower.asks.values():
                 free = (each for each in self._hosts_of(ask, running) if each not in hosts)

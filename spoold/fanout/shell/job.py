@@ -7,6 +7,7 @@ from functools import partial
 
 from spoold.fanout.pool import Outcome, Pool, PoolJob, with_descendants
 from spoold.fanout.shell.client import ShellClient
+from spoold.fanout.stalls import pipe_ends
 from spoold.loop import Callback, Loop, Timer
 from spoold.model.launch import TOKEN_VARIABLE
 from spoold.process import tree, watcher
@@ -14,14 +15,14 @@ from spoold.process.ending import Ending
 from spoold.process.watcher import PidWatcher
 
 _GRACE = 10.0
-_FIRST_LOOK, _SLOWEST_LOOK = 0.02, 0.25
+_FIRST_LOOK, _SLOWEST_LOOK = 0.02, 0.5
 
 
 class ShellJob(PoolJob):
-    """Holds a slot for the processes that a shell starts between the grant and its next request.
+    """Holds a slot for the first background job that a shell starts after the grant.
 
-    Until that request the job is open. A script may never make one, so an open job is looked at
-    now and then, and is over once a background process has been seen and no new child is left.
+    The job is open until the shell's next request, which shows what was started. There may be no
+    such request, so an open job is also over once a background process has come and gone.
     """
 
     def __init__(
@@ -50,7 +51,7 @@ class ShellJob(PoolJob):
     def start(self, variables: dict[str, str]) -> None:
         self.is_open, self._looked_at = True, tree.ticks()
         self.client.reply(0, variables.get(TOKEN_VARIABLE, ""))
-        self._timer = self._pool.loop.call_later(_FIRST_LOOK, partial(self._look, _FIRST_LOOK))
+        self._look_later(self._look, _FIRST_LOOK)
 
     def close(self, last_pid: int, children: set[int]) -> None:
         """Settle which processes the job has, now that the shell's `$!` is known."""
@@ -59,6 +60,8 @@ class ShellJob(PoolJob):
         if self._has_run and last_pid not in children and _is_child(last_pid, self.client.pid):
             children = children | {last_pid}
         self._close_with(children - self.earlier_children if self._has_run else ())
+        if self.watchers:
+            self._look_later(self._narrow, _FIRST_LOOK)
 
     def orphan(self) -> None:
         """Close a job whose shell has ended. Its children now have the parent that we have."""
@@ -104,8 +107,33 @@ class ShellJob(PoolJob):
         # The job may have ended unseen, and the script may be waiting for a subshell that asks.
         self.guests = self.guests - {shell} if self.watchers else self.guests | {shell}
         self._pool.lend(self)
-        pause = min(2 * pause, _SLOWEST_LOOK)
-        self._timer = self._pool.loop.call_later(pause, partial(self._look, pause))
+        self._look_later(self._look, 2 * pause)
+
+    def _narrow(self, pause: float) -> None:
+        """Let go of the processes that the shell has started besides the job's own pipeline."""
+        shell_ends = {end for end, _ in pipe_ends(self.client.pid)}
+        own: list[int] = []
+        alive = filter(None, map(tree.find, self.watchers))
+        for process in sorted(alive, key=lambda p: (p.started, p.pid)):
+            is_settled = watcher.state(process.pid) == watcher.ASLEEP  # its redirections are made
+            ends = {os.path.basename(path): end for end, path in pipe_ends(process.pid)}
+            is_fed = "0" in ends and ends["0"] not in shell_ends
+            is_substitution = any(  # as in `< <(...)`, where the shell keeps the other end
+                end.pipe.startswith("pipe:") and (end.pipe, not end.is_for_writing) in shell_ends
+                for end in filter(None, map(ends.get, "01"))
+            )
+            if not is_substitution and (not own or is_fed or not is_settled):
+                own.append(process.pid)
+        if own and self.pid not in own and tree.find(self.pid):
+            self.pid = own[-1]
+        self._watch([pid for pid in self.watchers if pid in own or not tree.find(pid)])
+        self._finish_if_over()
+        if len(own) > 1 and pause < _SLOWEST_LOOK:
+            self._look_later(self._narrow, 2 * pause)
+
+    def _look_later(self, look: Callable[[float], None], pause: float) -> None:
+        pause = min(pause, _SLOWEST_LOOK)
+        self._timer = self._pool.loop.call_later(pause, partial(look, pause))
 
     def _close_with(self, pids: Collection[int]) -> None:
         self.is_open = False
@@ -143,6 +171,8 @@ class ShellJob(PoolJob):
 
     def _finish_if_over(self) -> None:
         if not (self.is_open or self.watchers or self._endings):
+            if self._timer:
+                self._timer.cancel()
             self._finish()
 
     def _finish(self) -> None:

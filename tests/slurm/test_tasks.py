@@ -293,3 +293,21 @@ def test_a_handler_gets_the_files_of_a_shared_hot_folder(daemon):
     assert daemon.log("good one.pdf").startswith("good one.pdf spoold-")
     folder = daemon.root / "spool.d/scans"
     until(lambda: all((folder / p).exists() for p in (".done/good one.pdf", ".failed/bad one.pdf")))
+
+
+def test_what_a_node_cannot_do_as_the_host_would_fails_and_says_why(daemon):
+    daemon.start(f'{SLURM}max_output = "2K"')
+    daemon.drop("alone.sh", 'exec 9<"$0"; flock -n 9 || exit')
+    assert "lock=NAME" in daemon.run("wait", "alone.sh", status=1).stderr
+    daemon.drop("other.sh", 'flock -n lock echo "usage: $0"')
+    daemon.wait("other.sh")
+    cut = daemon.run("submit", "--wait", "--", "seq", 1000000, status=None)
+    assert cut.returncode and "max_output" in cut.stderr
+
+
+def test_a_submitted_script_whose_directory_the_node_lacks_runs_as_its_copy(daemon, cluster):
+    (cluster.unshared / "tools").mkdir()
+    (script := cluster.unshared / "tools/name.sh").write_text('echo "$0"\n')
+    daemon.start(SLURM).run("submit", script)
+    daemon.wait()
+    assert daemon.log(1).endswith("/script/name.sh\n")

@@ -152,6 +152,9 @@ is_unchanged() {
 # Sets `in_place` if the submitted file is to run, and not its copy, as process/original.py does.
 choose_script() {
     case $need in
+    name) # someone else might make that directory, and have the script load their code
+        [[ -x ${original%/*}/. ]] || argv[-1]=$script
+        ;;
     directory)
         [[ -x ${original%/*}/. ]] ||
             refuse "it looks for its own directory, ${original%/*}, which it cannot enter on $node"

@@ -3,10 +3,14 @@
 import os
 import shlex
 import signal
+from contextlib import closing
 from datetime import datetime
 
 import pytest
 
+from spoold.errors import Refusal
+from spoold.protocol.slots import Borrow, SlotUpdate
+from spoold.protocol.transport import Transport
 from tests.rigs.processes import is_alive, stat
 from tests.rigs.waiting import until
 
@@ -320,3 +324,32 @@ def test_if_the_daemon_stays_away_running_commands_finish_and_no_more_start(term
     for name, process in processes.items():
         result = terminal.finish(process)
         assert (result.returncode, result.stdout) == (69, f"{name}1\n")
+
+
+def borrow_by_hand(daemon):
+    """Return a connection that holds a slot under the key 1, and does nothing by itself."""
+    transport = Transport(daemon.paths)
+    transport.ask(Borrow("default", None, None))
+    transport.ask(SlotUpdate([(1, "name", "command", 1, 0, 0)], [], [], []))
+    return closing(transport)
+
+
+@pytest.mark.rig
+def test_cancel_takes_the_slot_from_a_fan_out_that_does_not_answer(serve):
+    daemon = serve(slots=1)
+    with borrow_by_hand(daemon):
+        daemon.run("cancel", 1)
+        daemon.until_count("cancelled", 1)
+
+
+def test_a_slot_is_reused_only_once_and_only_with_the_result_of_its_last_command(serve):
+    daemon = serve(slots=1)
+    reuses = [(key, "name", "command", former, 0) for key, former in [(2, 1), (3, 1), (4, 9)]]
+    with borrow_by_hand(daemon) as transport:
+        transport.ask(SlotUpdate([], reuses, [], [(1, "exit", 0, None, 0)]))
+        assert [task["state"] for task in daemon.tasks()] == ["succeeded", "running"]
+        with pytest.raises(Refusal, match="garbled"):
+            transport.ask(
+                SlotUpdate([], [(5, "name", "command", 2, 0)], [], [(2, "?", 0, None, 0)])
+            )
+        assert [task["state"] for task in daemon.tasks()] == ["succeeded", "running"]

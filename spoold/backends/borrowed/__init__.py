@@ -25,7 +25,8 @@ __all__ = ["BORROWED", "Ask", "BorrowedBackend", "Borrower"]
 
 BORROWED = "borrowed"  # the back end's name in an attempt's row
 
-_LONGEST_TEXT = 2000
+_LONGEST_TEXT, _MOST_GUESTS = 2000, 1000
+_ENDINGS = ("exit", "timeout", "postponed")
 _OLDEST_NEWS = 60.0  # a fan-out's word on when something happened is believed this far back
 
 
@@ -69,37 +70,29 @@ class BorrowedBackend:
 
     def update(self, borrower: Borrower, request: SlotUpdate, last_id: int) -> None:
         """Take in a fan-out's new requests and results."""
-        news, held, reuses = borrower.news, borrower.held, borrower.reuses
+        news = borrower.news
+        _check(request)
         for key, name, command, weight, priority, asker in request.asks:
-            _check(key, name, command, weight)
-            if key in held:  # granted by a daemon that died before it could say
+            if borrower.holder(key):  # granted by a daemon that died before it could say
                 news.granted.append((key, False))
             else:
                 ask = Ask(borrower, key, name, command, weight, priority, asker, last_id)
                 borrower.asks[key] = ask
-        vacated = {each[0] for each in request.returns}
-        vacated -= {_split(each.follows)[1] for each in reuses.values()}
-        for key, name, command, former, began in request.reuses:
-            _check(key, name, command, 1)
-            is_new = key not in held and key not in reuses and key not in borrower.asks
-            if is_new and former in vacated and (former in held or former in reuses):
-                vacated.remove(former)
-                reuses[key] = Ask(borrower, key, name, command, follows=borrower.token(former))
-                reuses[key].holder.began = time.monotonic() - _age(began)
+        self._add_reuses(borrower, request)
         for key, pid, asker, guests in request.running:
-            if holder := held.get(key) or (key in reuses and reuses[key].holder):
+            if holder := borrower.holder(key):
                 holder.pid, holder.asker = pid, asker
-                self._set_guests(holder, borrower, frozenset(guests))
+                self._set_guests(holder, borrower, frozenset(guests[:_MOST_GUESTS]))
         for key, ending, exit_code, signal, ended in request.returns:
             borrower.asks.pop(key, None)
-            if holder := held.get(key) or (key in reuses and reuses[key].holder):
-                self._report(borrower.token(key), _result(holder, ending, exit_code, signal, ended))
+            if holder := borrower.holder(key):
+                self._report(holder.token, _result(holder, ending, exit_code, signal, ended))
             else:
                 news.recorded.append(key)
-        if len(borrower.asks) + len(reuses) + len(news.granted + news.recorded) > 3 * MAX_SLOTS:
-            raise BadMessage(f"a fan-out may ask for at most {MAX_SLOTS:,} slots at once.")
         if request.asks or request.returns:
             self.has_news = borrower.awaits_news = True
+        if sum(map(len, (borrower.asks, news.granted, news.recorded))) > 3 * MAX_SLOTS:
+            raise BadMessage(f"a fan-out may ask for at most {MAX_SLOTS:,} slots at once.")
 
     def resolve(self, token: str | None) -> str | None:
         """Return the token of the attempt that a process which has this token runs in.
@@ -113,10 +106,9 @@ class BorrowedBackend:
 
     def slot_of(self, token: str | None) -> str | None:
         """Return the token of the attempt whose slot a process which has this token runs in."""
-        token = self.resolve(token)
-        while (holder := self._holder(token)) and holder.host:
-            token = holder.host
-        return token
+        handle, key = _split((token := self.resolve(token)) or "")
+        holder = self._borrowers[handle].held.get(key) if handle in self._borrowers else None
+        return holder.slot if holder and holder.host else token
 
     def expects(self, token: str | None, uid: int) -> bool:
         """Tell whether this is a user's command in a reused slot, which is ahead of its record."""
@@ -184,7 +176,7 @@ class BorrowedBackend:
         """Let a command begin, or note that one which has begun is now recorded."""
         borrower, holder = ask.borrower, ask.holder
         borrower.held[ask.key], borrower.newest = holder, max(borrower.newest, ask.key)
-        holder.host = ask.host
+        holder.slot, holder.host = self.slot_of(ask.host), ask.host
         if not borrower.reuses.pop(ask.key, None):
             del borrower.asks[ask.key]
             borrower.news.granted.append((ask.key, not ask.host))
@@ -258,9 +250,16 @@ class BorrowedBackend:
     def close(self) -> None:
         """Do nothing: the lock files stay, for the next daemon."""
 
-    def _holder(self, token: str | None) -> Holder | None:
-        handle, key = _split(token or "")
-        return self._borrowers[handle].held.get(key) if handle in self._borrowers else None
+    def _add_reuses(self, borrower: Borrower, request: SlotUpdate) -> None:
+        """Note each command that has taken the slot of one which this request returns."""
+        vacated = {each[0] for each in request.returns}
+        vacated -= {_split(each.follows)[1] for each in borrower.reuses.values()}
+        for key, name, command, former_key, began in request.reuses:
+            former = borrower.holder(former_key) if former_key in vacated else None
+            if former and not former.host and not borrower.holder(key) and key not in borrower.asks:
+                vacated.remove(former_key)
+                ask = borrower.reuses[key] = Ask(borrower, key, name, command, follows=former.token)
+                ask.holder.began = time.monotonic() - _age(began)
 
     def _hosts_of(self, ask: Ask, running: Mapping[str, tuple[Task, Attempt]]) -> Iterator[str]:
         """Yield the token of each attempt that would let this request run in its slot."""
@@ -305,9 +304,15 @@ def _split(token: str) -> tuple[str, int]:
     return handle, int(key) if key.isascii() and key.isdigit() and len(key) < 20 else 0
 
 
-def _check(key: int, name: str, command: str, weight: int) -> None:
-    if key < 0 or weight < 1 or len(name) + len(command) > _LONGEST_TEXT:
-        raise BadMessage("the request for a slot is garbled.")
+def _check(request: SlotUpdate) -> None:
+    """Refuse a garbled request before any of it has had an effect."""
+    commands = [ask[:3] for ask in request.asks] + [reuse[:3] for reuse in request.reuses]
+    if (
+        any(key < 0 or len(name) + len(text) > _LONGEST_TEXT for key, name, text in commands)
+        or any(weight < 1 for _, _, _, weight, _, _ in request.asks)
+        or any(ending not in _ENDINGS for _, ending, _, _, _ in request.returns)
+    ):
+        raise BadMessage("the request about borrowed slots is garbled.")
 
 
 def _age(moment: float) -> float:
@@ -319,8 +324,6 @@ def _result(
 ) -> Result:
     if ending == "postponed":
         return Result("cancel", "it got a slot, and was not started")
-    if ending not in ("exit", "timeout"):
-        raise BadMessage("the result of a borrowed slot is garbled.")
     age = _age(ended)
     duration = None if holder.began is None else max(time.monotonic() - age - holder.began, 0)
     result = Result("exit", None, exit_code, signal, time.time() - age, duration)

@@ -22,6 +22,7 @@ class Holder:
     asker: int = 0
     guests: frozenset[int] = frozenset()  # the processes that it lends the slot to
     host: str | None = None  # the token of the attempt that has lent it the slot
+    slot: str | None = None  # and of the one that owns that slot, since a host may be a guest too
     is_cancelled: bool = False
 
 
@@ -44,6 +45,10 @@ class Borrower:
     reuse_until: float = 0
     is_suspended: bool = False
     is_watched: bool = False
+
+    def holder(self, key: int) -> Holder | None:
+        """Return a command that has begun, whether or not it has been recorded."""
+        return self.reuses[key].holder if key in self.reuses else self.held.get(key)
 
     def token(self, key: int) -> str:
         return token_of(self.handle, key)

@@ -4,7 +4,18 @@ import shutil
 import sqlite3
 import sys
 
-from benchmarks import clients, footprint, jobs, output, rates, response, scale, sharing, workloads
+from benchmarks import (
+    clients,
+    ending,
+    footprint,
+    jobs,
+    output,
+    rates,
+    response,
+    scale,
+    sharing,
+    workloads,
+)
 
 SUITES = {
     "rates": rates.run,
@@ -13,6 +24,7 @@ SUITES = {
     "commands": response.commands,
     "scale": scale.run,
     "sharing": sharing.run,
+    "ending": ending.run,
     "jobs": jobs.run,
     "submit": clients.submit,
     "list": clients.listing,

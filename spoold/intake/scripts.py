@@ -12,7 +12,7 @@ from spoold.errors import Refusal
 from spoold.intake import proposals
 from spoold.intake.claim import Busy, Folder, Held, stamp
 from spoold.intake.context import SpoolDir
-from spoold.intake.guard import copies, keeper, kernel
+from spoold.intake.guard import copies, keeper
 from spoold.intake.guard.tracker import TAIL_WITHIN
 from spoold.intake.settling import PendingFile
 from spoold.intake.taking import Drop, Examining, Taker
@@ -181,7 +181,8 @@ class ScriptTaker(Taker):
             now = keeper.snapshot(held.fd)
             self.spool.context.watcher.catch_up()
             if file.copied_at < claimed_at and not now.content.startswith(earlier.content):
-                keeper.Keeper(self.spool.fd, kernel.reopen).keep(copies.KEPT, file.name, earlier)
+                saver = keeper.Keeper(self.spool.fd, f"{self.spool.claim_prefix}draft")
+                saver.keep(copies.KEPT, file.name, earlier)
 
     def _seems_a_tail(self, file: PendingFile, source: bytes) -> bool:
         """Judge by content where the guard cannot see that a file was opened for appending."""

@@ -16,7 +16,7 @@ AFTER_THE_COMMIT = Step("fdatasync", 1)
 
 
 def halt_while_taking(daemon, step, *names):
-    """Returns a path to the first file that follows it, as an open that has just begun would."""
+    """Return a path to the first file that follows it, as an open that has just begun would."""
     daemon.start("slots = 1\nsettle = 0.01")
     daemon.run("slots", 2)  # the first commit has more syncs than the others
     with Tracer(daemon.process.pid, f"{step.call},?mkdir", halt=step) as tracer:
@@ -29,10 +29,10 @@ def halt_while_taking(daemon, step, *names):
     return path
 
 
-def come_back(daemon, path, pause=":"):
-    """Its open waits for the daemon's lease."""
+def come_back(daemon, path, pause=":", redirection=">>"):
+    """Start a writer, and return it once its open waits for the daemon's lease."""
     rest = daemon.mark("job-second")
-    writer = daemon.popen(["sh", "-c", f'exec >> "$0"; {pause}; echo "$1"', path, rest])
+    writer = daemon.popen(["sh", "-c", f'exec {redirection} "$0"; {pause}; echo "$1"', path, rest])
     breaking = f":{path.stat().st_ino} "
     until(
         lambda: any(
@@ -54,12 +54,24 @@ def test_the_whole_file_runs_once_and_so_do_those_taken_with_it(daemon, step):
     until(lambda: not os.listdir(daemon.spool))
 
 
-def test_a_file_that_is_replaced_during_the_claim_runs_as_its_successor(daemon):
+def test_a_file_that_is_replaced_during_the_claim_runs_and_so_does_its_successor(daemon):
     halt_while_taking(daemon, BEFORE_THE_RENAME, "job")
     daemon.drop(".new", daemon.mark("successor")).rename(daemon.spool / "job")
     resume(daemon.process.pid)
     daemon.wait()
-    assert daemon.trace() == ["successor"]
+    assert sorted(daemon.trace()) == ["job-first", "successor"]
+
+
+@pytest.mark.parametrize("step", [BEFORE_THE_RENAME, AFTER_THE_COMMIT], ids=str)
+@pytest.mark.parametrize("is_seen", [True, False], ids=["by-its-name", "through-a-link"])
+def test_a_file_that_is_overwritten_during_the_claim_runs_as_both(daemon, step, is_seen):
+    link = halt_while_taking(daemon, step, "job")
+    path = next(daemon.spool.rglob("job")) if is_seen else link
+    writer = come_back(daemon, path, redirection=">")
+    resume(daemon.process.pid)
+    assert writer.wait(PATIENCE) == 0
+    daemon.wait()
+    assert sorted(daemon.trace()) == ["job-first", "job-second"]
 
 
 def test_a_file_that_is_emptied_during_the_claim_does_not_stay_hidden(daemon):

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -82,6 +83,15 @@ def test_four_writers_at_once_are_neither_lost_nor_mixed(daemon, way):
     bash(daemon, f"for w in a b c d; do for n in {{0..24}}; do {way}; done & done; wait")
     daemon.wait()
     assert sorted(daemon.trace()) == sorted(words)
+
+
+@pytest.mark.root
+def test_writers_that_never_pause_are_all_kept(daemon):
+    daemon.start('settle = "1ms"')
+    with ThreadPoolExecutor(8) as writers:
+        list(writers.map(lambda number: daemon.drop("task.sh", daemon.mark(number)), range(200)))
+    daemon.wait()
+    assert sorted(map(int, daemon.trace())) == [*range(200)]
 
 
 @pytest.mark.root

@@ -6,7 +6,7 @@ import time
 from typing import NamedTuple
 
 PREFIX = ".spoold-"
-DRAFT = f"{PREFIX}draft"
+DRAFT = f"{PREFIX}draft"  # of a copy, until it is whole
 
 KEPT = "kept"  # a whole script, whose name was written again
 TAIL = "tail"  # what was appended to a script after that had been taken

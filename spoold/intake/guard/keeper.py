@@ -1,8 +1,6 @@
 """Reading a script that is about to be lost, and saving a copy of it in its spool."""
 
 import os
-import stat
-from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -27,11 +25,11 @@ def snapshot(fd: int) -> Snapshot:
 
 
 class Keeper:
-    """Writes into one spool. Its user may swap any name there at any time."""
+    """Writes copies into one spool."""
 
-    def __init__(self, directory: int, reopen: Callable[[int, int], int]) -> None:
+    def __init__(self, directory: int, draft: str = copies.DRAFT) -> None:
         self._directory = directory
-        self._reopen = reopen
+        self._draft = draft
         self._remove_draft()
 
     def keep(self, kind: str, name: str, old: Snapshot) -> None:
@@ -41,7 +39,7 @@ class Keeper:
         try:
             if len(old.content) == old.status.st_size:
                 self._write_draft(old)
-                self._rename(copies.DRAFT, copies.new_name(kind, name))
+                self._rename(self._draft, copies.new_name(kind, name))
                 return
         except OSError:
             self._remove_draft()
@@ -57,24 +55,16 @@ class Keeper:
             self._rename(name, copies.new_name(kind, name))
 
     def _write_draft(self, old: Snapshot) -> None:
-        os.mknod(copies.DRAFT, 0o600, dir_fd=self._directory)  # unlike open, it does not wait
-        made = os.open(copies.DRAFT, os.O_PATH | os.O_NOFOLLOW, dir_fd=self._directory)
-        try:
-            status = os.fstat(made)
-            found = status.st_mode, status.st_uid, status.st_nlink, status.st_size
-            if found != (stat.S_IFREG | 0o600, os.geteuid(), 1, 0):
-                raise FileExistsError(copies.DRAFT)
-            with open(self._reopen(made, os.O_WRONLY), "wb") as file:
-                file.write(old.content)
-                if not os.geteuid():
-                    os.fchown(file.fileno(), old.status.st_uid, old.status.st_gid)
-                os.fchmod(file.fileno(), old.status.st_mode & 0o777)
-        finally:
-            os.close(made)
+        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+        with open(os.open(self._draft, flags, 0o600, dir_fd=self._directory), "wb") as file:
+            file.write(old.content)
+            if not os.geteuid():
+                os.fchown(file.fileno(), old.status.st_uid, old.status.st_gid)
+            os.fchmod(file.fileno(), old.status.st_mode & 0o777)
 
     def _rename(self, old: str, new: str) -> None:
         os.rename(old, new, src_dir_fd=self._directory, dst_dir_fd=self._directory)
 
     def _remove_draft(self) -> None:
         with suppress(OSError):
-            os.unlink(copies.DRAFT, dir_fd=self._directory)
+            os.unlink(self._draft, dir_fd=self._directory)

@@ -17,8 +17,8 @@ IN_CREATE, IN_DELETE, IN_Q_OVERFLOW, _IN_EXCL_UNLINK = 0x100, 0x200, 0x4000, 0x4
 
 _FAN_CLOEXEC, _FAN_NONBLOCK, _FAN_CLASS_CONTENT, _FAN_REPORT_TID = 0x1, 0x2, 0x4, 0x100
 _FAN_UNLIMITED_QUEUE, _FAN_UNLIMITED_MARKS = 0x10, 0x20
-_FAN_MARK_ADD, _FAN_MARK_REMOVE, _FAN_MARK_MOUNT, _FAN_MARK_IGNORED_MASK = 0x1, 0x2, 0x10, 0x20
-_IGNORE = _FAN_MARK_IGNORED_MASK | 0x40  # also after a write
+_FAN_MARK_ADD, _FAN_MARK_REMOVE, _FAN_MARK_MOUNT = 0x1, 0x2, 0x10
+_IGNORE = 0x20 | 0x40  # FAN_MARK_IGNORED_MASK, and also after a write
 _FAN_OPEN_PERM, _FAN_EVENT_ON_CHILD, _FAN_ALLOW = 0x10000, 0x8000000, 1
 _AT_FDCWD, _AT_EMPTY_PATH, _SYS_OPEN_TREE, _OPEN_TREE_CLONE = -100, 0x1000, 428, 1
 _OLDEST_LINUX = [5, 10]  # an older one would have the guard wait for its own opens
@@ -55,6 +55,10 @@ class Inotify:
         mask = names | IN_MODIFY | IN_CLOSE_WRITE | _IN_EXCL_UNLINK
         return _checked(_libc.inotify_add_watch(self.fd, _path(directory), mask))
 
+    def add_file(self, fd: int) -> int:
+        """Watch for the closes of one file's writers, wherever it is moved to."""
+        return _checked(_libc.inotify_add_watch(self.fd, _path(fd), IN_CLOSE_WRITE))
+
     def remove(self, watch: int) -> None:
         _libc.inotify_rm_watch(self.fd, watch)
 
@@ -78,8 +82,19 @@ class Fanotify:
         flags |= _FAN_UNLIMITED_QUEUE | _FAN_UNLIMITED_MARKS
         self.fd = _checked(_libc.fanotify_init(flags, os.O_RDONLY | os.O_NONBLOCK | os.O_LARGEFILE))
 
-    def add(self, directory: int) -> None:
-        self._mark(_FAN_MARK_ADD, _FAN_OPEN_PERM | _FAN_EVENT_ON_CHILD, directory)
+    def add(self, directory: int) -> int:
+        """Hold the opens in a directory. Return a bypass: a descriptor of it for opens that go on.
+
+        The bypass belongs to a mount of its own, which is attached nowhere.
+        """
+        flags = _OPEN_TREE_CLONE | _AT_EMPTY_PATH | os.O_CLOEXEC
+        mount = _checked(_libc.syscall(_SYS_OPEN_TREE, directory, b"", flags))
+        try:
+            self._mark(_FAN_MARK_ADD | _FAN_MARK_MOUNT | _IGNORE, _FAN_OPEN_PERM, mount)
+            self._mark(_FAN_MARK_ADD, _FAN_OPEN_PERM | _FAN_EVENT_ON_CHILD, directory)
+            return os.open(".", os.O_RDONLY, dir_fd=mount)
+        finally:
+            os.close(mount)
 
     def remove(self, directory: int) -> None:
         with suppress(OSError):  # the mark went when the directory was deleted
@@ -96,28 +111,6 @@ class Fanotify:
         with suppress(FileNotFoundError):  # the opener was killed
             os.write(self.fd, struct.pack("iI", fd, _FAN_ALLOW))
         os.close(fd)
-
-    def reopen(self, fd: int, flags: int) -> int:
-        """Open a file again without waiting for ourselves."""
-        self._mark(_FAN_MARK_ADD | _IGNORE, _FAN_OPEN_PERM, fd)
-        try:
-            return reopen(fd, flags)
-        finally:
-            self._mark(_FAN_MARK_REMOVE | _FAN_MARK_IGNORED_MASK, _FAN_OPEN_PERM, fd)
-
-    def bypass(self, directory: int) -> int:
-        """Return a descriptor of a directory through which its files open without waiting.
-
-        It belongs to a mount of its own, which is attached nowhere and whose opens are ignored.
-        """
-        flags = _OPEN_TREE_CLONE | _AT_EMPTY_PATH | os.O_CLOEXEC
-        mount = _checked(_libc.syscall(_SYS_OPEN_TREE, directory, b"", flags))
-        try:
-            self._mark(_FAN_MARK_ADD | _IGNORE | _FAN_MARK_MOUNT, _FAN_OPEN_PERM, mount)
-        except OSError:
-            os.close(mount)
-            raise
-        return mount
 
     def _mark(self, flags: int, mask: int, fd: int) -> None:
         _checked(_libc.fanotify_mark(self.fd, flags, ctypes.c_uint64(mask), _AT_FDCWD, _path(fd)))

@@ -10,7 +10,7 @@ import signal
 import socket
 import struct
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
 from spoold import __version__
@@ -41,6 +41,14 @@ class HeldOpen(NamedTuple):
     since: float
 
 
+class GuardedDirectory:
+    def __init__(self, fd: int, is_local: bool) -> None:
+        self.fd = os.open(".", os.O_RDONLY, dir_fd=fd)  # anew, so that its lock is ours alone
+        self.is_local = is_local
+        self.watch: int | None = None
+        self.bypass: int | None = None
+
+
 def serve(socket_path: str) -> None:
     set_name(b"spoold-guard")
     signal.signal(signal.SIGIO, signal.SIG_IGN)  # sent when a writer breaks a lease
@@ -68,11 +76,11 @@ class GuardServer:
         # The kernel refuses an open that it cannot give us a descriptor for.
         self._most_waiting = min(_MOST_WAITING, most_files // 4)
         room = most_files - self._most_waiting - 2 * _OPENS_AT_ONCE
-        self._tracker = Tracker(self._inotify, self._fanotify, room)
+        self._tracker = Tracker(self._inotify, room)
         self._switch = DeadMansSwitch()
         self._waiting: list[HeldOpen] = []
-        self._directories: dict[Key, tuple[int, bool]] = {}  # each with whether it is local
-        self._watches: dict[Key, int] = {}  # of those that no other guard has
+        self._directories: dict[Key, GuardedDirectory] = {}
+        self._shared: set[Key] = set()  # those that another guard has for now
         self._named: set[Key] = set()  # by the present daemon
         self._everything, self._opens = select.poll(), select.poll()
         for fd in (listener.fileno(), self._inotify.fd):
@@ -124,9 +132,8 @@ class GuardServer:
 
     def _tick(self, now: float) -> bool:
         """Take over from other guards that have ended, and tell whether to go on."""
-        if len(self._watches) < len(self._directories):
-            for key in self._directories.keys() - self._watches.keys():
-                self._guard(key)
+        for key in list(self._shared):
+            self._guard(key)
         is_expected = now < self._alone_since + _LINGER
         return bool(self._daemon) or (is_expected and os.path.exists(self._path))
 
@@ -152,10 +159,8 @@ class GuardServer:
         try:
             order, fds, _, _ = socket.recv_fds(self._daemon, 1, 1)
             if order != QUIT:
-                bypass = self._bypass(fds) if order == BYPASS else []
-                socket.send_fds(self._daemon, [self._carry_out(order, fds)], bypass)
-                for fd in bypass:
-                    os.close(fd)
+                answer, bypass = self._carry_out(order, fds)
+                socket.send_fds(self._daemon, [answer], [bypass] if bypass else [])
         except BlockingIOError:
             return True
         except OSError:
@@ -164,55 +169,48 @@ class GuardServer:
             self._hang_up()
         return order != QUIT
 
-    def _bypass(self, directories: list[int]) -> list[int]:
-        with suppress(OSError):
-            return [self._fanotify.bypass(fd) for fd in directories if self._fanotify]
-        return []
-
-    def _carry_out(self, order: bytes, fds: list[int]) -> bytes:
+    def _carry_out(self, order: bytes, fds: list[int]) -> tuple[bytes, int | None]:
+        """Return the answer, and any descriptor that goes with it."""
         for key in self._directories.keys() - self._named if order == REMOVE_OTHERS else ():
             self._remove(key)
-        if not fds:
-            return NONE
-        try:
-            status = os.fstat(fds[0])
-            key = status.st_dev, status.st_ino
-            if order == REMOVE:
-                self._remove(key)
-            if order not in (ADD, ADD_REMOTE):
-                return NONE
-            if key not in self._directories:  # opened anew, so that its lock is ours alone
-                self._directories[key] = os.open(".", os.O_RDONLY, dir_fd=fds[0]), order == ADD
-            self._named.add(key)
-            return self._guard(key)
-        except OSError:
-            return NONE
-        finally:
-            os.close(fds[0])
+        for fd in fds:
+            with suppress(OSError), ExitStack() as stack:
+                stack.callback(os.close, fd)
+                key = (status := os.fstat(fd)).st_dev, status.st_ino
+                if order in (ADD, ADD_REMOTE):
+                    if key not in self._directories:
+                        self._directories[key] = GuardedDirectory(fd, is_local=order == ADD)
+                    self._named.add(key)
+                    return self._guard(key), None
+                if order == BYPASS and key in self._directories:
+                    return NONE, self._directories[key].bypass
+                if order == REMOVE and key in self._directories:
+                    self._remove(key)
+        return NONE, None
 
     def _guard(self, key: Key) -> bytes:
         """Guard a directory, unless another daemon's guard does: two would each keep a copy."""
-        fd, is_local = self._directories[key]
-        try:
-            if key not in self._watches and kernel.lock_alone(fd):
-                self._directories[key] = fd, (is_local := is_local and self._hold_opens(fd))
-                self._watches[key] = self._tracker.add(fd, holds_opens=is_local)
-        except OSError:
-            return NONE
-        return FULL if is_local and self._fanotify else PARTIAL
-
-    def _hold_opens(self, directory: int) -> bool:
-        with suppress(OSError):
-            if self._fanotify:
-                self._fanotify.add(directory)
-                return True
-        return False
+        each = self._directories[key]
+        self._shared.discard(key)
+        if each.watch is None:
+            try:
+                if not kernel.lock_alone(each.fd):
+                    self._shared.add(key)
+                    return FULL if each.is_local and self._fanotify else PARTIAL
+                if self._fanotify and each.is_local and not each.bypass:
+                    with suppress(OSError):
+                        each.bypass = self._fanotify.add(each.fd)
+                each.watch = self._tracker.add(each.bypass or each.fd, bool(each.bypass))
+            except OSError:
+                return NONE
+        return FULL if each.bypass else PARTIAL
 
     def _remove(self, key: Key) -> None:
-        if key in self._watches:
-            self._tracker.remove(self._watches.pop(key))
-        if key in self._directories:
-            fd, _ = self._directories.pop(key)
-            if self._fanotify:
-                self._fanotify.remove(fd)
-            os.close(fd)
+        each = self._directories.pop(key)
+        self._shared.discard(key)
+        if each.watch is not None:
+            self._tracker.remove(each.watch)
+        if self._fanotify and each.bypass:
+            self._fanotify.remove(each.fd)
+            os.close(each.bypass)
+        os.close(each.fd)

@@ -19,7 +19,7 @@ from contextlib import suppress
 from spoold.intake import leases
 from spoold.intake.guard import copies, keeper, kernel
 from spoold.intake.guard.keeper import Keeper, Snapshot
-from spoold.intake.guard.kernel import Fanotify, Inotify
+from spoold.intake.guard.kernel import Inotify
 from spoold.intake.guard.merged import MergedEvents
 from spoold.model.names import why_left_alone
 
@@ -63,6 +63,7 @@ class Tracked:
     # These are known only where opens are held.
     is_unopened = False
     is_tail = False
+    watch = 0  # of its own, once it is opened again, since it may then be claimed while open
     author = 0  # the thread that last wrote it afresh
     session = 0
     writers: tuple[int, ...] = ()  # the threads that have it open for writing
@@ -80,10 +81,9 @@ class Tracked:
 
 
 class Tracker:
-    def __init__(self, inotify: Inotify, fanotify: Fanotify | None, most_files: int) -> None:
+    def __init__(self, inotify: Inotify, most_files: int) -> None:
         self.has_arrivals = False  # whether the last events brought a file without an open
         self._inotify = inotify
-        self._reopen = fanotify.reopen if fanotify else kernel.reopen
         self._room = most_files
         self._merged = MergedEvents()
         self._written: set[GuardedSpool] = set()  # those whose tally the latest events changed
@@ -92,6 +92,7 @@ class Tracker:
         self._spools: dict[int, GuardedSpool] = {}  # by watch
         self._by_inode: dict[tuple[int, int], Tracked] = {}
         self._last_creator = -1, True  # a thread, and whether it may ever append
+        self._watched: dict[int, Tracked] = {}
         self._tails: set[Tracked] = set()
         self._awaited: set[Tracked] = set()  # by an open that waits for another writer
         self._unexamined: set[Tracked] = set()
@@ -110,17 +111,17 @@ class Tracker:
         return bool(self._replaced or self._nameless or self._moved_in)
 
     def add(self, fd: int, holds_opens: bool) -> int:
-        """Guard a directory, and return its watch."""
+        """Guard a directory, and return its watch. If opens are held there, `fd` is its bypass."""
         watch = self._inotify.add(fd)
-        self._spools[watch] = GuardedSpool(fd, Keeper(fd, self._reopen), holds_opens, self._merged)
-        self._room -= 3
+        self._spools[watch] = GuardedSpool(fd, Keeper(fd), holds_opens, self._merged)
+        self._room -= 4
         self._list(self._spools[watch])
         return watch
 
     def remove(self, watch: int) -> None:
         self._inotify.remove(watch)
         spool = self._spools.pop(watch)
-        self._room += 3
+        self._room += 4
         self._moved_in.pop(spool, None)
         for tally in filter(None, (spool.arrivals, spool.modifications)):
             self._merged.remove(tally)
@@ -132,7 +133,7 @@ class Tracker:
     def catch_up(self) -> bool:
         """Learn what has happened and save what it has displaced. Tell whether anything had."""
         self.has_arrivals = False
-        # A writer's close raises no event once the file is claimed, and two closes may raise one.
+        # A writer that has ended has closed, though a failed open raises no event.
         ended = {each for file in self._awaited for each in file.writers if not _is_alive(each)}
         had_events = self._read_events()
         while self._awaited:
@@ -185,6 +186,7 @@ class Tracker:
             if thread != file.author:
                 file.readers = (*file.readers[-15:], thread)
         elif flags & (os.O_APPEND | os.O_NOCTTY) and not flags & os.O_TRUNC:  # NOCTTY is touch
+            self._watch_closes(file)
             file.writers += (thread,)
         elif why_left_alone(file.name):
             self._begin(file, thread)
@@ -200,8 +202,12 @@ class Tracker:
                 self._awaited.add(file)
                 return False
             if any(map(_is_alive, others)):
-                file.spool.keeper.set_aside(copies.MIXED, file.name)
+                if file.spool.files.get(file.name) is file:
+                    file.spool.keeper.set_aside(copies.MIXED, file.name)
+                else:
+                    file.spool.keeper.record_loss(file.name)
                 return True
+        self._watch_closes(file)
         if not file.writers and thread not in file.readers:
             old = keeper.snapshot(fd)
             if flags & (os.O_TRUNC | os.O_EXCL):
@@ -210,14 +216,21 @@ class Tracker:
             else:  # what it then does will show whether it overwrites
                 file.earlier, file.writes = old, 0
             if flags & os.O_CREAT and not file.earlier:
-                self._empty(file, fd)
+                self._empty(file)
         self._begin(file, thread)
         return True
 
-    def _empty(self, file: Tracked, fd: int) -> None:
+    def _watch_closes(self, file: Tracked) -> None:
+        if file.fd is not None and not file.watch and not file.writers:
+            with suppress(OSError):
+                file.watch = self._inotify.add_file(file.fd)
+                self._watched[file.watch] = file
+
+    def _empty(self, file: Tracked) -> None:
         """Truncate a file for a writer. The kernel does not if that made it, and was overtaken."""
+        assert file.fd is not None
         with suppress(OSError):
-            os.close(self._reopen(fd, os.O_WRONLY | os.O_TRUNC))
+            os.close(kernel.reopen(file.fd, os.O_WRONLY | os.O_TRUNC))
             file.writers += (os.getpid(),)  # until we read of this close
 
     def _begin(self, file: Tracked, thread: int) -> None:
@@ -250,6 +263,8 @@ class Tracker:
         for watch, mask, cookie, name in self._inotify.read():
             if mask & kernel.IN_Q_OVERFLOW:
                 self._start_afresh()
+            elif watch in self._watched:
+                self._watched[watch].writers = self._watched[watch].writers[:-1]
             elif watch in self._spools:
                 spool = self._spools[watch]
                 if mask & (kernel.IN_CREATE | kernel.IN_MOVED_TO):
@@ -332,7 +347,8 @@ class Tracker:
             self._replaced.append(old)
 
     def _close(self, file: Tracked) -> None:
-        file.writers = file.writers[:-1]
+        if not file.watch:
+            file.writers = file.writers[:-1]
         file.writes += file.is_modified
         file.is_modified = False
         if file.earlier or not file.spool.holds_opens:
@@ -389,7 +405,7 @@ class Tracker:
         """Return what a file holds, and whether a writer has it open."""
         if file.fd is None:
             return None, False
-        fd = self._reopen(file.fd, os.O_RDONLY)
+        fd = kernel.reopen(file.fd, os.O_RDONLY)
         try:
             is_open = leases.has_writer(fd)  # if not, the lease keeps writers out while we read
             return keeper.snapshot(fd), is_open
@@ -454,6 +470,9 @@ class Tracker:
             os.close(file.fd)
             file.fd = None
             self._room += 1
+        if self._watched.get(file.watch) is file:
+            del self._watched[file.watch]
+            self._inotify.remove(file.watch)
         if self._by_inode.get(file.inode) is file:
             del self._by_inode[file.inode]
 

@@ -1,9 +1,11 @@
 """The commands, from the text that their --help shows."""
 
 import inspect
+import io
 import re
 import textwrap
 from collections.abc import Iterable, Iterator
+from contextlib import redirect_stdout
 from importlib import import_module
 
 import click
@@ -59,7 +61,9 @@ def _flags(parameters: Iterable[click.Parameter], context: click.Context) -> Tab
 
 
 def _drop_in(name: str) -> Iterator[Block]:
-    usage, *paragraphs = import_module(f"spoold.fanout.{name}").HELP.strip().split("\n\n")
+    with redirect_stdout(io.StringIO()) as shown:
+        import_module(f"spoold.fanout.{name}").main(["--help"])
+    usage, *paragraphs = shown.getvalue().strip().split("\n\n")
     yield Code(usage.removeprefix("Usage: "))
     for paragraph in paragraphs:
         title, _, body = paragraph.partition("\n")

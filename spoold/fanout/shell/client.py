@@ -10,6 +10,7 @@ from spoold.process.watcher import PidWatcher
 from spoold.text import printable
 
 _PIPE_CAPACITY = 64 * 1024
+_NEARLY_A_PAGE = 4000  # /proc gives a long list a page at a time
 
 
 class ShellClient:
@@ -40,6 +41,9 @@ class ShellClient:
         self._fds = _side_by_side(
             os.open(f"/proc/{pid}", os.O_PATH), two_way_pipe(), two_way_pipe()
         )
+        self._children: int | None = None
+        with suppress(FileNotFoundError):
+            self._children = os.open(f"/proc/{pid}/task/{pid}/children", os.O_RDONLY)
         self._outlet = Outlet(loop)
         self.watcher = PidWatcher(loop, pid, lambda: ended(self))
         loop.watch(self._fds[1], self._read)
@@ -47,11 +51,10 @@ class ShellClient:
     def children(self) -> set[int]:
         """Return the pids of its children. A kernel that keeps no list leaves us only `$!`."""
         listed = b""
-        with suppress(OSError):
-            fd = os.open(f"task/{self.pid}/children", os.O_RDONLY, dir_fd=self._fds[0])
-            while piece := os.read(fd, 4096):
-                listed += piece
-            os.close(fd)
+        while self._children and (piece := os.pread(self._children, _PIPE_CAPACITY, len(listed))):
+            listed += piece
+            if len(piece) < _NEARLY_A_PAGE:
+                break
         return {*map(int, listed.split())}
 
     def reply(self, status: int, rest: str = "") -> None:
@@ -65,7 +68,7 @@ class ShellClient:
 
     def close(self) -> None:
         self.watcher.close()
-        for fd in self._fds:
+        for fd in filter(None, [*self._fds, self._children]):
             self._loop.unwatch(fd)
             os.close(fd)
 

@@ -140,6 +140,19 @@ def test_the_user_unit_runs_a_drop_as_its_user_until_the_package_is_removed(box)
     box.until("! pgrep spoold")
 
 
+@pytest.mark.parametrize("suite", ["bookworm"])
+def test_a_users_own_daemon_keeps_its_backlog_until_the_host_has_booted(box):
+    slow = "[Service]\nType=oneshot\nExecStart=sh -c 'until [ -e /srv/go ]; do sleep 0.1; done'\n"
+    box.path("/etc/systemd/system/slow.service").write_text(slow)
+    box.run(f"{ANN_LOGS_IN}; as_ann systemctl --user enable spoold")
+    box.run("systemctl add-wants multi-user.target slow")
+    box.reboot(wait=False)
+    box.until("as_ann spoold --user submit -- touch ran")
+    assert "still booting" in box.run("as_ann spoold --user show 1")
+    box.run("touch /srv/go")
+    box.until("[ -e /home/ann/ran ]")
+
+
 def test_removing_keeps_the_history_and_purging_then_leaves_nothing(box):
     box.run("echo '[queues.other]' >> /etc/spoold.toml; systemctl reload spoold")
     box.run(f"echo 'echo hello' > {SPOOL}/ran.sh; spoold wait ran.sh")

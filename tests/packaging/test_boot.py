@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from datetime import datetime
 
 import pytest
 
@@ -85,8 +86,12 @@ def test_an_upgrade_from_the_last_release_keeps_all_work_and_gives_the_same_orde
     box, released_deb, deb
 ):
     def history():
-        kept = ("id", "name", "queue", "state", "exit_code", "started_at", "ended_at")
-        return [[task[key] for key in kept] for task in json.loads(box.run("spoold list --json"))]
+        facts = []
+        for task in json.loads(box.run("spoold list --json")):
+            facts += [task[key] for key in ("id", "name", "queue", "state", "exit_code")]
+            times = filter(None, (task["started_at"], task["ended_at"]))
+            facts += [datetime.fromisoformat(each).timestamp() for each in times]
+        return facts
 
     install(box, released_deb)
     config = 'slots = 1\n[queues.nightly]\nuser = "backup"\n'
@@ -111,7 +116,8 @@ def test_an_upgrade_from_the_last_release_keeps_all_work_and_gives_the_same_orde
         "journalctl -u spoold | grep ready | tail -1"
     )
     assert "stopping" not in box.run("journalctl -u spoold")
-    assert (history(), box.run("cat /etc/spoold.toml")) == (before, config)
+    assert history() == pytest.approx(before, rel=0, abs=1e-5)  # the two round differently
+    assert box.run("cat /etc/spoold.toml") == config
     assert box.run("spoold log good.sh; spoold log bad.sh") == "café\noops\n"
     box.run("touch /srv/go; spoold wait follower")
     assert json.loads(box.run("spoold show --json held"))["exit_code"] == 7

@@ -97,7 +97,8 @@ def _statuses() -> list[Block]:
     return [
         Heading("Exit status"),
         tables.statuses(),
-        "`xargs`, `parallel` and `sem` have the statuses of the GNU tools instead.",
+        "`xargs`, `parallel` and `sem` have the statuses of the GNU tools instead, and "
+        "`submit --wait` and `spoold-cron` that of their task.",
     ]
 
 
@@ -109,7 +110,7 @@ def _environment() -> list[Block]:
             [
                 ("`SPOOLD_ROOT`", "The same as `--root`."),
                 ("`SPOOLD_USER`", "If it is 1, the same as `--user`."),
-                ("`SPOOLD_QUEUE`", "The queue that a fan-out borrows its slots from."),
+                ("`SPOOLD_QUEUE`", "The queue that `submit` and a fan-out use."),
             ],
         ),
         "A task is given `SPOOLD_TASK_ID`, `SPOOLD_TASK_NAME`, `SPOOLD_QUEUE`, `SPOOLD_ATTEMPT` "

@@ -41,7 +41,7 @@ IDIOMS = {
             while (($(jobs -rp | wc -l) >= 3)); do sleep 0.01; done
             @work $n &
         done
-        wait; echo "$(jobs -p | wc -l) left" """,
+        wait; echo "$(jobs -rp | wc -l) left" """,
     "a CHLD trap": """#!/bin/bash
         set -m
         trap '((++ended))' CHLD

@@ -140,6 +140,7 @@ READERS = {
 }
 
 
+@pytest.mark.rig
 @pytest.mark.parametrize(
     ("writer", "reader"),
     [

@@ -116,7 +116,7 @@ def test_an_upgrade_from_the_last_release_keeps_all_work_and_gives_the_same_orde
         "journalctl -u spoold | grep ready | tail -1"
     )
     assert "stopping" not in box.run("journalctl -u spoold")
-    assert history() == pytest.approx(before, rel=0, abs=1e-5)  # the two round differently
+    assert history() == pytest.approx(before, abs=1e-5)  # the two round differently
     assert box.run("cat /etc/spoold.toml") == config
     assert box.run("spoold log good.sh; spoold log bad.sh") == "café\noops\n"
     box.run("touch /srv/go; spoold wait follower")

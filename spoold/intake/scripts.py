@@ -13,7 +13,7 @@ from spoold.intake import proposals
 from spoold.intake.claim import Busy, Folder, Held, stamp
 from spoold.intake.context import SpoolDir
 from spoold.intake.guard import copies, keeper
-from spoold.intake.guard.tracker import TAIL_WITHIN
+from spoold.intake.guard.opens import TAIL_WITHIN
 from spoold.intake.settling import PendingFile
 from spoold.intake.taking import Drop, Examining, Taker
 from spoold.loop import Coroutine

@@ -54,6 +54,7 @@ def test_each_write_to_one_name_runs_once_and_in_order(daemon):
         "dd": "dd status=none conv=notrunc if=task of=$S/dd.sh",
         "install": "install task $S/install.sh",
         "rsync": "rsync -I task $S/rsync.sh",
+        "inplace": "rsync -I --inplace task $S/inplace.sh",
         "tar": "mv task tar.sh; tar c tar.sh | tar x -C $S",
         "dotfile": "cp task $S/.draft; mv $S/.draft $S/dotfile.sh",
     }
@@ -237,6 +238,14 @@ def test_the_tail_of_a_script_that_was_taken_does_not_run(daemon, wrapper, first
     assert "tail" in kept.read_text()
     assert append(f"#!/bin/sh\n{daemon.mark('whole')}").returncode == 0
     assert daemon.trace() == ["whole"]
+
+
+def test_a_draft_may_be_built_by_appending_again_and_again(daemon):
+    daemon.start('settle = "10ms"')
+    for word in "ab":
+        bash(daemon, f"make {word} >> $S/.draft; make {word} >> $S/.draft; mv $S/.draft $S/job.sh")
+        daemon.wait("job.sh")
+    assert daemon.trace() == list("aabb")
 
 
 def test_a_script_that_was_cut_off_does_not_run(daemon):

@@ -159,6 +159,11 @@ def signal_descriptor(number: int) -> int:
     return _checked(_libc.signalfd(-1, signals, os.O_NONBLOCK | os.O_CLOEXEC))
 
 
+def is_alive(thread: int) -> bool:
+    """Tell whether a thread exists. One in another pid namespace shows as 0, and counts."""
+    return not thread or os.path.exists(f"/proc/{thread}")
+
+
 def program_of(thread: int) -> bytes:
     with suppress(OSError), open(f"/proc/{thread}/comm", "rb", buffering=0) as file:
         return file.read(16).strip()

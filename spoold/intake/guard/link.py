@@ -4,9 +4,12 @@ import os
 import socket
 import subprocess
 import sys
+import time
+from collections import deque
 from contextlib import suppress
 
 from spoold import channel, journal
+from spoold.config.file import DEFAULT_QUEUE
 from spoold.config.paths import Paths
 from spoold.health import Health
 from spoold.intake.guard import Protection, server
@@ -15,6 +18,8 @@ from spoold.loop import Loop
 _COMMAND = [sys.executable, "-I", "-S", "-Xutf8", f"{os.path.dirname(__file__)}/__main__.py"]
 _PATIENCE = 10.0  # for its start: one that has stalled is dead within two seconds
 _SUBJECT = "the guard of the spools"
+_UNGUARDED = "A script whose name is written again before it is taken may be lost."
+_TOO_OFTEN = 60.0  # for three deaths
 _PROTECTIONS: dict[bytes, Protection] = {server.FULL: "full", server.PARTIAL: "partial"}
 
 
@@ -26,6 +31,7 @@ class Guard:
         self._health = health
         self._socket: socket.socket | None = None
         self._process: subprocess.Popen[bytes] | None = None
+        self._deaths: deque[float] = deque(maxlen=3)
         self._orders: dict[int, bytes] = {}  # by the descriptor of each spool
         self._answers: dict[int, bytes] = {}
         self._bypasses: dict[int, int | None] = {}
@@ -59,8 +65,8 @@ class Guard:
             if not self._connect():
                 self._start()
         except OSError as error:
-            message = "A script whose name is written again before it is taken is then lost."
-            self._health.report(_SUBJECT, f"it cannot be started: {error}. {message}")
+            message = f"it cannot be started: {error}. {_UNGUARDED}"
+            self._health.report(_SUBJECT, message, queue=DEFAULT_QUEUE)
             return
         self._health.clear(_SUBJECT)
         self._answers = {spool: self._ask(order, spool) for spool, order in self._orders.items()}
@@ -117,7 +123,14 @@ class Guard:
         return answer
 
     def _notice_end(self) -> None:
-        if not self._ask(server.REMOVE_OTHERS):
+        """Start a guard again at once; but leave one that keeps dying to the patrol, and say so."""
+        if self._ask(server.REMOVE_OTHERS):
+            return
+        self._deaths.append(now := time.monotonic())
+        if len(self._deaths) == self._deaths.maxlen and now - self._deaths[0] < _TOO_OFTEN:
+            message = f"it keeps dying or stalling; see {self._log}. {_UNGUARDED}"
+            self._health.report(f"running {_SUBJECT}", message, _TOO_OFTEN, queue=DEFAULT_QUEUE)
+        else:
             journal.warning(f"{_SUBJECT} has died or stalled, and is started again")
             self.ensure()
 

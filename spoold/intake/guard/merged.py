@@ -15,29 +15,47 @@ from spoold.intake.guard import kernel
 _SIGNAL_INFO = struct.Struct("20xi104x")  # of which only the descriptor matters
 
 
-class MergedEvents:
-    """Keeps a tally for each kind of event in each directory, by a descriptor of its own."""
+class Tally:
+    """How many events of one kind, in one directory, inotify has merged into others."""
 
+    def __init__(self, fd: int) -> None:
+        self.fd = fd
+        self.merged = 0  # each signal adds one, and the caller takes one off for each event
+        self.before = 0  # what that was before the latest signals
+
+
+class Tallies:
     def __init__(self) -> None:
-        self.unreported: dict[int, int] = {}  # the caller takes off those that inotify reports
+        self._by_fd: dict[int, Tally] = {}
+        self._changed: set[Tally] = set()
         self._signals = io.FileIO(kernel.signal_descriptor(signal.SIGRTMIN))
 
-    def add(self, directory: int, kind: int) -> int:
-        """Count one kind of event, such as DN_CREATE, and return the key of its tally."""
-        fd = os.open(".", os.O_RDONLY, dir_fd=directory)
-        self.unreported[fd] = 0
+    def add(self, directory: int, kind: int) -> Tally:
+        """Begin to count one kind of event, such as DN_CREATE."""
+        tally = Tally(os.open(".", os.O_RDONLY, dir_fd=directory))
+        self._by_fd[tally.fd] = tally
         with suppress(OSError):  # without dnotify, the tally never rises
-            fcntl.fcntl(fd, fcntl.F_SETSIG, signal.SIGRTMIN)
-            fcntl.fcntl(fd, fcntl.F_NOTIFY, kind | fcntl.DN_MULTISHOT)
-        return fd
+            fcntl.fcntl(tally.fd, fcntl.F_SETSIG, signal.SIGRTMIN)
+            fcntl.fcntl(tally.fd, fcntl.F_NOTIFY, kind | fcntl.DN_MULTISHOT)
+        return tally
 
-    def remove(self, key: int) -> None:
-        os.close(key)
+    def remove(self, tally: Tally) -> None:
+        os.close(tally.fd)
         self.count()  # now, since another may get the same number
-        del self.unreported[key]
+        del self._by_fd[tally.fd]
 
     def count(self) -> None:
+        """Count the signals so far. Their events are read afterwards, so no tally is too high."""
+        while self._changed:
+            tally = self._changed.pop()
+            tally.before = tally.merged
         while data := self._signals.read(64 * _SIGNAL_INFO.size):
             for (fd,) in _SIGNAL_INFO.iter_unpack(data):
-                if fd in self.unreported:
-                    self.unreported[fd] += 1
+                if fd in self._by_fd:
+                    self._by_fd[fd].merged += 1
+                    self._changed.add(self._by_fd[fd])
+
+    def reset(self) -> None:
+        self.count()
+        for tally in self._by_fd.values():
+            tally.merged = tally.before = 0

@@ -16,6 +16,7 @@ from typing import NamedTuple
 from spoold import __version__
 from spoold.intake.guard import kernel
 from spoold.intake.guard.kernel import DeadMansSwitch, Fanotify, Inotify
+from spoold.intake.guard.opens import Opens
 from spoold.intake.guard.tracker import Tracker
 from spoold.process.kernel import set_name
 
@@ -77,16 +78,17 @@ class GuardServer:
         self._most_waiting = min(_MOST_WAITING, most_files // 4)
         room = most_files - self._most_waiting - 2 * _OPENS_AT_ONCE
         self._tracker = Tracker(self._inotify, room)
+        self._opens = Opens(self._tracker)
         self._switch = DeadMansSwitch()
         self._waiting: list[HeldOpen] = []
         self._directories: dict[Key, GuardedDirectory] = {}
         self._shared: set[Key] = set()  # those that another guard has for now
         self._named: set[Key] = set()  # by the present daemon
-        self._everything, self._opens = select.poll(), select.poll()
+        self._everything, self._opens_only = select.poll(), select.poll()
         for fd in (listener.fileno(), self._inotify.fd):
             self._everything.register(fd, select.POLLIN)
         if self._fanotify:
-            for poll in (self._everything, self._opens):
+            for poll in (self._everything, self._opens_only):
                 poll.register(self._fanotify.fd, select.POLLIN)
 
     def run(self) -> None:
@@ -100,7 +102,7 @@ class GuardServer:
                 if not self._tick(now):
                     return
             # In a burst, each open brings us up to date: the other events need not wake us.
-            if not (in_burst and self._opens.poll(_BURST_MILLISECONDS)):
+            if not (in_burst and self._opens_only.poll(_BURST_MILLISECONDS)):
                 pause = _BUSY_TICK if self._waiting or self._tracker.has_work else _TICK
                 for fd, _ in self._everything.poll(0 if self._tracker.is_behind else 1000 * pause):
                     if fd == self._listener.fileno():
@@ -115,20 +117,25 @@ class GuardServer:
             self._tracker.catch_up()
             return False
         new, now = fanotify.read(_OPENS_AT_ONCE), time.monotonic()
-        had_events = self._tracker.catch_up()  # second, so it covers all that came before those
+        had_events = self._opens.catch_up()  # second, so it covers all that came before those
         opens, self._waiting = self._waiting + [HeldOpen(*each, now) for each in new], []
         for each in opens:
             can_wait = now < each.since + _LONGEST_WAIT and len(self._waiting) < self._most_waiting
-            with suppress(OSError):
-                if each.thread == self._daemon_pid:
-                    self._tracker.before_taking()
-                elif (
-                    can_wait and each.since < now and self._tracker.is_being_written(each.fd)
-                ) or not self._tracker.before_open(each.fd, each.thread, can_wait=can_wait):
-                    self._waiting.append(each)
-                    continue
-            fanotify.allow(each.fd)
-        return not self._waiting and (bool(new) or had_events) and not self._tracker.has_arrivals
+            if self._may_go_on(each, can_wait, has_waited=each.since < now):
+                fanotify.allow(each.fd)
+            else:
+                self._waiting.append(each)
+        return not self._waiting and (bool(new) or had_events) and not self._tracker.has_moved_in
+
+    def _may_go_on(self, held: HeldOpen, can_wait: bool, has_waited: bool) -> bool:
+        with suppress(OSError):
+            if held.thread == self._daemon_pid:
+                self._opens.set_tails_aside()
+            elif can_wait and has_waited and self._opens.is_being_written(held.fd):
+                return False
+            else:
+                return self._opens.prepare_for(held.fd, held.thread, can_wait=can_wait)
+        return True
 
     def _tick(self, now: float) -> bool:
         """Take over from other guards that have ended, and tell whether to go on."""

@@ -74,6 +74,9 @@ class GuardServer:
         self._fanotify: Fanotify | None = None
         with suppress(OSError):  # it needs CAP_SYS_ADMIN
             self._fanotify = Fanotify()
+        if not self._fanotify:  # then it races each writer, so it should run as soon as it is woken
+            with suppress(OSError):
+                os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))
         # The kernel refuses an open that it cannot give us a descriptor for.
         self._most_waiting = min(_MOST_WAITING, most_files // 4)
         room = most_files - self._most_waiting - 2 * _OPENS_AT_ONCE

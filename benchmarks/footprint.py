@@ -15,7 +15,11 @@ def megabytes(pid, kind):
 
 
 def own_processes(daemon):
-    helpers = daemon.processes("spoold-forksrv") + daemon.processes("spoold-runner")
+    helpers = (
+        daemon.processes("spoold-forksrv")
+        + daemon.processes("spoold-runner")
+        + daemon.processes("spoold-guard")
+    )
     return [daemon.process.pid, *helpers]
 
 

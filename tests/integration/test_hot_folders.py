@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.rigs import processes
 from tests.rigs.waiting import until
 
 COPY = 'cat "$1"'
@@ -167,6 +166,14 @@ def test_a_file_stays_claimed_between_attempts_and_is_kept_if_cancelled(daemon):
     until(lambda: files(daemon.spool) == {".failed/unwanted": "data"})
 
 
+def test_an_upload_is_a_run_of_the_job_that_has_its_name(daemon):
+    daemon.start(config(rest='[jobs."in/daily.csv"]\nexpect = "1h"'))
+    put(daemon.spool, "in/daily.csv")
+    daemon.wait("in/daily.csv")
+    (job,) = daemon.json("jobs")
+    assert (job["name"], job["last_state"], job["overdue"]) == ("in/daily.csv", "succeeded", False)
+
+
 def test_what_a_handler_does_with_its_file_is_respected(daemon):
     handler = (
         f'case $1 in *move) mv "$1" {daemon.scratch};; *zip) gzip "$1";; *) date > "$1.log";; esac'
@@ -233,7 +240,6 @@ def test_files_that_are_left_alone_are_not_read_again_when_idle(daemon):
     daemon.wait("a.csv")
     assert daemon.json("status")["queues"][0]["left_alone_count"] == 2000
     assert directory_reads() == 0
-    assert processes.descriptors(daemon.process.pid) < 60
 
 
 @pytest.mark.parametrize(

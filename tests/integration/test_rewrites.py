@@ -285,5 +285,7 @@ def test_a_long_chain_in_one_copy_runs_in_order(daemon, step):
         header = f"# spoold: after={before}\n" if before else ""
         (daemon.scratch / "chain" / name).write_text(f"#!/bin/sh\n{header}{daemon.mark(name)}\n")
     bash(daemon, "cp chain/* $S/")
+    while (ran := len(daemon.trace())) < len(order):  # it may take long, but must not stall
+        until(lambda: len(daemon.trace()) > min(ran + 100, len(order) - 1))
     daemon.wait()
     assert daemon.trace() == order

@@ -82,6 +82,7 @@ def test_what_an_uploader_cannot_read_never_reaches_the_handler(daemon, user, se
     assert daemon.states() == dict.fromkeys(
         ["moved", "tree/inner", "tree/closed/inner", "hard"], "rejected"
     )
+    assert (daemon.spool / ".failed/moved").exists()
     assert os.listdir(secret.parent) == [secret.name]
 
 

@@ -15,7 +15,7 @@ from spoold.intake.guard import kernel
 _SIGNAL_INFO = struct.Struct("20xi104x")  # of which only the descriptor matters
 
 
-class Tally:
+class MergeTally:
     """How many events of one kind, in one directory, inotify has merged into others."""
 
     def __init__(self, fd: int) -> None:
@@ -24,22 +24,22 @@ class Tally:
         self.before = 0  # what that was before the latest signals
 
 
-class Tallies:
+class MergeTallies:
     def __init__(self) -> None:
-        self._by_fd: dict[int, Tally] = {}
-        self._changed: set[Tally] = set()
+        self._by_fd: dict[int, MergeTally] = {}
+        self._changed: set[MergeTally] = set()
         self._signals = io.FileIO(kernel.signal_descriptor(signal.SIGRTMIN))
 
-    def add(self, directory: int, kind: int) -> Tally:
+    def add(self, directory: int, kind: int) -> MergeTally:
         """Begin to count one kind of event, such as DN_CREATE."""
-        tally = Tally(os.open(".", os.O_RDONLY, dir_fd=directory))
+        tally = MergeTally(os.open(".", os.O_RDONLY, dir_fd=directory))
         self._by_fd[tally.fd] = tally
         with suppress(OSError):  # without dnotify, the tally never rises
             fcntl.fcntl(tally.fd, fcntl.F_SETSIG, signal.SIGRTMIN)
             fcntl.fcntl(tally.fd, fcntl.F_NOTIFY, kind | fcntl.DN_MULTISHOT)
         return tally
 
-    def remove(self, tally: Tally) -> None:
+    def remove(self, tally: MergeTally) -> None:
         os.close(tally.fd)
         self.count()  # now, since another may get the same number
         del self._by_fd[tally.fd]

@@ -6,7 +6,7 @@ import re
 from spoold.intake import leases
 from spoold.intake.guard import copies, keeper, kernel
 from spoold.intake.guard.keeper import Keeper, Snapshot
-from spoold.intake.guard.merged import Tally
+from spoold.intake.guard.merged import MergeTally
 from spoold.model.names import why_left_alone
 
 _LARGEST_IN_MEMORY = 1 << 20
@@ -14,7 +14,7 @@ _EDITORS_DRAFT = re.compile(r"(sed|XX|d2utmp|.*\.gawk\.)\w{6}")  # sed -i, perl 
 
 
 class GuardedSpool:
-    def __init__(self, fd: int, arrivals: Tally, modifications: Tally | None) -> None:
+    def __init__(self, fd: int, arrivals: MergeTally, modifications: MergeTally | None) -> None:
         """A spool whose opens are held needs no tally of modifications, and `fd` is its bypass."""
         self.fd = fd
         self.arrivals = arrivals

@@ -19,7 +19,7 @@ from typing import NamedTuple
 from spoold.intake.guard import copies, kernel
 from spoold.intake.guard.keeper import Snapshot
 from spoold.intake.guard.kernel import Inotify
-from spoold.intake.guard.merged import Tallies
+from spoold.intake.guard.merged import MergeTallies
 from spoold.intake.guard.tracked import GuardedSpool, Tracked
 from spoold.model.names import why_left_alone
 
@@ -46,7 +46,7 @@ class Tracker:
         self.taken: OrderedDict[tuple[GuardedSpool, str], Departure] = OrderedDict()
         self._inotify = inotify
         self._room = most_files  # how many more descriptors it may hold
-        self._tallies = Tallies()
+        self._tallies = MergeTallies()
         self._spools: dict[int, GuardedSpool] = {}  # by watch
         self._watched: dict[int, Tracked] = {}  # likewise
         self._by_inode: dict[tuple[int, int], Tracked] = {}

@@ -25,7 +25,7 @@ from spoold.store import data_files, tasks
 from spoold.store.data_files import DataFile, Stage
 from spoold.store.database import Database, Unavailable
 
-_GATHERING, _AFTER_TROUBLE = 0.05, 3.0
+_GATHERING, _AFTER_TROUBLE = 0.15, 3.0
 _PIECE = 500
 _SLOW_TO_DELETE = 16 << 20
 
@@ -140,6 +140,8 @@ class Mover:
             self._acceptor.review(task)
 
     def _send_off(self, file: DataFile) -> Moving:
+        if _is_free(os.path.dirname(file.path)):  # it has left at once, as most do
+            return file._replace(stage="left")
         task = tasks.get(self._db, file.task or 0)
         if not file.place and not self._is_deleted(task) and os.path.lexists(file.path):
             file = self._commit(self.with_place(file, task))

@@ -32,9 +32,10 @@ class DataTaker(Taker):
         # For the present group: its open directories, each with the way to it, by path.
         self._directories: dict[str, tuple[int, list[os.stat_result]]] = {}
         self._objections: dict[PendingFile, str | None] = {}
+        self._ended: dict[PendingFile, tuple[DataFile, Task]] = {}  # rejected or skipped at once
 
     def take(self, group: list[PendingFile]) -> Coroutine:
-        self._directories, self._objections = {}, {}
+        self._directories, self._objections, self._ended = {}, {}, {}
         return super().take(group)
 
     def hold(self, file: PendingFile, stack: ExitStack) -> Held | None:
@@ -107,8 +108,10 @@ class DataTaker(Taker):
 
     def record(self, drop: Drop, task: Task | None) -> None:
         row = self._rows[drop.file]
-        if task and self.spool.context.acceptor.task(task.id).ended_at:
-            row = row._replace(stage="leaving", task=task.id)
+        self._ended.pop(drop.file, None)
+        if task and (task := self.spool.context.acceptor.task(task.id)).ended_at:
+            row = self._mover.with_place(row._replace(stage="leaving", task=task.id), task)
+            self._ended[drop.file] = row, task
             self._mover.wake()
         elif task:
             row = row._replace(stage="claimed", task=task.id)
@@ -116,6 +119,8 @@ class DataTaker(Taker):
 
     def let_go(self, drop: Drop) -> None:
         del self._rows[drop.file]
+        if drop.file in self._ended:
+            self._mover.leave_at_once(*self._ended[drop.file])
 
     def tidy(self) -> None:
         """Take up each claim that has no task, and drop its row if the file never came."""

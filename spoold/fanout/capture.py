@@ -8,8 +8,8 @@ import resource
 from functools import partial
 
 from spoold.fanout.backlog import Backlog
-from spoold.fanout.family import Family
 from spoold.fanout.outlet import STDERR, STDOUT
+from spoold.fanout.reaper import Reaper
 
 _CHUNK = 64 * 1024
 _CHUNKS_IN_A_PIPE = 16  # at the largest size that its writer can give it
@@ -29,10 +29,10 @@ def most_captures(more_descriptors: int = 0) -> int:
 class Capture:
     """Reads a child's stdout and stderr, and holds them until `write` is called."""
 
-    def __init__(self, family: Family, tag: bytes = b"") -> None:
+    def __init__(self, reaper: Reaper, tag: bytes = b"") -> None:
         """Each line is written with `tag` before it."""
         self.length = 0  # of stdout
-        self._family = family
+        self._reaper = reaper
         self._tag = tag
         self._held = {STDOUT: Backlog(), STDERR: Backlog()}
         self._pipes: dict[int, int] = {}
@@ -45,7 +45,7 @@ class Capture:
         for stream in self._held:
             self._pipes[stream], ends[stream] = os.pipe()
             os.set_blocking(self._pipes[stream], False)
-            self._family.pool.loop.watch(self._pipes[stream], partial(self._read, stream))
+            self._reaper.pool.loop.watch(self._pipes[stream], partial(self._read, stream))
         return ends
 
     def close(self) -> None:
@@ -55,7 +55,7 @@ class Capture:
                 if not self._read(stream):
                     break
             if stream in self._pipes:
-                self._family.discard(self._pipes[stream])
+                self._reaper.discard(self._pipes[stream])
                 self._close(stream)
 
     def pass_lines(self) -> None:
@@ -109,11 +109,11 @@ class Capture:
         return bool(piece)
 
     def _close(self, stream: int) -> None:
-        self._family.pool.loop.unwatch(self._pipes[stream])
+        self._reaper.pool.loop.unwatch(self._pipes[stream])
         os.close(self._pipes.pop(stream))
 
     def _write(self, stream: int) -> None:
-        outlet = self._family.pool.outlet
+        outlet = self._reaper.pool.outlet
         step = max(_CHUNK // len(self._tag), 1) if self._tag else _CHUNK  # tags multiply its size
         for piece in self._held[stream].drain():
             for start in range(0, len(piece), step):

@@ -6,8 +6,8 @@ from functools import partial
 from itertools import count
 
 from spoold.fanout.capture import Capture
-from spoold.fanout.family import Family, Spawn
 from spoold.fanout.pool import Outcome, PoolJob
+from spoold.fanout.reaper import Reaper, Spawn
 from spoold.loop import Timer
 from spoold.process import tree
 from spoold.process.ending import Ending
@@ -32,9 +32,9 @@ class Child(PoolJob):
     error: OSError | None = None  # why it could not start
     _starter: Starter
 
-    def __init__(self, family: Family) -> None:
-        self.family = family
-        self.pool = family.pool
+    def __init__(self, reaper: Reaper) -> None:
+        self.reaper = reaper
+        self.pool = reaper.pool
         self._mark = ""
         self._how: Outcome | OSError | None = None
         self._timer: Timer | None = None
@@ -52,11 +52,11 @@ class Child(PoolJob):
         launch = self.launch()
         if variables:
             launch = launch._replace(variables={**variables, **launch.variables})
-        return partial(self.family.spawn, launch)
+        return partial(self.reaper.spawn, launch)
 
     def watch(self) -> None:
         """See to it that `exited` is called once the process has ended."""
-        self.family.watch(self.pid, lambda status: self.exited(_outcome(status)))
+        self.reaper.watch(self.pid, lambda status: self.exited(_outcome(status)))
 
     def exited(self, how: Outcome | OSError) -> None:
         """Take note of the end of the process. An OSError means that it never started after all."""
@@ -74,7 +74,7 @@ class Child(PoolJob):
     def cancel(self) -> None:
         """End its tree: TERM, and KILL after `kill_after`."""
         if self.pid and not self._ending:
-            everything = self.family.descendants
+            everything = self.reaper.descendants
             self._ending = Ending(
                 self.pool.loop, everything, self._owns, self.kill_after, self._look
             )
@@ -131,7 +131,7 @@ class Child(PoolJob):
         if process.pid == self.pid:
             return True
         mark = f"{_MARK}={self._mark}".encode()
-        return self.family.is_orphan(process) and mark in tree.environment(process.pid)
+        return self.reaper.is_orphan(process) and mark in tree.environment(process.pid)
 
     def _finish(self, outcome: Outcome) -> None:
         if self._timer:

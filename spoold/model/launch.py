@@ -8,7 +8,7 @@ TOKEN_VARIABLE = "SPOOLD_TOKEN"
 Limits = dict[str, tuple[int, int]]  # soft and hard, by names such as NOFILE; -1 is no limit
 Credentials = tuple[int, int, list[int]]  # uid, gid and groups
 
-Ending = Literal[
+Cause = Literal[
     "exit",  # it ended by itself
     "timeout",
     "cancel",
@@ -63,7 +63,7 @@ class Launch(NamedTuple):
 class Result(NamedTuple):
     """How an attempt ended. Old runners report to new daemons, so a new field needs a default."""
 
-    ending: Ending
+    ending: Cause
     problem: str | None = None  # what lies behind the ending; with "exit", it makes a failure
     exit_code: int | None = None
     signal: int | None = None

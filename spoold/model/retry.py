@@ -13,7 +13,7 @@ _MOST_DOUBLINGS = 20
 
 class Verdict(NamedTuple):
     state: State
-    reason: str | None = None  # none for a success
+    reason: str | None = None  # none unless something has gone wrong
     pause: float | None = None  # seconds until the next attempt; none if there is to be none
 
 
@@ -30,8 +30,10 @@ def _state(result: Result, timeout: float) -> tuple[State, str | None]:
     match result.ending:
         case "exit" if result.problem:
             return State.FAILED, result.problem
-        case "exit" if not result.exit_code and not result.signal:  # a borrower may know neither
+        case "exit" if result.exit_code == 0:
             return State.SUCCEEDED, None
+        case "exit" if result.exit_code is None and result.signal is None:
+            return State.RELEASED, None
         case "exit":
             return State.FAILED, _how_it_ended(result)
         case "timeout":

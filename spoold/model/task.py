@@ -16,6 +16,7 @@ class State(StrEnum):
     INTERRUPTED = "interrupted"
     SKIPPED = "skipped"
     REJECTED = "rejected"
+    RELEASED = "released"  # a script's own job gave its slot back, and its result is not known
 
 
 # Every legal change of state. The store refuses any other.
@@ -28,6 +29,7 @@ CHANGES: dict[State, set[State]] = {
         State.TIMED_OUT,
         State.CANCELLED,
         State.INTERRUPTED,
+        State.RELEASED,
         State.QUEUED,  # for a retry, or because it never started
     },
     State.SUCCEEDED: set(),
@@ -37,6 +39,7 @@ CHANGES: dict[State, set[State]] = {
     State.INTERRUPTED: {State.QUEUED},
     State.SKIPPED: {State.QUEUED},
     State.REJECTED: set(),
+    State.RELEASED: set(),
 }
 
 RETRIED = {State.FAILED, State.TIMED_OUT, State.INTERRUPTED}

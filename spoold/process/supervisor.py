@@ -7,8 +7,7 @@ from collections.abc import Callable
 from functools import cache, partial
 
 from spoold.loop import Loop, Timer
-from spoold.model import launch as model
-from spoold.model.launch import Launch, Result
+from spoold.model.launch import Cause, Launch, Result
 from spoold.process import background, kernel, tree
 from spoold.process.ending import Ending
 from spoold.process.original import Original
@@ -46,7 +45,7 @@ class TreeSupervisor:
         self._status: int | None = None
         self._ignored_hangups = False
         self._jobs: str | None = None
-        self._cause: model.Ending = "exit"
+        self._cause: Cause = "exit"
         self._ending: Ending | None = None
         self._cpu_time = 0.0
         self._peak_memory = 0
@@ -73,7 +72,7 @@ class TreeSupervisor:
             self.end("timeout", after=launch.timeout)
         return self._pid
 
-    def end(self, cause: model.Ending, after: float = 0, kill: bool = False) -> None:
+    def end(self, cause: Cause, after: float = 0, kill: bool = False) -> None:
         """End the whole tree after so many seconds. With `kill`, it gets no grace."""
         self._timers.append(self._loop.call_later(after, partial(self._cut_off, cause, kill)))
 
@@ -125,7 +124,7 @@ class TreeSupervisor:
         self._next_look = self._loop.call_later(self._look_interval, self.look)
         self._look_interval = min(self._look_interval * 1.5, _SLOWEST_LOOK)
 
-    def _cut_off(self, cause: model.Ending, kill: bool) -> None:
+    def _cut_off(self, cause: Cause, kill: bool) -> None:
         if not self._ending:
             self._cause, self._ending = cause, self._end_tree(self.launch.kill_after)
         if kill:

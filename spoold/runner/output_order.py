@@ -5,7 +5,6 @@ queues a real-time signal for each write, which names the descriptor, and those 
 They do not give a write's length, so among writes that are read together each is taken as a line.
 """
 
-import ctypes
 import fcntl
 import os
 import resource
@@ -17,6 +16,7 @@ from functools import cache
 
 from spoold.loop import Loop
 from spoold.model.launch import Credentials
+from spoold.process import kernel
 
 _INFO = 128  # the size of a signalfd_siginfo, whose sixth 32-bit field is the descriptor
 _AT_ONCE = 128 * _INFO
@@ -27,14 +27,8 @@ class Pipes:
     """Makes a runner's pipes. Their signals stay blocked, and are read from a signalfd."""
 
     def __init__(self, loop: Loop) -> None:
-        numbers = (_SIGNAL, signal.SIGIO)  # the second stands in for those that could not be queued
-        libc, mask = ctypes.CDLL(None, use_errno=True), ctypes.create_string_buffer(128)
-        for number in numbers:
-            libc.sigaddset(mask, number)
-        self._fd: int = libc.signalfd(-1, mask, os.O_NONBLOCK | os.O_CLOEXEC)
-        if self._fd < 0:
-            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-        signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
+        # The second stands in for those that could not be queued.
+        self._fd = kernel.signalfd(_SIGNAL, signal.SIGIO)
         self._descriptors = os.open("/proc/self/fd", os.O_PATH)
         self._spare: list[tuple[int, Credentials | None]] = []
         self._most_pending = resource.getrlimit(resource.RLIMIT_SIGPENDING)

@@ -354,3 +354,13 @@ def test_a_slot_is_reused_only_once_and_only_with_the_result_of_its_last_command
                 SlotUpdate([], [(5, "name", "command", 2, 0)], [], [(2, "?", 0, None, 0)])
             )
         assert [task["state"] for task in daemon.tasks()] == ["succeeded", "running"]
+
+
+def test_a_job_whose_status_only_its_script_knows_is_never_recorded_as_a_success(serve):
+    daemon = serve(slots=1)
+    with borrow_by_hand(daemon) as transport:
+        transport.ask(SlotUpdate([], [], [], [(1, "exit", None, None, 0)]))
+    assert daemon.show(1)["state"] == "released"
+    assert daemon.counts()["released"] == 1 and daemon.counts()["succeeded"] == 0
+    assert "released" in daemon.run("list").stdout + daemon.run("timeline").stdout
+    daemon.wait()

@@ -37,7 +37,7 @@ def test_a_timeout_holds_while_the_daemon_is_down(daemon):
     daemon.submit(f"trap 'exit 0' TERM; {daemon.mark('on')}; sleep 600 & wait", "--timeout", "2")
     daemon.until_marked("on")
     daemon.kill()
-    until(lambda: not daemon.processes())
+    until(lambda: not daemon.processes("spoold-runner"))
     assert "timed-out: it ran past its timeout of 2s" in daemon.start().wait(1, status=1).stderr
 
 

@@ -50,7 +50,7 @@ def test_a_stops_deadline_holds_though_the_daemon_dies_in_it(daemon):
     daemon.process.terminate()
     until(lambda: "stopping" in daemon.journal())
     daemon.kill()
-    until(lambda: not daemon.processes())
+    until(lambda: not daemon.processes("spoold-runner"))
     daemon.start().wait(1, status=1)
     assert daemon.show(1)["state"] == "interrupted"
 

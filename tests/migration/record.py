@@ -28,7 +28,7 @@ def live_a_little(daemon):
     daemon.until_count("queued", 3)
     daemon.kill()
     (daemon.root / "go").touch()  # so one result lies in its handle, unrecorded
-    until(lambda: not daemon.processes())
+    until(lambda: not daemon.processes("spoold-runner"))
 
 
 def dump(path):

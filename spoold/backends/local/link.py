@@ -13,7 +13,7 @@ from spoold.backends.local.remains import read_record, salvage
 from spoold.backends.lock_files import LockFiles
 from spoold.channel import Channel, Head
 from spoold.loop import Loop
-from spoold.model.launch import TOKEN_VARIABLE, Ending, Launch, Result
+from spoold.model.launch import TOKEN_VARIABLE, Cause, Launch, Result
 from spoold.process import tree, work
 from spoold.process.ending import UNKILLABLE_AFTER
 from spoold.runner import lock_file
@@ -56,7 +56,7 @@ class Link:
         self.token = token
         self._began = time.monotonic()
         self._orders: list[Head] = []  # they are said again on a new connection
-        self._ends: list[tuple[float, bool, Ending]] = []
+        self._ends: list[tuple[float, bool, Cause]] = []
         self._record: Record | None = None
         self._verdict: Result | None = None  # set once we have killed the runner
         self._give_up_at = inf
@@ -91,7 +91,7 @@ class Link:
         self._is_adopted, self.unreleased = True, 1
         self._loop.call_later(0, self._recover)
 
-    def end(self, cause: Ending, after: float, kill: bool) -> None:
+    def end(self, cause: Cause, after: float, kill: bool) -> None:
         """Have the attempt ended after so many seconds. With `kill`, it gets no grace."""
         self._orders.append({"end": [cause, after, kill]})
         self._ends.append((time.monotonic() + after, kill, cause))

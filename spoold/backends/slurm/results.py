@@ -5,7 +5,7 @@ import signal
 from typing import cast
 
 from spoold.backends.slurm.squeue_poller import ENDS, SqueueEntry
-from spoold.model.launch import Ending, Result
+from spoold.model.launch import Cause, Result
 
 LONGEST = 8192
 
@@ -18,7 +18,7 @@ def parse(text: bytes, ended_at: float) -> Result | None:
     """Read a result file: the ending, exit code, signal and hundredths of a second; then a note."""
     if not (match := _RESULT.fullmatch(text.decode(errors="backslashreplace"))):
         return None
-    ending, remark = cast(Ending, match[1]), match[5].strip() or None
+    ending, remark = cast(Cause, match[1]), match[5].strip() or None
     if ending == "error":
         return Result(ending, remark, ended_at=ended_at)
     code, number = (None if field == "-" else int(field) for field in match.group(2, 3))

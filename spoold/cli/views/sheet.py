@@ -20,6 +20,7 @@ STATE_STYLES = {
     "rejected": "bold red",
     "cancelled": "yellow",
     "skipped": "yellow",
+    "released": "dim",
 }
 
 

@@ -18,7 +18,7 @@ from spoold.store.history import History
 _MINUTE, _HOUR = 60.0, 3600.0
 _SAMPLE = 500
 _ENOUGH = 10  # so many attempts in the last minute say more than the hour before
-_ENDINGS = [state for state in State if state not in (State.QUEUED, State.RUNNING)]
+_ENDINGS = [state for state in State if state not in (State.QUEUED, State.RUNNING, State.RELEASED)]
 
 
 def activity(history: History, status: StatusReport) -> ActivityReport:

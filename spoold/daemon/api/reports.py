@@ -263,4 +263,4 @@ def _attempt_summary(attempt: Attempt) -> AttemptSummary:
 
 
 def _by_state(tally: Counter[str]) -> dict[str, int]:
-    return {state: tally[state] for state in State}
+    return {state: tally[state] for state in State if tally[state] or state != State.RELEASED}

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 from spoold.fanout.backlog import Backlog
 from spoold.fanout.capture import Capture, most_captures
 from spoold.fanout.child import Child
-from spoold.fanout.family import Family, Spawn
 from spoold.fanout.outlet import STDERR, STDOUT
 from spoold.fanout.parallel.joblog import Joblog, JoblogEntry
 from spoold.fanout.parallel.options import ParallelOptions
@@ -19,6 +18,7 @@ from spoold.fanout.parallel.shell import Shell
 from spoold.fanout.parallel.sources import Row
 from spoold.fanout.parallel.template import Template, Values
 from spoold.fanout.pool import Outcome, Pool, Stopped
+from spoold.fanout.reaper import Reaper, Spawn
 
 if TYPE_CHECKING:  # what only one flag needs is loaded when it is given, for a quick start
     from spoold.fanout.parallel.feed import Feed
@@ -43,11 +43,11 @@ class Jobs:
             None if text is None else Template([text], options, is_command=False)
             for text in (options.tag, options.workdir or None)
         )
-        self.family = Family(pool, _KILL_AFTER)
-        self.family.environment[b"PARALLEL_PID"] = b"%d" % os.getpid()
+        self.reaper = Reaper(pool, _KILL_AFTER)
+        self.reaper.environment[b"PARALLEL_PID"] = b"%d" % os.getpid()
         if options.tmpdir:
-            self.family.environment[b"TMPDIR"] = os.fsencode(options.tmpdir)
-        self.shell = Shell(self.family.environment, command.program)
+            self.reaper.environment[b"TMPDIR"] = os.fsencode(options.tmpdir)
+        self.shell = Shell(self.reaper.environment, command.program)
         self._joblog = Joblog(pool.outlet, options.joblog, options) if options.joblog else None
         self._unprinted: dict[int, _Job] = {}  # in the order of input
         self._unfinished = 0
@@ -144,7 +144,7 @@ class _Job(Child):
     kill_after = _KILL_AFTER
 
     def __init__(self, jobs: Jobs, number: int, rows: list[Row], block: bytes) -> None:
-        super().__init__(jobs.family)
+        super().__init__(jobs.reaper)
         self.number = number
         self.code = b""
         self.entry: JoblogEntry | None = None  # set once its last try has ended
@@ -237,7 +237,7 @@ class _Job(Child):
     def _new_capture(self) -> Capture | None:
         jobs = self._jobs
         if jobs.results and not jobs.options.is_dry_run:
-            return jobs.results.capture(jobs.family, self._rows, self._values)
+            return jobs.results.capture(jobs.reaper, self._rows, self._values)
         if not jobs.options.is_grouped:
             return None
-        return Capture(jobs.family, jobs.tag.render(self._values) + b"\t" if jobs.tag else b"")
+        return Capture(jobs.reaper, jobs.tag.render(self._values) + b"\t" if jobs.tag else b"")

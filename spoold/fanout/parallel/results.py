@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from spoold.errors import WrongUsage
 from spoold.fanout.capture import Capture
-from spoold.fanout.family import Family
 from spoold.fanout.outlet import STDERR, STDOUT
 from spoold.fanout.parallel.options import ParallelOptions
 from spoold.fanout.parallel.sources import Row
 from spoold.fanout.parallel.template import Template, Values
+from spoold.fanout.reaper import Reaper
 
 _LONGEST_NAME = 255
 
@@ -53,8 +53,8 @@ class Results:
             return ResultFiles(path + b"stdout", path + b"stderr", path + b"seq")
         return ResultFiles(path, path + b".err", path + b".seq")
 
-    def capture(self, family: Family, rows: list[Row], values: Values) -> Capture:
-        return _SavedOutput(family, self.files(rows, values), values.sequence)
+    def capture(self, reaper: Reaper, rows: list[Row], values: Values) -> Capture:
+        return _SavedOutput(reaper, self.files(rows, values), values.sequence)
 
     def _names(self, row: Row) -> list[bytes]:
         """Return a directory for each argument's label and one for its value, sorted by label."""
@@ -66,8 +66,8 @@ class Results:
 class _SavedOutput(Capture):
     """Writes a job's output to its files as it comes, and prints none of it."""
 
-    def __init__(self, family: Family, files: ResultFiles, number: int) -> None:
-        super().__init__(family)
+    def __init__(self, reaper: Reaper, files: ResultFiles, number: int) -> None:
+        super().__init__(reaper)
         self._sequence = files.sequence
         self._number = number
         os.makedirs(os.path.dirname(files.stdout) or b".", exist_ok=True)

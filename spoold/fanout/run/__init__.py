@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from functools import partial
 
 from spoold.fanout.capture import most_captures
-from spoold.fanout.family import Family
 from spoold.fanout.outlet import STDERR
 from spoold.fanout.pool import UNLIMITED, Lender, Pool
 from spoold.fanout.progress import ProgressLine
+from spoold.fanout.reaper import Reaper
 from spoold.fanout.run.plan import Plan, Step
 from spoold.fanout.run.supervision import Supervision
 from spoold.fanout.run.tally import Tally
@@ -23,12 +23,12 @@ def run(plans: list[Plan], jobs: int | None, lender: Lender | None, is_quiet: bo
     """Run the plans side by side, each through its own stages, and tell whether all succeeded."""
     tally = Tally(sum(plan.length for plan in plans))
     with Pool(UNLIMITED if jobs == 0 else jobs, lender) as pool:
-        family = Family(pool, max(plan.options.kill_after for plan in plans))
+        reaper = Reaper(pool, max(plan.options.kill_after for plan in plans))
         is_watched = os.isatty(STDERR) and not is_quiet
         progress = ProgressLine(pool, tally.total, tally.progress) if is_watched else None
         idle: list[Supervision] = []
         try:
-            _Run(family, idle, tally, is_quiet).start_all(plans)
+            _Run(reaper, idle, tally, is_quiet).start_all(plans)
         finally:
             while idle:
                 idle[0].close()
@@ -43,10 +43,10 @@ def run(plans: list[Plan], jobs: int | None, lender: Lender | None, is_quiet: bo
     return tally.all_succeeded
 
 
-def _here(family: Family) -> Context:
+def _here(reaper: Reaper) -> Context:
     """Return what tasks take over from the caller. They inherit its user and its limits anyway."""
     os.umask(umask := os.umask(0o077))
-    env = {os.fsdecode(name): os.fsdecode(value) for name, value in family.environment.items()}
+    env = {os.fsdecode(name): os.fsdecode(value) for name, value in reaper.environment.items()}
     return Context(os.getegid(), os.getgroups(), os.getcwd(), env, umask)
 
 
@@ -65,14 +65,14 @@ class _Course:
 
 class _Run:
     def __init__(
-        self, family: Family, idle: list[Supervision], tally: Tally, is_quiet: bool
+        self, reaper: Reaper, idle: list[Supervision], tally: Tally, is_quiet: bool
     ) -> None:
-        self._family = family
+        self._reaper = reaper
         self._idle = idle
-        self._pool = family.pool
+        self._pool = reaper.pool
         self._tally = tally
         self._is_quiet = is_quiet
-        self._context = _here(family)
+        self._context = _here(reaper)
         self._courses_left = 0
         self._offers: list[
             tuple[tuple[bool, int], int, Step, _Course]
@@ -95,7 +95,7 @@ class _Run:
             self._offer(course)
             over = partial(self._task_over, course)
             task = ForegroundTask(
-                self._family, self._idle, step, self._context, self._is_quiet, over
+                self._reaper, self._idle, step, self._context, self._is_quiet, over
             )
             self._pool.start(task)
 

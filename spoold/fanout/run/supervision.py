@@ -15,7 +15,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
-from spoold.fanout.family import Family
+from spoold.fanout.reaper import Reaper
 from spoold.loop import Loop
 from spoold.model.launch import Launch, Result
 from spoold.process import kernel, work
@@ -31,8 +31,8 @@ Answer = Result | OSError  # an OSError is a shortage, which kept the attempt fr
 class Supervision:
     """Stands, in `run` itself, for one such process. It joins `idle` whenever it is free."""
 
-    def __init__(self, family: Family, idle: list["Supervision"]) -> None:
-        self._loop = family.pool.loop
+    def __init__(self, reaper: Reaper, idle: list["Supervision"]) -> None:
+        self._loop = reaper.pool.loop
         self._idle = idle
         self._directory = f"{tempfile.gettempdir()}/spoold-{os.urandom(6).hex()}"
         self._file: str | None = None

@@ -7,8 +7,8 @@ from functools import partial
 from spoold.config.file import default_shell
 from spoold.fanout.capture import Capture
 from spoold.fanout.child import Child, Starter
-from spoold.fanout.family import Family
 from spoold.fanout.pool import Outcome
+from spoold.fanout.reaper import Reaper
 from spoold.fanout.run.plan import Step
 from spoold.fanout.run.supervision import Answer, Supervision
 from spoold.model import launching, retry
@@ -26,7 +26,7 @@ class ForegroundTask(Child):
 
     def __init__(
         self,
-        family: Family,
+        reaper: Reaper,
         idle: list[Supervision],
         step: Step,
         context: Context,
@@ -34,7 +34,7 @@ class ForegroundTask(Child):
         over: Callable[[State, str, str | None], None],
     ) -> None:
         """`over` gets the final state, a label and a reason."""
-        super().__init__(family)
+        super().__init__(reaper)
         self._member, self._options, self._original = step
         self._idle = idle
         self._context = context
@@ -42,7 +42,7 @@ class ForegroundTask(Child):
         self._over = over
         self._attempt = 0
         self._result: Result | None = None
-        self.capture = Capture(family)
+        self.capture = Capture(reaper)
         self.weight, self.priority = step.options.weight, step.options.priority
         self.kill_after = step.options.kill_after
 
@@ -69,7 +69,7 @@ class ForegroundTask(Child):
         """Do nothing, since the supervisor answers for itself and may stay."""
 
     def _begin(self, launch: Launch, payload: bytes, outputs: dict[int, int]) -> int:
-        supervision = self._idle.pop() if self._idle else Supervision(self.family, self._idle)
+        supervision = self._idle.pop() if self._idle else Supervision(self.reaper, self._idle)
         supervision.begin(launch, payload, outputs, partial(self._answered, supervision))
         return supervision.pid
 

@@ -9,10 +9,10 @@ from functools import partial
 from spoold.errors import Refusal, WrongUsage
 from spoold.fanout import flags
 from spoold.fanout.child import Child
-from spoold.fanout.family import Family, Spawn
 from spoold.fanout.inlet import open_input
 from spoold.fanout.outlet import STDERR
 from spoold.fanout.pool import Outcome, Pool
+from spoold.fanout.reaper import Reaper, Spawn
 from spoold.fanout.xargs.lines import command_lines
 from spoold.fanout.xargs.options import FLAGS, XargsOptions
 from spoold.fanout.xargs.trace import traced
@@ -70,7 +70,7 @@ def main(argv: list[str]) -> int:
         raise
     source = open_input(options.file)
     with Pool(options.jobs, flags.lender(dict(given))) as pool:
-        run = _XargsRun(Family(pool), options)
+        run = _XargsRun(Reaper(pool), options)
         for warning in warnings:
             pool.outlet.tell(warning)
         for number, step in ((signal.SIGUSR1, 1), (signal.SIGUSR2, -1)):
@@ -96,20 +96,20 @@ def _put_back(source: int, length: int) -> None:
 class _XargsRun:
     """What the commands of one xargs share."""
 
-    def __init__(self, family: Family, options: XargsOptions) -> None:
-        self.family = family
+    def __init__(self, reaper: Reaper, options: XargsOptions) -> None:
+        self.reaper = reaper
         self.options = options
         self.status = 0
 
     def give_up(self, status: int, message: str) -> None:
         self.status = self.status if self.status > _SOME_FAILED else status
-        self.family.pool.outlet.tell(message)
-        self.family.pool.stop()
+        self.reaper.pool.outlet.tell(message)
+        self.reaper.pool.stop()
 
 
 class _XargsCommand(Child):
     def __init__(self, run: _XargsRun, line: list[bytes]) -> None:
-        super().__init__(run.family)
+        super().__init__(run.reaper)
         self._run = run
         self._line = line
 

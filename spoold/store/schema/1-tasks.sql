@@ -35,7 +35,7 @@ CREATE TABLE IF NOT EXISTS tasks (
     locks        TEXT,
     CHECK ((batch IS NULL) = (stage IS NULL)),
     CHECK ((ended_at IS NULL) = (state = 'queued' OR state = 'running')),
-    CHECK ((reason IS NULL) = (ended_at IS NULL OR state = 'succeeded')),
+    CHECK ((reason IS NULL) = (ended_at IS NULL OR state = 'succeeded' OR state = 'released')),
     CHECK (hold IS NULL OR state = 'queued')
 );
 

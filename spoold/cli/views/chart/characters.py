@@ -24,6 +24,7 @@ _FILLS = {
     "running": Cell("▒", "cyan"),
     "failed": Cell("X", "bold red"),
     "cancelled": Cell("/", "yellow"),
+    "released": Cell("░", "dim"),
 }
 _END = "▌"  # of a bar that succeeded, to part it from the next
 _LEVELS = "▁▂▃▄▅▆▇█"

@@ -21,6 +21,7 @@ _FILLS = {
     "running": "#2f74d0",
     "failed": "url(#failed)",  # striped, for those who cannot tell red from green
     "cancelled": "#96730f",
+    "released": "#6b7280",
 }
 
 

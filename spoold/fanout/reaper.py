@@ -23,7 +23,7 @@ class Spawn(NamedTuple):
     stdin: int | None = None  # a descriptor to read in place of /dev/null; the caller closes it
 
 
-class Family:
+class Reaper:
     def __init__(self, pool: Pool, grace: float = 10) -> None:
         """When the pool is aborted, KILL follows TERM after `grace` seconds."""
         self.pool = pool

@@ -12,7 +12,7 @@ from typing import Literal, Self, TypeAlias
 from spoold.config import paths
 from spoold.errors import KINDS, OutputLost, Refusal, TimedOut, WrongUsage
 from spoold.model import values
-from spoold.model.names import is_os_text
+from spoold.model.names import is_id, is_os_text
 from spoold.model.task import State
 from spoold.protocol.commands import Changed, Submit
 from spoold.protocol.output import OpenLog, read_log
@@ -143,6 +143,8 @@ class Client:
             raise WrongUsage(f'there is no state "{state}". Choose from: {", ".join(State)}.')
         if isinstance(since, timedelta):
             since = datetime.now().astimezone() - since
+        if not isinstance(since, datetime | None):
+            raise WrongUsage("give since as a datetime or a timedelta.")
         only = Filter((state,) if state else (), queue, names, since.timestamp() if since else None)
         with self._remote() as remote:
             return [*map(self._handle, remote.tasks(only))]
@@ -230,8 +232,10 @@ class Client:
 def _id(remote: Remote, task: TaskRef, cancel: bool = False) -> int:
     if not isinstance(task, str):
         return task.id if isinstance(task, TaskHandle) else task
-    # The escapes keep a name that came from a user from being taken for a glob.
+    # The escapes keep a name that came from a user from being taken for a glob,
     literal = "".join(f"[{each}]" if each in "*?[" else each for each in task)
+    if is_id(literal):  # nor for an id
+        literal = f"[{literal[0]}]{literal[1:]}"
     return remote.find([literal], cancel=cancel)[-1]
 
 
@@ -255,6 +259,8 @@ def _spellings(name: str, value: OptionValue) -> list[str]:
     if value is None:
         return []
     if isinstance(value, Mapping):
+        if bad := [key for key, each in value.items() if each is None or "=" in str(key)]:
+            raise WrongUsage(f'{name}: "{bad[0]}" needs a value, and a name without "=".')
         return [f"{key}={_spell(each)}" for key, each in value.items()]
     if isinstance(value, Iterable) and not isinstance(value, str):
         return [*map(_spell, value)]

@@ -28,11 +28,11 @@ class Command(click.Command):
         return super().parse_args(ctx, args)
 
 
-def task_flags(names: Collection[str] = OPTIONS) -> Callable[[F], F]:
-    """Add a flag for each of these options. The command passes their values to `given`."""
+def task_flags(hidden: Collection[str] = ()) -> Callable[[F], F]:
+    """Add a flag for each option. The command passes their values to `given`."""
 
     def decorate(function: F) -> F:
-        for name in reversed(list(names)):
+        for name in reversed(OPTIONS):
             option = OPTIONS[name]
             function = click.option(
                 f"--{name.replace('_', '-')}",
@@ -40,6 +40,7 @@ def task_flags(names: Collection[str] = OPTIONS) -> Callable[[F], F]:
                 metavar=option.placeholder,
                 multiple=option.repeats,
                 default=None,
+                hidden=name in hidden,
                 shell_complete=complete_task if name == "after" else None,
                 is_flag=option.placeholder is None or None,
             )(function)

@@ -136,13 +136,13 @@ class Dispatcher:
 
     def _is_uncontested(self, name: str) -> bool:
         """Tell whether a slot that came free would be granted at once to any fan-out that asked."""
-        scheduler = self._scheduler
-        queue, usage = scheduler.queues.get(name), scheduler.waits.usage(name)
-        if not queue or queue.rate or usage.taken > usage.slots:
+        usage = self._scheduler.waits.usage(name)
+        lines = self._ledger.lines()[name]
+        if usage.taken > usage.slots or any(
+            tasks.ready(self._db, name, *each, 1) for each in lines
+        ):
             return False
-        if any(tasks.ready(self._db, name, *line, 1) for line in self._ledger.lines()[name]):
-            return False
-        return not scheduler.gates.check(name, scheduler.now())
+        return self._scheduler.gates.stays_open(name, self._scheduler.now())
 
     def _finish(self, token: str, result: Result, now: float) -> None:
         task, attempt = self._ledger.occupancy().by_token[token]
@@ -203,7 +203,7 @@ class Dispatcher:
         return attempt
 
     def _stall(self, queue: str, problem: str, now: float) -> None:
-        """Rest a queue while the host is short of something. It is mended if it does not recur."""
+        """Rest a queue that cannot start a task. The trouble expires unless another start fails."""
         stalled = self._scheduler.stalled
         is_lasting = stalled.begin(queue, problem, now) > _ALERT_AFTER
         self._ledger.dirty.add(queue)  # so that the gate sets an alarm

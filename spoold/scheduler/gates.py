@@ -21,6 +21,13 @@ class Gates:
                 return wait
         return None
 
+    def stays_open(self, name: str, now: float) -> bool:
+        """Tell whether a queue is open, and would be so after any number of starts."""
+        queue = self._queues.get(name)
+        if not queue or self.check(name, now):
+            return False
+        return not any(unit.counts_starts(queue) for unit in self._by_lane[Lane.ORDINARY])
+
     def started(self, name: str, now: float, lane: Lane) -> None:
         queue = self._queues.get(name)
         assert queue

@@ -13,6 +13,7 @@ from spoold.model.schedule import Usage
 from spoold.model.task import Event, State, Task
 from spoold.scheduler.ledger import Ledger
 from spoold.scheduler.queues import Queues
+from spoold.scheduler.reasons.lock import CAUSE as LOCK
 from spoold.store import batches, dependencies, locks, tasks
 
 
@@ -25,7 +26,8 @@ class Waiter:
     batches: list[int]  # the unfinished batches among them
     parents: set[int]  # the batches that any of them are part of
     is_bare: bool  # its user named no task
-    lender: str | None = None  # the token of the attempt that it runs in
+    lender: str | None = None  # the token of the attempt whose slot it lends
+    within: set[str] = field(default_factory=set)  # of all attempts that cannot end before it
     wanted: dict[int, Task] = field(default_factory=dict)  # all that `left` cannot end without
     queues: set[str] = field(default_factory=set)  # of those
     wake_up: Flag = field(default_factory=Flag)  # set when `left` becomes empty
@@ -48,8 +50,13 @@ class Waits:
         return any(task_id in each.ids or task_id in each.parents for each in self._waiters)
 
     @contextmanager
-    def watch(self, ids: Collection[int], token: str | None, is_bare: bool) -> Iterator[Waiter]:
-        """Wait for these tasks, on behalf of the attempt with this token if there is one."""
+    def watch(
+        self, ids: Collection[int], token: str | None, is_bare: bool, within: Collection[str] = ()
+    ) -> Iterator[Waiter]:
+        """Wait for these tasks, on behalf of the attempt with this token if there is one.
+
+        For a command of a fan-out, `within` has the tokens of all that it is nested in.
+        """
         unfinished = tasks.unfinished_among(self._db, ids)
         waiter = Waiter(
             ids=set(ids),
@@ -59,7 +66,7 @@ class Waits:
             is_bare=is_bare,
         )
         if running := self._ledger.occupancy().by_token.get(token or ""):
-            waiter.lender = token
+            waiter.lender, waiter.within = token, {running.attempt.token, *within}
             self._break_circles(waiter)
             self._ledger.dirty.add(running.task.queue)
         if waiter.lender or self._queues.booting:
@@ -80,6 +87,10 @@ class Waits:
     def offer(self, waiter: Waiter, tokens: list[str]) -> None:
         """Let a waiter lend the slot of one of these attempts, which are stalled until it ends."""
         running = self._ledger.occupancy().by_token
+        if not waiter.within.issuperset(tokens):
+            waiter.within.update(tokens)
+            if waiter.is_bare:
+                self._leave_out(waiter, self._held_up_by(waiter, [*self._lenders(), waiter]))
         if tokens and waiter not in self._urgent:
             self._find_wanted(waiter)
         for token in (waiter.lender or "", *tokens):  # its own comes first
@@ -180,7 +191,8 @@ class Waits:
         named = [each for each in inside if not each.is_bare]
         if not new.is_bare and (stuck := new.left & self._held_up_by(new, named)):
             label = self._ledger.task(min(stuck)).label
-            raise Refusal(f"{label} cannot end before the task that would wait for it.")
+            why = "cannot end before the task that would wait for it"
+            raise Refusal(f"{label} {why}, so it goes on unwatched. Wait for it from outside.")
         for bare in (each for each in reversed(inside) if each.is_bare):
             if new.left.isdisjoint(self._held_up_by(new, inside)):
                 break
@@ -192,7 +204,7 @@ class Waits:
         held: set[int] = set()
         seen: set[Task] = set()
         found, awaited = [waiter], set[int]().union(*(each.left for each in waiters))
-        while fresh := {running[each.lender or ""].task for each in found} - seen:
+        while fresh := {running[t].task for w in found for t in w.within if t in running} - seen:
             seen |= fresh
             wanting = [locks.needing(self._db, lock) for task in fresh for lock in locks.of(task)]
             more = {task.id for task in fresh}.union(*wanting)
@@ -227,5 +239,5 @@ class Waits:
                 found = [self._ledger.task(wanted.id)]
             for task in found:
                 is_free = holders.keys().isdisjoint(locks.of(task))
-                if task.state == State.QUEUED and task.hold in (None, "lock") and is_free:
+                if task.state == State.QUEUED and task.hold in (None, LOCK) and is_free:
                     yield task

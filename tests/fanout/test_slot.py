@@ -42,12 +42,13 @@ IDIOMS = {
             @work $n &
         done
         wait; echo "$(jobs -rp | wc -l) left" """,
+    # One job at a time: bash loses count, or crashes, when `wait -n` and the trap meet.
     "a CHLD trap": """#!/bin/bash
         set -m
         trap '((++ended))' CHLD
         for n in 1 2 3 4 5; do
-            while ((n - ended > 3)); do wait -n; done
             @work $n &
+            wait $!
         done
         wait; echo "$ended ended" """,
     "FIFO tokens round a block": """#!/bin/bash
@@ -304,8 +305,9 @@ def test_a_command_reads_what_its_own_call_is_given(terminal, shell):
     seq 4 | spoold_go wc -l
     seq 5 >fifo & spoold_go wc -l <fifo
     spoold_go sh -c 'head -c6 | wc -c' </dev/zero
+    seq 8 >longer; exec 3<longer; read -r _ <&3; spoold_go wc -l <&3
     spoold_wait"""
-    assert output(terminal, shell, code).split() == ["3", "3", "1", "4", "5", "6"]
+    assert output(terminal, shell, code).split() == ["3", "3", "1", "4", "5", "6", "7"]
 
 
 @shells

@@ -203,3 +203,10 @@ def test_the_types_and_the_reference_have_every_public_name():
     methods = [name for name in vars(Client) if not name.startswith("_")]
     assert [name for name in spoold.__all__ if f"import {name} as {name}\n" not in stub] == []
     assert [name for name in [*spoold.__all__, *methods] if f"`{name}" not in page] == []
+
+
+def test_a_name_of_digits_is_never_taken_for_an_id(daemon):
+    with Client(root=daemon.start().root) as spool:
+        spool.submit(["true"])
+        named = spool.submit(["true"], name="1")
+        assert spool.get("1").id == named.id != 1

@@ -1,5 +1,7 @@
 """A task that waits lends its slots, so nesting cannot deadlock."""
 
+from subprocess import PIPE
+
 import pytest
 
 from tests.rigs.waiting import until
@@ -132,3 +134,28 @@ def test_nesting_works_through_a_cleared_environment(daemon, nested):
     daemon.start("slots = 1")
     script = f"setsid --wait env -i PATH=$PATH SPOOLD_ROOT=$SPOOLD_ROOT spoold {nested}"
     assert daemon.run("submit", "--wait", "-", input=script).stdout == "deep\n"
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "seq 3 | spoold xargs -P3 -I{} spoold wait",
+        'eval "$(spoold shell -j2)"; for _ in 1 2; do spoold_slot; spoold wait & done; wait',
+    ],
+)
+def test_a_bare_wait_in_a_fan_outs_job_leaves_out_all_that_it_is_nested_in(daemon, script):
+    daemon.start("slots = 3").run("submit", "--wait", "--", "sh", "-c", script)
+
+
+def test_a_fan_outs_job_may_not_wait_for_the_lock_of_the_task_round_it(daemon):
+    inner = ["spoold", "submit", "--wait", "--lock=a", "--", "echo", ":::", "x", "y"]
+    daemon.start("slots = 3")
+    done = daemon.run("submit", "--wait", "--lock=a", "--", "spoold", "parallel", *inner, status=2)
+    assert done.stderr.count("cannot end before") == 2
+
+
+def test_a_bare_wait_leaves_out_the_job_that_is_stalled_on_its_input(daemon):
+    reader = "{ read -r _; spoold wait; wc -l; }"
+    script = f"echo 100000 | spoold xargs --queue=default seq | {reader}"
+    daemon.start()
+    assert daemon.popen(["sh", "-c", script], stdout=PIPE).communicate()[0] == b"99999\n"

@@ -9,9 +9,11 @@ pytestmark = [pytest.mark.root, pytest.mark.rig]
 COPY = "cp task.sh /var/spool/spoold/"
 
 
-def test_each_of_99_copies_runs_also_with_a_restart_in_the_middle(box, deb):
+def test_each_of_99_copies_runs_also_with_a_restart_in_the_middle(make_box, deb):
+    box = make_box(calls=("fanotify_init", "fanotify_mark"))  # as on a host that is no container
     shutil.copy(deb, box.path("/srv/spoold.deb"))
     box.run("apt-get install --yes /srv/spoold.deb; echo 'echo ran >> /srv/runs' > /srv/task.sh")
+    assert '"protection": "full"' in box.run("spoold status --json")
     loops = [
         f"for i in $(seq 99); do {COPY}; done",
         f"for i in $(seq 99); do {COPY}; [ $i != 50 ] || systemctl restart spoold; done",

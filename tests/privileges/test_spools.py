@@ -151,12 +151,13 @@ def test_a_spool_that_is_a_link_only_while_it_is_opened_gives_nothing_away(daemo
     (sticky := daemon.root / "sticky").mkdir()
     sticky.chmod(0o1777)
     spool = sticky / "spool"
-    daemon.start(f"user = 'backup'\nspool = '{spool}'")
+    daemon.start(config := f"user = 'backup'\nspool = '{spool}'")
     pid = daemon.process.pid
     with Tracer(pid, "%%stat,openat", path=spool) as tracer:
-        daemon.run("reload")
+        daemon.reload(f"{config}\nkeep = 1000")  # a queue that has changed is opened again
         steps = tracer.steps()
     opening = [step.call for step in steps].index("openat")
+    daemon.configure(config)
     with Tracer(pid, "%%stat,openat", halt=steps[opening - 1], path=spool) as tracer:
         reload = daemon.begin("reload")
         until(tracer.halted)

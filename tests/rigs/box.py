@@ -49,13 +49,14 @@ def _image(suite, extra):
 
 
 class Box(Booted):
-    def __init__(self, *shown, suite="bookworm", packages=()):
+    def __init__(self, *shown, suite="bookworm", packages=(), calls=()):
         """Each directory in `shown` appears inside, read-only, at the same path."""
         image = _image(suite, packages)
         self.root = Path(tempfile.mkdtemp(prefix="run-", dir=_HOME))
         self._image = image
         self._layers = self.root.with_suffix(".usr")
         self._shown = shown
+        self._calls = calls  # system calls that nspawn is to allow beyond its usual ones
         self._nspawn = self._init = None
         # Without a systemd on the host, nspawn takes over the cgroup that it starts in.
         trees = map(Path, ("/sys/fs/cgroup/systemd", "/sys/fs/cgroup/unified", "/sys/fs/cgroup"))
@@ -133,6 +134,7 @@ class Box(Booted):
         command += [f"--machine=box-{os.getpid()}-{id(self)}", "--register=no", "--keep-unit"]
         command += ["--private-network", "--link-journal=no", "--console=passive"]
         command += [f"--bind-ro={directory}" for directory in self._shown]
+        command += [f"--system-call-filter={call}" for call in self._calls]
         self._nspawn = subprocess.Popen(
             ["sh", "-c", f'{move}exec "$@"', "sh", *command],
             stdin=subprocess.DEVNULL,

@@ -110,6 +110,15 @@ class BorrowedBackend:
         holder = self._borrowers[handle].held.get(key) if handle in self._borrowers else None
         return holder.slot if holder and holder.host else token
 
+    def nesting(self, token: str | None) -> list[str]:
+        """Return a process's attempt, the one that its fan-out runs in, and so on outwards."""
+        found: list[str] = []
+        while (token := self.resolve(token)) and token not in found:
+            found.append(token)
+            borrower = self._borrowers.get(_split(token)[0])
+            token = borrower.within if borrower else None
+        return found
+
     def expects(self, token: str | None, uid: int) -> bool:
         """Tell whether this is a user's command in a reused slot, which is ahead of its record."""
         handle, key = _split(token or "")

@@ -9,7 +9,6 @@ from spoold.fanout.pool import Lender
 from spoold.fanout.run import run
 from spoold.fanout.run.plan import NEEDS_DAEMON, Plan
 from spoold.model import options
-from spoold.model.options import OPTIONS
 
 
 @click.command("run", cls=task_flags.Command)
@@ -19,7 +18,7 @@ from spoold.model.options import OPTIONS
 @jobs_flag
 @click.option("-q", "--quiet", is_flag=True, help="Print nothing unless a task fails.")
 @lender_flag
-@task_flags.task_flags([name for name in OPTIONS if name not in NEEDS_DAEMON])
+@task_flags.task_flags(hidden=NEEDS_DAEMON)  # those are refused with the reason
 @path_flags
 def command(
     files: tuple[str, ...], jobs: int | None, quiet: bool, queue: str | None, **flags: Any

@@ -146,6 +146,8 @@ class Reports:
         spec = tasks.spec(self._db, task)
         attempts = history.attempts(task)
         options = dict(spec.options)
+        if task.priority != options.get("priority", 0):  # `spoold priority` has changed it
+            options["priority"] = task.priority
         if "env" in options:
             options["env"] = sorted(options["env"])  # the values are for the task alone
         command = spec.argv

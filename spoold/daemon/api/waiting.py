@@ -45,8 +45,9 @@ class Enclosure:
     ) -> Iterator[Waiter]:
         """Wait for tasks, and lend them the caller's slot, or that of a job stalled on it."""
         waits, borrowed = self._scheduler.waits, self._borrowed
+        token = self(caller, borrowed.slot_of(claimed))
         with (
-            waits.watch(ids, self(caller, borrowed.slot_of(claimed)), is_bare) as waiter,
+            waits.watch(ids, token, is_bare, borrowed.nesting(claimed) if token else ()) as waiter,
             borrowed.loans_to(caller.pid, claimed, partial(waits.offer, waiter)),
         ):
             yield waiter

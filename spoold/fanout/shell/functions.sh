@@ -61,12 +61,13 @@ _spoold_exec() {
 }
 
 # The stdin of spoold_go is the command's if it is the call's own, and not that of a loop round it.
-# Such a file is still at its start. Of a pipe, the broker sees whether the script keeps it.
+# A file that is still at its start is. Of any other, the broker sees whether the script keeps it.
 _spoold_take_input() {
     set -- "$1" "/proc/self/fd/$_spoold_fd"
     if [ -f "$2" ]; then
         IFS='	' command read -r _spoold_head _spoold_rest <"/proc/self/fdinfo/$_spoold_fd"
-        if [ "$_spoold_rest" != 0 ]; then :
+        if [ "$_spoold_rest" != 0 ]; then
+            if _spoold_ask input "$1" "$_spoold_fd"; then eval "exec <&$_spoold_fd"; fi
         elif [ -r "$2" ]; then exec <"$2" # opened again, so that nobody else's offset moves
         else eval "exec <&$_spoold_fd"; fi
     elif [ -c "$2" ] || [ -b "$2" ] || _spoold_ask input "$1" "$_spoold_fd"; then

@@ -1,7 +1,7 @@
 """The reasons to wait. Each is one class that says whether, why and until when.
 
 A Hold keeps one task from being ready. A Gate keeps a whole queue from starting anything. To add
-either, write its file here and name it in the list in core.py: waking, `show` and `status` follow.
+either, write its file here and name it in the list in core.py. `show` and `status` then give it.
 """
 
 from abc import ABC, abstractmethod
@@ -60,6 +60,10 @@ class Gate(ABC):
     @abstractmethod
     def check(self, queue: Queue, now: float) -> Wait | None:
         """Say why the queue is closed. It is checked again at `until`, or when it is woken."""
+
+    def counts_starts(self, queue: Queue) -> bool:
+        """Tell whether a start in this queue can close the gate."""
+        return False
 
     def started(self, queue: Queue, now: float) -> None:
         """Note a start in one of the lanes that this gate stops."""

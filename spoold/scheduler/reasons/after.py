@@ -8,12 +8,12 @@ from spoold.store.database import Database
 
 CAUSE = "after"
 
-_SKIPPED = "it was to run after "
+_SKIPPED = "it was to run after "  # part of the stored format: `has_skipped` goes by it
 _NAMED = 5
 
 
 class After(Hold):
-    """Holds the tasks that were queued with this cause. One that has passed never comes back."""
+    """Holds a task that was queued with this cause, until all that it needs has succeeded."""
 
     def __init__(self, db: Database) -> None:
         self._db = db

@@ -28,6 +28,9 @@ class RateLimit(Gate):
         why = f'queue "{queue.name}" is at its rate of {limit}, {text.until(until, now)}'
         return Wait("rate", why, until)
 
+    def counts_starts(self, queue: Queue) -> bool:
+        return bool(queue.rate)
+
     def started(self, queue: Queue, now: float) -> None:
         if queue.rate:
             starts.add(self._db, queue.name, now, keep=queue.rate.starts)

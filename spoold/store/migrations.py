@@ -35,6 +35,7 @@ def open_to_write(paths: Paths) -> Database:
     try:
         db.run("PRAGMA synchronous = FULL")
         db.run("PRAGMA journal_mode = WAL")
+        db.run("SELECT id FROM identity")  # makes the log, which a state from a dump has not yet
         db.run("PRAGMA wal_autocheckpoint = 4000")
         db.run("PRAGMA temp_store = MEMORY")
         db.run("PRAGMA secure_delete = FAST")

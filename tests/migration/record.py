@@ -48,6 +48,6 @@ with tempfile.TemporaryDirectory() as root:
         live_a_little(daemon)
     finally:
         daemon.clean_up()
-    passing = shutil.ignore_patterns("spoold.db*", "*.sock", "daemon.*", "*.log", "work")
+    passing = shutil.ignore_patterns("spoold.db*", "*.sock", "daemon.*", "*.log", "work", "growing")
     shutil.copytree(daemon.state, TARGET, ignore=passing)
     (TARGET / "spoold.sql").write_text(dump(daemon.paths.database))

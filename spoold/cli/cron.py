@@ -112,7 +112,8 @@ def _settings(line: str) -> list[tuple[str, object]]:
 def _conclude(task: Task) -> int:
     """Return a task's exit status. Say why it ended if spoold ended it, or it would go unheard."""
     ended_by_itself = task.state == State.FAILED and (task.exit_code or task.signal)
-    if not ended_by_itself and task.state != State.SKIPPED:  # a skip is as quiet as `flock -n`
+    is_twin = task.state == State.SKIPPED and "same unique key" in (task.reason or "")
+    if not ended_by_itself and not is_twin:  # which is as quiet as `flock -n`
         _say(f"{task.label} {task.state}: {task.reason}")
     return waiting.exit_status(task)
 

@@ -56,6 +56,11 @@ def read(path: str) -> Table:
         raise BadConfig("it holds a number that is too long, or nests too deeply.") from None
 
 
+def somewhere(paths: Paths) -> str:
+    """Return what to name for a fault that shows only once the files are merged."""
+    return f"{paths.config} or {paths.drop_ins}" if _names(paths) else paths.config
+
+
 def _names(paths: Paths) -> list[str]:
     try:
         return sorted(name for name in os.listdir(paths.drop_ins) if not name.startswith("."))

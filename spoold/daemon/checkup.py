@@ -8,7 +8,7 @@ from functools import partial
 from shlex import quote
 
 from spoold.backends.kinds import make_backends
-from spoold.config import accounts, mounts, trust
+from spoold.config import accounts, mounts, toml_files, trust
 from spoold.config.file import Config, Queue
 from spoold.config.paths import SYSTEM, Paths
 from spoold.daemon import requirements, startup
@@ -61,7 +61,7 @@ def _checks(paths: Paths, config: Config) -> Iterator[Callable[[], object]]:
 def require_accounts(paths: Paths, queue: Queue) -> None:
     """Raise a Refusal if a queue names a user or a group that does not exist."""
     if queue.fault:
-        raise BadConfig(f'{paths.config}: queue "{queue.name}": {queue.fault}')
+        raise BadConfig(f'{toml_files.somewhere(paths)}: queue "{queue.name}": {queue.fault}')
 
 
 def stranded(queue: str, number: int) -> str:

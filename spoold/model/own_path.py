@@ -5,6 +5,7 @@ and Python can be given both: they run the copy under the original's name. Any o
 looks at its own path must run in place. Which kind a script is, is judged from its text.
 """
 
+import os
 import re
 from typing import NamedTuple
 
@@ -40,17 +41,24 @@ _WANTS_ONLY_A_NAME = re.compile(
 )
 _OPENS_ITSELF = re.compile(rb'(?:^|[\s<(])"?\$(?:0|\{0\})"?(?![^\s;)|&])')
 _WANTS_DIRECTORY = re.compile(rb"dirname[^\n]{0,40}\$\{?0|\$\{0%")
-_SOURCES_NEIGHBOUR = re.compile(
-    rb"""^(?:\.|source) +"?(?:\$\(dirname +"?\$\{?(?:0|BASH_SOURCE[]0[]*)\}?"?\)|\$\{0%/\*\})"?"""
-    rb"""/([\w./-]{1,200})"? *(?:;|$)""",
-    re.MULTILINE,
+_SELF = rb"""(?:-- )?"?\$\{?(?:0|BASH_SOURCE[]0[]*)\}?"?"""
+_REAL_SELF = rb"""(?:%b|"?\$\((?:readlink -f|realpath) +%b\)"?)""" % (_SELF, _SELF)
+_DIRNAME = rb"""(?:\$\( ?dirname +%b ?\)|\$\{0%%/\*\})""" % _REAL_SELF
+_HERE = rb"""(?:%b|\$\( ?cd +(?:-- )?"?%b"?[^\n/]{0,9}(?:/dev/null[^\n/]{0,9})? pwd[ P-]*\))""" % (
+    _DIRNAME,
+    _DIRNAME,
 )
+_STATEMENT = rb"(?m)(?:^|; )%b *(?:;|$)"
+_KEEPS_DIRECTORY = re.compile(_STATEMENT % (rb'(?:readonly |export )?(\w+)="?%b"?' % _HERE))
+_CD = re.compile(rb"(?:^|[;&|] ?)[ \t]*(?:cd|pushd) ", re.MULTILINE)
+_FINDS_PROCESSES = re.compile(rb"\b(?:pidof|pgrep|ps -C) .{0,200}")
+_KEEPS_NAME = re.compile(rb"basename.{0,6}\$\{?0|\$\{0##")
 _STARTS_ITSELF_AGAIN = re.compile(
     rb"multiprocessing|ProcessPool|open\((?:__file__|sys\.argv\[0\])[,)]"
 )
 _NAMES_ITSELF = re.compile(
     rb"\$\{?0\b|BASH_SOURCE|__(?:file|FILE|dir|DIR)__|__dirname|__filename|import\.meta|FindBin"
-    rb"|require_relative|(?:require\(|from )['\"]\.\.?/"
+    rb"|\$PROGRAM_NAME|require_relative|(?:require\(|from )['\"]\.\.?/"
 )
 
 
@@ -84,16 +92,39 @@ def locks_itself(text: bytes) -> bool:
     return b"flock" in text and bool(_NAMES_ITSELF.search(text))
 
 
-def require_no_neighbour(text: bytes) -> None:
-    """Refuse a script that has no original and plainly sources a file beside it.
+def seeks_its_process(name: str, text: bytes) -> bool:
+    """Tell whether a script looks for other runs of itself, as with `pidof -x`.
 
-    A shell would go on without that file, and could end in success.
+    They have its name only if the kernel reads the #! line, so no interpreter may be put first.
     """
-    text = text[:_MOST_READ]
-    if (line := _SOURCES_NEIGHBOUR.search(text)) and text.count(line[1]) == 1:
+    if not text.startswith(b"#!") or not (lines := _FINDS_PROCESSES.findall(text[:_MOST_READ])):
+        return False
+    words = os.fsencode(name), b"$" if _KEEPS_NAME.search(text[:_MOST_READ]) else b"$0"
+    return any(word in line for line in lines for word in words)
+
+
+def require_no_neighbour(text: bytes) -> None:
+    """Refuse a script that has no original and plainly sources a file beside it, or goes above it.
+
+    A shell would go on without that file, or write into the state, and could end in success.
+    """
+    if not _ZERO.search(text := text[:_MOST_READ]) and b"BASH_SOURCE" not in text:
+        return
+    code = re.sub(rb"(?m)^#.*", b"", text)
+    kept = [name for name in _KEEPS_DIRECTORY.findall(code)[:9] if code.count(name + b"=") == 1]
+    here = rb'"?(?:%b)"?' % b"|".join([_HERE, *(rb"\$\{?%b\}?" % name for name in kept)])
+    remedy = "by its full path, or give the script's path to `spoold submit`"
+    if re.search(rb"(?m)^cd +%b/\.\." % here, code):
+        raise Refusal(
+            f"it goes to the directory above its own, and a copy has none. Name that {remedy}"
+        )
+    if re.search(rb"(?m)^cd +%b(?:[ ;]|$)" % here, code) and len(_CD.findall(code)) == 1:
+        here = rb'(?:%b|"?\.)' % here
+    line = re.search(_STATEMENT % (rb'(?:\.|source) +%b/([\w./-]{1,200})"?' % here), code)
+    if line and code.count(line[1]) == 1:
         raise Refusal(
             f"it reads {line[1].decode()} from its own directory, and a copy has no neighbours. "
-            "Name that file by its full path, or give the script's path to `spoold submit`"
+            f"Name that file {remedy}"
         )
 
 
@@ -113,7 +144,7 @@ def _place_shell(shell: list[str], text: bytes, original: str) -> Placement:
 
 
 def _place_python(python: list[str], text: bytes, original: str) -> Placement:
-    names_itself = b"__file__" in text
+    names_itself = b"__file__" in text or b"inspect." in text
     if _STARTS_ITSELF_AGAIN.search(text) and (names_itself or b"argv[0]" in text):
         return Placement(python, "file")
     argv = [*python, "-c", _PYTHON_ALIAS.format(file=0 if names_itself else 1), original]

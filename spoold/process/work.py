@@ -97,6 +97,9 @@ class Work:
         self._close()
         if is_fresh or not self._made or (self._file and not self._remove_copy()):
             self.remove()
+            with suppress(FileExistsError):  # unless someone has removed it
+                os.mkdir(parent := os.path.dirname(self.path))
+                os.chmod(parent, 0o711)
             os.mkdir(self.path, 0o700)
             self._made = None if is_fresh else os.stat(self.path)
         self._spare, self._size = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o700), 0

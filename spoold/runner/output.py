@@ -54,15 +54,16 @@ def index_limit(limit: int) -> int:
     return _ROOM_FOR_MARK + 4 * RECORD.size * max(limit // (64 * RECORD.size), 10)
 
 
-def make_directory(path: str, levels: int = 3) -> None:
+def make_directory(path: str, levels: int = 4) -> None:
     """Make an attempt's directory, but never the state's, which may have been moved away."""
+    is_top = os.path.basename(path) in ("output", "alerts")  # someone may remove it to make room
     for tries_left in (2, 1, 0):  # the daemon may remove an empty parent meanwhile
         try:
             with suppress(FileExistsError):
-                os.mkdir(path)
+                os.mkdir(path, 0o700 if is_top else 0o777)
             return
         except FileNotFoundError:
-            if levels == 1 or not tries_left:
+            if is_top or levels == 1 or not tries_left:
                 raise
             make_directory(os.path.dirname(path), levels - 1)
 

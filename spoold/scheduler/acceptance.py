@@ -66,6 +66,7 @@ def unique_key(task: Task, body: Body) -> str | None:
         return unique or None
     if (work := _work(task.name, body.spec, body.source)) is None:
         return task.name
+    work += json.dumps([body.spec.options.get(name) for name in ("env", "cwd")]).encode()
     return f"{task.name}{_SEPARATOR}{hashlib.sha256(work + body.stdin).hexdigest()[:32]}"
 
 
@@ -84,9 +85,11 @@ def twin(db: Database, task: Task, key: str | None) -> Task | None:
 def _work(name: str, spec: Spec, source: bytes) -> bytes | None:
     """Return what a task runs, if its name is only the default for that."""
     if spec.argv and name == os.path.basename(program := spec.argv[0]):
-        if "/" in program and spec.context:
-            program = os.path.normpath(os.path.join(spec.context.cwd, program))
-        return json.dumps([program, *spec.argv[1:]]).encode()
+        cwd = spec.context.cwd if spec.context else ""
+        if "/" in program:
+            program = os.path.normpath(os.path.join(cwd, program))
+        words = [program, *spec.argv[1:]]
+        return json.dumps(words if all(map(os.path.isabs, words)) else [cwd, *words]).encode()
     if spec.path and name == os.path.basename(spec.path):
         return os.fsencode(spec.path)
     return source if name == "stdin" else None

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 
@@ -183,3 +184,20 @@ def test_a_task_of_weight_0_is_surely_not_taken_while_the_daemon_stops(daemon):
     until(lambda: "stopping" in daemon.journal())
     daemon.run("submit", "--weight=0", "--", "true", status=69)
     assert daemon.submit("true") == 2
+
+
+def test_unique_tells_a_command_apart_by_its_variables_and_its_directory(daemon):
+    daemon.start().run("pause")
+    for flag, cwd in ("--env=DB=a", "/"), ("--env=DB=b", "/"), *[("--env=DB=a", "/tmp")] * 2:
+        daemon.run("submit", flag, "--unique", "true", "--", "ls", cwd=cwd)
+    assert [task["state"] for task in daemon.tasks()] == ["queued"] * 3 + ["skipped"]
+
+
+def test_parts_of_the_state_that_are_removed_to_make_room_are_made_again(daemon):
+    daemon.start().wait(daemon.submit("echo first"))
+    for part in "output", "work":
+        shutil.rmtree(daemon.state / part)
+    daemon.wait(task := daemon.submit("echo again"))
+    assert daemon.log(task) == "again\n"
+    assert (daemon.state / "output").stat().st_mode & 0o777 == 0o700
+    assert (daemon.state / "work").stat().st_mode & 0o777 == 0o711

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from spoold.errors import Refusal
 from spoold.model import own_path
 from tests.rigs.waiting import until
 
@@ -24,6 +25,8 @@ FINDERS = {
     "guarded.sh": f'main() {{ {HERE}; cat data; }}\n[[ ${{BASH_SOURCE[0]}} == "$0" ]] && main',
     "library.sh": ". app/library",
     "file.py": "import pathlib; print(end=pathlib.Path(__file__).with_name('data').read_text())",
+    "frame.py": "import inspect as i, inspect\nme = inspect.getfile(i.currentframe())\n"
+    "print(end=open(me.replace('frame.py', 'data')).read())",
     "import.py": "import neighbour",
     "pool.py": "import multiprocessing as m\ndef f(): import neighbour\n"
     "if __name__ == '__main__': m.get_context('spawn').Process(target=f).start()",
@@ -67,6 +70,51 @@ def test_a_script_that_locks_itself_runs_once_at_a_time(daemon, how):
     daemon.wait()
     assert daemon.trace() == ["+a", "-a"]
     until(lambda: not any(path.is_file() for path in daemon.state.glob("work/*")))
+
+
+@pytest.mark.parametrize("how", ["submitted", "dropped"])
+def test_a_script_that_looks_for_its_own_process_finds_it(daemon, how):
+    daemon.start("slots = 2\nsettle = 0.01")
+    guard = 'pgrep -x "$(basename "$0")" >$SPOOLD_ROOT/seen; grep -qvx $$ $SPOOLD_ROOT/seen && exit'
+    name = f"{os.urandom(4).hex()}.sh"
+    path = write(daemon, name, f"#!/bin/bash\n{guard}\n{daemon.traced('a', daemon.gate())}")
+    for _ in range(2):
+        submit(daemon, path) if how == "submitted" else daemon.drop(name, path.read_text())
+        daemon.until_marked("+a")
+    daemon.until_count("succeeded", 1)
+    daemon.open()
+    daemon.wait()
+    assert daemon.trace() == ["+a", "-a"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'D=$(dirname "$0"); . "$D/env.sh"; echo $X',
+        'DIR=$(cd "$(dirname "$0")" && pwd)\n# shellcheck source=env.sh\nsource "$DIR/env.sh"',
+        'D="$( cd -- "$( dirname -- "${BASH_SOURCE[0]}" )" &> /dev/null && pwd )"\n. "${D}"/env.sh',
+        'D=$(dirname "$(readlink -f "$0")")\ncd "$D" || exit\n. ./env.sh',
+        'cd "$(dirname "$0")"; . ./env.sh',
+        'cd "$(dirname "$0")/.." && mkdir backups',
+    ],
+)
+def test_the_usual_ways_to_a_neighbour_are_known(text):
+    with pytest.raises(Refusal, match="by its full path"):
+        own_path.require_no_neighbour(text.encode())
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'D=$(dirname "$0")\necho X=1 >"$D/env.sh"\n. "$D/env.sh"',
+        'D=$(dirname "$0")\nD=/etc/app\n. "$D/env.sh"',
+        'D=$(dirname "$0")\n. "$D/env.sh" || true',
+        'cd "$(dirname "$0")"\ncd /srv/app\n. ./env.sh',
+        'echo "$0"\n. ./env.sh',
+    ],
+)
+def test_a_script_that_can_do_without_its_neighbours_is_let_through(text):
+    assert own_path.require_no_neighbour(text.encode()) is None
 
 
 def test_a_copy_that_sources_a_neighbour_fails_with_the_remedy(daemon):

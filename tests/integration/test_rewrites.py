@@ -75,6 +75,15 @@ def test_each_write_to_one_name_runs_once_and_in_order(daemon):
 
 
 @pytest.mark.root
+@pytest.mark.parametrize("way", ["cp -b", "cp --backup=numbered", "install -b"])
+def test_a_script_that_the_next_write_makes_a_backup_of_still_runs(daemon, way):
+    daemon.start(HELD)
+    bash(daemon, f"for n in 1 2 3 4 5; do make $n > task; {way} task $S/task.sh; done")
+    take_all(daemon)
+    assert daemon.trace() == [*"12345"]
+
+
+@pytest.mark.root
 @pytest.mark.parametrize("way", ["cp $w.$n $S/task.sh", "cp $w.$n $S/.$w; mv $S/.$w $S/task.sh"])
 def test_four_writers_at_once_are_neither_lost_nor_mixed(daemon, way):
     daemon.start('settle = "1ms"')  # so that the daemon takes files in the midst of it

@@ -54,6 +54,12 @@ def test_unique_tells_lines_apart_that_run_the_same_program(daemon, cron):
     assert first.poll() is None
 
 
+def test_a_line_that_is_skipped_for_a_failure_before_it_says_so(daemon, cron):
+    daemon.start().wait(daemon.submit("false", "--name=dump"), status=1)
+    status, output, said = cron("echo hi # spoold: after=dump")
+    assert (status, output) == (1, "") and "which ended as failed" in said
+
+
 def test_a_line_that_no_daemon_took_is_run_all_the_same(daemon, cron):
     def check(line, words, **env):
         status, output, said = cron(f"cat; exit 3 {line}", "input", **env)

@@ -11,6 +11,7 @@ from spoold.backends.local.fork_server import ForkServer
 from spoold.backends.local.link import Link
 from spoold.backends.local.remains import read_record, salvage
 from spoold.backends.lock_files import LockFiles
+from spoold.config import toml_files
 from spoold.config.file import Queue
 from spoold.config.paths import Paths
 from spoold.errors import BadConfig, Refusal
@@ -43,7 +44,8 @@ class LocalBackend:
         try:
             self.check(queue, queue.options)
         except Refusal as refusal:
-            raise BadConfig(f'{self._paths.config}: queue "{queue.name}": {refusal}') from None
+            where = toml_files.somewhere(self._paths)
+            raise BadConfig(f'{where}: queue "{queue.name}": {refusal}') from None
 
     def check(self, queue: Queue, options: Settings) -> None:
         scopes.require(options)

@@ -2,8 +2,8 @@
 
 A script is lost in one of two ways.
 
-- Its name is given to another file, as by mv, rsync and install. The guard holds a descriptor of
-  every file, and so can still read the old one.
+- Its name is given to another file, as by mv, rsync, install and `cp -b`. The guard holds a
+  descriptor of every file, and so can still read the old one.
 - It is overwritten in place, as by cp. With fanotify the writer's open waits while the guard copies
   the file; see opens.py. Without, the guard reads each file once it is closed, and may be too late.
 """
@@ -165,6 +165,9 @@ class Tracker:
         """Note a name's new file, which was made there or, if it has a cookie, renamed."""
         if file := self._nameless.pop(cookie, None):
             self.taken.pop((file.spool, file.name), None)
+            if file.spool is spool and name.endswith("~") and not why_left_alone(file.name):
+                self._nameless[spool, file.name] = file  # as good as removed: `cp -b` is at work
+                return
             if file.writes and why_left_alone(file.name):  # how a draft was written does not count
                 file.writes, file.earlier = 1, None
             file.spool, file.name = spool, name

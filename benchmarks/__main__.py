@@ -20,6 +20,7 @@ from benchmarks import (
 
 SUITES = {
     "rates": rates.run,
+    "slow-disk": rates.slow_disk,
     "busy": response.busy,
     "latency": response.latency,
     "commands": response.commands,

@@ -1,6 +1,7 @@
 """How many no-op scripts a second each tool gets through."""
 
 import os
+import subprocess
 from functools import partial
 
 from benchmarks import method
@@ -30,6 +31,21 @@ COMMANDS = {
 }
 
 
+# Loaded into the daemon, it makes each sync 5 ms longer and counts it.
+SLOW_SYNC = r"""
+    #include <fcntl.h>
+    #include <sys/syscall.h>
+    #include <unistd.h>
+    static int slowly(long call, int fd) {
+        int tally = open(TALLY, O_WRONLY | O_APPEND | O_CREAT, 0600);
+        write(tally, ".", 1), close(tally), usleep(5000);
+        return syscall(call, fd);
+    }
+    int fsync(int fd) { return slowly(SYS_fsync, fd); }
+    int fdatasync(int fd) { return slowly(SYS_fdatasync, fd); }
+"""
+
+
 def rate(daemon, command):
     """Return the tasks a second of one run of a command."""
     os.sync()  # or one contender's syncs would pay for another's writes
@@ -45,3 +61,21 @@ def run():
         samples = method.interleave({n: partial(rate, daemon, c) for n, c in COMMANDS.items()})
     title = f"{TASKS:,} no-op scripts on 4 slots, in tasks a second"
     method.report(title, samples, against=list(COMMANDS)[:3])
+
+
+def slow_disk():
+    commands = {
+        "bash FIFO loop": "set -- 16 jobs/*" + method.FIFO_LOOP,
+        "cp, spoold wait": COMMANDS["cp, spoold wait"],
+    }
+    with method.scratch_daemon() as daemon:
+        library, tally = daemon.root / "slow.so", daemon.root / "syncs"
+        build = ["gcc", "-shared", "-fPIC", f'-DTALLY="{tally}"', "-o", library, "-xc", "-"]
+        subprocess.run(build, input=SLOW_SYNC, text=True, check=True)
+        daemon.start("slots = 16", wrapper=["env", f"LD_PRELOAD={library}"])
+        method.write_no_ops(daemon, TASKS)
+        samples = method.interleave({n: partial(rate, daemon, c) for n, c in commands.items()})
+        shared = TASKS * (method.ROUNDS + 1) / tally.stat().st_size
+    title = f"{TASKS:,} no-op scripts on 16 slots, where a sync takes 5 ms, in tasks a second"
+    method.report(title, samples, against=["bash FIFO loop"])
+    print(f"One sync serves {shared:.1f} tasks.")

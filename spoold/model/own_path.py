@@ -5,7 +5,6 @@ and Python can be given both: they run the copy under the original's name. Any o
 looks at its own path must run in place. Which kind a script is, is judged from its text.
 """
 
-import os
 import re
 from typing import NamedTuple
 
@@ -99,7 +98,10 @@ def seeks_its_process(name: str, text: bytes) -> bool:
     """
     if not text.startswith(b"#!") or not (lines := _FINDS_PROCESSES.findall(text[:_MOST_READ])):
         return False
-    words = os.fsencode(name), b"$" if _KEEPS_NAME.search(text[:_MOST_READ]) else b"$0"
+    words = (
+        name.encode(errors="surrogateescape"),
+        b"$" if _KEEPS_NAME.search(text[:_MOST_READ]) else b"$0",
+    )
     return any(word in line for line in lines for word in words)
 
 

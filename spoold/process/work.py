@@ -95,7 +95,8 @@ class Work:
 
     def _create(self, path: str, is_fresh: bool) -> None:
         self._close()
-        if is_fresh or not self._made or (self._file and not self._remove_copy()):
+        is_fit = self._made and not is_fresh and os.path.isdir(self.path)
+        if not is_fit or (self._file and not self._remove_copy()):
             self.remove()
             with suppress(FileExistsError):  # unless someone has removed it
                 os.mkdir(parent := os.path.dirname(self.path))

@@ -193,8 +193,9 @@ def test_unique_tells_a_command_apart_by_its_variables_and_its_directory(daemon)
     assert [task["state"] for task in daemon.tasks()] == ["queued"] * 3 + ["skipped"]
 
 
-def test_parts_of_the_state_that_are_removed_to_make_room_are_made_again(daemon):
-    daemon.start().wait(daemon.submit("echo first"))
+@pytest.mark.parametrize("first", ["echo blind", "echo $0"])
+def test_parts_of_the_state_that_are_removed_to_make_room_are_made_again(daemon, first):
+    daemon.start().wait(daemon.submit(first))
     for part in "output", "work":
         shutil.rmtree(daemon.state / part)
     daemon.wait(task := daemon.submit("echo again"))

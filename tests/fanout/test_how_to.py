@@ -7,6 +7,7 @@ from itertools import accumulate
 import pytest
 
 from tests.fanout.terminal import ROOT
+from tests.rigs.waiting import until
 
 PAGE = (ROOT / "docs/how-to/replace-a-cron-script.md").read_text()
 SCRIPTS = dict(
@@ -52,8 +53,9 @@ def test_the_crontabs_variable_puts_each_job_in_the_daemons_history(terminal, se
     install(terminal, "spoold_slot")
     terminal.output(["sh", "-c", CRON_LINE.split(maxsplit=5)[5]])
     assert compressed(terminal) == sorted(NAMES)
-    daemon.until_count("succeeded", len(NAMES))
-    assert {task["name"] for task in daemon.tasks()} == {"compress-logs.sh"}
+    ended = "--state=succeeded", "--state=released"  # a job this brief may be gone unseen
+    until(lambda: len(daemon.tasks(*ended)) == len(NAMES))
+    assert [task["name"] for task in daemon.tasks()] == ["compress-logs.sh"] * len(NAMES)
 
 
 UNEDITED = {

@@ -322,3 +322,8 @@ def test_a_loops_input_is_never_eaten(terminal, shell, call):
     seq 3 | loop; loop <file; loop"""
     result = terminal.finish(start(terminal, shell, code), "1\n2\n3\n")
     assert (result.stdout, result.stderr) == ("line\n" * 9, "")
+
+
+def test_many_subshells_that_connect_at_once_each_find_their_own_pipes(terminal):
+    code = "for n in $(seq 150); do (spoold_slot; echo $n & wait) & done; wait"
+    assert sorted(map(int, output(terminal, "bash", code, jobs=8).split())) == [*range(1, 151)]

@@ -70,7 +70,8 @@ def test_a_failing_hook_is_logged(daemon):
 
 def test_a_task_cut_off_by_a_stop_is_told_after_the_next_start(daemon):
     with_hook(daemon)
-    daemon.submit("sleep 600", "--name=a")
+    daemon.submit(f"{daemon.mark('on')}; sleep 600", "--name=a")
+    daemon.until_marked("on")
     daemon.stop(signal.SIGINT)
     daemon.start().until_marked("a:interrupted")
 

@@ -76,11 +76,11 @@ def test_waiting_tasks_cost_no_process_descriptor_or_wake_up(daemon):
     daemon.start("slots = 1")
     daemon.submit(f"{daemon.mark('on')}; exec sleep 600")
     daemon.until_marked("on")
-    daemon.drop("first.sh", ":")  # which opens what the daemon keeps for all drops
-    daemon.until_count("queued", 1)
+    drop_many(daemon, 100)  # which opens what the daemon keeps for all groups of drops
+    daemon.until_count("queued", 100)
     before = len(daemon.processes()), processes.descriptors(daemon.process.pid)
     drop_many(daemon, 500)
-    daemon.until_count("queued", 501)
+    daemon.until_count("queued", 600)
     until(lambda: (len(daemon.processes()), processes.descriptors(daemon.process.pid)) <= before)
 
     # Over a whole period of its patrol, which this provokes, it sleeps but a few times.

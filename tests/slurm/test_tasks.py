@@ -77,7 +77,9 @@ def test_each_way_of_ending_is_told_apart(daemon):
 def test_it_starts_as_a_local_task_would_but_for_the_queue_and_slurms_variables(daemon):
     daemon.start('[queues.far]\nbackend = "slurm"')
     odd = {"A": "a,b\n'$(c)' \\", "odd-name": "", "BASH_FUNC_f%%": "() { :\n}", "B": "\udcff"}
-    probe = "umask; pwd; nice; grep -E '^Sig(Ign|Blk)' /proc/self/status; ls /proc/self/fd; cat"
+    # Signals 32 and 33 are the C library's own, and make has left them ignored in Slurm's daemons.
+    signals = r"sed -En 's/^(SigIgn|SigBlk).*(.{7})$/\1 \2/p' /proc/self/status"
+    probe = f"umask; pwd; nice; {signals}; ls /proc/self/fd; cat"
     for queue in ("default", "far"):
         options = {"env": daemon.env | odd, "umask": 0o027}
         flags = ("--queue", queue, "--nice", 3, "--name", "probe")

@@ -38,9 +38,7 @@ class ShellClient:
         self.is_blocked = False
         self._loop, self._asked = loop, asked
         self._words: list[bytes] = [b""]  # the last one is incomplete
-        self._fds = _side_by_side(
-            os.open(f"/proc/{pid}", os.O_PATH), two_way_pipe(), two_way_pipe()
-        )
+        self._fds = _open_side_by_side(pid)
         self._children: int | None = None
         with suppress(FileNotFoundError):
             self._children = os.open(f"/proc/{pid}/task/{pid}/children", os.O_RDONLY)
@@ -97,12 +95,23 @@ def read_now(fd: int) -> bytes:
         return b""
 
 
-def _side_by_side(*fds: int) -> list[int]:
-    """Move descriptors to consecutive numbers. The first goes last, as the shell looks for it."""
-    first = 3
-    while any(os.path.lexists(f"/proc/self/fd/{first + step}") for step in range(len(fds))):
+def _open_side_by_side(pid: int) -> list[int]:
+    """Open a shell's /proc/PID and its two pipes, under consecutive numbers.
+
+    The shell may look for the first at any moment, so that comes last and never has another number.
+    """
+    pipes, first = (two_way_pipe(), two_way_pipe()), 3
+    while any(os.path.lexists(f"/proc/self/fd/{first + step}") for step in range(3)):
         first += 1
-    for step, fd in reversed([*enumerate(fds)]):
-        os.dup2(fd, first + step)
-        os.close(fd)
-    return [*range(first, first + len(fds))]
+    passing = [first + 1, first + 2]
+    for pipe, number in zip(pipes, passing, strict=True):
+        os.dup2(pipe, number)
+    passing += pipes
+    try:
+        while (plug := os.dup(first + 1)) < first:  # an open takes the lowest free number
+            passing.append(plug)
+        os.close(plug)
+        return [os.open(f"/proc/{pid}", os.O_PATH), passing.pop(0), passing.pop(0)]
+    finally:
+        for fd in passing:
+            os.close(fd)

@@ -12,7 +12,7 @@ test: $(VENV)/.dev
 	$(BIN)/pytest --numprocesses 3 --dist worksteal
 
 quick: $(VENV)/.dev
-	$(BIN)/pytest --numprocesses 3 --dist worksteal -m "not rig" $(ONLY)
+	$(BIN)/pytest --numprocesses 3 --dist worksteal -m "not rig and not slow" $(ONLY)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check

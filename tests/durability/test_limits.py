@@ -22,6 +22,8 @@ from tests.rigs import processes
 from tests.rigs.users import Line, User, submission
 from tests.rigs.waiting import PATIENCE, until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def served(daemon):

@@ -14,6 +14,8 @@ from spoold.protocol.transport import Transport
 from tests.rigs.processes import is_alive, stat
 from tests.rigs.waiting import until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def _queue_named(terminal):

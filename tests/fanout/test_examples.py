@@ -6,6 +6,8 @@ import pytest
 
 from tests.fanout.terminal import ROOT
 
+pytestmark = pytest.mark.slow
+
 WINDOW, STAGES = ROOT / "examples/rolling-window", ROOT / "examples/two-stages"
 SHORT = {"COUNT": "7", "FIRST": "5", "SECOND": "2", "SLOTS": "3", "SLEEP": "0.05", "IDLE": "0.1"}
 FOREGROUND = ["original.sh", "shell.sh", "xargs.sh", "parallel.sh", "directory.sh"]

@@ -5,8 +5,12 @@ import signal
 from collections import Counter
 from pathlib import Path
 
+import pytest
+
 from tests.rigs import processes
 from tests.rigs.waiting import until
+
+pytestmark = pytest.mark.slow
 
 
 def drop_many(daemon, number):

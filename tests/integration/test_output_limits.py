@@ -2,8 +2,12 @@
 
 from contextlib import suppress
 
+import pytest
+
 from tests.migration.test_formats import restore
 from tests.rigs.waiting import until
+
+pytestmark = pytest.mark.slow
 
 MIB = 1 << 20
 

@@ -11,6 +11,8 @@ import pytest
 from tests.rigs import needs, processes
 from tests.rigs.waiting import until
 
+pytestmark = pytest.mark.slow
+
 
 def pid_from(daemon, name):
     path = daemon.scratch / name

@@ -13,6 +13,8 @@ import pytest
 from tests.rigs import needs, processes
 from tests.rigs.waiting import PATIENCE, until
 
+pytestmark = pytest.mark.slow
+
 # Nothing is taken until the config is changed, however slow the machine is.
 HELD = 'settle = "1h"\nslots = 1\n'
 WITHOUT_FANOTIFY = ["setpriv", "--bounding-set=-sys_admin"] if not os.geteuid() else []

@@ -17,6 +17,8 @@ from spoold.model.options import OPTIONS
 from tests.rigs.daemon import Daemon
 from tests.rigs.waiting import PATIENCE
 
+pytestmark = pytest.mark.slow
+
 
 class Case(NamedTuple):
     files: dict[str, str]  # the first is submitted, or else the directory "d" that it is in

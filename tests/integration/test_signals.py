@@ -6,6 +6,8 @@ import pytest
 
 from tests.rigs.waiting import until
 
+pytestmark = pytest.mark.slow
+
 STUBBORN = "trap '{mark}' TERM; setsid sleep 600 & {on}; while :; do sleep 0.02; done"
 
 

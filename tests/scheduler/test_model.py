@@ -10,6 +10,7 @@ from contextlib import ExitStack, nullcontext, suppress
 from datetime import datetime
 from pathlib import Path
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
@@ -23,6 +24,8 @@ from spoold.store import batches
 from spoold.store.history import History
 from tests.rigs import store
 from tests.rigs.simulation import SUCCESS, Simulation
+
+pytestmark = pytest.mark.slow
 
 SLOTS = {"default": 3, "rated": 2, "hourly": 1}
 STARTS, SPAN = 2, 30

@@ -9,6 +9,8 @@ from spoold.model.task import Attempt
 from tests.rigs.waiting import until
 from tests.views.terminal import ENTER_SCREEN, lines, widest
 
+pytestmark = pytest.mark.slow
+
 
 def test_in_a_pipe_it_prints_one_frame_with_the_pace_and_the_time_left(daemon):
     daemon.start("slots = 1")

@@ -123,7 +123,7 @@ _spoold_quit() {
 _spoold_connect() {
     if [ "$_spoold_alive" -ef "$_spoold_broker" ]; then
         IFS=' ' command read -r _spoold_pid _spoold_rest </proc/self/stat
-        _spoold_is_asking='' _spoold_most=32
+        _spoold_is_asking='' _spoold_gap=8
     elif [ ! -e "/proc/self/task/${_spoold_caller-0}" ]; then # the script has ended before us
         _spoold_restart
         return
@@ -131,16 +131,17 @@ _spoold_connect() {
     while [ "$_spoold_alive" -ef "$_spoold_broker" ]; do
         { _spoold_note hello "$_spoold_pid" "${!:-0}" && command read -r _spoold_rest; } \
             2>&- <"$_spoold_bell" || :
-        set -- 0
-        while [ "$1" -lt "$_spoold_most" ]; do
+        set -- 0 0 # the number to try, and the last that was in use
+        while [ "$(($1 - $2))" -lt "$_spoold_gap" ]; do
             if [ "$_spoold_broker/fd/$1" -ef /proc/self ]; then
                 _spoold_requests=$_spoold_broker/fd/$(($1 + 1)) _spoold_caller=$_spoold_pid
                 _spoold_replies=$_spoold_broker/fd/$(($1 + 2)) _spoold_self=$_spoold_broker/fd/$1
                 return 0
             fi
-            set -- "$(($1 + 1))"
+            [ ! -h "$_spoold_broker/fd/$1" ] || set -- "$1" "$1"
+            set -- "$(($1 + 1))" "$2"
         done
-        _spoold_most=$((_spoold_most * 2))
+        _spoold_gap=$((_spoold_gap + 32))
     done
     command printf '%s\n' 'spoold: the process that counts the slots is gone. Repeat the eval.' >&2
     return 1

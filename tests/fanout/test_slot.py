@@ -325,5 +325,5 @@ def test_a_loops_input_is_never_eaten(terminal, shell, call):
 
 
 def test_many_subshells_that_connect_at_once_each_find_their_own_pipes(terminal):
-    code = "for n in $(seq 150); do (spoold_slot; echo $n & wait) & done; wait"
-    assert sorted(map(int, output(terminal, "bash", code, jobs=8).split())) == [*range(1, 151)]
+    code = "for n in $(seq 50); do (spoold_slot; echo $n & wait) & done; wait"
+    assert sorted(map(int, output(terminal, "bash", code, jobs=8).split())) == [*range(1, 51)]

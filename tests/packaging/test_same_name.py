@@ -21,4 +21,6 @@ def test_each_of_99_copies_runs_also_with_a_restart_in_the_middle(make_box, deb)
     ]
     for loop in loops:
         assert box.run(f"cd /srv; {loop}; spoold wait; wc -l < runs; rm runs") == "99\n"
-    box.run("systemctl stop spoold; ! grep -qx spoold-guard /proc/[0-9]*/comm")
+    # It may take a moment to be reaped, but not the minute for which it would await a daemon.
+    box.run("systemctl stop spoold")
+    box.run("timeout 30 sh -c 'while pgrep -x spoold-guard; do sleep 0.05; done'")

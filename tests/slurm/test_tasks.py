@@ -142,7 +142,7 @@ def test_links_and_fifos_in_its_folder_get_a_task_nothing(daemon):
     secret.write_text("exit 0 - 1\n")
     daemon.start(f'{SLURM}user = "nobody"')
     plant = f"ln -s {secret} stdout.0; ln -s {secret} result; ln -s {secret.parent} d"
-    daemon.drop("a.sh", f'cd "${{0%/*}}/.."; {plant}; mkfifo stderr.0; sleep 0.5; exit 3')
+    daemon.drop("a.sh", f'cd "${{0%/*}}"; cd ..; {plant}; mkfifo stderr.0; sleep 0.5; exit 3')
     daemon.wait(status=1)
     done = daemon.run("log", 1)
     assert (daemon.show(1)["exit_code"], done.stdout, done.stderr) == (3, "", "")

@@ -247,7 +247,8 @@ def test_a_drop_gets_a_clean_start_whatever_the_daemon_inherited(daemon):
     names = {name for name in env if not name.startswith(("LC_", "LANG"))}
     assert names == {"HOME", "USER", "LOGNAME", "SHELL", "PATH", *(f"SPOOLD_{n}" for n in ours)}
     assert (env["SPOOLD_TASK_NAME"], env["SPOOLD_QUEUE"]) == ("env", "default")
-    assert daemon.log("facts.sh").splitlines() == ["0022", env["HOME"], "/dev/null", "0 1 2 3"]
+    home = env["HOME"] if os.path.isdir(env["HOME"]) else "/"  # a system account may have none
+    assert daemon.log("facts.sh").splitlines() == ["0022", home, "/dev/null", "0 1 2 3"]
     masks = [int(line.split()[1], 16) for line in daemon.log("signals").splitlines()]
     assert [mask & ~(3 << 31) for mask in masks] == [0, 0]  # 32 and 33 are the C library's own
 

@@ -5,6 +5,9 @@ from typing import Any, Literal, NamedTuple
 
 from spoold.model.launch import Result
 
+# In the reason of a task that `unique` skips. spoold-cron goes by it.
+SAME_KEY = "has the same unique key"
+
 
 class State(StrEnum):
     QUEUED = "queued"

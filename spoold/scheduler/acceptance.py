@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from spoold import text
 from spoold.model.options import Options, Settings
-from spoold.model.task import Body, Event, Proposal, Spec, State, Task
+from spoold.model.task import SAME_KEY, Body, Event, Proposal, Spec, State, Task
 from spoold.scheduler.holds import Holds
 from spoold.scheduler.ledger import Ledger
 from spoold.scheduler.reasons import after
@@ -29,7 +29,7 @@ def accept(
         options = Options(**spec.options)
         key = unique_key(task, body)
         if other := twin(db, task, key):
-            skip = skip or f"{other.label} has the same unique key"
+            skip = skip or f"{other.label} {SAME_KEY}"
         task = with_options(task, spec.options)._replace(
             not_before=options.not_before(now) if options.delay or options.at else None,
             unique_key=None if skip else key,

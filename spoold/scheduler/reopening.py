@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from spoold.errors import Refusal
-from spoold.model.task import CHANGES, Event, State, Task
+from spoold.model.task import CHANGES, SAME_KEY, Event, State, Task
 from spoold.scheduler import acceptance
 from spoold.scheduler.batches import Batches
 from spoold.scheduler.holds import Holds
@@ -83,5 +83,5 @@ class Reopener:
                 why = f"{unmet.label}, which ended as {unmet.state}"
                 return f"{top.label} is to run after {why}. Retry that."
         if other := acceptance.twin(self._db, top, self._key(top)):
-            return f"{top.label} has the same unique key as {other.label}."
+            return f"{top.label} {SAME_KEY} as {other.label}."
         return None

@@ -3,7 +3,6 @@
 A frame is a version byte, two 32-bit lengths, a JSON object and a payload of raw bytes.
 """
 
-import json
 import os
 import socket
 import struct
@@ -11,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+from spoold import compact_json
 from spoold.errors import Refusal, WrongVersion, kind_of
 
 if TYPE_CHECKING:
@@ -23,7 +23,6 @@ MAX_PAYLOAD = 64 << 20
 Head = dict[str, Any]
 
 _PREFIX = struct.Struct("!BII")
-_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 class BadMessage(Refusal):
@@ -36,7 +35,7 @@ def refusal_head(refusal: Refusal) -> Head:
 
 
 def encode(head: Head, payload: bytes = b"") -> bytes:
-    text = _to_json(head).encode()
+    text = compact_json.encode(head).encode()
     _check_lengths(len(text), len(payload))
     return _PREFIX.pack(VERSION, len(text), len(payload)) + text + payload
 
@@ -57,7 +56,7 @@ def take(buffer: bytearray) -> tuple[Head, bytes] | None:
     if len(buffer) < end:
         return None
     try:
-        head = json.loads(buffer[_PREFIX.size : middle].decode())
+        head = compact_json.decode(buffer[_PREFIX.size : middle].decode())
     except (ValueError, RecursionError):
         head = None
     if not isinstance(head, dict):

@@ -61,7 +61,8 @@ class Flag:
 class Loop:
     def __init__(self) -> None:
         self._epoll = select.epoll()
-        self._watched: dict[int, tuple[Callback | None, Callback | None]] = {}
+        self._readers: dict[int, Callback | None] = {}  # both have each watched descriptor
+        self._writers: dict[int, Callback | None] = {}
         self._timers: list[Timer] = []
         self._coroutines: dict[Coroutine, Callable[[], object] | None] = {}
         self._asleep: dict[Coroutine, Flag] = {}
@@ -73,11 +74,12 @@ class Loop:
     def watch(self, fd: int, readable: Callback | None, writable: Callback | None = None) -> None:
         """Call back while `fd` is ready. A callback must bear being called when it is not."""
         mask = (select.EPOLLIN if readable else 0) | (select.EPOLLOUT if writable else 0)
-        (self._epoll.modify if fd in self._watched else self._epoll.register)(fd, mask)
-        self._watched[fd] = readable, writable
+        (self._epoll.modify if fd in self._readers else self._epoll.register)(fd, mask)
+        self._readers[fd], self._writers[fd] = readable, writable
 
     def unwatch(self, fd: int) -> None:
-        if self._watched.pop(fd, None):
+        if fd in self._readers:
+            del self._readers[fd], self._writers[fd]
             self._epoll.unregister(fd)
 
     def call_later(self, delay: float, callback: Callback) -> Timer:
@@ -129,31 +131,38 @@ class Loop:
 
     def turn(self, timeout: float = _LONGEST_SLEEP) -> None:
         """Sleep until something happens, but no longer than `timeout`, and deal with it."""
-        due = [
-            coroutine for coroutine, ready in self._coroutines.items() if ready is None or ready()
-        ]
-        while self._timers and self._timers[0].callback is None:
-            heapq.heappop(self._timers)
-        if self._timers:
-            timeout = min(timeout, self._timers[0].due - time.monotonic())
-        for fd, events in self._epoll.poll(0 if due else max(min(timeout, _LONGEST_SLEEP), 0)):
-            self._dispatch(fd, events)
+        due = self._due_coroutines() if self._coroutines else ()
+        if due:
+            timeout = 0
+        elif self._timers:
+            timeout = min(timeout, self._until_next_timer())
+        for fd, events in self._epoll.poll(max(min(timeout, _LONGEST_SLEEP), 0)):
+            # Each is looked up at the last moment: an earlier one may have closed the descriptor.
+            if events != select.EPOLLOUT and (readable := self._readers.get(fd)):
+                readable()
+            if events != select.EPOLLIN and (writable := self._writers.get(fd)):
+                writable()
         if self._signalled:  # too late for the poll, though what it caused may have been in time
             self._read_wake_ups()
-        now = time.monotonic()
-        while self._timers and self._timers[0].due <= now:
-            if callback := heapq.heappop(self._timers).callback:
-                callback()
+        if self._timers:
+            self._ring_timers()
         for coroutine in due:
             if coroutine in self._coroutines:
                 self.begin(coroutine)
 
-    def _dispatch(self, fd: int, events: int) -> None:
-        # Look each callback up at the last moment: an earlier one may have closed the descriptor.
-        if events & ~select.EPOLLOUT and (readable := self._watched.get(fd, (None, None))[0]):
-            readable()
-        if events & ~select.EPOLLIN and (writable := self._watched.get(fd, (None, None))[1]):
-            writable()
+    def _due_coroutines(self) -> list[Coroutine]:
+        return [each for each, ready in self._coroutines.items() if ready is None or ready()]
+
+    def _until_next_timer(self) -> float:
+        while self._timers and self._timers[0].callback is None:
+            heapq.heappop(self._timers)
+        return max(self._timers[0].left, 0) if self._timers else _LONGEST_SLEEP
+
+    def _ring_timers(self) -> None:
+        now = time.monotonic()
+        while self._timers and self._timers[0].due <= now:
+            if callback := heapq.heappop(self._timers).callback:
+                callback()
 
     def _read_wake_ups(self) -> None:
         self._signalled = False

@@ -42,7 +42,7 @@ class Spools:
         self._queues: dict[str, Queue] = {}
         self._in_turn = cycle(self._queues)
         self._taking = True
-        acceptor.observe(self._observe)
+        acceptor.observe(self._move_file, "ended", "reopened")
 
     def configure(self, queues: dict[str, Queue]) -> None:
         """Serve these queues. One whose directory is refused is a trouble until that is mended."""
@@ -142,8 +142,8 @@ class Spools:
                 found += [s for p in patterns for name in names.among(p, seen) for s in seen[name]]
         return found
 
-    def _observe(self, event: Event) -> None:
-        if event.task.kind == "data" and event.what in ("ended", "reopened"):
+    def _move_file(self, event: Event) -> None:
+        if event.task.kind == "data":
             spool = self._open.get(event.task.queue)
             moving.follow(self._context.acceptor.db, event.task, spool.mover if spool else None)
 

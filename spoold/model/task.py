@@ -164,18 +164,21 @@ class Attempt(NamedTuple):
     note: str | None = None
 
 
+Change = Literal[
+    "accepted",
+    "started",
+    "cancelling",  # its running attempt is to be ended
+    "deferred",  # an attempt did not succeed, and another will follow
+    "postponed",  # an attempt never began, so the task is queued as before
+    "reopened",  # it had ended, and is queued again
+    "ended",
+]
+
+
 class Event(NamedTuple):
     """A change to a task. Observers get it within the transaction that stores it."""
 
-    what: Literal[
-        "accepted",
-        "started",
-        "cancelling",  # its running attempt is to be ended
-        "deferred",  # an attempt did not succeed, and another will follow
-        "postponed",  # an attempt never began, so the task is queued as before
-        "reopened",  # it had ended, and is queued again
-        "ended",
-    ]
+    what: Change
     task: Task
     result: Result | None = None  # of the attempt that has just ended
     detail: str | None = None

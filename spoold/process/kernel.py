@@ -124,7 +124,9 @@ def _attributes(new_session: bool) -> ctypes.Array[ctypes.c_ulong]:
     attributes = _Opaque()
     _libc.posix_spawnattr_init(attributes)
     _libc.posix_spawnattr_setsigmask(attributes, _signal_set(()))
-    restored = _signal_set((*IGNORED_BY_PYTHON, *_IGNORED_BY_GLIBC))
+    # Naming those that are not ignored changes nothing, and spares glibc a system call for each.
+    heeded = [each for each in signal.valid_signals() if signal.getsignal(each) != signal.SIG_IGN]
+    restored = _signal_set((*heeded, *IGNORED_BY_PYTHON, *_IGNORED_BY_GLIBC))
     _libc.posix_spawnattr_setsigdefault(attributes, restored)
     _libc.posix_spawnattr_setflags(attributes, _SETSIGDEF | _SETSIGMASK | _SETSID * new_session)
     return attributes

@@ -5,11 +5,11 @@ so that a full disk cannot refuse it. A runner outlives its daemon, so the next 
 version 2 is an object whose unknown names are passed over, and version 1 was a list.
 """
 
-import json
 import os
 from binascii import crc32
 from typing import Any, NamedTuple
 
+from spoold import compact_json
 from spoold.model.launch import Result
 from spoold.process.tree import Origin, Process
 
@@ -20,7 +20,6 @@ _RESULT_OF_VERSION_1 = (
     *("ending", "problem", "exit_code", "signal", "ended_at", "duration", "cpu_time"),
     *("peak_memory", "out_of_memory", "note"),
 )
-_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 class Record(NamedTuple):
@@ -43,7 +42,7 @@ def prepare(fd: int) -> None:
 
 def write(fd: int, fields: dict[str, Any], length: int = 0) -> None:
     """Store those fields of a Record that are given. A result is itself given by field name."""
-    text = _to_json((VERSION, fields)).encode()
+    text = compact_json.encode((VERSION, fields)).encode()
     line = (b"%08x %s\n" % (crc32(text), text)).ljust(length)
     done = os.pwrite(fd, line, 0)
     while done < len(line):  # a write that fills the disk is cut short, and the next tells why
@@ -55,7 +54,7 @@ def read(fd: int) -> Record | None:
     checksum, _, text = os.pread(fd, _LONGEST, 0).partition(b"\n")[0].partition(b" ")
     if checksum != b"%08x" % crc32(text):
         return None
-    version, *rest = json.loads(text)
+    version, *rest = compact_json.decode(text.decode())
     if version == 1:
         fields = dict(zip(("token", "origin", "result", "final"), rest, strict=True))
     else:

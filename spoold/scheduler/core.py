@@ -14,7 +14,7 @@ from spoold.model import retry
 from spoold.model.launch import Result
 from spoold.model.options import Options
 from spoold.model.schedule import Wait, weight_in
-from spoold.model.task import Body, Event, Proposal, State, Task
+from spoold.model.task import Body, Change, Event, Proposal, State, Task
 from spoold.scheduler import acceptance, reasons
 from spoold.scheduler.batches import Batches
 from spoold.scheduler.clock import ClockWatch
@@ -82,12 +82,13 @@ class Scheduler:
         self.hooks = Hooks(ledger)
         self._reopener = Reopener(ledger, self.holds, self.batches, clock)
         self._clock_watch = ClockWatch(db)
-        for part in (self.holds, self._reopener, self.waits, self.hooks):
-            self.observe(part.observe)
+        self.observe(self._reopener.observe, "reopened")
+        self.observe(self.waits.observe)
+        self.observe(self.hooks.observe, "ended")
 
-    def observe(self, observer: Callable[[Event], None]) -> None:
-        """Have each event passed on, within its transaction. `db.on_commit` puts off an effect."""
-        self.ledger.observers.append(observer)
+    def observe(self, observer: Callable[[Event], None], *changes: Change) -> None:
+        """Have events passed on, within their transaction. `db.on_commit` puts off an effect."""
+        self.ledger.observe(observer, *changes)
 
     def task(self, task_id: int) -> Task:
         return self.ledger.task(task_id)

@@ -55,7 +55,7 @@ class Dispatcher:
         self._alarm: Timer | None = None
         self._is_due = True
         self._is_resting = False
-        scheduler.observe(self._observe)
+        scheduler.observe(self._cancel, "cancelling")
 
     def recover(self) -> None:
         """Adopt all that an earlier daemon left running."""
@@ -111,10 +111,9 @@ class Dispatcher:
         """Return what its back end knows of a running attempt."""
         return self.supervisors[attempt.backend].describe(attempt.token)
 
-    def _observe(self, event: Event) -> None:
-        if event.what == "cancelling":
-            _, attempt = self._ledger.occupancy().by_task[event.task.id]
-            self._db.on_commit(partial(self.supervisors[attempt.backend].cancel, attempt.token))
+    def _cancel(self, event: Event) -> None:
+        _, attempt = self._ledger.occupancy().by_task[event.task.id]
+        self._db.on_commit(partial(self.supervisors[attempt.backend].cancel, attempt.token))
 
     def _decide(self, now: float) -> None:
         for ask, began in self._borrowed.reuses(now):

@@ -1,6 +1,7 @@
 """Passing queued tasks through the holds, each time that one of these may have changed its mind."""
 
 from collections.abc import Callable
+from functools import partial
 
 from spoold.model.schedule import Wait
 from spoold.model.task import Event, State, Task
@@ -15,6 +16,9 @@ class Holds:
         self.units = units
         self._ledger = ledger
         self._clock = clock
+        for unit in units:
+            if unit.follows:
+                ledger.observe(partial(self._review_affected, unit), *unit.follows)
 
     def check(self, task: Task, now: float) -> Wait | Skip | None:
         """Return the answer of the first hold that stops a task. This changes nothing."""
@@ -35,11 +39,6 @@ class Holds:
         else:
             self._ledger.hold(task, answer.cause if answer else None)
 
-    def observe(self, event: Event) -> None:
-        for unit in self.units:
-            for task in unit.affected(event):
-                self.review(task, self._clock())
-
     def advance(self, now: float) -> None:
         """Review a piece of the tasks whose time has come."""
         for unit in self.units:
@@ -48,3 +47,7 @@ class Holds:
 
     def next_due(self, now: float) -> float | None:
         return min(filter(None, (unit.next_due(now) for unit in self.units)), default=None)
+
+    def _review_affected(self, unit: Hold, event: Event) -> None:
+        for task in unit.affected(event):
+            self.review(task, self._clock())

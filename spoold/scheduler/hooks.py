@@ -31,7 +31,7 @@ class Hooks:
     def observe(self, event: Event) -> None:
         """Remove a hook that has ended. Run one again that was cut off before it could finish."""
         task = event.task
-        if task.kind != "hook" or event.what != "ended":
+        if task.kind != "hook":
             return
         if task.state == State.INTERRUPTED:
             self._ledger.reopen(task)

@@ -34,7 +34,8 @@ class JobWatch:
         self._is_stale = True
         self._looked_at, self._due = 0.0, 0.0  # by the wall clock
         self._timer = loop.call_later(0, self._tick)
-        scheduler.observe(self._observe)
+        scheduler.observe(self._observe_arrival, "accepted", "reopened")
+        scheduler.observe(self._observe_end, "ended")
 
     def configure(self) -> None:
         """Take up the config that the scheduler has now."""
@@ -64,14 +65,13 @@ class JobWatch:
                 found[task.name].add(task.id)
         return found
 
-    def _observe(self, event: Event) -> None:
+    def _observe_arrival(self, event: Event) -> None:
+        if job := self._config.job_of(event.task):
+            self._unfinished()[job.name].add(event.task.id)
+
+    def _observe_end(self, event: Event) -> None:
         task = event.task
-        job = self._config.job_of(task)
-        if event.what != "ended":
-            if job:
-                self._unfinished()[job.name].add(task.id)
-            return
-        if job:
+        if job := self._config.job_of(task):
             self._unfinished()[job.name].discard(task.id)
             standing = self._standing(job).after(task, event.result and event.result.duration)
             self._save(job, standing)

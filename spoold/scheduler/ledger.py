@@ -3,9 +3,10 @@
 from collections import defaultdict, deque
 from collections.abc import Callable
 from functools import partial
+from typing import get_args
 
 from spoold.model.launch import Result
-from spoold.model.task import Attempt, Body, Event, State, Task
+from spoold.model.task import Attempt, Body, Change, Event, State, Task
 from spoold.scheduler.occupancy import Occupancy, Running
 from spoold.store import attempts, batches, tasks
 from spoold.store.database import Database
@@ -19,7 +20,7 @@ class Ledger:
 
     def __init__(self, db: Database) -> None:
         self.db = db
-        self.observers: list[Callable[[Event], None]] = []
+        self._observers: defaultdict[Change, list[Callable[[Event], None]]] = defaultdict(list)
         self.occupancy = db.cached(partial(Occupancy, db))
         self.lines = db.cached(self._load_lines)  # by queue; some may be empty by now
         self.dirty: set[str] = set()  # the queues in which something may be able to start
@@ -29,6 +30,11 @@ class Ledger:
             lambda: {each.id for each in batches.unconcluded(db) if each.final_state}
         )
         self._unannounced = db.cached(deque[Event])
+
+    def observe(self, observer: Callable[[Event], None], *changes: Change) -> None:
+        """Have the events of these kinds, or else of all, passed on within their transaction."""
+        for change in changes or get_args(Change):
+            self._observers[change].append(observer)
 
     def task(self, task_id: int) -> Task:
         task = tasks.get(self.db, task_id)
@@ -113,8 +119,9 @@ class Ledger:
         unannounced.append(event)
         if len(unannounced) == 1:
             while unannounced:
-                for observer in self.observers:
-                    observer(unannounced[0])
+                event = unannounced[0]
+                for observer in self._observers[event.what]:
+                    observer(event)
                 unannounced.popleft()
 
     def _run(self, task: Task, now: float) -> Task:

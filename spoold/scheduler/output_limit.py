@@ -80,10 +80,10 @@ class OutputLimit:
         self._limit = output.EVERYTHING
         self._growing: dict[int, int] = {}  # what each running task kept at the last look
         self._wake_up = Flag()
-        scheduler.observe(self._observe)
+        scheduler.observe(self._count_output, "deferred", "ended")
         loop.begin(self._keep_within_limit())
 
-    def _observe(self, event: Event) -> None:
+    def _count_output(self, event: Event) -> None:
         result, task = event.result, event.task
         if result and result.printed and task.kind not in ("borrowed", "hook"):
             self._measure(task.id, task.attempts)

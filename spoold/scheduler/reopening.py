@@ -39,10 +39,9 @@ class Reopener:
 
     def observe(self, event: Event) -> None:
         """Resume what was skipped for the lack of a task that is now queued again."""
-        if event.what == "reopened":
-            for task in dependencies.dependents(self._db, event.task.id):
-                if after.has_skipped(task) and not self._objection(task, task):
-                    self._reopen(task, Reopening.SKIPPED)
+        for task in dependencies.dependents(self._db, event.task.id):
+            if after.has_skipped(task) and not self._objection(task, task):
+                self._reopen(task, Reopening.SKIPPED)
 
     def _reopen(self, top: Task, members: Reopening) -> None:
         if top.kind == "batch":

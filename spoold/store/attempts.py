@@ -35,7 +35,7 @@ def save_ended(
     db.run(
         f"""UPDATE attempts SET state = ?, reason = ?, ended_at = ?, duration = ?,
                 exit_code = ?, signal = ?, cpu_time = ?, peak_memory = ?, note = ? {_ONE}""",
-        *(str(state), reason, result.ended_at, result.duration),
+        *(state, reason, result.ended_at, result.duration),
         *(result.exit_code, result.signal, result.cpu_time, result.peak_memory, result.note),
         *(attempt.task, attempt.number),
     )

@@ -10,12 +10,19 @@ from urllib.parse import quote
 
 from spoold import text
 from spoold.errors import BadState, Refusal
+from spoold.model.task import State
 
 Row = tuple[Any, ...]
 Action = Callable[[], object]
 T = TypeVar("T")
 
 _RESERVE, _RESERVE_STEP = 2 << 20, 512 << 10
+
+# sqlite3 binds these as they are, but first searches at length for an adapter unless it has one.
+sqlite3.register_adapter(type(None), {None: None}.get)
+sqlite3.register_adapter(bytes, bytes)
+sqlite3.register_adapter(bool, int)
+sqlite3.register_adapter(State, str)
 
 
 class Unavailable(Refusal):
@@ -48,7 +55,7 @@ class Database:
         self.path = path
         self.vetted = False  # until then, a missing table is damage and not a bug of ours
         self._on_commit: list[Action] = []
-        self._urgent = 0  # how many of those go first
+        self._first_on_commit: list[Action] = []
         self._forgetters: list[Action] = []
         self._files: dict[str, os.stat_result] = {}  # as they were when they were opened
         address = f"file:{quote(os.fsencode(path))}?mode={'rw' if writable else 'ro'}"
@@ -56,6 +63,7 @@ class Database:
             self._connection = sqlite3.connect(address, uri=True, isolation_level=None, timeout=1)
         except sqlite3.Error as error:
             raise self._explain(error) from None
+        self._execute = self._connection.cursor().execute  # one serves, since all rows are fetched
 
     def close(self) -> None:
         self._connection.close()
@@ -108,7 +116,7 @@ class Database:
 
     def rows(self, sql: str, *parameters: object) -> list[Row]:
         try:
-            return self._connection.execute(sql, parameters).fetchall()
+            return self._execute(sql, parameters).fetchall()
         except UnicodeEncodeError:
             return self.rows(sql, *map(_storable, parameters))
         except sqlite3.Error as error:
@@ -129,9 +137,8 @@ class Database:
         return [row[0] for row in self.rows(sql, *parameters)]
 
     def insert(self, table: str, row: Sequence[object]) -> int:
-        sql = f"INSERT INTO {table} VALUES (?{', ?' * (len(row) - 1)})"
         try:
-            return self._connection.execute(sql, row).lastrowid or 0
+            return self._execute(_insertion(table, len(row)), row).lastrowid or 0
         except UnicodeEncodeError:
             return self.insert(table, [*map(_storable, row)])
         except sqlite3.Error as error:
@@ -149,7 +156,6 @@ class Database:
     def transaction(self) -> Iterator[None]:
         """Make the changes within it all or none. If it ends without an error, they are on disk."""
         self.run("BEGIN IMMEDIATE")
-        self._urgent = 0
         try:
             yield
             self.require_same_files()
@@ -157,14 +163,14 @@ class Database:
         except BaseException:
             self._roll_back()
             raise
-        actions, self._on_commit = self._on_commit, []
+        actions = self._first_on_commit + self._on_commit
+        self._first_on_commit, self._on_commit = [], []
         for action in actions:
             action()
 
     def on_commit(self, action: Action, *, urgent: bool = False) -> None:
         """Put off an action until the transaction is durable. Urgent ones go first."""
-        self._on_commit.insert(self._urgent if urgent else len(self._on_commit), action)
-        self._urgent += urgent
+        (self._first_on_commit if urgent else self._on_commit).append(action)
 
     def cached(self, load: Callable[[], T]) -> Callable[[], T]:
         """Return a getter for a value in memory that mirrors the database.
@@ -179,7 +185,7 @@ class Database:
     def _roll_back(self) -> None:
         with suppress(sqlite3.Error):  # SQLite has often done it already
             self._connection.rollback()
-        self._on_commit = []
+        self._first_on_commit, self._on_commit = [], []
         for forget in self._forgetters:
             forget()
 
@@ -193,6 +199,11 @@ class Database:
             advice = "Make room on its disk, or mend it." if code != sqlite3.SQLITE_BUSY else ""
             return Unavailable(f"{self.path} cannot be used: {error}. {advice}".rstrip())
         return error
+
+
+@cache
+def _insertion(table: str, columns: int) -> str:
+    return f"INSERT INTO {table} VALUES ({', '.join('?' * columns)})"
 
 
 def _storable(value: object) -> object:

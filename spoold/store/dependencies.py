@@ -32,7 +32,8 @@ def pruned(db: Database, task_id: int) -> int | None:
 
 
 def dependents(db: Database, task_id: int) -> list[Task]:
-    return tasks.select(db, "dependencies CROSS JOIN tasks ON id = task WHERE needs = ?", task_id)
+    ids = db.column("SELECT task FROM dependencies WHERE needs = ?", task_id)
+    return tasks.among(db, ids, "true") if ids else []
 
 
 def downstream(db: Database, ids: Collection[int]) -> set[int]:

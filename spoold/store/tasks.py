@@ -3,6 +3,7 @@
 import json
 from collections.abc import Collection
 
+from spoold import compact_json
 from spoold.model import options
 from spoold.model.task import HOOK_QUEUE, Body, Context, Spec, Task
 from spoold.store.database import Database
@@ -54,7 +55,7 @@ def body(db: Database, task: Task) -> Body:
 def add(db: Database, task: Task, body: Body) -> Task:
     """Store a new task. An id of 0 takes the next."""
     task_id = db.insert("tasks", (task.id or None, *task[1:]))
-    db.insert("bodies", (task_id, json.dumps(body.spec), body.source))
+    db.insert("bodies", (task_id, compact_json.encode(body.spec), body.source))
     if body.stdin:
         db.insert("inputs", (task_id, body.stdin))
     return Task(task_id, *task[1:])
@@ -95,7 +96,7 @@ def save_ended(db: Database, task: Task) -> None:
         """UPDATE tasks SET state = ?, reason = ?, ended_at = ?, exit_code = ?, signal = ?,
                hold = NULL
            WHERE id = ?""",
-        *(str(task.state), task.reason, task.ended_at, task.exit_code, task.signal, task.id),
+        *(task.state, task.reason, task.ended_at, task.exit_code, task.signal, task.id),
     )
 
 
@@ -191,5 +192,5 @@ def _spec(db: Database, task_id: int) -> Spec:
 
 
 def _parse(text: str) -> Spec:
-    found = Spec(*json.loads(text))
+    found = Spec(*compact_json.decode(text))
     return found._replace(context=Context(*found.context)) if found.context else found

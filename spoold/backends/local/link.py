@@ -5,7 +5,9 @@ import signal
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import compress
 from math import inf
+from operator import ne
 from typing import Any
 
 from spoold import channel
@@ -81,9 +83,8 @@ class Link:
     def start(self, launch: Launch, payload: bytes) -> None:
         assert self._channel
         self._begin(launch.token)
-        pairs = zip(Launch._fields, launch, self._last_launch, strict=True)
-        self._last_launch = launch
-        changes = {name: new for name, new, old in pairs if new is not old and new != old}
+        is_changed, self._last_launch = map(ne, launch, self._last_launch), launch
+        changes = dict(compress(zip(Launch._fields, launch, strict=True), is_changed))
         self._channel.send({"run": changes}, payload)
 
     def adopt(self, token: str) -> None:

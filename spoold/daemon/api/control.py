@@ -53,7 +53,7 @@ class Control:
         self._reload_config = reload
         self._outlast_reuse = outlast_reuse
         self._retries: dict[History, list[tuple[int, int]]] = {}  # under way, with what they resume
-        scheduler.observe(self._observe)
+        scheduler.observe(self._note_reopened, "reopened")
 
     def register(self, router: Router) -> None:
         router.add(Cancel, self._cancel)
@@ -97,9 +97,9 @@ class Control:
         finally:
             del self._retries[history]
 
-    def _observe(self, event: Event) -> None:
+    def _note_reopened(self, event: Event) -> None:
         for history, ranges in self._retries.items():
-            if event.what == "reopened" and history.sees(task := event.task):
+            if history.sees(task := event.task):
                 follows = ranges and ranges[-1][1] == task.id - 1
                 ranges.append((ranges.pop()[0] if follows else task.id, task.id))
 

@@ -42,15 +42,15 @@ class Alerts:
         self._alarms: list[tuple[str, Alarm | None]] = []  # begun or ended, and not yet stored
         self._told: set[int] = set()  # failures whose callers have them, and whose letters may go
         health.listener = self._note_alarm
-        scheduler.observe(self._observe)
+        scheduler.observe(self._observe_end, "ended")
         scheduler.hooks.listeners.append(self._observe_hook)
         scheduler.waits.listeners.append(self._note_told)
         loop.call_later(_TO_RECUR, self._forget_old_alarms)
         loop.begin(self._keep_telling())
 
-    def _observe(self, event: Event) -> None:
+    def _observe_end(self, event: Event) -> None:
         task = event.task
-        if event.what != "ended" or task.kind in ("borrowed", "hook"):
+        if task.kind in ("borrowed", "hook"):
             return  # a fan-out's caller has the exit status
         if self._is_owed(task):
             alerts.add(self._db, task)

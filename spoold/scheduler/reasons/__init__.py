@@ -6,11 +6,11 @@ either, write its file here and name it in the list in core.py. `show` and `stat
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from enum import Enum, auto
+from enum import IntEnum, auto
 
 from spoold.config.file import Queue
 from spoold.model.schedule import Wait
-from spoold.model.task import Event, Task
+from spoold.model.task import Change, Event, Task
 
 PIECE = 500  # the most tasks that one unit changes in a turn of the loop
 
@@ -21,6 +21,8 @@ class Skip(str):
 
 class Hold(ABC):
     """A reason for one queued task to wait. Its cause is stored in the task's row."""
+
+    follows: tuple[Change, ...] = ()  # the events that `affected` is asked about
 
     @abstractmethod
     def check(self, task: Task, now: float) -> Wait | Skip | None:
@@ -43,7 +45,7 @@ class Hold(ABC):
         return None
 
 
-class Lane(Enum):
+class Lane(IntEnum):
     """The kinds of start that gates tell apart."""
 
     ORDINARY = auto()
@@ -56,14 +58,15 @@ class Gate(ABC):
     """A reason for a whole queue to start nothing."""
 
     stops: tuple[Lane, ...] = (Lane.ORDINARY, Lane.AWAITED)
+    counts_starts = False  # a start can close it, so it is told of each
+
+    def concerns(self, queue: Queue) -> bool:
+        """Tell whether a queue's config calls for this gate. If not, the gate is never asked."""
+        return True
 
     @abstractmethod
     def check(self, queue: Queue, now: float) -> Wait | None:
         """Say why the queue is closed. It is checked again at `until`, or when it is woken."""
-
-    def counts_starts(self, queue: Queue) -> bool:
-        """Tell whether a start in this queue can close the gate."""
-        return False
 
     def started(self, queue: Queue, now: float) -> None:
         """Note a start in one of the lanes that this gate stops."""

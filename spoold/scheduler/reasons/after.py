@@ -15,6 +15,8 @@ _NAMED = 5
 class After(Hold):
     """Holds a task that was queued with this cause, until all that it needs has succeeded."""
 
+    follows = ("ended",)
+
     def __init__(self, db: Database) -> None:
         self._db = db
 
@@ -27,8 +29,6 @@ class After(Hold):
         return Wait(CAUSE, f"it is to run after {names}{', ...' if unmet[_NAMED:] else ''}")
 
     def affected(self, event: Event) -> list[Task]:
-        if event.what != "ended":
-            return []
         return [t for t in dependencies.dependents(self._db, event.task.id) if t.hold == CAUSE]
 
 

@@ -11,6 +11,9 @@ _POLL = 1.0  # the kernel tells of neither
 
 
 class Load(Gate):
+    def concerns(self, queue: Queue) -> bool:
+        return bool(queue.max_load or queue.min_free_memory)
+
     def check(self, queue: Queue, now: float) -> Wait | None:
         if queue.max_load and (load := os.getloadavg()[0]) > queue.max_load:
             why = f"the load is {load:.2f}, above max_load ({queue.max_load:g})"

@@ -19,6 +19,8 @@ CAUSE = "lock"
 
 
 class Locks(Hold):
+    follows = ("started", "deferred", "postponed", "ended")
+
     def __init__(
         self,
         ledger: Ledger,
@@ -51,7 +53,7 @@ class Locks(Hold):
         return None
 
     def affected(self, event: Event) -> tuple[()]:
-        if event.task.locks and event.what in ("started", "deferred", "postponed", "ended"):
+        if event.task.locks:
             self.leave(event.task)
         return ()
 

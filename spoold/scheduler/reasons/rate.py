@@ -13,13 +13,16 @@ MARGIN = 0.1
 
 class RateLimit(Gate):
     stops = (Lane.ORDINARY, Lane.AWAITED, Lane.NESTED)
+    counts_starts = True
 
     def __init__(self, db: Database) -> None:
         self._db = db
 
+    def concerns(self, queue: Queue) -> bool:
+        return bool(queue.rate)
+
     def check(self, queue: Queue, now: float) -> Wait | None:
-        if not queue.rate:
-            return None
+        assert queue.rate
         most, span = queue.rate
         oldest = starts.nth_last(self._db, queue.name, most)
         if oldest is None or (until := oldest + span + min(MARGIN, span / 10)) <= now:
@@ -28,9 +31,6 @@ class RateLimit(Gate):
         why = f'queue "{queue.name}" is at its rate of {limit}, {text.until(until, now)}'
         return Wait("rate", why, until)
 
-    def counts_starts(self, queue: Queue) -> bool:
-        return bool(queue.rate)
-
     def started(self, queue: Queue, now: float) -> None:
-        if queue.rate:
-            starts.add(self._db, queue.name, now, keep=queue.rate.starts)
+        assert queue.rate
+        starts.add(self._db, queue.name, now, keep=queue.rate.starts)

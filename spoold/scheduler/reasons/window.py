@@ -8,8 +8,11 @@ from spoold.scheduler.reasons import Gate
 
 
 class OutsideWindow(Gate):
+    def concerns(self, queue: Queue) -> bool:
+        return bool(queue.window)
+
     def check(self, queue: Queue, now: float) -> Wait | None:
-        if not queue.window or (until := next_opening(queue.window, now)) == now:
+        if (until := next_opening(queue.window, now)) == now:
             return None
         hours = ", ".join(window.text for window in queue.window)
         why = f'queue "{queue.name}" is outside its window ({hours}) {text.until(until, now)}'

@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -25,7 +24,6 @@ Duration: TypeAlias = float | str | timedelta
 _Single: TypeAlias = "Word | float | timedelta | datetime | TaskHandle"
 OptionValue: TypeAlias = "_Single | Iterable[_Single] | Mapping[str, Word] | None"
 
-_LEAST_TIMEOUT = 0.25  # so that a timeout of 0 asks once
 _STREAMS = {"stdout": 1, "stderr": 2}
 _MOST_IDLE = 16  # connections that are kept for later calls
 _BASH_ESCAPES = {code: f"\\x{code:02x}" for code in range(256) if not 32 <= code < 127} | {
@@ -153,16 +151,11 @@ class Client:
         """Return a task once it has ended, whatever its result. It outlives a restart."""
         with self._remote() as remote:
             task_id = _id(remote, task)
-            if timeout is not None:
-                remote.transport.deadline = time.monotonic() + max(
-                    _seconds(timeout), _LEAST_TIMEOUT
-                )
             try:
-                remote.wait([task_id])
+                with remote.transport.within(None if timeout is None else _seconds(timeout)):
+                    remote.wait([task_id])
             except TimedOut:
                 raise TimedOut(f"gave up waiting for task {task_id}. It goes on.") from None
-            finally:
-                remote.transport.deadline = None
             return self._handle(remote.read(Summarize(task_id)))
 
     def output(

@@ -4,7 +4,7 @@ import os
 
 
 def sync(path: str) -> None:
-    """A file's content, or a directory's names."""
+    """Write a file's content, or a directory's names, through to the disk."""
     fd = os.open(path, os.O_RDONLY)
     try:
         os.fsync(fd)

@@ -11,18 +11,24 @@ import signal
 import time
 from collections.abc import Callable, Generator
 from contextlib import suppress
+from typing import TypeVar
 
+T = TypeVar("T")
 Callback = Callable[[], object]
 
 # Long work, cut into pieces so that it holds up nothing else. A bare `yield` goes on in the next
 # turn. `yield flag` goes on once the Flag is set, and costs nothing until then. `yield condition`
 # goes on once that function returns true, and costs a call of it in each turn.
 Coroutine = Generator[Callable[[], object] | None, None, None]
+# A part of a coroutine that has a value: `value = yield from steps`.
+Steps = Generator[Callable[[], object] | None, None, T]
 
 _LONGEST_SLEEP = 86400.0  # epoll counts milliseconds in 32 bits
 
 
 class Timer:
+    """A callback that is due at a time on the monotonic clock."""
+
     def __init__(self, due: float, callback: Callback) -> None:
         self.due = due
         self.callback: Callback | None = callback
@@ -59,6 +65,8 @@ class Flag:
 
 
 class Loop:
+    """Calls back for descriptors, timers and signals, and drives coroutines."""
+
     def __init__(self) -> None:
         self._epoll = select.epoll()
         self._readers: dict[int, Callback | None] = {}  # both have each watched descriptor

@@ -1,5 +1,6 @@
 """Values as people read them."""
 
+import os
 import time
 from collections.abc import Iterable
 
@@ -18,6 +19,12 @@ def printable(text: str) -> str:
 def unicode(text: str) -> str:
     r"""Spell the bytes of a file name that are not UTF-8 as \xNN."""
     return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+def os_error(error: OSError) -> str:
+    """Return the system's words for an error, after the file that it names, if any."""
+    where = f"{os.fsdecode(error.filename)}: " if isinstance(error.filename, str | bytes) else ""
+    return f"{where}{error.strerror or error}"
 
 
 def count(number: int, noun: str) -> str:

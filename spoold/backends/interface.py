@@ -1,7 +1,7 @@
 """What the scheduler needs of a place where attempts run."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Protocol
 
 from spoold.config.file import Queue
 from spoold.model.launch import Launch, Result
@@ -11,58 +11,73 @@ from spoold.model.options import Settings
 Report = Callable[[str, Result], object]
 
 
-class Supervisor(Protocol):
+class Supervisor(ABC):
     """An attempt is reserved, recorded, started, reported, recorded again, and then released.
 
     The daemon may die between any two of these. The next one adopts each attempt that is recorded
     as running, and the supervisor tells the truth about it: a result, "postponed" if it surely
     never ran, else "lost". No method blocks.
+
+    The defaults are for attempts that run out of our sight, and that outlive a stop.
     """
 
+    @abstractmethod
     def adopt(self, handle: str, token: str) -> None:
         """Take over an attempt that an earlier daemon recorded."""
 
+    @abstractmethod
     def resume(self) -> None:
         """Clear away what an earlier daemon left, now that all that runs has been adopted."""
 
+    @abstractmethod
     def cancel(self, token: str) -> None:
         """Begin to end an attempt. Its result is reported as usual."""
 
+    @abstractmethod
     def release(self, token: str) -> None:
         """Forget an attempt: its result is stored, or its start never was."""
 
     def describe(self, token: str) -> dict[str, str]:
         """Return what `show` adds about a running attempt."""
+        return {}
 
     def enclosing(self, pid: int) -> str | None:
         """Return the token of the attempt that this process on our host is part of."""
+        return None
 
     def drain(self, grace: float, kill: bool = False) -> None:
         """End, after `grace` seconds, whatever must not outlive a daemon that is stopping."""
+        return
 
     def is_drained(self) -> bool:
         """Tell whether the daemon may now exit."""
+        return True
 
     def close(self) -> None:
         """Let go of all helpers, as the daemon exits."""
+        return
 
 
-class Backend(Supervisor, Protocol):
+class Backend(Supervisor):
     """A supervisor that starts attempts itself, and that a queue's `backend` can name."""
 
     lends_slots: bool
 
+    @abstractmethod
     def examine(self, queue: Queue) -> None:
         """Raise a Refusal if no task could run. This is for `spoold check`, so it may block."""
 
+    @abstractmethod
     def check(self, queue: Queue, options: Settings) -> None:
         """Raise a Refusal if a task with these options cannot run in this queue."""
 
+    @abstractmethod
     def reserve(self, queue: Queue, token: str) -> str:
         """Return a handle: all that `adopt` needs, whatever the config then says.
 
         An OSError leaves the task queued, with its text as the reason.
         """
 
+    @abstractmethod
     def start(self, launch: Launch, payload: bytes) -> None:
         """Begin an attempt. Its output goes to `launch.output`, as `runner.output` lays it out."""

@@ -7,6 +7,8 @@ from filelock import lock_descriptor
 
 
 class LockFiles:
+    """Makes, tests and removes the lock files in one directory."""
+
     def __init__(self, directory: str) -> None:
         self._directory = directory
 

@@ -8,8 +8,9 @@ from importlib import import_module
 from typing import NoReturn
 
 from spoold.cli.dying import die_of
+from spoold.cli.telling import tell
 from spoold.errors import BadConfig, Refusal
-from spoold.text import printable
+from spoold.text import os_error
 
 # These take GNU's options, which click cannot parse, and start sooner without it.
 DROP_INS = ("xargs", "parallel", "sem")
@@ -30,10 +31,7 @@ def main() -> NoReturn:
     except BrokenPipeError:
         die_of(signal.SIGPIPE)
     except OSError as error:
-        where = (
-            f"{os.fsdecode(error.filename)}: " if isinstance(error.filename, str | bytes) else ""
-        )
-        status = _complain(f"{where}{error.strerror or error}", 1)
+        status = _complain(os_error(error), 1)
     except ModuleNotFoundError as error:
         lack = f"this Python lacks the module {error.name}. Install it, or use another Python."
         status = _complain(lack, BadConfig.status)
@@ -70,5 +68,5 @@ def _run(arguments: list[str]) -> int:
 
 
 def _complain(message: str, status: int) -> int:
-    print(f"spoold: {printable(message)}", file=sys.stderr)
+    tell(message)
     return status

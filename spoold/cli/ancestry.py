@@ -7,6 +7,7 @@ import time
 from contextlib import suppress
 from typing import NamedTuple
 
+from spoold.process import procfs
 from spoold.protocol.queries import CallingShell
 
 _SHELL = re.compile(rb"(.*/)?-?(a|ba|da|k|mk|z|t?c|fi)?sh")
@@ -46,7 +47,7 @@ def calling_shell() -> CallingShell:
             if not (caller.is_wrapper or caller.is_subshell):
                 break
     # Rounded up, or what the script before this one left behind might count.
-    since_boot = (caller.started + 1) / os.sysconf("SC_CLK_TCK")
+    since_boot = (caller.started + 1) / procfs.TICKS_A_SECOND
     began = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + since_boot
     sudoer = os.environ.get("SUDO_UID", "")
     uid = int(sudoer) if sudoer.isdecimal() and len(sudoer) <= 10 else os.geteuid()
@@ -72,8 +73,8 @@ def _is_spoold(program: bytes) -> bool:
 
 
 def _read(pid: int) -> _Ancestor:
-    with open(f"/proc/{pid}/stat", "rb") as stat, open(f"/proc/{pid}/cmdline", "rb") as cmdline:
-        fields = stat.read().rpartition(b")")[2].split()
-        argv = cmdline.read().removesuffix(b"\0").split(b"\0")
-    parent, session, flags, started = (int(fields[index]) for index in (1, 3, 6, 19))
-    return _Ancestor(pid, parent, session, flags, started, argv)
+    if not (stat := procfs.stat(pid)):
+        raise ProcessLookupError
+    return _Ancestor(
+        pid, stat.parent, stat.session, stat.flags, stat.started, procfs.arguments(pid)
+    )

@@ -41,7 +41,7 @@ def main(arguments: list[str]) -> int:
     if len(arguments) < 2 or arguments[0] != "-c":
         raise WrongUsage(f"usage: {_USAGE}")
     argv = [_SHELL, *arguments]
-    env = {os.fsdecode(k): os.fsdecode(v) for k, v in environment.original().items()}
+    env = environment.original_text()
     if os.path.basename(env.get("SHELL", "")) == "spoold-cron":
         env["SHELL"] = _SHELL  # `flock -c` and its like run $SHELL
     stdin = None

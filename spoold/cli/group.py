@@ -72,7 +72,7 @@ def spoold() -> None:
 
 
 def run(arguments: list[str]) -> int:
-    """A command returns its exit status, or nothing for 0."""
+    """Run a subcommand and return its exit status. One that returns nothing has succeeded."""
     try:
         return spoold.main(arguments, prog_name="spoold", standalone_mode=False) or 0
     except click.ClickException as error:

@@ -6,6 +6,7 @@ import sys
 from spoold.cli import sources
 from spoold.config import accounts
 from spoold.errors import Refusal
+from spoold.process.spawn import drop_privileges
 from spoold.text import printable
 
 
@@ -16,9 +17,7 @@ def main() -> None:
         if uid != os.geteuid():
             if not (account := accounts.account(uid)):
                 raise Refusal(f"user {uid} no longer exists.")
-            os.setgroups(account.identity.groups)
-            os.setgid(account.identity.gid)
-            os.setuid(uid)
+            drop_privileges(*account.identity)
         sys.stdout.buffer.write(sources.read(path).content)
         sys.stdout.flush()
     except Refusal as refusal:

@@ -5,10 +5,10 @@ import signal
 import sys
 from importlib import import_module
 
+from spoold.cli.telling import tell
 from spoold.config import environment
 from spoold.fanout.flags import Unsupported
 from spoold.process.kernel import IGNORED_BY_PYTHON
-from spoold.text import printable
 
 
 def run(tool: str, arguments: list[str]) -> int:
@@ -18,8 +18,7 @@ def run(tool: str, arguments: list[str]) -> int:
     except Unsupported as unsupported:
         if not (real := _further_down(tool)):
             raise
-        notice = f"spoold: {tool} lacks {unsupported.feature}, so {real} runs instead."
-    print(printable(notice), file=sys.stderr, flush=True)
+        tell(f"{tool} lacks {unsupported.feature}, so {real} runs instead.")
     for number in IGNORED_BY_PYTHON:
         signal.signal(number, signal.SIG_DFL)
     return os.execve(real, [real, *arguments], environment.original())

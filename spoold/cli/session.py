@@ -1,8 +1,8 @@
 """A command's connection to the daemon or, for one that only reads, to the state on disk."""
 
-import sys
 from typing import TYPE_CHECKING
 
+from spoold.cli.telling import tell
 from spoold.config.paths import Paths
 from spoold.errors import BadState, NoDaemon, Refusal
 from spoold.protocol.messages import Reply, Request
@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 
 class Session(Remote):
+    """A Remote that reads the state itself while no daemon runs, unless it `needs_daemon`."""
+
     def __init__(self, paths: Paths, *, needs_daemon: bool = False) -> None:
         super().__init__(paths)
         self._offline: Offline | None = None
@@ -30,8 +32,7 @@ class Session(Remote):
 
     def warn_if_stale(self) -> None:
         if self._offline and self._offline.may_be_stale():
-            note = "the daemon is not running, so a task that shows as running may have ended."
-            print(f"spoold: {note}", file=sys.stderr)
+            tell("the daemon is not running, so a task that shows as running may have ended.")
 
     def read(self, request: Request[Reply]) -> Reply:
         return self._offline.answer(request) if self._offline else super().read(request)

@@ -5,10 +5,10 @@ import stat
 import sys
 from typing import BinaryIO, NamedTuple
 
+from spoold.cli.telling import tell
 from spoold.errors import Refusal
 from spoold.model import batch, names, script
 from spoold.model.batch import Member
-from spoold.text import printable
 
 
 class Source(NamedTuple):
@@ -56,7 +56,7 @@ def _pack(top: str, name: str, quiet: bool) -> bytes:
     for path, why in left_out.items():
         if why:
             if not quiet:
-                print(printable(f"spoold: {path} is left out: {why}"), file=sys.stderr)
+                tell(f"{path} is left out: {why}")
             continue
         if directory != (directory := os.path.dirname(path)):
             stage += 1

@@ -1,15 +1,14 @@
 """Saying how the tasks that a command waited for have ended."""
 
-import sys
 from contextlib import suppress
 
 from spoold.cli import ancestry
 from spoold.cli.session import Session
+from spoold.cli.telling import tell
 from spoold.errors import NotFound, Refusal, TimedOut
 from spoold.model.task import State, Task
 from spoold.protocol.commands import Acknowledge
 from spoold.protocol.queries import Show, Waited
-from spoold.text import printable
 
 _MOST_MEMBERS = 20
 
@@ -26,13 +25,13 @@ def exit_status(task: Task) -> int:
 def conclude(session: Session, outcome: Waited) -> int:
     """Name each task that did not succeed, and return 1 if there is any."""
     for task in outcome.unsuccessful:
-        _say(f"{task.label} {task.state}: {task.reason}")
+        tell(f"{task.label} {task.state}: {task.reason}")
         with suppress(NotFound):  # it may have been pruned just now
             members = session.read(Show(task.id)).tasks if task.kind == "batch" else None
             for each in members.unsuccessful[:_MOST_MEMBERS] if members else ():
-                _say(f"  task {each.id} ({each.name}) {each.state}: {each.reason}")
+                tell(f"  task {each.id} ({each.name}) {each.state}: {each.reason}")
     if more := len(outcome.ids) - len(outcome.unsuccessful):
-        _say(f"and {more:,} more did not succeed. `spoold list` shows them all.")
+        tell(f"and {more:,} more did not succeed. `spoold list` shows them all.")
     acknowledge(session, outcome.ids)
     return 1 if outcome.ids else 0
 
@@ -42,7 +41,3 @@ def acknowledge(session: Session, ids: list[int]) -> None:
     if ids:
         with suppress(Refusal):  # to hear of a failure twice does no harm
             session.transport.ask(Acknowledge(ids, ancestry.calling_shell().id))
-
-
-def _say(line: str) -> None:
-    print(f"spoold: {printable(line)}", file=sys.stderr)

@@ -9,6 +9,8 @@ from spoold.model import values
 
 
 class Identity(NamedTuple):
+    """The ids that a process runs with."""
+
     uid: int
     gid: int
     groups: list[int]

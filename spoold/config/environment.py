@@ -7,6 +7,11 @@ def usable_cpus() -> int:
     return len(os.sched_getaffinity(0))
 
 
+def original_text() -> dict[str, str]:
+    """Return the environment as it was given, for a task that is to have the same."""
+    return {os.fsdecode(name): os.fsdecode(value) for name, value in original().items()}
+
+
 def original() -> dict[bytes, bytes]:
     """Return the environment as it was given.
 

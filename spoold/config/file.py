@@ -37,6 +37,8 @@ class Slurm:
 
 @dataclass(frozen=True)
 class Queue:
+    """A queue as it is configured. keys.py says what each key means."""
+
     name: str
     spool: str
     slots: int = field(default_factory=usable_cpus)
@@ -83,6 +85,8 @@ class Queue:
 
 @dataclass(frozen=True)
 class Config:
+    """The config file and its drop-ins, merged and checked."""
+
     queues: dict[str, Queue]
     jobs: dict[str, Job] = field(default_factory=dict)
     stop_timeout: float = 60

@@ -57,6 +57,8 @@ KEYS = {
 
 
 class HotFolder(NamedTuple):
+    """The keys of a queue that has a handler."""
+
     handler: str
     match: tuple[str, ...] = ()
     marker: str = ""

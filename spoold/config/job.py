@@ -11,6 +11,8 @@ from spoold.model.options import Settings
 
 @dataclass(frozen=True)
 class Job:
+    """A job as it is configured. keys.py says what each key means."""
+
     name: str
     queue: str
     command: str | None = None

@@ -11,6 +11,8 @@ VARIABLES = ("SPOOLD_ROOT", "SPOOLD_USER")
 
 
 class Paths(NamedTuple):
+    """Where one daemon keeps its files."""
+
     config: str
     spool: str
     queues: str

@@ -68,16 +68,12 @@ class Service:
         self._slots = slots
         self._health = Health()
         wired = wire(loop, db, paths, config, self._health, open_files, self._reload)
-        self._scheduler, self._dispatcher, self._router = (
-            wired.scheduler,
-            wired.dispatcher,
-            wired.router,
-        )
-        self._spools, self._calendar, self._job_watch = (
-            wired.spools,
-            wired.calendar,
-            wired.job_watch,
-        )
+        self._scheduler = wired.scheduler
+        self._dispatcher = wired.dispatcher
+        self._router = wired.router
+        self._spools = wired.spools
+        self._calendar = wired.calendar
+        self._job_watch = wired.job_watch
         self._queues = self._scheduler.queues
         self._supervisors = self._dispatcher.supervisors.values()
         self._faulty: set[str] = set()  # the queues that are reported as out of service

@@ -15,7 +15,7 @@ from spoold.daemon.api.followers import Followers
 from spoold.daemon.api.jobs import JobReports, JobSubmission
 from spoold.daemon.api.lookup import Lookup
 from spoold.daemon.api.output import Outputs, Pruner
-from spoold.daemon.api.reports import Live, Reports
+from spoold.daemon.api.reports import Present, Reports
 from spoold.daemon.api.router import Router
 from spoold.daemon.api.slots import Lending
 from spoold.daemon.api.submission import Submission
@@ -82,7 +82,8 @@ def wire(
     Control(scheduler, dispatcher.end_now, reload, borrowed.outlast_reuse).register(router)
     Waiting(loop, scheduler, enclosure).register(router)
     Lending(scheduler, borrowed, backends, enclosure).register(router)
-    Reports(scheduler, paths, Live(health, dispatcher.describe, lookup.surveys)).register(router)
+    present = Present(health.troubles, lookup.surveys, dispatcher.describe, is_live=True)
+    Reports(scheduler, paths, present).register(router)
     JobReports(scheduler).register(router)
     JobSubmission(scheduler, calendar).register(router)
     followers = Followers(loop, scheduler, paths, enclosure)

@@ -9,9 +9,10 @@ from spoold.fanout.capture import Capture
 from spoold.fanout.pool import Outcome, PoolJob
 from spoold.fanout.reaper import Reaper, Spawn
 from spoold.loop import Timer
-from spoold.process import tree
+from spoold.process import procfs
 from spoold.process.ending import Ending
 from spoold.process.tree import Process
+from spoold.process.watcher import exit_of
 
 # All jobs share one subreaper, so only an orphan's environment says which of them it came from.
 _MARK = "SPOOLD_JOB"
@@ -56,7 +57,7 @@ class Child(PoolJob):
 
     def watch(self) -> None:
         """See to it that `exited` is called once the process has ended."""
-        self.reaper.watch(self.pid, lambda status: self.exited(_outcome(status)))
+        self.reaper.watch(self.pid, lambda status: self.exited(Outcome(*exit_of(status))))
 
     def exited(self, how: Outcome | OSError) -> None:
         """Take note of the end of the process. An OSError means that it never started after all."""
@@ -131,7 +132,7 @@ class Child(PoolJob):
         if process.pid == self.pid:
             return True
         mark = f"{_MARK}={self._mark}".encode()
-        return self.reaper.is_orphan(process) and mark in tree.environment(process.pid)
+        return self.reaper.is_orphan(process) and mark in procfs.environment(process.pid)
 
     def _finish(self, outcome: Outcome) -> None:
         if self._timer:
@@ -140,8 +141,3 @@ class Child(PoolJob):
         if self.capture:
             self.capture.close()
         self.ended(outcome)
-
-
-def _outcome(status: int) -> Outcome:
-    code = os.waitstatus_to_exitcode(status)
-    return Outcome(signal=-code) if code < 0 else Outcome(code)

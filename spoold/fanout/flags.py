@@ -70,6 +70,8 @@ def number(flag: str, text: str | None, least: int) -> int:
 
 
 class _Reader:
+    """Takes flags and their values off the front of `words`."""
+
     def __init__(self, tool: str, table: Table, arguments: Iterable[str]) -> None:
         self.words = deque(arguments)
         self._tool = tool

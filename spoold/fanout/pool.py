@@ -50,6 +50,8 @@ class Lender(NamedTuple):
 
 
 class Outcome(NamedTuple):
+    """How a job ended. A job of `spoold_slot` may have neither an exit code nor a signal."""
+
     exit_code: int | None = None
     signal: int | None = None
     timed_out: bool = False

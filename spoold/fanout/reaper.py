@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from spoold.config import environment
 from spoold.fanout.pool import Pool
-from spoold.process import kernel, tree
+from spoold.process import kernel, procfs, tree
 from spoold.process.ending import Ending
 from spoold.process.tree import Process
 
@@ -24,6 +24,8 @@ class Spawn(NamedTuple):
 
 
 class Reaper:
+    """Is the parent of a pool's jobs, and the subreaper of all that they start."""
+
     def __init__(self, pool: Pool, grace: float = 10) -> None:
         """When the pool is aborted, KILL follows TERM after `grace` seconds."""
         self.pool = pool
@@ -32,7 +34,7 @@ class Reaper:
         self._children: dict[int, Callable[[int], None]] = {}
         self._pid = os.getpid()
         self._session = os.getsid(0)
-        self._founded = tree.ticks()
+        self._founded = procfs.ticks()
         self._null = os.open(os.devnull, os.O_RDWR)
         # Ctrl-C kills a script at once, and its background jobs would slip away to init.
         kernel.adopt_orphans()

@@ -13,7 +13,7 @@ from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
 from spoold.fanout.outlet import is_ready
-from spoold.process import watcher
+from spoold.process import procfs
 
 J = TypeVar("J")
 
@@ -66,7 +66,7 @@ def _awaited_by(pids: Collection[int]) -> set[PipeEnd]:
 def _holders() -> dict[PipeEnd, list[int]]:
     """Return the processes of our session that have each end of a pipe."""
     holders = defaultdict(list)
-    for pid in watcher.own_session():
+    for pid in procfs.own_session():
         for end, _ in pipe_ends(pid):
             holders[end].append(pid)
     return holders
@@ -95,6 +95,4 @@ def _is_full(path: str) -> bool:
 
 def _sleeping_in(pid: int) -> str:
     """Return the name of the kernel's function in which a process sleeps."""
-    with suppress(OSError), open(f"/proc/{pid}/wchan") as file:
-        return file.read()
-    return ""
+    return procfs.read(f"{pid}/wchan").decode()

@@ -9,6 +9,8 @@ _QUIET, _LONGEST = 5.0, 60.0
 
 
 class Arrivals:
+    """Knows when each user's last file arrived, and which drops wait for which names."""
+
     def __init__(self) -> None:
         self._last: dict[int, float] = {}  # by the user whom the drops run as
         self._awaited: dict[str, dict[PendingFile, Settling]] = {}  # by the name that they await

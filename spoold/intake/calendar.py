@@ -15,8 +15,7 @@ from spoold.config.job import Job
 from spoold.errors import BadState, Refusal
 from spoold.intake import job_source, proposals
 from spoold.intake.acceptor import Acceptor
-from spoold.intake.job_source import Piecewise
-from spoold.loop import Coroutine, Loop, Timer
+from spoold.loop import Coroutine, Loop, Steps, Timer
 from spoold.model import cron, names, options
 from spoold.model.options import Settings
 from spoold.model.task import Proposal, Spec, Task
@@ -31,6 +30,8 @@ _LATE = 60.0
 
 
 class Calendar:
+    """Makes a task of each scheduled job when that falls due."""
+
     def __init__(
         self,
         loop: Loop,
@@ -61,7 +62,7 @@ class Calendar:
 
     def propose(
         self, job: Job, submitter: int | None = None, flags: Settings | None = None
-    ) -> Piecewise[Proposal]:
+    ) -> Steps[Proposal]:
         """Check a run of a job, which is to run as a drop in its queue would."""
         assert job.command
         queue = self._config.queues[job.queue]

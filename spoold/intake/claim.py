@@ -85,7 +85,7 @@ class Folder:
 
     @property
     def aside(self) -> str:
-        """The directory that its rejected files go to, relative to the spool."""
+        """Return the directory that its rejected files go to, relative to the spool."""
         return f"{REJECTED}/{self.name.rpartition('-')[2]}"
 
     def unlink(self, name: str) -> None:

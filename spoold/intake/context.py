@@ -16,6 +16,7 @@ from spoold.intake.settling import PendingFile, Settling
 from spoold.intake.watch import Watcher
 from spoold.loop import Loop
 from spoold.store import claims
+from spoold.text import os_error
 
 TAKING = "taking files from"  # the beginning of the subject of a trouble
 
@@ -56,9 +57,5 @@ class SpoolDir:
 
     def report(self, error: Exception, doing: str = TAKING) -> None:
         """Make a trouble of an error that leaves files where they are."""
-        what = str(error)
-        if isinstance(error, OSError):
-            what = (
-                f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
-            )
+        what = f"{os_error(error)}." if isinstance(error, OSError) else str(error)
         self.trouble(doing, f"{what} The files are kept, and tried again.", _TROUBLE_LASTS)

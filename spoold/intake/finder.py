@@ -66,6 +66,8 @@ class WatchedDirectory:
 
 
 class Finder:
+    """Passes each drop that it finds to `Settling`, and remembers what is left alone."""
+
     def __init__(self, spool: SpoolDir, adopt: Callable[[str], None]) -> None:
         """`adopt` is given the name of each claim folder that an earlier daemon has left."""
         self.top = WatchedDirectory(self, "")

@@ -8,18 +8,13 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Generator
-from typing import TypeVar
 
 from spoold import text
 from spoold.config.file import Queue
 from spoold.errors import Refusal
-from spoold.loop import Loop
+from spoold.loop import Loop, Steps
 from spoold.model import names
 from spoold.model.task import Proposal
-
-T = TypeVar("T")
-Piecewise = Generator[Callable[[], object] | None, None, T]  # a coroutine that has a result
 
 _PATIENCE = 30.0
 _POLL = 0.02
@@ -37,7 +32,7 @@ def is_batch(command: str) -> bool:
     return os.path.isdir(command)
 
 
-def fill_in(loop: Loop, proposal: Proposal, command: str, queue: Queue) -> Piecewise[Proposal]:
+def fill_in(loop: Loop, proposal: Proposal, command: str, queue: Queue) -> Steps[Proposal]:
     """Return the proposal with the work that the command stands for."""
     task, spec = proposal[:2]
     if not is_batch(command):
@@ -48,7 +43,7 @@ def fill_in(loop: Loop, proposal: Proposal, command: str, queue: Queue) -> Piece
     return Proposal(task._replace(kind="batch", note=note or None), spec, source)
 
 
-def _read(loop: Loop, path: str, uid: int) -> Piecewise[tuple[bytes, str]]:
+def _read(loop: Loop, path: str, uid: int) -> Steps[tuple[bytes, str]]:
     """Return a batch's source, and what its reader remarked."""
     with tempfile.TemporaryFile() as source, tempfile.TemporaryFile() as remarks:
         reader = subprocess.Popen(

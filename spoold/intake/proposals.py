@@ -1,9 +1,10 @@
 """Checking what was dropped or submitted, so that it is accepted whole or not at all."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 
 from spoold.config.file import Queue
 from spoold.errors import Refusal
+from spoold.loop import Steps
 from spoold.model import batch, options, script
 from spoold.model.names import is_glob
 from spoold.model.options import Settings
@@ -18,7 +19,7 @@ MAX_AFTER, MAX_AFTER_GLOBS = 10_000, 10
 _PIECE = 2000
 
 
-def examine(proposal: Proposal, queue: Queue, check: Check) -> Generator[None, None, Proposal]:
+def examine(proposal: Proposal, queue: Queue, check: Check) -> Steps[Proposal]:
     """Check a proposal, and return it with the config's and the header's options under its own."""
     task, spec, source = proposal[:3]
     header: Settings = {}
@@ -42,7 +43,7 @@ def examine(proposal: Proposal, queue: Queue, check: Check) -> Generator[None, N
         if own := batch.member_header(member):
             check(queue, options.merge(settings, own, spec.options))
         if not total % _PIECE:
-            yield
+            yield None
     spec = spec._replace(options=settings, flags=spec.options)
     return proposal._replace(task=task, spec=spec, total=total)
 

@@ -15,8 +15,8 @@ from spoold.intake.context import SpoolDir
 from spoold.intake.guard import copies, keeper
 from spoold.intake.guard.opens import TAIL_WITHIN
 from spoold.intake.settling import PendingFile
-from spoold.intake.taking import Drop, Examining, Taker
-from spoold.loop import Coroutine
+from spoold.intake.taking import Drop, Taker
+from spoold.loop import Coroutine, Steps
 from spoold.model import script
 from spoold.model.names import is_batch
 from spoold.model.task import Proposal, Spec, Task
@@ -42,6 +42,8 @@ _NOT_FILES = {
 
 
 class ScriptTaker(Taker):
+    """Takes the files of a spool of scripts. Each group passes through a claim folder of its own."""
+
     group_bytes = 1 << 20
 
     def __init__(self, spool: SpoolDir) -> None:
@@ -93,7 +95,7 @@ class ScriptTaker(Taker):
         if held.fd is not None and held.is_in_place():
             file.interrupted = keeper.snapshot(held.fd), self._began
 
-    def examine(self, file: PendingFile, held: Held) -> Examining:
+    def examine(self, file: PendingFile, held: Held) -> Steps[Drop]:
         queue = self.spool.queue
         note = _REWRITTEN if file.writes > 1 and not file.copy else None
         task = self.new_task(file, "script", _dropper(held, queue), note)

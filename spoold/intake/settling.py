@@ -45,6 +45,8 @@ class PendingFile:
 
 
 class Settling:
+    """Holds the pending files of one spool. A file is ripe once it has been still for long enough."""
+
     def __init__(self, loop: Loop) -> None:
         self.by_name: dict[str, list[PendingFile]] = {}
         self.has_ripe = Flag()

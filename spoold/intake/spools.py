@@ -1,7 +1,7 @@
 """The spools of all queues. A fault in one takes only that one out of service."""
 
 import os
-from collections.abc import Collection, Generator, Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 from itertools import cycle, islice
 
@@ -20,7 +20,7 @@ from spoold.intake.settling import PendingFile
 from spoold.intake.spool import Spool
 from spoold.intake.survey import Survey
 from spoold.intake.watch import Watcher
-from spoold.loop import Coroutine, Flag, Loop
+from spoold.loop import Coroutine, Loop, Steps
 from spoold.model import names
 from spoold.model.task import Event, Proposal
 
@@ -28,6 +28,8 @@ _INSPECTED = 10  # spools in each patrol have their parents inspected too, in tu
 
 
 class Spools:
+    """Opens, checks and closes the spool of each queue, and says what lies in them."""
+
     def __init__(
         self, loop: Loop, acceptor: Acceptor, check: Check, health: Health, paths: Paths
     ) -> None:
@@ -77,7 +79,7 @@ class Spools:
         for name in list(self._open):
             self._close(name)
 
-    def survey(self, queues: list[str], *, whole: bool) -> Generator[Flag, None, dict[str, Survey]]:
+    def survey(self, queues: list[str], *, whole: bool) -> Steps[dict[str, Survey]]:
         """Return what lies in these queues' spools, including any file copied just before.
 
         With `whole`, drops in a spool that is out of service are an error, lest they pass for done.

@@ -7,12 +7,12 @@
 5. Commit the task and the claim. This is acceptance.
 6. Check as in step 3, and let go: a later writer would write into nothing, and exit 0.
 
-scripts.py and data.py fill in what differs between the two kinds of drop.
+scripts.py and hot_folder/taking.py fill in what differs between the two kinds of drop.
 """
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Generator
+from collections.abc import Collection
 from contextlib import ExitStack
 from dataclasses import dataclass
 
@@ -24,7 +24,7 @@ from spoold.intake import proposals
 from spoold.intake.claim import Busy, Held
 from spoold.intake.context import SpoolDir
 from spoold.intake.settling import PendingFile, signature
-from spoold.loop import Coroutine
+from spoold.loop import Coroutine, Steps
 from spoold.model.names import is_id
 from spoold.model.task import Kind, Proposal, Spec, Task
 from spoold.store.database import Unavailable
@@ -43,9 +43,6 @@ class Drop:
     held: Held
     proposal: Proposal
     objection: str | None = None  # why it is to be rejected
-
-
-Examining = Generator[None, None, Drop]
 
 
 class Taker(ABC):
@@ -74,7 +71,7 @@ class Taker(ABC):
         """Make the claim durable."""
 
     @abstractmethod
-    def examine(self, file: PendingFile, held: Held) -> Examining:
+    def examine(self, file: PendingFile, held: Held) -> Steps[Drop]:
         """Make a proposal of a claimed file."""
 
     @abstractmethod

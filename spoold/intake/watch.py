@@ -50,6 +50,8 @@ class _Inotify(InotifyFD):
 
 
 class Watcher:
+    """Reads the events, and lets them gather while they come in a burst."""
+
     def __init__(self, loop: Loop) -> None:
         self.afterwards: set[Callable[[], None]] = set()  # called once the events are passed on
         self._loop = loop

@@ -35,6 +35,8 @@ _LONGEST = 1000
 
 
 class Schedule(NamedTuple):
+    """When a job is due, by cron's five fields."""
+
     text: str  # as the config spells it
     fields: str
 

@@ -74,3 +74,7 @@ class Result(NamedTuple):
     out_of_memory: bool = False
     note: str | None = None
     printed: bool = True  # False if it surely left no output
+
+    def with_note(self, note: str | None) -> "Result":
+        """Return this result with a further note, if there is one."""
+        return self._replace(note=f"{self.note}; {note}" if self.note else note) if note else self

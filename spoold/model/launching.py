@@ -38,11 +38,7 @@ def make(
     argv, file, need = spec.argv or [], spec.file, None
     if file:
         source = script.tidy(source)
-        argv = script.interpreter(file, source, shell)
-        if original:
-            argv, need = own_path.place(argv, source, original)
-        if own_path.seeks_its_process(file, source):
-            argv, need = [], "file" if need in ("file", "directory") else need and "either"
+        argv, need = own_path.place(script.interpreter(file, source, shell), file, source, original)
     elif not argv:  # a line of a batch, which goes in a file since anyone can read an argument
         argv, file = batch.LINE_SHELL, f"line-{name.rpartition(':')[2]}"
     env = {**context.env, **options.env, "SPOOLD_TASK_NAME": name, **variables}

@@ -27,6 +27,8 @@ def _about(*description: Any, **traits: Any) -> dict[str, Option]:
 
 @dataclass(frozen=True)
 class Options:
+    """The options of one task, with the defaults filled in."""
+
     timeout: float = field(
         default=0,
         metadata=_about(

@@ -72,37 +72,19 @@ def is_blind(interpreter: list[str], text: bytes) -> bool:
     return bool(is_short_shell) and not _MAY_LOOK.search(text)
 
 
-def place(interpreter: list[str], text: bytes, original: str) -> Placement:
-    """Return how to start a script that was submitted from the path `original`."""
+def place(interpreter: list[str], name: str, text: bytes, original: str | None) -> Placement:
+    """Return how to start a script. `original` is the path that it was submitted from, if any."""
     text = text[:_MOST_READ]
-    if not interpreter:  # a compiled program
-        return Placement([], "file" if b"$ORIGIN" in text else "either")
-    if _SHELL.fullmatch(interpreter[0]):
-        return _place_shell(interpreter, text, original)
-    if _PYTHON.fullmatch(interpreter[0]):
-        return _place_python(interpreter, text, original)
-    is_awk = "awk" in interpreter[0]  # whose $0 is a line of input
-    return Placement(interpreter, "file" if _NAMES_ITSELF.search(text) and not is_awk else "either")
+    found = _place_original(interpreter, text, original) if original else Placement(interpreter)
+    if not _seeks_its_process(name, text):
+        return found
+    return Placement([], "file" if found.need in ("file", "directory") else found.need and "either")
 
 
 def locks_itself(text: bytes) -> bool:
     """Tell whether a script may take a lock on its own file."""
     text = text[:_MOST_READ]
     return b"flock" in text and bool(_NAMES_ITSELF.search(text))
-
-
-def seeks_its_process(name: str, text: bytes) -> bool:
-    """Tell whether a script looks for other runs of itself, as with `pidof -x`.
-
-    They have its name only if the kernel reads the #! line, so no interpreter may be put first.
-    """
-    if not text.startswith(b"#!") or not (lines := _FINDS_PROCESSES.findall(text[:_MOST_READ])):
-        return False
-    words = (
-        name.encode(errors="surrogateescape"),
-        b"$" if _KEEPS_NAME.search(text[:_MOST_READ]) else b"$0",
-    )
-    return any(word in line for line in lines for word in words)
 
 
 def require_no_neighbour(text: bytes) -> None:
@@ -128,6 +110,28 @@ def require_no_neighbour(text: bytes) -> None:
             f"it reads {line[1].decode()} from its own directory, and a copy has no neighbours. "
             f"Name that file {remedy}"
         )
+
+
+def _seeks_its_process(name: str, text: bytes) -> bool:
+    """Tell whether a script looks for other runs of itself, as with `pidof -x`.
+
+    They have its name only if the kernel reads the #! line, so no interpreter may be put first.
+    """
+    if not text.startswith(b"#!") or not (lines := _FINDS_PROCESSES.findall(text)):
+        return False
+    words = name.encode(errors="surrogateescape"), b"$" if _KEEPS_NAME.search(text) else b"$0"
+    return any(word in line for line in lines for word in words)
+
+
+def _place_original(interpreter: list[str], text: bytes, original: str) -> Placement:
+    if not interpreter:  # a compiled program
+        return Placement([], "file" if b"$ORIGIN" in text else "either")
+    if _SHELL.fullmatch(interpreter[0]):
+        return _place_shell(interpreter, text, original)
+    if _PYTHON.fullmatch(interpreter[0]):
+        return _place_python(interpreter, text, original)
+    is_awk = "awk" in interpreter[0]  # whose $0 is a line of input
+    return Placement(interpreter, "file" if _NAMES_ITSELF.search(text) and not is_awk else "either")
 
 
 def _place_shell(shell: list[str], text: bytes, original: str) -> Placement:

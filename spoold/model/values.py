@@ -81,7 +81,7 @@ def umask(value: object) -> str:
 
 
 def size(value: object) -> int:
-    """K, KB and KiB all mean 1024, as K does to systemd."""
+    """Read a size. K, KB and KiB all mean 1024, as K does to systemd."""
     if match := re.fullmatch(rf"{_NUMBER}\s*(?:([kmgt])i?)?b?", _text(value).lower()):
         length = int(float(match[1]) * 1024 ** " kmgt".index(match[2] or " "))
         if length < 1 << 62:
@@ -136,7 +136,7 @@ def switch_or_word(value: object) -> bool | str:
 
 
 def word(value: object) -> str:
-    """Any text that a command line can hold."""
+    """Read any text that a command line can hold."""
     if type(value) is int:
         return _text(value)
     if isinstance(value, str) and value and "\0" not in value:
@@ -179,7 +179,7 @@ def variables(value: object) -> dict[str, str]:
 
 
 def moment(value: object) -> str:
-    """Kept as text, because a time of day means nothing until `next_moment` is given the day."""
+    """Check a time, and keep it as text: a time of day means nothing without the day."""
     _parse_moment(_text(value))
     return _text(value)
 

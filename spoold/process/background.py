@@ -5,7 +5,7 @@ import signal
 import stat
 from contextlib import suppress
 
-from spoold.process import tree
+from spoold.process import procfs
 from spoold.process.tree import Process
 
 
@@ -36,10 +36,10 @@ def jobs_among(left: list[Process], session: int, ignored_hangups: bool) -> list
 
 
 def _is_nohup(pid: int, ignored_hangups: bool) -> bool:
-    """Many servers handle HUP themselves. Then only bash's `_` still names what started them."""
-    if not ignored_hangups and tree.ignores(pid, signal.SIGHUP):
+    """Tell whether `nohup` started a process. If that handles HUP itself, only bash's `_` tells."""
+    if not ignored_hangups and procfs.ignores(pid, signal.SIGHUP):
         return True
-    return any(v.startswith(b"_=") and v.endswith(b"/nohup") for v in tree.environment(pid))
+    return any(v.startswith(b"_=") and v.endswith(b"/nohup") for v in procfs.environment(pid))
 
 
 def _stdin(pid: int) -> str | None:

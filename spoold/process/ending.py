@@ -14,6 +14,8 @@ _FIRST_LOOK, _SLOWEST_LOOK = 0.005, 0.2
 
 
 class Ending:
+    """One such ending. It looks for the processes again and again, since they may still fork."""
+
     def __init__(
         self,
         loop: Loop,

@@ -17,17 +17,17 @@ _MFD_CLOEXEC = 1
 _SETSIGDEF, _SETSIGMASK, _SETSID = 0x04, 0x08, 0x80
 _Opaque = ctypes.c_ulong * 128  # room for any of the C library's structures below
 
-_libc = ctypes.CDLL(None, use_errno=True)
+libc = ctypes.CDLL(None, use_errno=True)
 
 
 def set_name(name: bytes) -> None:
     """Set the name that `ps` and `top` show for this process."""
-    _libc.prctl(_PR_SET_NAME, name)
+    libc.prctl(_PR_SET_NAME, name)
 
 
 def adopt_orphans() -> None:
     """Become the parent, in init's place, of each descendant whose own parent dies."""
-    _libc.prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
+    libc.prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
 
 
 def restore_signals() -> None:
@@ -39,22 +39,22 @@ def restore_signals() -> None:
 
 def pidfd_open(pid: int) -> int:
     """Return a descriptor that names a process for good, and is readable once it has ended."""
-    return _checked(_libc.syscall(_SYS_PIDFD_OPEN, pid, 0))
+    return checked(libc.syscall(_SYS_PIDFD_OPEN, pid, 0))
 
 
 def pidfd_send_signal(pidfd: int, number: int) -> None:
-    _checked(_libc.syscall(_SYS_PIDFD_SEND_SIGNAL, pidfd, number, None, 0))
+    checked(libc.syscall(_SYS_PIDFD_SEND_SIGNAL, pidfd, number, None, 0))
 
 
 def memfd_create(name: str) -> int:
     """Return a descriptor of a new, empty file that exists only in memory."""
-    return _checked(_libc.memfd_create(name.encode(), _MFD_CLOEXEC))
+    return checked(libc.memfd_create(name.encode(), _MFD_CLOEXEC))
 
 
 def signalfd(*numbers: int) -> int:
     """Block these signals, and return a descriptor that they can be read from without waiting."""
     signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
-    return _checked(_libc.signalfd(-1, _signal_set(numbers), os.O_NONBLOCK | os.O_CLOEXEC))
+    return checked(libc.signalfd(-1, _signal_set(numbers), os.O_NONBLOCK | os.O_CLOEXEC))
 
 
 def missing_features() -> list[str]:
@@ -66,7 +66,7 @@ def missing_features() -> list[str]:
         os.close(pidfd_open(os.getpid()))
     except OSError:
         missing.append("the system call pidfd_open, which came with Linux 5.3")
-    if not hasattr(_libc, "memfd_create"):
+    if not hasattr(libc, "memfd_create"):
         missing.append("the function memfd_create, which came with glibc 2.27")
     return missing
 
@@ -88,7 +88,7 @@ def spawn(
         raise OSError(errno.EINVAL, "an argument or a variable holds a NUL", program)
     pid, actions = ctypes.c_int(), _actions(*descriptors.items())
     attributes = _attributes(new_session)
-    error = _libc.posix_spawnp(
+    error = libc.posix_spawnp(
         ctypes.byref(pid), program, actions.structure, attributes, _vector(argv), _vector(env)
     )
     if error:
@@ -107,10 +107,10 @@ class _Actions:
 
     def __init__(self, *descriptors: tuple[int, int]) -> None:
         self.structure = _Opaque()
-        self._destroy = _libc.posix_spawn_file_actions_destroy
-        _libc.posix_spawn_file_actions_init(self.structure)
+        self._destroy = libc.posix_spawn_file_actions_destroy
+        libc.posix_spawn_file_actions_init(self.structure)
         for theirs, ours in descriptors:
-            _libc.posix_spawn_file_actions_adddup2(self.structure, ours, theirs)
+            libc.posix_spawn_file_actions_adddup2(self.structure, ours, theirs)
 
     def __del__(self) -> None:
         self._destroy(self.structure)
@@ -122,13 +122,13 @@ _actions = lru_cache(64)(_Actions)  # the same few numbers come round again
 @cache
 def _attributes(new_session: bool) -> ctypes.Array[ctypes.c_ulong]:
     attributes = _Opaque()
-    _libc.posix_spawnattr_init(attributes)
-    _libc.posix_spawnattr_setsigmask(attributes, _signal_set(()))
+    libc.posix_spawnattr_init(attributes)
+    libc.posix_spawnattr_setsigmask(attributes, _signal_set(()))
     # Naming those that are not ignored changes nothing, and spares glibc a system call for each.
     heeded = [each for each in signal.valid_signals() if signal.getsignal(each) != signal.SIG_IGN]
     restored = _signal_set((*heeded, *IGNORED_BY_PYTHON, *_IGNORED_BY_GLIBC))
-    _libc.posix_spawnattr_setsigdefault(attributes, restored)
-    _libc.posix_spawnattr_setflags(attributes, _SETSIGDEF | _SETSIGMASK | _SETSID * new_session)
+    libc.posix_spawnattr_setsigdefault(attributes, restored)
+    libc.posix_spawnattr_setflags(attributes, _SETSIGDEF | _SETSIGMASK | _SETSID * new_session)
     return attributes
 
 
@@ -140,7 +140,8 @@ def _signal_set(numbers: Collection[int]) -> ctypes.Array[ctypes.c_ulong]:
     return bits
 
 
-def _checked(result: int) -> int:
+def checked(result: int) -> int:
+    """Return the result of a call to `libc`, or raise its error."""
     if result < 0:
         raise OSError(error := ctypes.get_errno(), os.strerror(error))
     return result

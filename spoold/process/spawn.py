@@ -119,7 +119,7 @@ def _become(launch: Launch, report: int) -> NoReturn:
         limits.apply(launch.limits or {})  # first, since only root may raise one
         doing = "cannot become its user"
         if launch.credentials:
-            _drop_privileges(*launch.credentials)
+            drop_privileges(*launch.credentials)
         doing = f"cannot take nice {launch.nice}"
         if launch.nice:
             os.setpriority(os.PRIO_PROCESS, 0, launch.nice)
@@ -136,7 +136,8 @@ def _become(launch: Launch, report: int) -> NoReturn:
         os._exit(127)
 
 
-def _drop_privileges(uid: int, gid: int, groups: list[int]) -> None:
+def drop_privileges(uid: int, gid: int, groups: list[int]) -> None:
+    """Become this user for good."""
     os.setgroups(groups)
     os.setresgid(gid, gid, gid)
     os.setresuid(uid, uid, uid)

@@ -8,7 +8,7 @@ from functools import cache, partial
 
 from spoold.loop import Loop, Timer
 from spoold.model.launch import Cause, Launch, Result
-from spoold.process import background, kernel, tree
+from spoold.process import background, kernel, procfs, tree
 from spoold.process.ending import Ending
 from spoold.process.original import Original
 from spoold.process.spawn import spawn
@@ -138,7 +138,7 @@ class TreeSupervisor:
         """Reap each child that has ended, and tell whether any is left."""
         if self._status is None and tree.may_have_other_children(self._pid):
             # It can be asked only until it is reaped.
-            self._ignored_hangups = tree.ignores(self._pid, signal.SIGHUP)
+            self._ignored_hangups = procfs.ignores(self._pid, signal.SIGHUP)
         while True:
             try:
                 pid, status, usage = os.wait4(-1, os.WNOHANG)

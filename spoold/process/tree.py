@@ -1,15 +1,12 @@
 """Finding and signalling the processes of a task. A bare pid is never trusted: pids are reused."""
 
 import os
-import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
-from spoold.process import kernel
-
-_NANOSECONDS_A_TICK = 10**9 // os.sysconf("SC_CLK_TCK")
+from spoold.process import kernel, procfs
 
 
 class Process(NamedTuple):
@@ -28,26 +25,17 @@ class Origin(NamedTuple):
     session: int = 0
 
 
-def ticks() -> int:
-    return time.clock_gettime_ns(time.CLOCK_BOOTTIME) // _NANOSECONDS_A_TICK
-
-
-@cache
-def boot_id() -> str:
-    return _read("/proc/sys/kernel/random/boot_id").decode().strip()
-
-
 def find(pid: int, parent: int = 0) -> Process | None:
     """Return a process, or None if it is gone or only waits to be reaped.
 
     Under `hidepid`, /proc hides even a user's own ssh-agent. It is found all the same by a caller
     who knows its `parent`.
     """
-    if fields := _stat(pid):
+    if found := procfs.stat(pid):
         # A process whose first thread has ended shows as a zombie while its other threads run.
-        if fields[0] in b"ZX" and int(fields[17]) <= 1:
+        if found.state in "ZX" and found.threads <= 1:
             return None
-        return Process(pid, parent=int(fields[1]), session=int(fields[3]), started=int(fields[19]))
+        return Process(pid, found.parent, found.session, found.started)
     try:
         return Process(pid, parent, os.getsid(pid), 0) if parent else None
     except OSError:
@@ -87,36 +75,26 @@ def lineage(pid: int) -> Iterator[Process]:
 
 def parent_of(origin: Origin) -> Process | None:
     """Return the process that started a tree, if the tree's leader is still its child."""
-    fields = _stat(origin.session) if origin.boot == boot_id() else None
-    if fields and origin.earliest <= int(fields[19]) <= origin.latest:
-        return find(int(fields[1]))
+    leader = procfs.stat(origin.session) if origin.boot == procfs.boot_id() else None
+    if leader and origin.earliest <= leader.started <= origin.latest:
+        return find(leader.parent)
     return None
-
-
-def environment(pid: int) -> set[bytes]:
-    """Return each NAME=VALUE that a process was started with."""
-    return {*_read(f"/proc/{pid}/environ").split(b"\0")}
-
-
-def ignores(pid: int, number: int) -> bool:
-    """Tell whether a process ignores a signal, or did when it ended."""
-    return bool((fields := _stat(pid)) and int(fields[30]) >> (number - 1) & 1)
 
 
 def label(processes: list[Process]) -> str:
     """Name the first of some processes for a person. Arguments may be secret, and are left out."""
     pid = processes[0].pid
-    name = _read(f"/proc/{pid}/comm").decode(errors="replace").strip() or "hidden"
+    name = procfs.name(pid) or "hidden"
     return f"process {pid} ({name})" + f" and {len(processes) - 1} more" * (len(processes) > 1)
 
 
 def strays(origin: Origin, variable: str) -> list[Process]:
     """Return what is left of a tree whose runner died. `variable` is its own NAME=VALUE."""
-    if origin.boot != boot_id():
+    if origin.boot != procfs.boot_id():
         return []
     younger = [process for process in _processes() if process.started >= origin.earliest]
     mark = variable.encode()
-    found = {p for p in younger if mark in environment(p.pid)}
+    found = {p for p in younger if mark in procfs.environment(p.pid)}
     session = {process for process in younger if process.session == origin.session != 0}
     leader_lives = any(p.pid == origin.session and p.started <= origin.latest for p in session)
     if leader_lives or session & found:  # else the number may be another session's by now
@@ -152,7 +130,7 @@ def _listed_children(pid: int) -> list[int]:
         threads = os.listdir(f"/proc/{pid}/task")
     except OSError:
         return []
-    return [int(n) for each in threads for n in _read(f"/proc/{pid}/task/{each}/children").split()]
+    return [int(n) for each in threads for n in procfs.read(f"{pid}/task/{each}/children").split()]
 
 
 def _below(roots: list[int], children_of: Callable[[int], list[Process]]) -> list[Process]:
@@ -170,17 +148,4 @@ def _among(processes: list[Process]) -> Callable[[int], list[Process]]:
 
 
 def _processes() -> list[Process]:
-    pids = (int(name) for name in os.listdir("/proc") if name.isdigit())
-    return [process for process in map(find, pids) if process]
-
-
-def _stat(pid: int) -> list[bytes]:
-    return _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
-
-
-def _read(path: str) -> bytes:
-    try:
-        with open(path, "rb", buffering=0) as file:
-            return file.read()
-    except (FileNotFoundError, ProcessLookupError, PermissionError):
-        return b""
+    return [process for process in map(find, procfs.pids()) if process]

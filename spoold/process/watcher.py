@@ -1,44 +1,33 @@
-"""Watching processes that are not our children: their state, their end, and how they ended."""
+"""Watching processes that are not our children: their end, and how they ended."""
 
 import fcntl
 import os
 import select
 import struct
-from collections.abc import Iterator
 from contextlib import suppress
 
 from spoold.loop import Callback, Loop
-from spoold.process import kernel
-
-ASLEEP, STOPPED, ZOMBIE = "S", "T", "Z"
+from spoold.process import kernel, procfs
 
 # struct pidfd_info: a mask of what is asked for and then known, and at its end the wait status.
 _INFO = struct.Struct("=Q52xi")
 _PIDFD_GET_INFO = 0xC040FF0B
 _PIDFD_INFO_EXIT = 8
-_WAIT_STATUS = 49  # a field of /proc/PID/stat, counted from the state
 
 Exit = tuple[int | None, int | None]  # an exit code or a signal; neither if it is not known
 
 
-def state(pid: int) -> str:
-    """Return the letter that `ps` shows for a process, or "" if there is no such process."""
-    return "".join(_stat(pid)[:1]).upper()
-
-
-def own_session() -> Iterator[int]:
-    """Yield the pid of each process in our session."""
-    session = os.getsid(0)
-    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
-        with suppress(OSError):
-            if os.getsid(pid) == session:
-                yield pid
+def exit_of(wait_status: int) -> Exit:
+    code = os.waitstatus_to_exitcode(wait_status)
+    return (code, None) if code >= 0 else (None, -code)
 
 
 def exit_of_zombie(pid: int) -> Exit:
     """Return how a process ended, if it still waits to be reaped."""
-    fields = _stat(pid)
-    return _exit(int(fields[_WAIT_STATUS])) if fields[:1] == [ZOMBIE] else (None, None)
+    with suppress(OSError):
+        if (found := procfs.stat(pid)) and found.state == procfs.ZOMBIE:
+            return exit_of(found.wait_status)
+    return None, None
 
 
 class PidWatcher:
@@ -82,21 +71,10 @@ class PidWatcher:
         with suppress(OSError):
             answer = fcntl.ioctl(fd, _PIDFD_GET_INFO, _INFO.pack(_PIDFD_INFO_EXIT, 0))
             known, status = _INFO.unpack(answer)
-            return _exit(status) if known & _PIDFD_INFO_EXIT else None
+            return exit_of(status) if known & _PIDFD_INFO_EXIT else None
         return None
 
     def _check(self) -> None:
         # The event may be meant for a closed descriptor that had this number earlier in the turn.
         if self._ended and self.has_ended:
             self._ended()
-
-
-def _exit(wait_status: int) -> Exit:
-    code = os.waitstatus_to_exitcode(wait_status)
-    return (code, None) if code >= 0 else (None, -code)
-
-
-def _stat(pid: int) -> list[str]:
-    with suppress(OSError), open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
-        return file.read(4096).rpartition(b")")[2].decode().split()
-    return []

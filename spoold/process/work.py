@@ -122,5 +122,4 @@ class Work:
 
 def noted(result: Result, place: str) -> Result:
     """Return the result with a note of where the script's savings are."""
-    notes = result.note, f"what it saved beside itself is in {place}"
-    return result._replace(note="; ".join(filter(None, notes)))
+    return result.with_note(f"what it saved beside itself is in {place}")

@@ -86,15 +86,13 @@ class Remote:
 
     def settled(self, found: Found, patient: bool, cancel: bool) -> list[int]:
         """Return `with_drops`, but unless `patient` give up on a file that does not settle."""
-        self.transport.deadline = None if patient else time.monotonic() + _TAKING
         try:
-            return self.with_drops(found, required=True, cancel=cancel)
+            with self.transport.within(None if patient else _TAKING):
+                return self.with_drops(found, required=True, cancel=cancel)
         except TimedOut:
             raise Refusal(
                 f'"{found.drops[0][1]}" is not taken yet. Is it still open for writing?'
             ) from None
-        finally:
-            self.transport.deadline = None
 
     def with_drops(self, found: Found, *, required: bool, cancel: bool = False) -> list[int]:
         """Return the ids of what was found, with those that its drops get when they are taken."""

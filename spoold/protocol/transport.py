@@ -3,7 +3,8 @@
 import os
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from spoold import __version__, channel, errors
 from spoold.channel import Head
@@ -16,6 +17,7 @@ from spoold.protocol.messages import Reply, Request, WaitProgress
 PATIENCE = 20.0  # how long a daemon that was there is given to come back
 RETRY_INTERVAL = 0.05
 _PATIENCE_AT_FIRST = 3.0
+_LEAST_TIMEOUT = 0.25  # so that a timeout of 0 asks once
 
 # How spoold 0.1, whose messages have no revision, answers any of ours.
 _UNKNOWN_TO_FIRST_RELEASE = "the request is unknown. If spoold was upgraded, restart the daemon."
@@ -28,6 +30,8 @@ class _Unread(Exception):
 
 
 class Transport:
+    """Sends requests, and blocks until their replies have come."""
+
     def __init__(self, paths: Paths, deadline: float | None = None) -> None:
         self.paths = paths
         self.deadline = deadline  # on the monotonic clock
@@ -54,6 +58,16 @@ class Transport:
                 time.sleep(min(RETRY_INTERVAL, self._time_left() or RETRY_INTERVAL))
         self._has_connected = True
         return self._socket
+
+    @contextmanager
+    def within(self, seconds: float | None) -> Iterator[None]:
+        """Have the requests in a block raise TimedOut once it has taken so long. None: never."""
+        if seconds is not None:
+            self.deadline = time.monotonic() + max(seconds, _LEAST_TIMEOUT)
+        try:
+            yield
+        finally:
+            self.deadline = None
 
     def close(self) -> None:
         if self._socket:

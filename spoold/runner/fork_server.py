@@ -13,7 +13,7 @@ import warnings  # noqa: F401  (os.execvp would import it late)
 from contextlib import suppress
 from typing import NoReturn
 
-from spoold.process import kernel, tree
+from spoold.process import kernel, procfs
 from spoold.runner.resident import Runner
 
 
@@ -23,7 +23,7 @@ def serve() -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the kernel reaps the runners
     daemon = socket.socket(fileno=os.dup(0))
     os.dup2(1, 0)  # /dev/null
-    tree.boot_id()
+    procfs.boot_id()
     gc.freeze()  # or each runner's first collection would copy every shared page
     while True:
         work, fds, _, _ = socket.recv_fds(daemon, 8192, 2)

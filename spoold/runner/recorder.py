@@ -53,8 +53,7 @@ class Recorder:
             return result._replace(printed=False)
         self._store(output_order.interleave(self._unsorted, self._writes, [])[0])
         self._files.trim()
-        notes = filter(None, [result.note, self._files.finish()])
-        return result._replace(note="; ".join(notes) or None)
+        return result.with_note(self._files.finish())
 
     def close(self) -> None:
         while self._open:

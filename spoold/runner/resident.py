@@ -15,7 +15,7 @@ from typing import Any
 from spoold.channel import Channel, Head
 from spoold.loop import Loop
 from spoold.model.launch import Launch, Result
-from spoold.process import kernel, tree, work
+from spoold.process import kernel, procfs, tree, work
 from spoold.process.spawn import CannotStart
 from spoold.process.supervisor import TreeSupervisor
 from spoold.runner import lock_file
@@ -26,6 +26,8 @@ _GRACE_FOR_SERVERS = 1.0  # for one that has only just started to open the scrip
 
 
 class Runner:
+    """Obeys one daemon at a time. Without any, it sees its attempt through and exits."""
+
     _launch: Launch  # these two are of the current attempt, or else the last
     _recorder: Recorder
 
@@ -118,7 +120,7 @@ class Runner:
         self._launch, self._recorder = launch, Recorder(self._loop, launch)
         self._attempt = TreeSupervisor(self._loop, launch, self._report, self._held)
         self._oom_kills.mark()
-        origin = tree.Origin(tree.boot_id(), tree.ticks())
+        origin = tree.Origin(procfs.boot_id(), procfs.ticks())
         self._record = {
             "token": launch.token,
             "runner": self._record["runner"],
@@ -138,7 +140,7 @@ class Runner:
         except OSError as error:
             self._report(Result("postponed", error.strerror))
         else:
-            self._note(origin=(origin.boot, origin.earliest, tree.ticks(), pid))
+            self._note(origin=(origin.boot, origin.earliest, procfs.ticks(), pid))
 
     def _held(self, jobs: str) -> None:
         self._note(held_by=jobs)
@@ -193,7 +195,8 @@ class _OomKills:
 
     def rose(self) -> bool:
         before = self._count
-        with suppress(OSError), open("/proc/vmstat", "rb") as file:
-            self._count = int(file.read().partition(b"\noom_kill ")[2].partition(b"\n")[0] or 0)
+        with suppress(OSError):
+            line = procfs.read("vmstat").partition(b"\noom_kill ")[2].partition(b"\n")[0]
+            self._count = int(line or 0)
         self._read_at = time.monotonic()
         return self._count > before

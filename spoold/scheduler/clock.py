@@ -2,7 +2,7 @@
 
 import time
 
-from spoold.process.tree import boot_id
+from spoold.process.procfs import boot_id
 from spoold.store import clock, starts, tasks
 from spoold.store.database import Database
 
@@ -10,6 +10,8 @@ _STEP = 1.0  # less than this is drift
 
 
 class ClockWatch:
+    """Notices a step of the wall clock by a change in the time of the boot."""
+
     def __init__(self, db: Database) -> None:
         self._db = db
         self._stored = db.cached(lambda: [clock.booted_at(db, boot_id())])

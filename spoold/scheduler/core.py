@@ -5,11 +5,12 @@ A method that changes a task belongs inside a transaction.
 """
 
 import time
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Sequence
 
 from spoold import text
 from spoold.config.file import Config
 from spoold.errors import Refusal
+from spoold.loop import Steps
 from spoold.model import retry
 from spoold.model.launch import Result
 from spoold.model.options import Options
@@ -46,6 +47,8 @@ _CANCELLED = "it was cancelled"
 
 
 class Scheduler:
+    """Makes every decision about a task that has been accepted."""
+
     def __init__(self, db: Database, config: Config, clock: Callable[[], float] = time.time):
         self.db = db
         self.now = clock
@@ -142,7 +145,7 @@ class Scheduler:
         """Queue a task again, and with it whatever was skipped because it did not succeed."""
         self._reopener.retry(task)
 
-    def prioritize(self, task: Task, priority: int) -> Generator[None, None, None]:
+    def prioritize(self, task: Task, priority: int) -> Steps[None]:
         """Give a queued task, or all that is queued of a batch, another priority.
 
         This is a coroutine, and makes its own transactions.
@@ -152,7 +155,7 @@ class Scheduler:
         last = task.id + batches.size(self.db, task)
         for first in range(task.id, last + 1, reasons.PIECE):
             if first > task.id:
-                yield
+                yield None
             with self.db.transaction():
                 for each in batches.queued_between(
                     self.db, first, min(first + reasons.PIECE - 1, last)

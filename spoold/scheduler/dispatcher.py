@@ -29,6 +29,8 @@ _ALERT_AFTER = 600.0  # a queue that cannot start its tasks for so long needs a 
 
 
 class Dispatcher:
+    """Stands between the scheduler, which chooses attempts, and the back ends that run them."""
+
     def __init__(
         self,
         loop: Loop,

@@ -14,6 +14,8 @@ TIMEOUT = 60.0
 
 
 class Hooks:
+    """Queues hooks, and removes them when they have ended."""
+
     def __init__(self, ledger: Ledger) -> None:
         # Each gets a hook that has ended for good, within the transaction that removes it.
         self.listeners: list[Callable[[Task], None]] = []

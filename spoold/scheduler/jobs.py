@@ -21,6 +21,8 @@ _LONGEST_SLEEP = 3.0  # so soon is a step of the clock noticed
 
 
 class JobWatch:
+    """Keeps the standing of each configured job, and reports the troubles that follow from it."""
+
     def __init__(self, loop: Loop, scheduler: Scheduler, health: Health) -> None:
         self._loop = loop
         self._scheduler = scheduler

@@ -22,6 +22,8 @@ _DEFAULTS = Options()
 
 
 class Launcher:
+    """Adds to a launch its user's rights and environment, and the SPOOLD_ variables."""
+
     def __init__(self, paths: Paths, logins: Logins) -> None:
         self._paths = paths
         self._logins = logins

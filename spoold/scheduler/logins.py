@@ -6,7 +6,7 @@ import os
 import signal
 import subprocess
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from contextlib import suppress
 from subprocess import DEVNULL
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from typing import NamedTuple
 from spoold.config import accounts
 from spoold.config.file import DEFAULT_QUEUE
 from spoold.health import Health
-from spoold.loop import Coroutine, Flag, Loop
+from spoold.loop import Coroutine, Loop, Steps
 from spoold.model.launch import Limits
 from spoold.process import kernel, limits
 from spoold.process.spawn import INTERPRETER
@@ -38,6 +38,8 @@ class Login(NamedTuple):
 
 
 class Logins:
+    """Keeps PAM's last answer for each user, and asks again when that may be out of date."""
+
     def __init__(self, loop: Loop, health: Health, open_files: int) -> None:
         """`open_files` is the limit that the daemon had before it raised its own."""
         self._loop = loop
@@ -87,7 +89,7 @@ class Logins:
         self._asking.remove(uid)
         answered()
 
-    def _run_helper(self, user: str) -> Generator[Flag, None, bytes]:
+    def _run_helper(self, user: str) -> Steps[bytes]:
         command = [*INTERPRETER, "pam", str(self._open_files), user]
         with open(kernel.memfd_create("pam"), "rb") as answer:
             helper = subprocess.Popen(

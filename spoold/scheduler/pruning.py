@@ -3,13 +3,12 @@
 import os
 import shutil
 import time
-from collections.abc import Generator
 from contextlib import suppress
 from functools import partial
 
 from spoold.config.file import DEFAULT_QUEUE, Config
 from spoold.config.paths import Paths
-from spoold.loop import Coroutine, Loop
+from spoold.loop import Coroutine, Loop, Steps
 from spoold.model.task import Task
 from spoold.scheduler.core import Scheduler
 from spoold.scheduler.output_limit import remove_output
@@ -44,7 +43,7 @@ class Pruning:
                 last = time.monotonic()
             yield self._loop.after(_SHORTEST_REST)
 
-    def prune(self, older_than: float | None, only: str | None) -> Generator[None, None, int]:
+    def prune(self, older_than: float | None, only: str | None) -> Steps[int]:
         """Remove what has outlived `keep` or `older_than`, and return how many records went."""
         removed, now, configured = 0, time.time(), self._queues.config.queues
         for name, oldest in expiry.oldest_by_queue(self._db):
@@ -53,29 +52,29 @@ class Pruning:
             if oldest < before and only in (None, name):
                 while piece := expiry.expired(self._db, name, before, self._watched):
                     removed += self._remove(piece)
-                    yield
+                    yield None
         return removed
 
-    def prune_named(self, ids: list[int]) -> Generator[None, None, tuple[int, list[str]]]:
+    def prune_named(self, ids: list[int]) -> Steps[tuple[int, list[str]]]:
         """Remove these tasks. Return how many records went, and why each of the others stays."""
         removed, kept = 0, []
         for first in range(0, len(ids), expiry.PIECE):
             named = ids[first : first + expiry.PIECE]
             while piece := expiry.removable(self._db, named, self._watched):
                 removed += self._remove(piece)
-                yield
+                yield None
             for task in filter(None, (tasks.get(self._db, each) for each in named)):
                 kept.append((yield from self._keep_record(task)))
         return removed, kept
 
-    def _keep_record(self, task: Task) -> Generator[None, None, str]:
+    def _keep_record(self, task: Task) -> Steps[str]:
         """Remove only the output of a task whose record must stay, and return why it must."""
         if not task.ended_at:
             return f"{task.label} is still {task.state}. Cancel it first."
         last = task.id + batches.size(self._db, task)
         while piece := outputs.between(self._db, task.id, last):
             remove_output(self._db, self._paths, piece, "prune")
-            yield
+            yield None
         why = "it is part of a batch" if task.batch else "a task, command or alert still needs it"
         return f"the output of {task.label} is removed, but not its record: {why}."
 

@@ -14,6 +14,8 @@ _HOOKS = Queue(HOOK_QUEUE, spool="", slots=8, max_output=64 << 10)
 
 
 class Queues:
+    """Gives each queue's config, its slots, and whether it is paused."""
+
     def __init__(self, db: Database, config: Config, dirty: set[str]) -> None:
         """The name of a queue that is paused, resumed or resized is added to `dirty`."""
         self.config = config

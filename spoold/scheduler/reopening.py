@@ -16,6 +16,8 @@ _AFRESH = "Drop or submit it again."
 
 
 class Reopener:
+    """Queues a task again that has ended, with all that was skipped because of it."""
+
     def __init__(
         self, ledger: Ledger, holds: Holds, all_batches: Batches, clock: Callable[[], float]
     ) -> None:

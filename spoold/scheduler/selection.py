@@ -21,6 +21,8 @@ Choice = Task | Ask
 
 
 class Selection:
+    """Chooses among the ready tasks of a queue and the requests of its fan-outs."""
+
     def __init__(self, ledger: Ledger, holds: Holds, gates: Gates, waits: Waits) -> None:
         self.alarms: dict[str, float] = {}  # when the gate of a queue that has work will open
         self._blocked: set[str] = set()  # slots are free there, but too few for the next in line

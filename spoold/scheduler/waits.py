@@ -35,6 +35,8 @@ class Waiter:
 
 
 class Waits:
+    """Keeps the waiters, wakes each when its tasks have ended, and refuses a circle of them."""
+
     def __init__(self, ledger: Ledger, queues: Queues) -> None:
         self.listeners: list[Callable[[set[int]], None]] = []  # told the ids of each answered wait
         self._ledger = ledger

@@ -30,6 +30,8 @@ _SUMMARY = f"""{", ".join(f"tasks.{name}" for name in TaskSummary._fields[:-1])}
 
 
 class History:
+    """Answers questions about the tasks that one user may see."""
+
     def __init__(self, db: Database, viewer: int, owner: int | None = None) -> None:
         """Show what `viewer` may see, or all for 0. `owner` narrows that to one user's tasks."""
         if viewer and owner not in (None, viewer):
@@ -124,14 +126,15 @@ class History:
     def unsuccessful_among(self, ids: Collection[int]) -> list[Task]:
         return tasks.among(self.db, ids, f"reason IS NOT NULL AND {self._mine}")
 
-    def absent_among(self, ids: Collection[int]) -> int | None:
-        """Return one of these ids whose task is gone or hidden, if there is any."""
+    def require_all(self, ids: Collection[int]) -> None:
+        """Raise as `task` does if any of these tasks is gone or hidden."""
         absent: int | None = self.db.value(
             "SELECT value FROM json_each(?) WHERE NOT EXISTS"
             f" (SELECT 1 FROM tasks WHERE tasks.id = value AND {self._mine}) LIMIT 1",
             json.dumps(list(ids)),
         )
-        return absent
+        if absent is not None:
+            self.task(absent)
 
     def ended_since(self, queue: str, since: float) -> list[int]:
         return self.db.column(

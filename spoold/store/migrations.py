@@ -51,7 +51,7 @@ def open_to_write(paths: Paths) -> Database:
 
 
 def open_to_read(paths: Paths) -> Database | None:
-    """None if no daemon has made a state yet."""
+    """Open the state for a command, or return None if no daemon has made one yet."""
     try:
         os.stat(paths.database)
     except FileNotFoundError:
@@ -67,7 +67,7 @@ def open_to_read(paths: Paths) -> Database | None:
 
 
 def verify(paths: Paths) -> None:
-    """Reads every page, which the daemon cannot afford at each start."""
+    """Check every page of the database, which the daemon cannot afford at each start."""
     with closing(Database(paths.database, writable=False)) as db:
         _version(db)
         if (verdict := db.value("PRAGMA quick_check(1)")) != "ok":
@@ -90,7 +90,7 @@ def _version(db: Database) -> int:
 
 
 def _create(paths: Paths) -> None:
-    """Built aside and renamed, so that a crash leaves a whole database or none."""
+    """Make the database aside and rename it, so that a crash leaves a whole one or none."""
     if os.listdir(paths.output) or os.path.exists(f"{paths.database}-wal"):
         raise damaged(paths.database, "it is missing, and the rest of the state is there")
     draft = f"{paths.database}.new"
@@ -123,7 +123,7 @@ def _sql(*patterns: str) -> str:
 
 
 def _guard() -> str:
-    """The model's table of changes as a trigger, so that no statement can get round it."""
+    """Return the model's table of changes as a trigger, which no statement can get round."""
     legal = " OR ".join(
         f"(old.state = '{old}' AND new.state = '{new}')"
         for old, targets in CHANGES.items()

@@ -229,7 +229,7 @@ def test_run_keeps_what_a_script_from_stdin_saves(daemon):
     ],
 )
 def test_a_shell_script_needs_its_original_only_if_it_could_tell(text, need, is_aliased):
-    placement = own_path.place(["/bin/bash"], text.encode(), "/srv/job.sh")
+    placement = own_path.place(["/bin/bash"], "job.sh", text.encode(), "/srv/job.sh")
     assert (placement.need, "/srv/job.sh" in placement.argv) == (need, is_aliased)
 
 

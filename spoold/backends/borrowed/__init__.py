@@ -10,7 +10,7 @@ from functools import cache, partial
 from spoold import channel
 from spoold.backends.borrowed.borrower import PREFIX, Ask, Borrower, Holder, lineage
 from spoold.backends.borrowed.reclaiming import Reclaimer
-from spoold.backends.interface import Report
+from spoold.backends.interface import Report, Supervisor
 from spoold.backends.lock_files import LockFiles
 from spoold.channel import BadMessage, Channel
 from spoold.config.keys import MAX_SLOTS
@@ -30,7 +30,7 @@ _ENDINGS = ("exit", "timeout", "postponed")
 _OLDEST_NEWS = 60.0  # a fan-out's word on when something happened is believed this far back
 
 
-class BorrowedBackend:
+class BorrowedBackend(Supervisor):
     """Lends against a lock file, whose lock the kernel frees when its borrower dies."""
 
     def __init__(self, loop: Loop, lock_files: LockFiles, report: Report) -> None:
@@ -243,21 +243,6 @@ class BorrowedBackend:
             self._set_guests(holder, borrower, frozenset())
             if borrower.link:
                 borrower.news.recorded.append(key)
-
-    def describe(self, token: str) -> dict[str, str]:
-        return {}
-
-    def enclosing(self, pid: int) -> str | None:
-        return None
-
-    def drain(self, grace: float, kill: bool = False) -> None:
-        """Do nothing: a fan-out's commands outlive the daemon."""
-
-    def is_drained(self) -> bool:
-        return True
-
-    def close(self) -> None:
-        """Do nothing: the lock files stay, for the next daemon."""
 
     def _add_reuses(self, borrower: Borrower, request: SlotUpdate) -> None:
         """Note each command that has taken the slot of one which this request returns."""

@@ -8,7 +8,7 @@ from spoold.backends.interface import Report
 from spoold.backends.lock_files import LockFiles
 from spoold.loop import Loop
 from spoold.model.launch import Result
-from spoold.process import tree, watcher
+from spoold.process import procfs, tree, watcher
 from spoold.process.ending import Ending
 
 _GRACE = 10.0  # from TERM to KILL, as in a fan-out
@@ -36,7 +36,7 @@ class Reclaimer:
 
     def look(self, borrower: Borrower, is_due: bool = False) -> None:
         borrower.is_watched &= not is_due
-        borrower.is_suspended = watcher.state(borrower.pid) == watcher.STOPPED
+        borrower.is_suspended = procfs.state(borrower.pid) == procfs.STOPPED
         if not borrower.link and not self._lock_files.is_held(borrower.handle):
             borrower.is_suspended = False
             for key in borrower.held:
@@ -57,7 +57,7 @@ class Reclaimer:
                 self._report(borrower.token(key), Result("cancel"))
 
         self._loop.call_later(_CANCEL_BOUND, take_back)
-        if watcher.state(borrower.pid) == watcher.STOPPED:
+        if procfs.state(borrower.pid) == procfs.STOPPED:
             # A fan-out could name any pid, so only its own descendants are signalled.
             candidates = partial(tree.descendants, borrower.pid)
             Ending(self._loop, candidates, lambda each: each.pid == holder.pid, _GRACE, take_back)

@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 
 from spoold import channel, journal
-from spoold.backends.interface import Report
+from spoold.backends.interface import Backend, Report
 from spoold.backends.local import scopes
 from spoold.backends.local.fork_server import ForkServer
 from spoold.backends.local.link import Link
@@ -26,7 +26,7 @@ _IDLE_LIFE = 30.0
 _PATROL = 2.0
 
 
-class LocalBackend:
+class LocalBackend(Backend):
     """Keeps the runners, and gives each attempt an idle one or a new one."""
 
     lends_slots = True

@@ -13,6 +13,8 @@ _PASSED_ON = (b"PATH", b"XDG_RUNTIME_DIR", b"DBUS_SESSION_BUS_ADDRESS")  # for s
 
 
 class ForkServer:
+    """Starts the fork server, again if it has died, and passes it the requests for runners."""
+
     def __init__(self, paths: Paths, open_files: int) -> None:
         self._paths = paths
         self._open_files = open_files

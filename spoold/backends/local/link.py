@@ -16,7 +16,7 @@ from spoold.backends.lock_files import LockFiles
 from spoold.channel import Channel, Head
 from spoold.loop import Loop
 from spoold.model.launch import TOKEN_VARIABLE, Cause, Launch, Result
-from spoold.process import tree, work
+from spoold.process import procfs, tree, work
 from spoold.process.ending import UNKILLABLE_AFTER
 from spoold.runner import lock_file
 from spoold.runner.lock_file import Record
@@ -174,12 +174,12 @@ class Link:
         if record and record.token != self.token and (record.final or not self._is_adopted):
             return Result("postponed", None if self._is_adopted else "a runner died")
         known = record.origin if record and record.token == self.token else None
-        origin = known or tree.Origin(tree.boot_id(), 0)
+        origin = known or tree.Origin(procfs.boot_id(), 0)
         strays = tree.strays(origin, f"{TOKEN_VARIABLE}={self.token}")
         tree.send(strays, signal.SIGKILL)
         if strays and self._is_worth_waiting():
             return None
-        if known and known.boot == tree.boot_id():
+        if known and known.boot == procfs.boot_id():
             lost = "its runner was killed, so its result is not known"
         else:
             lost = "the host went down, or its runner was killed; no result is known"

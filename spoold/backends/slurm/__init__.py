@@ -7,7 +7,7 @@ import os
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from spoold.backends.interface import Report
+from spoold.backends.interface import Backend, Report
 from spoold.config.file import Queue
 from spoold.config.paths import Paths
 from spoold.health import Health
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _PREFIX = "slurm-"
 
 
-class SlurmBackend:
+class SlurmBackend(Backend):
     """Runs attempts as Slurm jobs. A handle is a job's directory, whose base name is the job's."""
 
     lends_slots = False
@@ -78,18 +78,6 @@ class SlurmBackend:
 
     def describe(self, token: str) -> dict[str, str]:
         return self._jobs[token].describe() if token in self._jobs else {}
-
-    def enclosing(self, pid: int) -> str | None:
-        return None
-
-    def drain(self, grace: float, kill: bool = False) -> None:
-        """End nothing: jobs go on, and the next daemon adopts them."""
-
-    def is_drained(self) -> bool:
-        return True
-
-    def close(self) -> None:
-        """Do nothing: what is under way is safe to drop at any point, as it must be for a crash."""
 
     @cached_property
     def _cluster(self) -> "Cluster":

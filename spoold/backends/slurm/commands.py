@@ -3,19 +3,13 @@
 import os
 import re
 import subprocess
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from contextlib import ExitStack
-from typing import IO, NamedTuple, TypeVar
+from typing import IO, NamedTuple
 
-from spoold.loop import Loop
+from spoold.loop import Loop, Steps
 from spoold.model.launch import Credentials
 from spoold.process import kernel
-
-T = TypeVar("T")
-
-# A part of a coroutine that has a value: `value = yield from steps`.
-Steps = Generator[Callable[[], object] | None, None, T]
-
 
 _PATIENCE = 180.0  # sbatch itself tries a full controller for two minutes
 _LONGEST_MESSAGE = 500

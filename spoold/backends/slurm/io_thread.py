@@ -6,9 +6,8 @@ from concurrent.futures import Future
 from queue import SimpleQueue
 from typing import Any
 
-from spoold.backends.slurm.commands import Steps, T
 from spoold.health import Health
-from spoold.loop import Loop, Timer
+from spoold.loop import Loop, Steps, T, Timer
 
 _SLOW = 10.0
 

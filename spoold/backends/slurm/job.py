@@ -11,7 +11,7 @@ from functools import partial
 from spoold.backends.slurm import commands, job_dir, receipt, request, results
 from spoold.backends.slurm.backoff import Backoff
 from spoold.backends.slurm.cluster import RETRY, Cluster
-from spoold.backends.slurm.commands import SlurmReply, Steps
+from spoold.backends.slurm.commands import SlurmReply
 from spoold.backends.slurm.job_dir import JobDir
 from spoold.backends.slurm.job_dir_poller import JobDirPoller, JobDirState
 from spoold.backends.slurm.mirror import node_quarter
@@ -19,7 +19,7 @@ from spoold.backends.slurm.receipt import Receipt
 from spoold.backends.slurm.squeue_poller import ENDS, SqueueEntry, SqueuePoller
 from spoold.config.file import Slurm
 from spoold.errors import Refusal
-from spoold.loop import Coroutine
+from spoold.loop import Coroutine, Steps
 from spoold.model.launch import Launch, Result
 
 _FASTEST_POLL, _SLOWEST_POLL = 0.05, 1.0

@@ -1,5 +1,6 @@
+"""`spoold check`: finding the faults in a config or a state before the daemon does."""
+
 import os
-import sys
 import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from spoold.cli.flags import path_flags, where
+from spoold.cli.telling import tell
 from spoold.errors import BadConfig
 from spoold.text import count, duration, printable
 
@@ -42,7 +44,7 @@ def command(trial: str | None) -> int:
     config = file.load(paths, trial=trial)
     faults = [*checkup.faults(paths, config), *_faults_of_jobs(config)]
     for message in dict.fromkeys(map(str, faults)):
-        print(f"spoold: {printable(message)}", file=sys.stderr)
+        tell(message)
     if faults:
         return faults[0].status
     for path in toml_files.in_order(paths, trial):

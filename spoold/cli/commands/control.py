@@ -1,6 +1,5 @@
 """The commands that change tasks and queues."""
 
-import sys
 from collections.abc import Iterable
 
 import click
@@ -18,6 +17,7 @@ from spoold.cli.flags import (
     where,
 )
 from spoold.cli.session import Session
+from spoold.cli.telling import tell
 from spoold.config.keys import QUEUE_KEYS
 from spoold.errors import KINDS, WrongUsage
 from spoold.model.options import OPTIONS
@@ -138,7 +138,7 @@ def _to_retry(session: Session, only: Filter) -> list[int]:
             ids.add(task.id)
     if borrowed:
         left = f"{count(borrowed, 'command')} of fan-outs, which only their callers can run again"
-        print(f"spoold: this leaves out {left}.", file=sys.stderr)
+        tell(f"this leaves out {left}.")
     return sorted(ids)
 
 
@@ -149,7 +149,7 @@ def _report(replies: Iterable[Changed], done: str) -> int:
         for label in reply.changed:
             print(printable(f"{label} {done}"))
         for kind, message in reply.refused:
-            print(f"spoold: {printable(message)}", file=sys.stderr)
+            tell(message)
             status = status or KINDS[kind].status
     return status
 
@@ -214,4 +214,4 @@ def reload() -> None:
       sudo spoold reload
     """
     for trouble in Transport(where()).ask(Reload()).troubles:
-        print(f"spoold: {printable(trouble)}", file=sys.stderr)
+        tell(trouble)

@@ -1,9 +1,12 @@
+"""`spoold jobs`: the names that recur, and how their runs have gone."""
+
 import sys
 
 import click
 
 from spoold.cli.flags import json_flag, path_flags, where
 from spoold.cli.session import Session
+from spoold.cli.telling import tell
 from spoold.cli.views import job_table, printing
 from spoold.protocol.jobs import ListJobs
 from spoold.text import count
@@ -33,4 +36,4 @@ def command(as_json: bool) -> None:
         print("There are no jobs. Add a [jobs.NAME] table to the config.", file=sys.stderr)
     if left_out:
         note = f"{count(left_out, 'name')} whose runs are older are left out"
-        print(f"spoold: {note}. See one with: spoold list NAME", file=sys.stderr)
+        tell(f"{note}. See one with: spoold list NAME")

@@ -1,3 +1,5 @@
+"""`spoold list`: a table of tasks."""
+
 import json
 import sys
 from collections.abc import Iterable, Iterator

@@ -12,6 +12,7 @@ import click
 from spoold.cli import relay, waiting
 from spoold.cli.flags import complete_task, path_flags, where
 from spoold.cli.session import Session
+from spoold.cli.telling import tell
 from spoold.errors import OutputLost, Refusal
 from spoold.protocol.output import Chunk, OpenLog
 from spoold.text import count, printable
@@ -112,6 +113,6 @@ def _require_whole(losses: list[str]) -> None:
             f"and the output of {len(losses) - _MOST_LOSSES:,} more is missing."
         ]
     for message in losses[:-1]:
-        print(f"spoold: {printable(message)}", file=sys.stderr)
+        tell(message)
     if losses:
         raise OutputLost(losses[-1])

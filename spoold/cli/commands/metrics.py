@@ -1,3 +1,5 @@
+"""`spoold metrics`: the daemon's figures for Prometheus."""
+
 import os
 import stat
 import sys

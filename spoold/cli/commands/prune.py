@@ -1,14 +1,13 @@
 """`spoold prune`: removing history and output ahead of time."""
 
-import sys
-
 import click
 
 from spoold.cli.flags import DURATION, path_flags, queue_flag, tasks_argument, where
 from spoold.cli.session import Session
+from spoold.cli.telling import tell
 from spoold.errors import WrongUsage
 from spoold.protocol.output import Prune
-from spoold.text import count, printable
+from spoold.text import count
 
 
 @click.command("prune")
@@ -31,6 +30,6 @@ def command(tasks: tuple[str, ...], older_than: float | None, queue: str | None)
     session = Session(where(), needs_daemon=True)
     pruned = session.transport.ask(Prune(older_than, queue, session.find(tasks) if tasks else []))
     for reason in pruned.kept:
-        print(f"spoold: {printable(reason)}", file=sys.stderr)
+        tell(reason)
     print(f"{count(pruned.removed, 'record')} removed")
     return 1 if pruned.kept else 0

@@ -1,3 +1,5 @@
+"""`spoold run`: running scripts and batches in the foreground."""
+
 from typing import Any
 
 import click

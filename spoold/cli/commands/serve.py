@@ -1,3 +1,5 @@
+"""`spoold serve`: the daemon."""
+
 import click
 
 from spoold.cli.flags import Value, path_flags, where

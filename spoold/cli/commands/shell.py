@@ -1,4 +1,4 @@
-"""`spoold shell`."""
+"""`spoold shell`: printing the functions that limit a script's background jobs."""
 
 import sys
 

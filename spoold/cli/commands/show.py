@@ -1,3 +1,5 @@
+"""`spoold show`: all that is known of one task."""
+
 import sys
 
 import click

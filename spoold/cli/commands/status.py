@@ -1,3 +1,5 @@
+"""`spoold status`: the state of the daemon and its queues."""
+
 import sys
 
 import click

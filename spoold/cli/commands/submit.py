@@ -1,3 +1,5 @@
+"""`spoold submit`: queueing work through the socket."""
+
 import os
 import sys
 from contextlib import suppress
@@ -9,6 +11,7 @@ import click
 from spoold.cli import sources, task_flags
 from spoold.cli.flags import path_flags, queue_flag, where
 from spoold.cli.session import Session
+from spoold.cli.telling import tell
 from spoold.config import environment
 from spoold.errors import Refusal, WrongUsage
 from spoold.model import batch, script
@@ -17,7 +20,7 @@ from spoold.model.task import State
 from spoold.protocol.commands import Submit
 from spoold.protocol.remote import submission
 from spoold.protocol.summary import TaskSummary
-from spoold.text import printable, size
+from spoold.text import size
 
 
 @click.command("submit", cls=task_flags.Command)
@@ -61,7 +64,7 @@ def command(
         raise WrongUsage("stdin can hold the script or its input, not both. Put one in a file.")
     if wait and as_json:
         raise WrongUsage("--wait gives stdout to the task. Use --json, and then `spoold wait`.")
-    env = {os.fsdecode(k): os.fsdecode(v) for k, v in environment.original().items()}
+    env = environment.original_text()
     base = submission(queue or env.get("SPOOLD_QUEUE") or None, task_flags.given(flags), env)
     base.caller_is_told = wait
     base.stdin = _standard_input() if stdin else b""
@@ -82,7 +85,7 @@ def command(
             if not as_json and (not wait or sys.stderr.isatty()):
                 print(task.id, file=sys.stderr if wait else sys.stdout, flush=True)
             if task.state == State.SKIPPED and not wait:
-                print(printable(f"spoold: {task.name} is skipped: {task.reason}"), file=sys.stderr)
+                tell(f"{task.name} is skipped: {task.reason}")
     finally:  # what was accepted before a refusal must be known too
         if as_json:
             from spoold.cli.views import printing
@@ -98,10 +101,7 @@ def _follow(session: Session, ids: list[int]) -> int:
     try:
         outcome = relay.follow(session, ids, attempt=1)
     except KeyboardInterrupt:
-        print(
-            f"spoold: it goes on. To end it: spoold cancel {' '.join(map(str, ids))}",
-            file=sys.stderr,
-        )
+        tell(f"it goes on. To end it: spoold cancel {' '.join(map(str, ids))}")
         raise
     return waiting.conclude(session, outcome) and waiting.exit_status(outcome.unsuccessful[0])
 

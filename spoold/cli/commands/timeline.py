@@ -1,3 +1,5 @@
+"""`spoold timeline`: a chart of slots against time."""
+
 import shutil
 import sys
 from pathlib import Path

@@ -1,3 +1,5 @@
+"""`spoold top`: the status, drawn again every second."""
+
 import sys
 
 import click

@@ -1,5 +1,6 @@
+"""`spoold wait`: waiting for tasks, and telling how they have ended."""
+
 import sys
-import time
 
 import click
 
@@ -7,10 +8,8 @@ from spoold.cli import ancestry, waiting
 from spoold.cli.flags import DURATION, PAST, path_flags, queue_flag, tasks_argument, where
 from spoold.cli.session import Session
 from spoold.errors import TimedOut, WrongUsage
-from spoold.protocol.queries import Find
+from spoold.protocol.queries import Find, Waited
 from spoold.text import duration
-
-_LEAST_TIMEOUT = 0.25  # so that --timeout 0 asks once
 
 
 @click.command("wait")
@@ -35,22 +34,22 @@ def command(
     if tasks and since is not None:
         raise WrongUsage("give tasks or --since, not both.")
     session = Session(where(), needs_daemon=True)
-    if timeout is not None:
-        session.transport.deadline = time.monotonic() + max(timeout, _LEAST_TIMEOUT)
+    shell = None if tasks or since is not None else ancestry.calling_shell()
     try:
-        shell = None if tasks or since is not None else ancestry.calling_shell()
-        request = Find(list(tasks), queue, since, shell)
-        ids = session.with_drops(session.read(request), required=bool(tasks))
-        if sys.stderr.isatty():
-            from spoold.cli.views.progress import bar
-
-            with bar() as show:
-                outcome = session.wait(ids, show, bare=not tasks)
-        else:
-            outcome = session.wait(ids, None, bare=not tasks)
+        with session.transport.within(timeout):
+            outcome = _wait(session, Find(list(tasks), queue, since, shell))
     except TimedOut:
-        raise TimedOut(
-            f"gave up waiting after {duration(timeout or 0)}. The tasks go on."
-        ) from None
-    session.transport.deadline = None
+        waited = duration(timeout or 0)
+        raise TimedOut(f"gave up waiting after {waited}. The tasks go on.") from None
     return waiting.conclude(session, outcome)
+
+
+def _wait(session: Session, request: Find) -> Waited:
+    is_bare = not request.patterns
+    ids = session.with_drops(session.read(request), required=not is_bare)
+    if not sys.stderr.isatty():
+        return session.wait(ids, bare=is_bare)
+    from spoold.cli.views.progress import bar
+
+    with bar() as show:
+        return session.wait(ids, show, bare=is_bare)

@@ -18,9 +18,11 @@ _HINT = Cell("  q: leave", "dim")
 
 
 class Dashboard:
+    """Holds the daemon's latest answer, and makes frames of it."""
+
     def __init__(self, paths: Paths) -> None:
         self._paths = paths
-        self._report = self._read(deadline=None)
+        self._report = self._read(patience=None)
         self._problem: str | None = None
 
     @property
@@ -30,7 +32,7 @@ class Dashboard:
     def refresh(self) -> None:
         """Ask the daemon again. If it does not answer, what it last said stays in view."""
         try:
-            self._report, self._problem = self._read(time.monotonic() + _PATIENCE), None
+            self._report, self._problem = self._read(_PATIENCE), None
         except TimedOut:
             self._problem = "spoold does not answer. This is what it last said."
         except Refusal as refusal:
@@ -47,10 +49,9 @@ class Dashboard:
             running, failures = _share(height - used, running, failures)
         return [*head, *overview.running(status, running), *overview.failures(status, failures)]
 
-    def _read(self, deadline: float | None) -> ActivityReport:
+    def _read(self, patience: float | None) -> ActivityReport:
         session = Session(self._paths)
-        with closing(session.transport) as transport:
-            transport.deadline = deadline
+        with closing(session.transport), session.transport.within(patience):
             return session.read(Activity())
 
 

@@ -15,6 +15,8 @@ _SO_PEERGROUPS = 59
 
 
 class Caller(NamedTuple):
+    """The process that has made a request."""
+
     identity: Identity
     pid: int  # never to be signalled
     channel: Channel | None = None  # none for a command that reads the state itself

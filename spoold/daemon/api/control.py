@@ -10,9 +10,9 @@ from spoold.config.file import DEFAULT_QUEUE
 from spoold.config.keys import QUEUE_KEYS
 from spoold.daemon.api import access
 from spoold.daemon.api.access import Caller
-from spoold.daemon.api.router import Answering, Router
+from spoold.daemon.api.router import Router
 from spoold.errors import BadState, Refusal, kind_of
-from spoold.loop import Flag
+from spoold.loop import Flag, Steps
 from spoold.model.options import OPTIONS
 from spoold.model.task import Event, Task
 from spoold.protocol.commands import (
@@ -34,6 +34,8 @@ from spoold.store.history import History
 
 
 class Control:
+    """Answers `cancel`, `retry`, `priority`, `pause`, `resume`, `slots` and `reload`."""
+
     def __init__(
         self,
         scheduler: Scheduler,
@@ -64,7 +66,7 @@ class Control:
         router.add(Resize, self._resize)
         router.add(Reload, self._reload)
 
-    def _cancel(self, caller: Caller, request: Cancel) -> Answering[Changed]:
+    def _cancel(self, caller: Caller, request: Cancel) -> Steps[Changed]:
         cancel = partial(self._change, caller, request.ids, self._scheduler.cancel, "cancelled")
         try:
             return (yield from cancel())
@@ -81,7 +83,7 @@ class Control:
                 ) from None
             raise
 
-    def _retry(self, caller: Caller, request: Retry) -> Answering[Changed]:
+    def _retry(self, caller: Caller, request: Retry) -> Steps[Changed]:
         were_unfinished = {task.id for task in tasks.unfinished_among(self._db, request.ids)}
         resumed_before = set(request.resumed)
 
@@ -105,7 +107,7 @@ class Control:
 
     def _change(
         self, caller: Caller, ids: list[int], change: Callable[[Task], None], verb: str
-    ) -> Answering[Changed]:
+    ) -> Steps[Changed]:
         """Change each task in one commit. One that cannot be changed does not stop the others."""
         history, reply = History(self._db, caller.viewer), Changed([], [], [])
         whole: set[int | None] = set()
@@ -120,7 +122,7 @@ class Control:
             yield partial(self._scheduler.batches.is_settled, batch)
         return reply
 
-    def _prioritize(self, caller: Caller, request: Prioritize) -> Answering[Changed]:
+    def _prioritize(self, caller: Caller, request: Prioritize) -> Steps[Changed]:
         OPTIONS["priority"].parse(request.priority)
         history, reply = History(self._db, caller.viewer), Changed([], [], [])
         for task_id in request.ids:
@@ -136,7 +138,7 @@ class Control:
         with self._db.transaction():
             History(self._db, caller.viewer).acknowledge(caller.shell(request.shell), request.ids)
 
-    def _pause(self, caller: Caller, request: Pause) -> Answering[QueueNames]:
+    def _pause(self, caller: Caller, request: Pause) -> Steps[QueueNames]:
         access.require_admin(caller)
         queues = self._queues
         names = [queues.named(request.queue).name] if request.queue else list(queues.config.queues)
@@ -145,7 +147,7 @@ class Control:
         yield from self._outlast_reuse()
         return QueueNames(names)
 
-    def _resize(self, caller: Caller, request: Resize) -> Answering[QueueNames]:
+    def _resize(self, caller: Caller, request: Resize) -> Steps[QueueNames]:
         access.require_admin(caller)
         queue = self._queues.named(request.queue or DEFAULT_QUEUE)
         self._queues.resize(queue, QUEUE_KEYS["slots"].parse(request.slots))
@@ -153,7 +155,7 @@ class Control:
         yield from self._outlast_reuse()
         return QueueNames([queue.name])
 
-    def _reload(self, caller: Caller, request: Reload) -> Answering[Reloaded]:
+    def _reload(self, caller: Caller, request: Reload) -> Steps[Reloaded]:
         access.require_admin(caller)
         troubles = self._reload_config()
         yield from self._outlast_reuse()

@@ -1,12 +1,10 @@
 """Waking the commands that follow output. While their tasks print nothing, they cost nothing."""
 
-import ctypes
 import os
-import struct
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
+from functools import cached_property, partial
 
 from spoold.config.paths import Paths
 from spoold.daemon.api.access import Caller
@@ -14,12 +12,12 @@ from spoold.daemon.api.log_reader import LogReader
 from spoold.daemon.api.waiting import Enclosure
 from spoold.loop import Loop
 from spoold.model.task import Event
+from spoold.process import inotify
 from spoold.protocol.output import Position
 from spoold.runner import output, output_room
 from spoold.scheduler.core import Scheduler
 
-_IN_MODIFY, _IN_DELETE, _IN_ONESHOT = 0x2, 0x200, 0x80000000
-_EVENT = struct.Struct("iIII")
+_NEXT_CHANGE = inotify.MODIFY | inotify.DELETE | inotify.ONESHOT
 _SECONDS_A_WAKE_UP = 0.01  # so that any number of followers takes a small part of the daemon's time
 _POLL = 0.5  # for a directory that cannot be watched
 
@@ -27,27 +25,20 @@ _Interest = tuple[LogReader, int]  # a reader and one of its tasks
 
 
 class _Directories:
-    """Tells once of the next write in a directory. watchdog would need a thread for each."""
+    """Tells once of the next write in a directory."""
 
     def __init__(self, loop: Loop) -> None:
         self._loop = loop
-        self._libc = ctypes.CDLL(None)
-        self._fd = -1
         self._interests: dict[int, set[_Interest]] = {}  # by watch
         self._watches: dict[_Interest, int] = {}
 
     def watch(self, directory: str, interest: _Interest) -> None:
         if interest in self._watches:
             return
-        if self._fd < 0:
-            self._fd = self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
-            if self._fd >= 0:
-                self._listen()
-        with suppress(OSError):
+        try:
             output.make_directory(directory)
-        mask = ctypes.c_uint32(_IN_MODIFY | _IN_DELETE | _IN_ONESHOT)
-        watch = self._libc.inotify_add_watch(self._fd, os.fsencode(directory), mask)
-        if watch < 0:  # the host's limits are reached, or the disk is full
+            watch = self._inotify.add(directory, _NEXT_CHANGE)
+        except OSError:  # the host's limits are reached, or the disk is full
             self._loop.call_later(_POLL, partial(interest[0].notify, interest[1]))
         else:
             self._interests.setdefault(watch, set()).add(interest)
@@ -58,32 +49,30 @@ class _Directories:
             self._interests[watch].remove(interest)
             if not self._interests[watch]:
                 del self._interests[watch]
-                self._libc.inotify_rm_watch(self._fd, watch)
+                self._inotify.remove(watch)
 
     def forget(self, reader: LogReader) -> None:
         for interest in [each for each in self._watches if each[0] is reader]:
             self.unwatch(interest)
 
-    def _listen(self) -> None:
-        self._loop.watch(self._fd, self._hear)
+    @cached_property
+    def _inotify(self) -> inotify.Inotify:
+        events = inotify.Inotify()
+        self._loop.watch(events.fd, self._hear)
+        return events
 
     def _hear(self) -> None:
-        try:
-            data = os.read(self._fd, 1 << 16)
-        except BlockingIOError:
-            return
-        offset = woken = 0
-        while offset < len(data):
-            fired, _, _, length = _EVENT.unpack_from(data, offset)
-            offset += _EVENT.size + length
-            for watch in [fired] if fired >= 0 else list(self._interests):  # -1: events were lost
+        woken = 0
+        for fired, mask, _, _ in self._inotify.read():
+            for watch in list(self._interests) if mask & inotify.Q_OVERFLOW else [fired]:
                 for reader, task in self._interests.pop(watch, ()):
                     del self._watches[reader, task]
                     reader.notify(task)
                     woken += 1
         if woken:
-            self._loop.unwatch(self._fd)
-            self._loop.call_later(woken * _SECONDS_A_WAKE_UP, self._listen)
+            self._loop.unwatch(self._inotify.fd)
+            listen = partial(self._loop.watch, self._inotify.fd, self._hear)
+            self._loop.call_later(woken * _SECONDS_A_WAKE_UP, listen)
 
 
 class Followers:

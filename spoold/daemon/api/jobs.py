@@ -9,10 +9,11 @@ from spoold import text
 from spoold.config.file import Config
 from spoold.daemon.api import access
 from spoold.daemon.api.access import Caller
-from spoold.daemon.api.router import Answering, Router
+from spoold.daemon.api.router import Router
 from spoold.daemon.api.submission import submit_once
 from spoold.errors import NotAllowed, NotFound, Refusal
 from spoold.intake.calendar import Calendar
+from spoold.loop import Steps
 from spoold.model import options
 from spoold.model.task import State, Task
 from spoold.protocol.jobs import MAX_OTHERS, JobList, JobRun, JobStatus, ListJobs, SubmitJob
@@ -56,7 +57,7 @@ class JobReports:
     def register(self, router: Router) -> None:
         router.add(ListJobs, self._list)
 
-    def _list(self, caller: Caller, request: ListJobs) -> Answering[JobList]:
+    def _list(self, caller: Caller, request: ListJobs) -> Steps[JobList]:
         config, users = self._queues.config, {caller.viewer} if caller.viewer else None
         now, schedules = time.time(), jobs.schedules(self._db)
         found: dict[str, JobStatus] = {}
@@ -108,10 +109,10 @@ class JobSubmission:
     def register(self, router: Router) -> None:
         router.add(SubmitJob, self._submit)
 
-    def _submit(self, caller: Caller, request: SubmitJob) -> Answering[Task]:
+    def _submit(self, caller: Caller, request: SubmitJob) -> Steps[Task]:
         return submit_once(self._scheduler, caller, request, self._examine(caller, request))
 
-    def _examine(self, caller: Caller, request: SubmitJob) -> Answering[Callable[[], Task]]:
+    def _examine(self, caller: Caller, request: SubmitJob) -> Steps[Callable[[], Task]]:
         config = self._scheduler.queues.config
         if not (job := config.jobs.get(request.name)):
             known = [each.name for each in configured(self._db, config, caller.viewer)]

@@ -2,10 +2,11 @@
 
 from spoold.daemon.api import access, finding
 from spoold.daemon.api.access import Caller
-from spoold.daemon.api.router import Answering, Router
+from spoold.daemon.api.router import Router
 from spoold.errors import NotAllowed
 from spoold.intake.spools import Spools
 from spoold.intake.survey import Survey
+from spoold.loop import Steps
 from spoold.model.names import is_glob
 from spoold.protocol.queries import Arrived, Find, Found, Taken
 from spoold.scheduler.core import Scheduler
@@ -15,6 +16,8 @@ _PIECE = 500
 
 
 class Lookup:
+    """Turns the names and globs that commands are given into ids."""
+
     def __init__(self, scheduler: Scheduler, spools: Spools) -> None:
         self._db = scheduler.db
         self._queues = scheduler.queues
@@ -31,7 +34,7 @@ class Lookup:
         owner: int | None = None,
         *,
         whole: bool = False,
-    ) -> Answering[dict[str, Survey]]:
+    ) -> Steps[dict[str, Survey]]:
         """Scan the spools that the caller may see, so that a file copied just now is counted."""
         visible = self._visible(caller, only)
         names = [name for name, uid in visible.items() if owner in (None, uid)]
@@ -44,7 +47,7 @@ class Lookup:
             q.name: q.uid for q in queues if only in (None, q.name) and access.may_drop(caller, q)
         }
 
-    def _find(self, caller: Caller, request: Find) -> Answering[Found]:
+    def _find(self, caller: Caller, request: Find) -> Steps[Found]:
         history = History(self._db, caller.viewer, request.owner)
         history.require_queue(request.queue, self._queues.config.queues)
         self._refuse_stranger(caller, history)
@@ -71,7 +74,7 @@ class Lookup:
         if not any(access.may_borrow(caller, queue) for queue in queues) and not history.tallies():
             raise NotAllowed('you have no tasks here. Use sudo, or join the group "spoold".')
 
-    def _find_named(self, caller: Caller, request: Find) -> Answering[Found]:
+    def _find_named(self, caller: Caller, request: Find) -> Steps[Found]:
         history = History(self._db, caller.viewer, request.owner)
         seen = yield from self.surveys(caller, request.queue, request.owner)
         mark = history.last_id()
@@ -85,7 +88,7 @@ class Lookup:
             drops |= dict.fromkeys(found[1])
         return Found(list(ids), list(drops), mark)
 
-    def _taken(self, caller: Caller, request: Taken) -> Answering[Arrived]:
+    def _taken(self, caller: Caller, request: Taken) -> Steps[Arrived]:
         history, visible = History(self._db, caller.viewer), self._visible(caller, None)
         drops = [drop for drop in request.drops if drop[0] in visible]
         yield from self._spools.until_taken(drops, cancel=request.cancel)

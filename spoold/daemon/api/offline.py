@@ -2,19 +2,19 @@
 
 from spoold.config import accounts, file
 from spoold.config.paths import Paths
-from spoold.daemon.api import figures, finding
+from spoold.daemon.api import finding
 from spoold.daemon.api.access import Caller
 from spoold.daemon.api.jobs import JobReports
 from spoold.daemon.api.output import Outputs
-from spoold.daemon.api.reports import Reports
+from spoold.daemon.api.reports import Present, Reports
 from spoold.daemon.api.router import Router
 from spoold.errors import BadConfig, NoDaemon
 from spoold.intake import survey
 from spoold.intake.survey import Survey
+from spoold.loop import Steps
 from spoold.protocol import messages
 from spoold.protocol.messages import Reply, Request
-from spoold.protocol.queries import Activity, Find, Found, Status
-from spoold.protocol.reports import ActivityReport, StatusReport
+from spoold.protocol.queries import Find, Found
 from spoold.protocol.transport import no_daemon
 from spoold.scheduler.core import Scheduler
 from spoold.store import migrations
@@ -22,27 +22,26 @@ from spoold.store.history import History
 
 
 class Offline:
+    """Answers those requests that only read, within the command's own process."""
+
     def __init__(self, paths: Paths) -> None:
         db = migrations.open_to_read(paths)
         if not db:
             raise no_daemon(paths)
         self._paths = paths
-        self._troubles = []
+        troubles = []
         try:
             self._config = file.read(paths)
         except BadConfig as mistake:  # which may be just why the daemon is down
             self._config = file.default(paths)
-            self._troubles = [str(mistake)]
+            troubles = [str(mistake)]
         self._caller = Caller(accounts.ourselves(), 0)  # whoever can read the state sees all of it
         self._history = History(db, 0)
         scheduler = Scheduler(db, self._config)
-        self._reports = Reports(scheduler, paths, live=None)
         self._router = Router()
-        self._reports.register(self._router)
+        Reports(scheduler, paths, Present(troubles.copy, self._survey_all)).register(self._router)
         JobReports(scheduler).register(self._router)
         Outputs(db, paths).register(self._router)
-        self._router.add(Status, self._status)
-        self._router.add(Activity, self._activity)
         self._router.add(Find, self._find)
 
     def may_be_stale(self) -> bool:
@@ -59,12 +58,6 @@ class Offline:
             reply: Reply = done.value
             return reply
 
-    def _status(self, caller: Caller, request: Status) -> StatusReport:
-        return self._reports.status(caller, self._surveys(None))._replace(troubles=self._troubles)
-
-    def _activity(self, caller: Caller, request: Activity) -> ActivityReport:
-        return figures.activity(self._history, self._status(caller, Status()))
-
     def _find(self, caller: Caller, request: Find) -> Found:
         found, surveys = Found([], [], 0), self._surveys(request.queue)
         for pattern in request.patterns:
@@ -73,6 +66,10 @@ class Offline:
                 raise NoDaemon(f'"{drops[0][1]}" is yet to be taken: {no_daemon(self._paths)}')
             found.ids.extend(ids)
         return found
+
+    def _survey_all(self, caller: Caller) -> Steps[dict[str, Survey]]:
+        yield from ()
+        return self._surveys(None)
 
     def _surveys(self, only: str | None) -> dict[str, Survey]:
         queues = [q for q in self._config.queues.values() if only in (None, q.name)]

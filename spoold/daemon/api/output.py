@@ -9,8 +9,9 @@ from spoold.daemon.api import access
 from spoold.daemon.api.access import Caller
 from spoold.daemon.api.followers import Followers
 from spoold.daemon.api.log_reader import LogReader
-from spoold.daemon.api.router import Answering, Router
+from spoold.daemon.api.router import Router
 from spoold.errors import WrongUsage
+from spoold.loop import Steps
 from spoold.protocol.output import LogPage, NextPage, OpenLog, Prune, Pruned, ReadLog
 from spoold.scheduler.core import Scheduler
 from spoold.scheduler.pruning import Pruning
@@ -31,10 +32,9 @@ class Outputs:
         router.add(OpenLog, self._open_log)
         router.add(ReadLog, self._read_log)
 
-    def _open_log(self, caller: Caller, request: OpenLog) -> Answering[LogPage]:
+    def _open_log(self, caller: Caller, request: OpenLog) -> Steps[LogPage]:
         history, channel = History(self._db, caller.viewer), caller.channel
-        if (absent := history.absent_among(request.ids)) is not None:
-            history.task(absent)  # raises
+        history.require_all(request.ids)
         if not request.ids or (request.lines or 0) < 0 or (request.attempt or 1) < 1:
             raise WrongUsage("give a task, and no number below 0.")
         request.follow &= bool(self._followers)
@@ -49,12 +49,12 @@ class Outputs:
             held.enter_context(self._followers.follow(caller, reader))
         return self._next_page(reader)
 
-    def _read_log(self, caller: Caller, request: ReadLog) -> Answering[NextPage]:
+    def _read_log(self, caller: Caller, request: ReadLog) -> Steps[NextPage]:
         if caller.channel not in self._open:
             return NextPage(None)
         return NextPage((yield from self._next_page(self._open[caller.channel][0])))
 
-    def _next_page(self, reader: LogReader) -> Answering[LogPage]:
+    def _next_page(self, reader: LogReader) -> Steps[LogPage]:
         followers = self._followers if reader.request.follow else None
         while True:
             if followers:
@@ -82,7 +82,7 @@ class Pruner:
     def register(self, router: Router) -> None:
         router.add(Prune, self._prune)
 
-    def _prune(self, caller: Caller, request: Prune) -> Answering[Pruned]:
+    def _prune(self, caller: Caller, request: Prune) -> Steps[Pruned]:
         access.require_admin(caller)
         if request.ids:
             return Pruned(*(yield from self._pruning.prune_named(request.ids)))

@@ -12,10 +12,10 @@ from spoold.config import accounts
 from spoold.config.paths import Paths
 from spoold.daemon.api import figures, jobs
 from spoold.daemon.api.access import Caller
-from spoold.daemon.api.router import Answering, Router
-from spoold.health import Health
+from spoold.daemon.api.router import Router
 from spoold.intake import whereabouts
 from spoold.intake.survey import Survey
+from spoold.loop import Steps
 from spoold.model.schedule import Wait
 from spoold.model.task import Attempt, State, Task
 from spoold.protocol.bars import TimelineReport
@@ -64,21 +64,24 @@ _EARLIER_RUNS = 10
 _LONGEST_LINE = 1 << 16
 
 
-class Live(NamedTuple):
-    """What only a running daemon knows."""
+class Present(NamedTuple):
+    """What the database does not tell. A command that has no daemon makes do with less."""
 
-    health: Health
-    describe: Callable[[Attempt], dict[str, str]]
-    surveys: Callable[[Caller], Answering[dict[str, Survey]]]
+    troubles: Callable[[], list[str]]
+    surveys: Callable[[Caller], Steps[dict[str, Survey]]]
+    describe: Callable[[Attempt], dict[str, str]] = lambda _: {}
+    is_live: bool = False
 
 
 class Reports:
-    def __init__(self, scheduler: Scheduler, paths: Paths, live: Live | None) -> None:
+    """Answers `status`, `top`, `list`, `show`, `timeline` and `metrics`."""
+
+    def __init__(self, scheduler: Scheduler, paths: Paths, present: Present) -> None:
         self._scheduler = scheduler
         self._db = scheduler.db
         self._queues = scheduler.queues
         self._paths = paths
-        self._live = live
+        self._present = present
 
     def register(self, router: Router) -> None:
         router.add(Status, self._status)
@@ -91,7 +94,8 @@ class Reports:
         router.add(Timeline, self._timeline)
         router.add(Metrics, self._metrics)
 
-    def status(self, caller: Caller, surveys: dict[str, Survey]) -> StatusReport:
+    def _status(self, caller: Caller, request: Status) -> Steps[StatusReport]:
+        surveys, describe = (yield from self._present.surveys(caller)), self._present.describe
         history = History(self._db, caller.viewer)
         tallies, taken = history.tallies(), history.slots_taken()
         removed = [name for name, t in tallies.items() if t[State.QUEUED] or t[State.RUNNING]]
@@ -108,17 +112,13 @@ class Reports:
                 for name in dict.fromkeys([*self._queues.config.queues, *removed])
             ],
             running=[
-                RunningTask(history.summary(task), each.slot, self._describe(each).get("held_by"))
+                RunningTask(history.summary(task), each.slot, describe(each).get("held_by"))
                 for task, each in running
             ],
             failures=history.recent_failures(_RECENT_FAILURES),
         )
 
-    def _status(self, caller: Caller, request: Status) -> Answering[StatusReport]:
-        surveys = (yield from self._live.surveys(caller)) if self._live else {}
-        return self.status(caller, surveys)
-
-    def _activity(self, caller: Caller, request: Activity) -> Answering[ActivityReport]:
+    def _activity(self, caller: Caller, request: Activity) -> Steps[ActivityReport]:
         status = yield from self._status(caller, Status())
         return figures.activity(History(self._db, caller.viewer), status)
 
@@ -168,7 +168,7 @@ class Reports:
             waiting_for=wait.cause if wait else None,
             waiting_until=wait.until if wait else None,
             place=self._scheduler.place_in_line(task) if wait else None,
-            backend=self._describe(attempts[-1]) if is_running else {},
+            backend=self._present.describe(attempts[-1]) if is_running else {},
             history=[*map(_attempt_summary, attempts)],
             stderr=output.tail(
                 self._paths.output_of_attempt(task.id, task.attempts), "stderr", _STDERR_LINES
@@ -184,7 +184,7 @@ class Reports:
 
     def _metrics(self, caller: Caller, request: Metrics) -> MetricsReport:
         return MetricsReport(
-            up=bool(self._live),
+            up=self._present.is_live,
             troubles=len(self._troubles(caller)),
             output=self._output(),
             queues=figures.metrics(History(self._db, caller.viewer), self._queues),
@@ -195,7 +195,7 @@ class Reports:
         )
 
     def _troubles(self, caller: Caller) -> list[str]:
-        troubles = self._live.health.troubles() if self._live else []
+        troubles = self._present.troubles()
         if troubles and not caller.is_admin:  # they may name other users' files
             return ["something is wrong; `sudo spoold status` says what"]
         return troubles
@@ -203,11 +203,8 @@ class Reports:
     def _output(self) -> StoredOutput:
         return StoredOutput(*output_limit.usage(self._db, self._paths, self._queues.config))
 
-    def _describe(self, attempt: Attempt) -> dict[str, str]:
-        return self._live.describe(attempt) if self._live else {}
-
     def _daemon(self) -> DaemonStatus:
-        if not self._live:
+        if not self._present.is_live:
             return DaemonStatus("down", None, None)
         is_stopping = self._queues.stopping
         return DaemonStatus("stopping" if is_stopping else "running", os.getpid(), __version__)
@@ -251,7 +248,7 @@ class Reports:
 
     def _wait(self, caller: Caller, task: Task) -> Wait:
         """Return what a queued task waits for."""
-        if not self._live and not task.hold:
+        if not self._present.is_live and not task.hold:
             return Wait("daemon", "the daemon is not running")
         if wait := self._scheduler.explain(task):
             return wait

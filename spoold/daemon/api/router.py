@@ -4,15 +4,13 @@ from collections.abc import Callable, Generator
 from typing import Any, Protocol, TypeVar, cast
 
 from spoold.daemon.api.access import Caller
+from spoold.loop import Steps
 from spoold.protocol import messages
 from spoold.protocol.messages import Reply, Request
 
 R = TypeVar("R", bound=Request[Any])
 Asked = TypeVar("Asked", covariant=True)
 Replied = TypeVar("Replied", covariant=True)
-
-# A coroutine that returns a reply, for a request that takes more than one turn of the loop.
-Answering = Generator[Callable[[], object] | None, None, Reply]
 
 
 class NoReply:
@@ -36,14 +34,14 @@ class Router:
     def add(
         self,
         kind: _Kind[R, Reply],
-        handler: Callable[[Caller, R], Reply | Answering[Reply] | NoReply | Answering[NoReply]],
+        handler: Callable[[Caller, R], Reply | Steps[Reply] | NoReply | Steps[NoReply]],
     ) -> None:
         """Have a handler answer these requests. mypy holds it to their type, and their reply's."""
         request = cast(type[R], kind)
         self.kinds[messages.name_of(request)] = request
         self._handlers[request] = handler
 
-    def answer(self, caller: Caller, request: Request[Reply]) -> Answering[Reply]:
+    def answer(self, caller: Caller, request: Request[Reply]) -> Steps[Reply]:
         answer: Any = self._handlers[type(request)](caller, request)
         reply: Reply = (yield from answer) if isinstance(answer, Generator) else answer
         return reply

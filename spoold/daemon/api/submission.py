@@ -11,10 +11,11 @@ from spoold.channel import BadMessage
 from spoold.config.file import DEFAULT_QUEUE
 from spoold.daemon.api import access
 from spoold.daemon.api.access import Caller
-from spoold.daemon.api.router import Answering, Router
+from spoold.daemon.api.router import Router
 from spoold.errors import BadState, NoDaemon, NotAllowed, NotFound, Refusal
 from spoold.intake import proposals
 from spoold.intake.spools import Spools
+from spoold.loop import Steps
 from spoold.model import names, options
 from spoold.model.task import Context, Kind, Proposal, Spec, Task
 from spoold.process import limits
@@ -29,6 +30,8 @@ _LONGEST_KEY = 64
 
 
 class Submission:
+    """Answers `submit`: it checks the caller and the work, and hands that to the scheduler."""
+
     def __init__(self, scheduler: Scheduler, spools: Spools, check: proposals.Check) -> None:
         self._scheduler = scheduler
         self._db = scheduler.db
@@ -38,10 +41,10 @@ class Submission:
     def register(self, router: Router) -> None:
         router.add(Submit, self._submit)
 
-    def _submit(self, caller: Caller, request: Submit) -> Answering[Task]:
+    def _submit(self, caller: Caller, request: Submit) -> Steps[Task]:
         return submit_once(self._scheduler, caller, request, self._examine(caller, request))
 
-    def _examine(self, caller: Caller, request: Submit) -> Answering[Callable[[], Task]]:
+    def _examine(self, caller: Caller, request: Submit) -> Steps[Callable[[], Task]]:
         queue = self._scheduler.queues.named(request.queue or DEFAULT_QUEUE)
         own = access.runs_as_submitter(caller, queue)
         if request.as_submitter and not own:
@@ -74,8 +77,8 @@ class Submission:
 
 
 def submit_once(
-    scheduler: Scheduler, caller: Caller, request: Submit, examining: Answering[Callable[[], Task]]
-) -> Answering[Task]:
+    scheduler: Scheduler, caller: Caller, request: Submit, examining: Steps[Callable[[], Task]]
+) -> Steps[Task]:
     """Accept a submission, unless an earlier daemon has, and return its task.
 
     `examining` checks the submission, and returns the function that stores it in a transaction.

@@ -6,8 +6,8 @@ from functools import partial
 
 from spoold.backends.borrowed import BorrowedBackend
 from spoold.daemon.api.access import Caller
-from spoold.daemon.api.router import Answering, Router
-from spoold.loop import Loop
+from spoold.daemon.api.router import Router
+from spoold.loop import Loop, Steps
 from spoold.protocol import messages
 from spoold.protocol.messages import WaitProgress
 from spoold.protocol.queries import Waited, WaitFor
@@ -54,6 +54,8 @@ class Enclosure:
 
 
 class Waiting:
+    """Answers `wait` once its tasks have ended, and tells of progress meanwhile."""
+
     def __init__(self, loop: Loop, scheduler: Scheduler, enclosure: Enclosure) -> None:
         self._loop = loop
         self._db = scheduler.db
@@ -63,10 +65,9 @@ class Waiting:
     def register(self, router: Router) -> None:
         router.add(WaitFor, self._wait)
 
-    def _wait(self, caller: Caller, request: WaitFor) -> Answering[Waited]:
+    def _wait(self, caller: Caller, request: WaitFor) -> Steps[Waited]:
         history, waits = History(self._db, caller.viewer), self._waits
-        if (absent := history.absent_among(request.ids)) is not None:
-            history.task(absent)  # raises
+        history.require_all(request.ids)
         with self._enclosure.watch(caller, request.ids, request.token, request.bare) as waiter:
             while not waits.is_over(waiter):  # tested again, since another lender may be first
                 waiter.wake_up.clear()

@@ -13,6 +13,7 @@ from spoold.fanout.parallel.jobs import Input, Jobs
 from spoold.fanout.parallel.options import FLAGS, SEMAPHORE_FLAGS, ParallelOptions
 from spoold.fanout.parallel.template import Template
 from spoold.fanout.pool import Pool
+from spoold.text import os_error
 
 _ERROR = 255  # any lower status would be read as a count of failed jobs
 
@@ -24,8 +25,7 @@ def main(argv: list[str]) -> int:
     except BrokenPipeError:
         raise
     except OSError as error:
-        where = f"{os.fsdecode(error.filename)}: " if error.filename else ""
-        refusal = Refusal(f"{where}{error.strerror}")
+        refusal = Refusal(os_error(error))
     except Refusal as error:
         refusal = error
     if refusal.status in (Refusal.status, WrongUsage.status):

@@ -141,6 +141,8 @@ class Jobs:
 
 
 class _Job(Child):
+    """One command of parallel, through all its tries."""
+
     kill_after = _KILL_AFTER
 
     def __init__(self, jobs: Jobs, number: int, rows: list[Row], block: bytes) -> None:

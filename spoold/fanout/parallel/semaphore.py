@@ -11,8 +11,10 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from spoold import text
 from spoold.errors import Refusal
 from spoold.fanout import flags
+from spoold.fanout.detaching import detach
 from spoold.fanout.flags import GivenFlag, Unsupported
 from spoold.fanout.parallel import values
 from spoold.fanout.parallel.halt import Halt
@@ -20,6 +22,7 @@ from spoold.fanout.parallel.jobs import Input, Jobs
 from spoold.fanout.parallel.options import ParallelOptions
 from spoold.fanout.parallel.template import Template
 from spoold.fanout.pool import UNLIMITED, Outcome, Pool
+from spoold.process import procfs
 from spoold.process.watcher import PidWatcher
 
 _FIRST_LOOK, _SLOWEST_LOOK = 0.005, 0.1
@@ -38,7 +41,7 @@ def run(given: list[GivenFlag], words: list[bytes], options: ParallelOptions) ->
     patience = values.duration("--semaphoretimeout", timeout.removeprefix("-")) or UNLIMITED
     semaphore = _Semaphore(named.get("--id"))
     own_pid = os.getpid()
-    started = None if only_waits or "--fg" in named else _go_into_background()
+    started = None if only_waits or "--fg" in named else detach()
     with Pool(1, None if only_waits or options.is_dry_run else flags.lender(named)) as pool:
 
         def one_job() -> Iterator[Input]:
@@ -73,16 +76,6 @@ def run(given: list[GivenFlag], words: list[bytes], options: ParallelOptions) ->
     return options.halt.status
 
 
-def _go_into_background() -> int:
-    """Go on in a child. The caller's process exits once that writes to the returned descriptor."""
-    ready, tell_ready = os.pipe()
-    if pid := os.fork():
-        os.close(tell_ready)
-        status = 0 if os.read(ready, 1) else os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-        os._exit(status if status >= 0 else 128 - status)
-    return tell_ready
-
-
 def _wait_for_place(pool: Pool, semaphore: "_Semaphore", most: int, patience: float) -> bool:
     give_up, pause = time.monotonic() + patience, _FIRST_LOOK
     while not semaphore.take(most):
@@ -101,6 +94,8 @@ class _OwnStatus(Halt):
 
 
 class _Semaphore:
+    """One named semaphore, in GNU parallel's files."""
+
     def __init__(self, name: str | None) -> None:
         if name is None:
             name = os.ttyname(0) if os.isatty(0) else "not a tty"
@@ -116,7 +111,7 @@ class _Semaphore:
         try:
             os.makedirs(f"{home}/semaphores", exist_ok=True)
         except OSError as error:
-            why = f"{error.filename}: {error.strerror}"
+            why = text.os_error(error)
             raise Refusal(f"{why}. Set PARALLEL_HOME to a directory for semaphores.") from None
 
     def take(self, most: int) -> bool:
@@ -161,8 +156,5 @@ class _Semaphore:
 
 def _may_hold(pid: int) -> bool:
     """Tell whether a process is still either tool. After a reboot its pid may be anyone's."""
-    try:
-        with open(f"/proc/{pid}/cmdline", "rb") as file:
-            return pid != os.getpid() and bool(re.search(rb"\b(sem|parallel)\b", file.read()))
-    except OSError:
-        return False
+    command = b" ".join(procfs.arguments(pid))
+    return pid != os.getpid() and bool(re.search(rb"\b(sem|parallel)\b", command))

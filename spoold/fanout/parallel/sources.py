@@ -135,7 +135,7 @@ class Rows:
 
 
 def _may_have_input() -> bool:
-    """Say whether stdin is a file with content, or a pipe that has not yet ended."""
+    """Tell whether stdin is a file with content, or a pipe that has not yet ended."""
     import select
     import stat
 

@@ -31,13 +31,15 @@ _SEQUENCE, _SLOT = b"#", b"%"
 
 
 class _Field(NamedTuple):
+    """A replacement string, such as {} or {2/.}, at its place in a template."""
+
     position: int  # from 1, or from -1 at the end; 0 for every argument
     part: bytes
     context: Context = b""
 
     @property
     def repeats(self) -> bool:
-        """Say whether it stands for each argument in turn, as {} does and {1} and {#} do not."""
+        """Tell whether it stands for each argument in turn, as {} does and {1} and {#} do not."""
         return not self.position and self.part in _PARTS
 
 
@@ -83,7 +85,7 @@ class Template:
         return b" ".join(map(quote, words) if self._quotes_words else words)
 
     def fits(self, arguments: Sequence[bytes]) -> bool:
-        """Say whether the kernel would take the command for these arguments."""
+        """Tell whether the kernel would take the command for these arguments."""
         # Each field may take all the arguments, and each of those may repeat all the text.
         most = self._fields * (sum(map(len, arguments)) + 2) + self._size
         if _MOST_GROWTH * most * len(arguments) <= MAX_COMMAND:

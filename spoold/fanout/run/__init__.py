@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from functools import partial
 
+from spoold.config import environment
 from spoold.fanout.capture import most_captures
 from spoold.fanout.outlet import STDERR
 from spoold.fanout.pool import UNLIMITED, Lender, Pool
@@ -43,11 +44,10 @@ def run(plans: list[Plan], jobs: int | None, lender: Lender | None, is_quiet: bo
     return tally.all_succeeded
 
 
-def _here(reaper: Reaper) -> Context:
+def _here() -> Context:
     """Return what tasks take over from the caller. They inherit its user and its limits anyway."""
     os.umask(umask := os.umask(0o077))
-    env = {os.fsdecode(name): os.fsdecode(value) for name, value in reaper.environment.items()}
-    return Context(os.getegid(), os.getgroups(), os.getcwd(), env, umask)
+    return Context(os.getegid(), os.getgroups(), os.getcwd(), environment.original_text(), umask)
 
 
 class _Course:
@@ -64,6 +64,8 @@ class _Course:
 
 
 class _Run:
+    """Offers the pool the next task of each plan, the highest priority first."""
+
     def __init__(
         self, reaper: Reaper, idle: list[Supervision], tally: Tally, is_quiet: bool
     ) -> None:
@@ -72,11 +74,10 @@ class _Run:
         self._pool = reaper.pool
         self._tally = tally
         self._is_quiet = is_quiet
-        self._context = _here(reaper)
+        self._context = _here()
         self._courses_left = 0
-        self._offers: list[
-            tuple[tuple[bool, int], int, Step, _Course]
-        ] = []  # each course's next task
+        # The next step of each course, after its rank and the course's order.
+        self._offers: list[tuple[tuple[bool, int], int, Step, _Course]] = []
 
     def start_all(self, plans: list[Plan]) -> None:
         now = time.time()

@@ -14,6 +14,8 @@ NEEDS_DAEMON = ("after", "unique", "lock", "memory", "cpu")
 
 
 class Step(NamedTuple):
+    """One task of a plan."""
+
     member: Member
     options: Options
     original: str | None  # where its script lies

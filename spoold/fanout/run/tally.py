@@ -8,6 +8,8 @@ from spoold.text import count, duration, printable
 
 
 class Tally:
+    """Counts the tasks that have ended, and keeps a remark on each that did not succeed."""
+
     def __init__(self, total: int) -> None:
         self.total = total
         self._states: Counter[State] = Counter()

@@ -6,6 +6,7 @@ import shlex
 import sys
 
 import spoold
+from spoold.fanout.detaching import detach
 from spoold.fanout.pool import UNLIMITED, Lender, Pool
 from spoold.fanout.shell.broker import Broker
 
@@ -21,10 +22,7 @@ case $- in *i*) ;; *) exit 2;; esac; }; _spoold_guard
 
 def start(jobs: int | None, lender: Lender | None) -> int:
     """Leave a broker behind, which prints the code that leads the shell to it."""
-    ready, tell_ready = os.pipe()
-    if pid := os.fork():
-        os.close(tell_ready)
-        os._exit(0 if os.read(ready, 1) else os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+    tell_ready = detach()
     # The script's own descriptors, a flock among them, must not outlive it here.
     os.closerange(3, tell_ready)
     os.closerange(tell_ready + 1, os.sysconf("SC_OPEN_MAX"))

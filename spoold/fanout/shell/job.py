@@ -10,7 +10,7 @@ from spoold.fanout.shell.client import ShellClient
 from spoold.fanout.stalls import pipe_ends
 from spoold.loop import Callback, Loop, Timer
 from spoold.model.launch import TOKEN_VARIABLE
-from spoold.process import tree, watcher
+from spoold.process import procfs, tree
 from spoold.process.ending import Ending
 from spoold.process.watcher import PidWatcher
 
@@ -49,7 +49,7 @@ class ShellJob(PoolJob):
         return os.path.basename(self.text), f"a background job of {self.text}"
 
     def start(self, variables: dict[str, str]) -> None:
-        self.is_open, self._looked_at = True, tree.ticks()
+        self.is_open, self._looked_at = True, procfs.ticks()
         self.client.reply(0, variables.get(TOKEN_VARIABLE, ""))
         self._look_later(self._look, _FIRST_LOOK)
 
@@ -65,7 +65,7 @@ class ShellJob(PoolJob):
 
     def orphan(self) -> None:
         """Close a job whose shell has ended. Its children now have the parent that we have."""
-        parent, session = os.getppid(), filter(None, map(tree.find, watcher.own_session()))
+        parent, session = os.getppid(), filter(None, map(tree.find, procfs.own_session()))
         new = {p.pid for p in session if p.parent == parent and p.started >= self._looked_at}
         new -= self.earlier_children | {os.getpid()}
         self.pid = self.pid or max(new, default=0)
@@ -92,14 +92,14 @@ class ShellJob(PoolJob):
         return with_descendants(self.watchers) or [self.client.pid]
 
     def _look(self, pause: float) -> None:
-        now, shell = tree.ticks(), self.client.pid
+        now, shell = procfs.ticks(), self.client.pid
         new = self.client.children() - self.earlier_children
         if self.client.watcher.has_ended:
             return
         self._looked_at = now
         # A shell makes its background jobs ignore Ctrl-C.
-        if marked := [pid for pid in new if tree.ignores(pid, signal.SIGINT)]:
-            self.pid = self.pid if tree.ignores(shell, signal.SIGINT) else max(marked)
+        if marked := [pid for pid in new if procfs.ignores(pid, signal.SIGINT)]:
+            self.pid = self.pid if procfs.ignores(shell, signal.SIGINT) else max(marked)
         self._watch({pid for pid in new if tree.find(pid)} | {*self.watchers})
         if self.pid and not self.watchers:
             self._close_with(())
@@ -115,7 +115,7 @@ class ShellJob(PoolJob):
         own: list[int] = []
         alive = filter(None, map(tree.find, self.watchers))
         for process in sorted(alive, key=lambda p: (p.started, p.pid)):
-            is_settled = watcher.state(process.pid) == watcher.ASLEEP  # its redirections are made
+            is_settled = procfs.state(process.pid) == procfs.ASLEEP  # its redirections are made
             ends = {os.path.basename(path): end for end, path in pipe_ends(process.pid)}
             is_fed = "0" in ends and ends["0"] not in shell_ends
             is_substitution = any(  # as in `< <(...)`, where the shell keeps the other end
@@ -211,7 +211,7 @@ class GoJob(ShellJob):
 
 def end_trees(loop: Loop, pids: list[int], over: Callback = lambda: None) -> None:
     """End these processes and their descendants."""
-    now, seen = tree.ticks(), [*pids]
+    now, seen = procfs.ticks(), [*pids]
 
     def candidates() -> list[tree.Process]:
         seen[:] = with_descendants(seen)  # one that is orphaned meanwhile is still to be found

@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from spoold.fanout.shell.job import GoJob
 from spoold.loop import Coroutine, Loop
-from spoold.process import watcher
+from spoold.process import procfs
 
 _FIRST_SAVED_FD = 10  # from here on, a shell keeps the descriptors that a redirection has replaced
 _POLL, _PATIENCE = 0.002, 1.0
@@ -22,7 +22,7 @@ def judge(loop: Loop, job: GoJob, pipe: str, verdict: Callable[[bool], None]) ->
     shell, give_up = job.client, time.monotonic() + _PATIENCE
     while True:
         has_moved_on = shell.key != job.key or shell.watcher.has_ended
-        is_idle = watcher.state(shell.pid) == watcher.ASLEEP or time.monotonic() > give_up
+        is_idle = procfs.state(shell.pid) == procfs.ASLEEP or time.monotonic() > give_up
         is_kept = any(_keeps(pid, pipe) for pid in shell.lineage * 2)  # a shell may be moving it
         if not is_kept or has_moved_on or (job.is_started and is_idle):
             return verdict(not is_kept)

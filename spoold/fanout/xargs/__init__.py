@@ -108,6 +108,8 @@ class _XargsRun:
 
 
 class _XargsCommand(Child):
+    """One command line, whose end sets the exit status of xargs as in GNU's."""
+
     def __init__(self, run: _XargsRun, line: list[bytes]) -> None:
         super().__init__(run.reaper)
         self._run = run

@@ -10,6 +10,8 @@ _LARGEST = 64 << 20  # of a script; importing that limit would double the size o
 
 
 class Snapshot(NamedTuple):
+    """A file as it was at one moment."""
+
     content: bytes  # all of it, unless the file is larger than was asked for
     status: os.stat_result
 

@@ -2,18 +2,14 @@
 
 import ctypes
 import fcntl
-import io
-import mmap
 import os
 import re
 import signal
 import struct
 import time
-from collections.abc import Iterator
 from contextlib import suppress
 
-IN_MODIFY, IN_CLOSE_WRITE, IN_MOVED_FROM, IN_MOVED_TO = 0x2, 0x8, 0x40, 0x80
-IN_CREATE, IN_DELETE, IN_Q_OVERFLOW, _IN_EXCL_UNLINK = 0x100, 0x200, 0x4000, 0x4000000
+from spoold.process.kernel import checked
 
 _FAN_CLOEXEC, _FAN_NONBLOCK, _FAN_CLASS_CONTENT, _FAN_REPORT_TID = 0x1, 0x2, 0x4, 0x100
 _FAN_UNLIMITED_QUEUE, _FAN_UNLIMITED_MARKS = 0x10, 0x20
@@ -23,7 +19,6 @@ _FAN_OPEN_PERM, _FAN_EVENT_ON_CHILD, _FAN_ALLOW = 0x10000, 0x8000000, 1
 _AT_FDCWD, _AT_EMPTY_PATH, _SYS_OPEN_TREE, _OPEN_TREE_CLONE = -100, 0x1000, 428, 1
 _OLDEST_LINUX = [5, 10]  # an older one would have the guard wait for its own opens
 
-_INOTIFY_EVENT = struct.Struct("iIII")
 _FANOTIFY_EVENT = struct.Struct("16xii")
 _FLOCK = struct.Struct("hhqqi4x")
 
@@ -41,37 +36,6 @@ _OPENS = {
 _libc = ctypes.CDLL("librt.so.1", use_errno=True)  # it brings the rest of the C library with it
 
 
-class Inotify:
-    """Reports, in order, what has happened to the names in some directories."""
-
-    def __init__(self) -> None:
-        self.fd = _checked(_libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
-        self._file = io.FileIO(self.fd)
-        self._buffer = mmap.mmap(-1, 16 << 20)  # room for any queue; what is not used costs nothing
-
-    def add(self, directory: int) -> int:
-        """Watch a directory, and return the number that its events carry."""
-        names = IN_CREATE | IN_DELETE | IN_MOVED_FROM | IN_MOVED_TO
-        mask = names | IN_MODIFY | IN_CLOSE_WRITE | _IN_EXCL_UNLINK
-        return _checked(_libc.inotify_add_watch(self.fd, _path(directory), mask))
-
-    def add_file(self, fd: int) -> int:
-        """Watch for the closes of one file's writers, wherever it is moved to."""
-        return _checked(_libc.inotify_add_watch(self.fd, _path(fd), IN_CLOSE_WRITE))
-
-    def remove(self, watch: int) -> None:
-        _libc.inotify_rm_watch(self.fd, watch)
-
-    def read(self) -> Iterator[tuple[int, int, int, str]]:
-        """Yield the watch, mask, cookie and name of every event so far."""
-        size, data, position = self._file.readinto(self._buffer) or 0, self._buffer, 0
-        while position < size:
-            watch, mask, cookie, length = _INOTIFY_EVENT.unpack_from(data, position)
-            position += _INOTIFY_EVENT.size + length
-            name = data[position - length : position].rstrip(b"\0")
-            yield watch, mask, cookie, name.decode(errors="surrogateescape")
-
-
 class Fanotify:
     """Makes each open of a file in some directories wait until it is allowed, or we have ended."""
 
@@ -80,7 +44,7 @@ class Fanotify:
             raise OSError("this kernel is too old")
         flags = _FAN_CLOEXEC | _FAN_NONBLOCK | _FAN_CLASS_CONTENT | _FAN_REPORT_TID
         flags |= _FAN_UNLIMITED_QUEUE | _FAN_UNLIMITED_MARKS
-        self.fd = _checked(_libc.fanotify_init(flags, os.O_RDONLY | os.O_NONBLOCK | os.O_LARGEFILE))
+        self.fd = checked(_libc.fanotify_init(flags, os.O_RDONLY | os.O_NONBLOCK | os.O_LARGEFILE))
 
     def add(self, directory: int) -> int:
         """Hold the opens in a directory. Return a bypass: a descriptor of it for opens that go on.
@@ -88,7 +52,7 @@ class Fanotify:
         The bypass belongs to a mount of its own, which is attached nowhere.
         """
         flags = _OPEN_TREE_CLONE | _AT_EMPTY_PATH | os.O_CLOEXEC
-        mount = _checked(_libc.syscall(_SYS_OPEN_TREE, directory, b"", flags))
+        mount = checked(_libc.syscall(_SYS_OPEN_TREE, directory, b"", flags))
         try:
             self._mark(_FAN_MARK_ADD | _FAN_MARK_MOUNT | _IGNORE, _FAN_OPEN_PERM, mount)
             self._mark(_FAN_MARK_ADD, _FAN_OPEN_PERM | _FAN_EVENT_ON_CHILD, directory)
@@ -113,7 +77,11 @@ class Fanotify:
         os.close(fd)
 
     def _mark(self, flags: int, mask: int, fd: int) -> None:
-        _checked(_libc.fanotify_mark(self.fd, flags, ctypes.c_uint64(mask), _AT_FDCWD, _path(fd)))
+        checked(
+            _libc.fanotify_mark(
+                self.fd, flags, ctypes.c_uint64(mask), _AT_FDCWD, path_of(fd).encode()
+            )
+        )
 
 
 class DeadMansSwitch:
@@ -122,16 +90,16 @@ class DeadMansSwitch:
     def __init__(self) -> None:
         self._timer = ctypes.c_void_p()
         event = struct.pack("Pii", 0, signal.SIGKILL, 0).ljust(64, b"\0")
-        _checked(_libc.timer_create(time.CLOCK_MONOTONIC, event, ctypes.byref(self._timer)))
+        checked(_libc.timer_create(time.CLOCK_MONOTONIC, event, ctypes.byref(self._timer)))
 
     def set(self, seconds: float) -> None:
         setting = struct.pack("4l", 0, 0, *divmod(int(seconds * 1e9), 10**9))
-        _checked(_libc.timer_settime(self._timer, 0, setting, None))
+        checked(_libc.timer_settime(self._timer, 0, setting, None))
 
 
 def reopen(fd: int, flags: int) -> int:
     """Open the file behind a descriptor again, though it may have no name any more."""
-    return os.open(_path(fd), flags | os.O_NONBLOCK)
+    return os.open(path_of(fd), flags | os.O_NONBLOCK)
 
 
 def flags_of_open(thread: int) -> int | None:
@@ -151,23 +119,9 @@ def flags_of_open(thread: int) -> int | None:
     return None
 
 
-def signal_descriptor(number: int) -> int:
-    """Block a signal, and return a descriptor from which each one that comes can be read."""
-    signal.pthread_sigmask(signal.SIG_BLOCK, [number])
-    signals = ctypes.create_string_buffer(128)
-    _libc.sigaddset(signals, number)
-    return _checked(_libc.signalfd(-1, signals, os.O_NONBLOCK | os.O_CLOEXEC))
-
-
 def is_alive(thread: int) -> bool:
     """Tell whether a thread exists. One in another pid namespace shows as 0, and counts."""
     return not thread or os.path.exists(f"/proc/{thread}")
-
-
-def program_of(thread: int) -> bytes:
-    with suppress(OSError), open(f"/proc/{thread}/comm", "rb", buffering=0) as file:
-        return file.read(16).strip()
-    return b""
 
 
 def lock_alone(directory: int) -> bool:
@@ -179,11 +133,6 @@ def lock_alone(directory: int) -> bool:
     return alone
 
 
-def _path(fd: int) -> bytes:
-    return b"/proc/self/fd/%d" % fd
-
-
-def _checked(result: int) -> int:
-    if result < 0:
-        raise OSError(error := ctypes.get_errno(), os.strerror(error))
-    return result
+def path_of(fd: int) -> str:
+    """Return a path that leads to what is open under this descriptor, wherever that now is."""
+    return f"/proc/self/fd/{fd}"

@@ -24,6 +24,8 @@ _PROTECTIONS: dict[bytes, Protection] = {server.FULL: "full", server.PARTIAL: "p
 
 
 class Guard:
+    """Keeps a guard running, and knows how well that protects each spool."""
+
     def __init__(self, loop: Loop, paths: Paths, health: Health) -> None:
         self._loop = loop
         self._path = f"{paths.state}/guard.sock"

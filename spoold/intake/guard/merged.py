@@ -10,7 +10,7 @@ import signal
 import struct
 from contextlib import suppress
 
-from spoold.intake.guard import kernel
+from spoold.process import kernel
 
 _SIGNAL_INFO = struct.Struct("20xi104x")  # of which only the descriptor matters
 
@@ -25,10 +25,12 @@ class MergeTally:
 
 
 class MergeTallies:
+    """Reads dnotify's signals, and adds each to its tally."""
+
     def __init__(self) -> None:
         self._by_fd: dict[int, MergeTally] = {}
         self._changed: set[MergeTally] = set()
-        self._signals = io.FileIO(kernel.signal_descriptor(signal.SIGRTMIN))
+        self._signals = io.FileIO(kernel.signalfd(signal.SIGRTMIN))
 
     def add(self, directory: int, kind: int) -> MergeTally:
         """Begin to count one kind of event, such as DN_CREATE."""

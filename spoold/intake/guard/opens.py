@@ -9,17 +9,20 @@ from spoold.intake.guard import copies, keeper, kernel
 from spoold.intake.guard.tracked import Tracked
 from spoold.intake.guard.tracker import Tracker
 from spoold.model.names import why_left_alone
+from spoold.process import procfs
 
 # What is appended to a name this soon after it was taken is a tail; so is what the same session
 # appends within a day.
 TAIL_WITHIN, _TAIL_OF_SESSION_WITHIN = 60.0, 86400.0
 
 # These never make a file by appending, and what they read of an old file is no edit of it.
-_COPIERS = (b"cp", b"install", b"mv", b"tar", b"rsync", b"rclone")
+_COPIERS = ("cp", "install", "mv", "tar", "rsync", "rclone")
 _MOST_READERS = 16
 
 
 class Opens:
+    """Tells readers, appenders and overwriters apart, by the flags of their opens."""
+
     def __init__(self, tracker: Tracker) -> None:
         self._tracker = tracker
         self._awaited: set[Tracked] = set()  # by an open that waits for another writer
@@ -114,7 +117,7 @@ class Opens:
 
     def _is_copier(self, thread: int) -> bool:
         if thread != self._last_program[0]:
-            self._last_program = thread, kernel.program_of(thread) in _COPIERS
+            self._last_program = thread, procfs.name(thread) in _COPIERS
         return self._last_program[1]
 
 

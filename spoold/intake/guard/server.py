@@ -15,9 +15,10 @@ from typing import NamedTuple
 
 from spoold import __version__
 from spoold.intake.guard import kernel
-from spoold.intake.guard.kernel import DeadMansSwitch, Fanotify, Inotify
+from spoold.intake.guard.kernel import DeadMansSwitch, Fanotify
 from spoold.intake.guard.opens import Opens
 from spoold.intake.guard.tracker import Tracker
+from spoold.process.inotify import Inotify
 from spoold.process.kernel import set_name
 
 GREETING = __version__.encode().ljust(32)
@@ -43,6 +44,8 @@ class HeldOpen(NamedTuple):
 
 
 class GuardedDirectory:
+    """A spool that the daemon has named. It has no `watch` while another guard has it."""
+
     def __init__(self, fd: int, is_local: bool) -> None:
         self.fd = os.open(".", os.O_RDONLY, dir_fd=fd)  # anew, so that its lock is ours alone
         self.is_local = is_local
@@ -64,6 +67,8 @@ def serve(socket_path: str) -> None:
 
 
 class GuardServer:
+    """Serves one daemon at a time, and lingers for the next when that one goes."""
+
     def __init__(self, listener: socket.socket, path: str, most_files: int) -> None:
         self._listener = listener
         self._path = path

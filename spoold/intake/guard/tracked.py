@@ -14,6 +14,8 @@ _EDITORS_DRAFT = re.compile(r"(sed|XX|d2utmp|.*\.gawk\.)\w{6}")  # sed -i, perl 
 
 
 class GuardedSpool:
+    """The files of one spool, by name, and the means to save them."""
+
     def __init__(self, fd: int, arrivals: MergeTally, modifications: MergeTally | None) -> None:
         """A spool whose opens are held needs no tally of modifications, and `fd` is its bypass."""
         self.fd = fd

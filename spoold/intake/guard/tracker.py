@@ -18,12 +18,14 @@ from typing import NamedTuple
 
 from spoold.intake.guard import copies, kernel
 from spoold.intake.guard.keeper import Snapshot
-from spoold.intake.guard.kernel import Inotify
 from spoold.intake.guard.merged import MergeTallies
 from spoold.intake.guard.tracked import GuardedSpool, Tracked
 from spoold.model.names import why_left_alone
+from spoold.process import inotify
 
-_ARRIVED = kernel.IN_CREATE | kernel.IN_MOVED_TO
+_ARRIVED = inotify.CREATE | inotify.MOVED_TO
+_LEFT = inotify.DELETE | inotify.MOVED_FROM
+_OF_A_SPOOL = _ARRIVED | _LEFT | inotify.MODIFY | inotify.CLOSE_WRITE | inotify.EXCL_UNLINK
 _REMEMBERED = 10_000  # names that were taken
 _REPLACED_WITHIN = 0.25  # from the removal of a name to its creation, as by install and tar
 _COUNTED_WITHIN = 0.02  # an event and its signal are not queued at quite the same time
@@ -40,11 +42,13 @@ class Departure(NamedTuple):
 
 
 class Tracker:
-    def __init__(self, inotify: Inotify, most_files: int) -> None:
+    """Keeps a `Tracked` for each file, up to date with the events so far."""
+
+    def __init__(self, events: inotify.Inotify, most_files: int) -> None:
         self.has_moved_in = False  # whether the last events brought a file without an open
         self.tails: set[Tracked] = set()
         self.taken: OrderedDict[tuple[GuardedSpool, str], Departure] = OrderedDict()
-        self._inotify = inotify
+        self._inotify = events
         self._room = most_files  # how many more descriptors it may hold
         self._tallies = MergeTallies()
         self._spools: dict[int, GuardedSpool] = {}  # by watch
@@ -63,12 +67,13 @@ class Tracker:
 
     @property
     def has_work(self) -> bool:
-        """Whether time alone will give `catch_up` something to do."""
+        """Tell whether time alone will give `catch_up` something to do."""
         return bool(self._replaced or self._nameless or self._moved_in)
 
     def add(self, fd: int, holds_opens: bool) -> int:
         """Follow a directory, and return its watch."""
-        watch, arrivals = self._inotify.add(fd), self._tallies.add(fd, fcntl.DN_CREATE)
+        watch = self._inotify.add(kernel.path_of(fd), _OF_A_SPOOL)
+        arrivals = self._tallies.add(fd, fcntl.DN_CREATE)
         modifications = None if holds_opens else self._tallies.add(fd, fcntl.DN_MODIFY)
         self._spools[watch] = GuardedSpool(fd, arrivals, modifications)
         self._room -= _DESCRIPTORS_OF_A_SPOOL
@@ -94,7 +99,7 @@ class Tracker:
         """See to it that the close of the writer who comes next is heard of, even after a claim."""
         if file.fd is not None and not file.watch and not file.writers:
             with suppress(OSError):
-                file.watch = self._inotify.add_file(file.fd)
+                file.watch = self._inotify.add(kernel.path_of(file.fd), inotify.CLOSE_WRITE)
                 self._watched[file.watch] = file
 
     def catch_up(self) -> bool:
@@ -127,13 +132,13 @@ class Tracker:
             if spool := self._spools.get(watch):
                 if mask & _ARRIVED:
                     spool.arrivals.merged -= 1
-                elif mask & kernel.IN_MODIFY and spool.modifications:
+                elif mask & inotify.MODIFY and spool.modifications:
                     spool.modifications.merged -= 1
                 if not name.startswith(copies.PREFIX):
                     self._apply(spool, mask, cookie, name)
             elif file := self._watched.get(watch):
                 file.writers = file.writers[:-1]
-            elif mask & kernel.IN_Q_OVERFLOW:
+            elif mask & inotify.Q_OVERFLOW:
                 self._tallies.reset()
                 for spool in self._spools.values():
                     self._list(spool)
@@ -144,9 +149,9 @@ class Tracker:
             self._arrive(spool, name, cookie)
         elif file := spool.files.get(name):
             file.events += 1
-            if mask & kernel.IN_MODIFY:
+            if mask & inotify.MODIFY:
                 file.note_modification()
-            elif mask & kernel.IN_CLOSE_WRITE:
+            elif mask & inotify.CLOSE_WRITE:
                 self._close(file)
             else:
                 self._leave(file, cookie)

@@ -19,7 +19,7 @@ from spoold.intake import walking
 from spoold.intake.context import SpoolDir
 from spoold.intake.guard import copies
 from spoold.intake.hot_folder import claim_folder, transfer, vetting
-from spoold.loop import Coroutine, Flag
+from spoold.loop import Coroutine, Flag, Steps
 from spoold.model.task import State, Task
 from spoold.store import data_files, tasks
 from spoold.store.data_files import DataFile, Stage
@@ -29,9 +29,8 @@ _GATHERING, _AFTER_TROUBLE = 0.15, 3.0
 _PIECE = 500
 _SLOW_TO_DELETE = 16 << 20
 
-# Steps of a move. Each yield is work for a thread: a function, and the descriptors that it takes.
-Steps = Generator[tuple[Callable[..., None], tuple[int, ...]], None, None]
-Moving = Generator[Callable[[], object] | None, None, DataFile]
+# Each yield of a move is work for a thread: a function, and the descriptors that it takes.
+Move = Generator[tuple[Callable[..., None], tuple[int, ...]], None, None]
 
 
 def follow(db: Database, task: Task, mover: "Mover | None") -> None:
@@ -51,6 +50,8 @@ def follow(db: Database, task: Task, mover: "Mover | None") -> None:
 
 
 class Mover:
+    """Moves the files of one hot folder."""
+
     def __init__(self, spool: SpoolDir) -> None:
         self._spool = spool
         self._loop = spool.context.loop
@@ -101,7 +102,7 @@ class Mover:
             with suppress(OSError):  # unless it still holds any
                 os.rmdir(claim_folder.choose(self._spool))
 
-    def _move_all(self, stage: Stage, step: Callable[[DataFile], Moving]) -> Coroutine:
+    def _move_all(self, stage: Stage, step: Callable[[DataFile], Steps[DataFile]]) -> Coroutine:
         after, queue = "", self._spool.queue.name
         try:
             while files := data_files.under_way(self._db, queue, stage, after, _PIECE):
@@ -110,7 +111,9 @@ class Mover:
         except (OSError, Unavailable) as error:
             self._report(error)
 
-    def _move(self, files: list[DataFile], step: Callable[[DataFile], Moving]) -> Coroutine:
+    def _move(
+        self, files: list[DataFile], step: Callable[[DataFile], Steps[DataFile]]
+    ) -> Coroutine:
         moved = []
         for file in files:
             try:
@@ -139,7 +142,7 @@ class Mover:
         elif task and not task.ended_at:
             self._acceptor.review(task)
 
-    def _send_off(self, file: DataFile) -> Moving:
+    def _send_off(self, file: DataFile) -> Steps[DataFile]:
         if _is_free(os.path.dirname(file.path)):  # it has left at once, as most do
             return file._replace(stage="left")
         task = tasks.get(self._db, file.task or 0)
@@ -154,7 +157,7 @@ class Mover:
             yield from self._patiently(self._leave(file, task))
         return file._replace(stage="left")
 
-    def _leave(self, file: DataFile, task: Task | None) -> Steps:
+    def _leave(self, file: DataFile, task: Task | None) -> Move:
         """Empty and remove a file's claim directory, and yield each piece of slow work."""
         name = os.path.basename(file.name)
         with ExitStack() as stack:
@@ -185,7 +188,7 @@ class Mover:
                     yield from _carry(source, entry, target, f"{file.task}.{entry}", file.token)
             os.rmdir(file.token, dir_fd=folder)
 
-    def _return(self, file: DataFile, place: str) -> Steps:
+    def _return(self, file: DataFile, place: str) -> Move:
         """Move a file and its marker back to where its handler expects them."""
         parent, old_name = os.path.split(place)
         name, way = os.path.basename(file.name), list[os.stat_result]()
@@ -201,7 +204,7 @@ class Mover:
             for suffix in dict.fromkeys(["", self.config.marker]):
                 yield from _carry(source, old_name + suffix, target, name + suffix, file.token)
 
-    def _bring_back(self, file: DataFile) -> Moving:
+    def _bring_back(self, file: DataFile) -> Steps[DataFile]:
         if file.place:
             with suppress(FileNotFoundError, NotADirectoryError, FileExistsError):
                 yield from self._patiently(self._return(file, file.place))
@@ -237,7 +240,7 @@ class Mover:
         account = accounts.account(self._spool.queue.uid)
         _make(parent, name, self._spool.queue.uid, account.identity.gid if account else -1, 0o750)
 
-    def _patiently(self, steps: Steps) -> Coroutine:
+    def _patiently(self, steps: Move) -> Coroutine:
         """Do the slow steps in a thread, and let the code that asked for each see its error."""
         with closing(steps), suppress(StopIteration):
             work, fds = next(steps)
@@ -280,7 +283,7 @@ def _is_free(path: str) -> bool:
     return False
 
 
-def _carry(source: int, name: str, target: int, new_name: str, token: str) -> Steps:
+def _carry(source: int, name: str, target: int, new_name: str, token: str) -> Move:
     try:
         transfer.rename_new(source, name, target, new_name)
     except OSError as error:
@@ -289,7 +292,7 @@ def _carry(source: int, name: str, target: int, new_name: str, token: str) -> St
         yield partial(transfer.copy_over, name, new_name, copies.PREFIX + token), (source, target)
 
 
-def _delete(directory: int, name: str) -> Steps:
+def _delete(directory: int, name: str) -> Move:
     status = os.lstat(name, dir_fd=directory)
     if status.st_size > _SLOW_TO_DELETE:
         yield lambda fd: os.unlink(name, dir_fd=fd), (directory,)

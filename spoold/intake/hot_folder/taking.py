@@ -15,8 +15,8 @@ from spoold.intake.context import SpoolDir
 from spoold.intake.hot_folder import claim_folder, transfer, vetting
 from spoold.intake.hot_folder.moving import Mover
 from spoold.intake.settling import PendingFile
-from spoold.intake.taking import Drop, Examining, Taker
-from spoold.loop import Coroutine
+from spoold.intake.taking import Drop, Taker
+from spoold.loop import Coroutine, Steps
 from spoold.model.task import Proposal, Spec, Task
 from spoold.store import data_files
 from spoold.store.data_files import DataFile
@@ -25,6 +25,8 @@ _FEW = 8  # files that are synced one by one; more are synced with their whole f
 
 
 class DataTaker(Taker):
+    """Takes the files of a hot folder, in the steps that `Taker` lays down."""
+
     def __init__(self, spool: SpoolDir, mover: Mover) -> None:
         super().__init__(spool)
         self._mover = mover
@@ -87,7 +89,7 @@ class DataTaker(Taker):
         paths += {os.path.dirname(file.folder) for file in held}
         return transfer.in_thread(loop, partial(transfer.sync_files, paths), *fds)
 
-    def examine(self, file: PendingFile, held: Held) -> Examining:
+    def examine(self, file: PendingFile, held: Held) -> Steps[Drop]:
         queue, row = self.spool.queue, self._rows[file]
         task = self.new_task(file, "data", queue.uid, None)
         spec = Spec({}, argv=self._mover.config.command(queue.shell, row.path))

@@ -10,12 +10,12 @@ from contextlib import ExitStack, suppress
 from typing import BinaryIO
 
 from spoold.loop import Coroutine, Loop
+from spoold.process.kernel import checked, libc
 
 _RENAME_NOREPLACE = 1
 _PIECE = 1 << 20
 
 _drafts: set[str] = set()  # that threads are writing, perhaps for a spool that has been closed
-_libc = ctypes.CDLL(None, use_errno=True)
 
 
 def in_thread(loop: Loop, work: Callable[..., object], *fds: int) -> Coroutine:
@@ -58,8 +58,7 @@ def sync_files(directories: Collection[str], *fds: int) -> None:
 
 
 def sync_file_system(fd: int) -> None:
-    if _libc.syncfs(fd):
-        raise OSError(error := ctypes.get_errno(), os.strerror(error))
+    checked(libc.syncfs(fd))
 
 
 def sync_directories(paths: Collection[str]) -> None:
@@ -75,7 +74,7 @@ def sync_directories(paths: Collection[str]) -> None:
 def rename_new(source: int, name: str, target: int, new_name: str) -> None:
     """Rename a file from one directory into another, or raise FileExistsError."""
     old, new = os.fsencode(name), os.fsencode(new_name)
-    if not _libc.renameat2(source, old, target, new, _RENAME_NOREPLACE):
+    if not libc.renameat2(source, old, target, new, _RENAME_NOREPLACE):
         return
     if (error := ctypes.get_errno()) != errno.EINVAL:
         raise OSError(error, os.strerror(error), new_name)

@@ -30,6 +30,8 @@ _TO_RECUR = 10.0  # a trouble of the last daemon that this one does not meet so 
 
 
 class Alerts:
+    """Turns the ends of tasks, and the troubles that need a person, into hooks and letters."""
+
     def __init__(self, loop: Loop, scheduler: Scheduler, paths: Paths, health: Health) -> None:
         self._loop = loop
         self._scheduler = scheduler

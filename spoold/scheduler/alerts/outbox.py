@@ -28,6 +28,8 @@ _FOR_CALLER = 5.0  # how long a caller may take to begin its wait, or to take it
 
 
 class Outbox:
+    """Keeps letters until sendmail has taken them."""
+
     def __init__(self, scheduler: Scheduler, paths: Paths, health: Health, news: Flag) -> None:
         """`news` is set when `advance` has something to do before the time that it gave."""
         self._scheduler = scheduler

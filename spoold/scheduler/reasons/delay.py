@@ -11,6 +11,8 @@ SPAN, MOMENT = "delay", "at"  # the causes; only a span moves when the clock is 
 
 
 class Delay(Hold):
+    """Holds a task until its `not_before`."""
+
     def __init__(self, db: Database) -> None:
         self._db = db
         # False only while no task waits for a time, which spares each turn two queries.

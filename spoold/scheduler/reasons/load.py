@@ -5,12 +5,15 @@ import os
 from spoold import text
 from spoold.config.file import Queue
 from spoold.model.schedule import Wait
+from spoold.process import procfs
 from spoold.scheduler.reasons import Gate
 
 _POLL = 1.0  # the kernel tells of neither
 
 
 class Load(Gate):
+    """Closes a queue while the load is too high, or too little memory is free."""
+
     def concerns(self, queue: Queue) -> bool:
         return bool(queue.max_load or queue.min_free_memory)
 
@@ -18,13 +21,11 @@ class Load(Gate):
         if queue.max_load and (load := os.getloadavg()[0]) > queue.max_load:
             why = f"the load is {load:.2f}, above max_load ({queue.max_load:g})"
             return Wait("load", why, now + _POLL)
-        if queue.min_free_memory and (free := _free_memory()) < queue.min_free_memory:
+        if (
+            queue.min_free_memory
+            and (free := procfs.memory("MemAvailable")) < queue.min_free_memory
+        ):
             least = text.size(queue.min_free_memory)
             why = f"{text.size(free)} of memory is free, below min_free_memory ({least})"
             return Wait("memory", why, now + _POLL)
         return None
-
-
-def _free_memory() -> int:
-    with open("/proc/meminfo", "rb") as file:
-        return int(file.read().partition(b"MemAvailable:")[2].split(None, 1)[0]) * 1024

@@ -19,6 +19,8 @@ CAUSE = "lock"
 
 
 class Locks(Hold):
+    """Holds a task while another has one of its locks, or is ahead of it in a lock's line."""
+
     follows = ("started", "deferred", "postponed", "ended")
 
     def __init__(

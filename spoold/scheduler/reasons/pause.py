@@ -7,6 +7,8 @@ from spoold.scheduler.reasons import Gate
 
 
 class Paused(Gate):
+    """Closes a queue that is paused."""
+
     def __init__(self, queues: Queues) -> None:
         self._queues = queues
 

@@ -12,6 +12,8 @@ MARGIN = 0.1
 
 
 class RateLimit(Gate):
+    """Closes a queue until the oldest of its last starts has left the span."""
+
     stops = (Lane.ORDINARY, Lane.AWAITED, Lane.NESTED)
     counts_starts = True
 

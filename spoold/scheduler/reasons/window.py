@@ -8,6 +8,8 @@ from spoold.scheduler.reasons import Gate
 
 
 class OutsideWindow(Gate):
+    """Closes a queue until the next of its windows opens."""
+
     def concerns(self, queue: Queue) -> bool:
         return bool(queue.window)
 

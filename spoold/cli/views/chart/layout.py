@@ -36,6 +36,8 @@ class Panel(NamedTuple):
 
 
 class Chart(NamedTuple):
+    """All that is drawn: a span of time, and a panel for each queue that ran anything in it."""
+
     title: str | None
     start: float
     length: float

@@ -1,0 +1,96 @@
+"""Reading what /proc says of one process, or of the host. A process may be gone at any moment."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from operator import itemgetter
+from typing import NamedTuple
+
+ASLEEP, STOPPED, ZOMBIE = "S", "T", "Z"
+TICKS_A_SECOND = os.sysconf("SC_CLK_TCK")
+
+_NUMBERS = itemgetter(1, 3, 6, 17, 19, 30, 49)  # of a Stat, counted from the state
+
+
+class Stat(NamedTuple):
+    """The fields of /proc/PID/stat that spoold uses."""
+
+    state: str  # the letter that `ps` shows
+    parent: int
+    session: int
+    flags: int
+    threads: int
+    started: int  # in ticks since boot
+    ignored_signals: int  # a bit for each
+    wait_status: int  # of a zombie
+
+
+def stat(pid: int | str) -> Stat | None:
+    """Return the status of a process or of "PID/task/THREAD", unless it is gone or hidden."""
+    fields = read(f"{pid}/stat").rpartition(b")")[2].split()
+    return Stat(fields[0].decode().upper(), *map(int, _NUMBERS(fields))) if fields else None
+
+
+def state(pid: int) -> str:
+    """Return the letter that `ps` shows for a process, or "" if that cannot be learnt."""
+    with suppress(OSError):
+        if found := stat(pid):
+            return found.state
+    return ""
+
+
+def ignores(pid: int, number: int) -> bool:
+    """Tell whether a process ignores a signal, or did when it ended."""
+    return bool((found := stat(pid)) and found.ignored_signals >> (number - 1) & 1)
+
+
+def environment(pid: int) -> set[bytes]:
+    """Return each NAME=VALUE that a process was started with."""
+    return {*read(f"{pid}/environ").split(b"\0")}
+
+
+def arguments(pid: int) -> list[bytes]:
+    return read(f"{pid}/cmdline").removesuffix(b"\0").split(b"\0")
+
+
+def name(pid: int) -> str:
+    return read(f"{pid}/comm").decode(errors="replace").strip()
+
+
+def pids() -> Iterator[int]:
+    return map(int, filter(str.isdigit, os.listdir("/proc")))
+
+
+def own_session() -> Iterator[int]:
+    """Yield the pid of each process in our session."""
+    session = os.getsid(0)
+    for pid in pids():
+        with suppress(OSError):
+            if os.getsid(pid) == session:
+                yield pid
+
+
+def ticks() -> int:
+    """Return the present on the clock that gives the start of a process."""
+    return time.clock_gettime_ns(time.CLOCK_BOOTTIME) * TICKS_A_SECOND // 10**9
+
+
+@cache
+def boot_id() -> str:
+    return read("sys/kernel/random/boot_id").decode().strip()
+
+
+def memory(key: str) -> int:
+    """Return a figure of /proc/meminfo, such as MemAvailable, in bytes."""
+    return int(read("meminfo").partition(f"{key}:".encode())[2].split(None, 1)[0]) * 1024
+
+
+def read(path: str) -> bytes:
+    """Return the content of a file under /proc, or nothing if it is gone or closed to us."""
+    try:
+        with open(f"/proc/{path}", "rb", buffering=0) as file:
+            return file.read()
+    except (FileNotFoundError, ProcessLookupError, PermissionError):
+        return b""

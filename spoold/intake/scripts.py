@@ -42,7 +42,7 @@ _NOT_FILES = {
 
 
 class ScriptTaker(Taker):
-    """Takes the files of a spool of scripts. Each group passes through a claim folder of its own."""
+    """Takes the files of a spool of scripts. Each group passes through its own claim folder."""
 
     group_bytes = 1 << 20
 

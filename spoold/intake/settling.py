@@ -45,7 +45,7 @@ class PendingFile:
 
 
 class Settling:
-    """Holds the pending files of one spool. A file is ripe once it has been still for long enough."""
+    """Holds the pending files of one spool. A file is ripe once it has been still for `settle`."""
 
     def __init__(self, loop: Loop) -> None:
         self.by_name: dict[str, list[PendingFile]] = {}

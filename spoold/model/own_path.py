@@ -30,6 +30,9 @@ exec(spoold_copy)"""
 
 _ZERO = re.compile(rb"\$\{?0")
 _SOURCES = re.compile(rb"(?:^|[\s;&|({])(?:\.|source)[ \t]+\S")
+_SOURCED = re.compile(rb"(?:^|[\s;&|({])(?:\.|source)[ \t]+(.{1,300})")
+_PATH = re.compile(rb"[\w./+-]*[./][\w./+-]*\w")
+_NAMES_ITS_CALLER = re.compile(rb"BASH_SOURCE\[(?!0\])[^\n]{1,40}?\](?!##)")
 _MAY_LOOK = re.compile(rb"\$\{?[0_!]|BASH_|/proc/|source|eval|caller|(?<![^\s;&|({])\.[ \t]")
 _COMMENT_OR_LITERAL = re.compile(rb"""("(?:\\.|[^"\\])*"|\\.)|'[^']*'|(?<!\S)#.*""")
 _ASKS_IF_SOURCED = re.compile(
@@ -79,6 +82,21 @@ def place(interpreter: list[str], name: str, text: bytes, original: str | None) 
     if not _seeks_its_process(name, text):
         return found
     return Placement([], "file" if found.need in ("file", "directory") else found.need and "either")
+
+
+def libraries(text: bytes) -> list[bytes]:
+    """Return what may be the paths of the files that a shell script sources, or their ends."""
+    return [path for line in _SOURCED.findall(text[:_MOST_READ]) for path in _PATH.findall(line)]
+
+
+def seeks_its_caller(library: bytes) -> bool:
+    """Tell whether a library may want the path of the script that has sourced it."""
+    return bool(_NAMES_ITS_CALLER.search(_COMMENT_OR_LITERAL.sub(rb"\1", library)))
+
+
+def unaliased(argv: list[str]) -> list[str] | None:
+    """Return the bash of a placement that runs the copy under the original's name, if it is one."""
+    return argv[:-3] if argv[-2:-1] == [_SHELL_ALIAS] and "--norc" in argv else None
 
 
 def locks_itself(text: bytes) -> bool:

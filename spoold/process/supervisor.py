@@ -103,9 +103,9 @@ class TreeSupervisor:
 
         if not launch.original:
             return [*launch.argv, make_copy()]
-        if launch.need in ("file", "either"):
-            work.remove()  # or an earlier script's copy could be taken for what this one saved
         self._original = Original(launch, script)
+        if self._original.may_run_in_place:
+            work.remove()  # or an earlier script's copy could be taken for what this one saved
         return self._original.command(make_copy)
 
     def _wait_for_jobs(self) -> None:

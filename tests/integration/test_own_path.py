@@ -24,6 +24,8 @@ FINDERS = {
     "source.sh": f"{BASH_HERE}; cat data",
     "guarded.sh": f'main() {{ {HERE}; cat data; }}\n[[ ${{BASH_SOURCE[0]}} == "$0" ]] && main',
     "library.sh": ". app/library",
+    "caller.sh": 'source "$(dirname "$0")/lib/caller.sh"',
+    "nested.sh": ". ./app/lib/outer.sh",
     "file.py": "import pathlib; print(end=pathlib.Path(__file__).with_name('data').read_text())",
     "frame.py": "import inspect as i, inspect\nme = inspect.getfile(i.currentframe())\n"
     "print(end=open(me.replace('frame.py', 'data')).read())",
@@ -49,6 +51,8 @@ def test_a_submitted_script_finds_its_neighbours_and_keeps_what_it_saves(daemon)
     daemon.start("slots = 4")
     write(daemon, "app/data", "found")
     write(daemon, "app/library", f"{HERE}; cat data")
+    write(daemon, "app/lib/caller.sh", 'cat "$(dirname "${BASH_SOURCE[-1]}")/data"')
+    write(daemon, "app/lib/outer.sh", '. "${BASH_SOURCE[0]%/*}/caller.sh"')
     write(daemon, "app/neighbour.py", "print(end='found')")
     ids = submit(daemon, *(write(daemon, f"app/{name}", text) for name, text in FINDERS.items()))
     submit(daemon, write(daemon, "app/save.sh", f"{HERE}; mkdir backups; echo dump >backups/x"))
@@ -56,6 +60,23 @@ def test_a_submitted_script_finds_its_neighbours_and_keeps_what_it_saves(daemon)
     for task, name in zip(ids, FINDERS, strict=True):
         assert next(daemon.state.glob(f"output/*/{task}/1/stdout.0")).read_text() == "found", name
     assert (daemon.scratch / "app/backups/x").read_text() == "dump\n"
+
+
+@pytest.mark.parametrize(
+    ("library", "state"),
+    [
+        ('home=$(dirname "${BASH_SOURCE[1]}")', "failed"),
+        ('log() { echo "${BASH_SOURCE[1]##*/}: $*"; } # see ${BASH_SOURCE[1]}', "succeeded"),
+    ],
+)
+def test_a_changed_script_fails_only_if_its_library_would_look_for_the_copy(daemon, library, state):
+    daemon.start().run("pause")
+    path = write(daemon, "job.sh", f". {write(daemon, 'library.sh', library)}")
+    submit(daemon, path)
+    path.write_text("exit 3")
+    daemon.run("resume")
+    daemon.wait(1, status=int(state == "failed"))
+    assert ("has changed since" in daemon.run("show", 1).stdout) == (state == "failed")
 
 
 @pytest.mark.parametrize("how", ["submitted", "dropped"])

@@ -11,14 +11,13 @@ from spoold.process import procfs
 from spoold.protocol.queries import CallingShell
 
 _SHELL = re.compile(rb"(.*/)?-?(a|ba|da|k|mk|z|t?c|fi)?sh")
-_FORKED_WITHOUT_EXEC = 0x40  # among a process's flags
 
 
 class _Ancestor(NamedTuple):
     pid: int
     parent: int
     session: int
-    flags: int
+    is_copy: bool
     started: int  # in clock ticks since the boot
     argv: list[bytes]
 
@@ -28,7 +27,7 @@ class _Ancestor(NamedTuple):
 
     @property
     def is_subshell(self) -> bool:
-        return self.is_shell and bool(self.flags & _FORKED_WITHOUT_EXEC)
+        return self.is_shell and self.is_copy
 
     @property
     def is_wrapper(self) -> bool:
@@ -76,5 +75,5 @@ def _read(pid: int) -> _Ancestor:
     if not (stat := procfs.stat(pid)):
         raise ProcessLookupError
     return _Ancestor(
-        pid, stat.parent, stat.session, stat.flags, stat.started, procfs.arguments(pid)
+        pid, stat.parent, stat.session, stat.is_copy, stat.started, procfs.arguments(pid)
     )

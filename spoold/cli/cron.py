@@ -25,7 +25,7 @@ from spoold.text import printable
 
 _SHELL = "/bin/sh"
 _USAGE = "spoold-cron -c LINE. Cron calls it so, if a crontab has SHELL=/usr/bin/spoold-cron."
-_COMMENT = re.compile(r"(?<![^\s;&])#+[ \t]*spoold[ \t]*:(?=(.*)\Z)", re.IGNORECASE)
+_COMMENT = re.compile(rf"(?<![^\s;&]){script.HEADER_MARK}(?=(.*)\Z)", re.IGNORECASE)
 # Commands that only prepare for a line's work, and words that stand before its program.
 _PREPARATION = re.compile(r"cd|test|\[|sleep|\.|source|export|umask|ulimit|set|command|mkdir")
 _PREFIX = re.compile(

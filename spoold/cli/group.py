@@ -24,6 +24,12 @@ _SHARED_MODULES = {
     "drop_ins": ("xargs", "parallel", "sem"),
     "installation": ("install", "uninstall"),
 }
+# What people type who know other tools.
+_ELSEWHERE = {
+    **dict.fromkeys(("kill", "rm"), 'To end a task, use "cancel".'),
+    "start": 'Use systemctl for the service, or "serve" for a daemon in the foreground.',
+    **dict.fromkeys(("stop", "restart"), 'Use systemctl for the service, or "cancel" for a task.'),
+}
 
 
 class _Commands(click.Group):
@@ -42,7 +48,8 @@ class _Commands(click.Group):
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
         if args[0] not in (names := self.list_commands(ctx)) and not ctx.resilient_parsing:
-            ctx.fail(f'there is no command "{printable(args[0])}". {suggestion(args[0], names)}')
+            hint = _ELSEWHERE.get(args[0]) or suggestion(args[0], names)
+            ctx.fail(f'there is no command "{printable(args[0])}". {hint}')
         return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: click.Context) -> object:

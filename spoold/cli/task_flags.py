@@ -25,7 +25,12 @@ class Command(click.Command):
                 args[index] = "--unique=true"
             elif os.path.isfile(following):  # it would be taken for the key, and never run
                 raise WrongUsage(f"write --unique=true {following}, or --unique=KEY.")
-        return super().parse_args(ctx, args)
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            if ctx.info_name == "submit" and not error.possibilities:
+                error.message += " If it is a command's own, put -- before that command."
+            raise
 
 
 def task_flags(hidden: Collection[str] = ()) -> Callable[[F], F]:

@@ -78,6 +78,10 @@ class HotFolder(NamedTuple):
         """Return the command that hands a file to the handler."""
         return [*shell, "-c", self.handler, "handler", path]
 
+    @staticmethod
+    def handler_in(command: list[str]) -> str:
+        return command[-3]
+
 
 def of_queue(name: str, spool: str, section: dict[str, Any]) -> HotFolder | None:
     """Gather these keys from a queue's parsed table. Return None for a queue of scripts."""

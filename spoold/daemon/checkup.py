@@ -1,10 +1,13 @@
 """`spoold check`: what would stop the daemon, or make it work badly. It changes nothing."""
 
 import os
+import re
 import shutil
+import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from functools import partial
+from operator import sub
 from shlex import quote
 
 from spoold.backends.kinds import make_backends
@@ -14,12 +17,17 @@ from spoold.config.paths import SYSTEM, Paths
 from spoold.daemon import requirements, startup
 from spoold.errors import BadConfig, NotAllowed, Refusal
 from spoold.health import Health
-from spoold.intake import directory
+from spoold.intake import directory, job_source
 from spoold.intake.watch import require_inotify
 from spoold.loop import Loop
+from spoold.scheduler.alerts import audience
 from spoold.store import migrations, tasks
 from spoold.store.database import Database
-from spoold.text import count
+from spoold.text import count, duration
+
+_NAMES_ITS_FILE = re.compile(r"\$\{?[1@*]")
+_A_WEEK_OF_RUNS = 8  # of a daily job, which may rest at the weekend
+_CLOCK_CHANGE = 3600
 
 
 def faults(paths: Paths, config: Config) -> Iterator[Refusal]:
@@ -36,6 +44,25 @@ def faults(paths: Paths, config: Config) -> Iterator[Refusal]:
             yield fault
         except OSError as error:
             yield BadConfig(f"{error.filename or paths.state}: {error.strerror}.")
+    yield from (BadConfig(f'job "{j.name}": {j.fault}') for j in config.jobs.values() if j.fault)
+
+
+def notes(paths: Paths, config: Config) -> Iterator[str]:
+    """Yield what is allowed, and is more likely a slip than meant."""
+    for path in toml_files.unread(paths):
+        yield f"{path} is not read, since its name does not end in .toml."
+    for name, queue in config.queues.items():
+        if queue.hot_folder and not _NAMES_ITS_FILE.search(queue.hot_folder.handler):
+            yield f'the handler of queue "{name}" does not use its file. Add "$1" to it.'
+    for name, job in config.jobs.items():
+        if job.command and job_source.is_batch(job.command) and not os.path.exists(job.command):
+            yield f'job "{name}" will fail, since {job.command} does not exist.'
+        if job.schedule and job.expect:
+            times = job.schedule.upcoming(time.time(), _A_WEEK_OF_RUNS)
+            if (gap := max(map(sub, times[1:], times))) > job.expect + _CLOCK_CHANGE:
+                yield f'job "{name}" will be overdue, with {duration(gap)} between two runs.'
+    if unheard := audience.unheard(config, paths):
+        yield unheard
 
 
 def _checks(paths: Paths, config: Config) -> Iterator[Callable[[], object]]:

@@ -21,6 +21,8 @@ LINE_SHELL = ["bash", "-o", "pipefail"]
 
 _PACKED = b"\0spoold directory 1\n"  # no .tasks file may hold a NUL
 _END_OF_BLOCK = re.compile(rb"(done|fi|esac|\})($|[\s;<>|&])")
+_ASSIGNMENT = rb"""(?:export[ \t]++)?\w++=(?:"[^"]*+"|'[^']*+'|[^\s;&|<>])*+"""
+_ONLY_PREPARES = re.compile(rb"(?:(?:cd|umask)[ \t]++[^;&|<>]*+|%b);?" % _ASSIGNMENT)
 _BARRIER = re.compile(rb"wait\s*;?(\s+#.*)?")
 
 
@@ -64,6 +66,11 @@ def members(name: str, source: bytes) -> Iterator[Member]:
 def member_header(member: Member) -> Settings:
     """Check that a member can start, and read the options that it sets for itself."""
     if member.file is None:
+        if _ONLY_PREPARES.fullmatch(member.source):
+            raise Refusal(
+                f"line {member.name.rpartition(':')[2]} sets up a shell that no other line runs in. "
+                'Put "# spoold: cwd=DIR env=NAME=VALUE" at the top, or join it to a command by &&.'
+            )
         return {}
     try:
         text = script.tidy(member.source)

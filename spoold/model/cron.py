@@ -58,6 +58,10 @@ class Schedule(NamedTuple):
                 break
         return found
 
+    def upcoming(self, now: float, number: int) -> list[float]:
+        """Return the next so many due times."""
+        return [now := self.after(now) for _ in range(number)]
+
     def next_due(self, served: float, now: float) -> float:
         """Return when it is due, if each time up to `served` has had its run. That may be past.
 

@@ -171,6 +171,8 @@ def parse(pairs: list[tuple[str, object]]) -> Settings:
     settings: Settings = {}
     for spelling, value in pairs:
         name = canonical(spelling)
+        if name == "queue":
+            raise Refusal("a queue is no option. Copy the file to its directory, or give --queue.")
         if name not in OPTIONS:
             raise Refusal(f'unknown option "{spelling[:60]}". {suggestion(name, OPTIONS)}')
         try:

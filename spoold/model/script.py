@@ -19,7 +19,10 @@ _EXTENSIONS = ("", "sh", "bash", "py")
 _DOCUMENT = re.compile("README|LICEN[CS]E|COPYING|NOTES|TODO|CHANGELOG|Makefile")
 _NOT_SHELL = re.compile(rb"(?i)\s*(<\?|<!|<html|%PDF|%!PS|@echo off)")  # PHP, XML and the like
 _BLOCK = 512  # a full disk, a limit on size or a broken transfer cuts at a multiple of this
-_HEADER_LINE = re.compile(rb"^[ \t]*#+[ \t]*spoold[ \t]*:(.*)", re.MULTILINE | re.IGNORECASE)
+_AN_OPTION = "|".join(options.OPTIONS).replace("_", "[-_]")
+# How a header begins. Its colon may be missing where an option follows.
+HEADER_MARK = rf"#+[ \t]*spoold(?:[ \t]*:|[ \t]+(?=(?:{_AN_OPTION})=))"
+_HEADER_LINE = re.compile(rf"^[ \t]*{HEADER_MARK}(.*)".encode(), re.MULTILINE | re.IGNORECASE)
 _SETTING = re.compile(
     r"""\s*(?P<name>[^\s=]+)(?:(?:=|\s+=\s*)(?P<value>(?:"[^"]*"|'[^']*'|[^\s"'])*))?(?=\s|$)"""
 )

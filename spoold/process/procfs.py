@@ -11,6 +11,7 @@ from typing import NamedTuple
 ASLEEP, STOPPED, ZOMBIE = "S", "T", "Z"
 TICKS_A_SECOND = os.sysconf("SC_CLK_TCK")
 
+_FORKED_WITHOUT_EXEC = 0x40  # among a process's flags
 _NUMBERS = itemgetter(1, 3, 6, 17, 19, 30, 49)  # of a Stat, counted from the state
 
 
@@ -25,6 +26,11 @@ class Stat(NamedTuple):
     started: int  # in ticks since boot
     ignored_signals: int  # a bit for each
     wait_status: int  # of a zombie
+
+    @property
+    def is_copy(self) -> bool:
+        """Tell whether it still runs its parent's program, as a subshell does."""
+        return bool(self.flags & _FORKED_WITHOUT_EXEC)
 
 
 def stat(pid: int | str) -> Stat | None:

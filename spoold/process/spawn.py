@@ -162,4 +162,5 @@ def _locate(program: str, env: dict[str, str]) -> str:
         path = f"{directory or '.'}/{program}"
         if os.access(path, os.X_OK) and not os.path.isdir(path):
             return path
-    raise CannotStart(f"{program}: not found on its PATH")
+    hint = ". A line for a shell needs: sh -c 'LINE'" * (" " in program)
+    raise CannotStart(f"{program}: not found on its PATH{hint}")

@@ -269,3 +269,20 @@ def test_a_script_may_have_its_own_echo_printf_and_read(daemon):
     own = "echo() { :; }; printf() { :; }; read() { :; }"
     script = f'{own}; eval "$(spoold shell)"; spoold_go false; spoold_wait'
     assert shell(daemon, script)[2] == 1
+
+
+@pytest.mark.parametrize("shell", ["bash", "dash"])
+def test_a_stray_ampersand_after_spoold_go_loses_no_failure(terminal, shell):
+    loop = "for n in 1 2 3 4; do spoold_go sh -c 'exit 3' & done"
+    result = terminal.run([shell, "-c", f'eval "$(spoold shell -j 2)"; {loop}; spoold_wait'])
+    assert (result.returncode, result.stderr.count("exit status 3")) == (1, 4)
+
+
+def test_a_busy_subshell_that_never_asks_does_not_hold_up_the_wait_for_good(terminal):
+    assert terminal.output(script("while :; do :; done & spoold_wait; kill $!; echo on")) == "on\n"
+
+
+def test_a_command_after_spoold_slot_is_refused(terminal):
+    result = terminal.run(script("spoold_slot touch made; echo went on"))
+    assert (result.returncode, result.stdout) == (2, "")
+    assert "spoold_slot takes no command" in result.stderr

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -202,3 +203,47 @@ def test_parts_of_the_state_that_are_removed_to_make_room_are_made_again(daemon,
     assert daemon.log(task) == "again\n"
     assert (daemon.state / "output").stat().st_mode & 0o777 == 0o700
     assert (daemon.state / "work").stat().st_mode & 0o777 == 0o711
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "advice"),
+    [
+        (["kill", "1"], 2, 'use "cancel"'),
+        (["submit", "ls", "-l"], 2, "put -- before"),
+        (["submit", "--wait", "--", "ls | wc"], 1, "sh -c"),
+        (["submit", "--job", "new"], 1, "spoold reload"),
+    ],
+)
+def test_a_common_slip_is_answered_with_the_right_command(daemon, arguments, status, advice):
+    assert advice in daemon.start().run(*arguments, status=status).stderr
+
+
+def test_check_notes_what_is_allowed_but_hardly_meant(daemon):
+    daemon.start("""
+        [queues.blind]
+        handler = "wc -l"
+        [queues.sound]
+        handler = 'wc -l "${1}"'
+        [jobs.weekdays]
+        command = "/nowhere/a.tasks"
+        schedule = "0 3 * * 1-5"
+        expect = "26h"
+        [jobs.daily]
+        command = "true"
+        schedule = "@daily"
+        expect = "24h"
+    """)
+    notes = re.findall(
+        r'note: .*?"(\w+)" (does not use|will fail|will be overdue)', daemon.run("check").stdout
+    )
+    assert notes == [
+        ("blind", "does not use"),
+        ("weekdays", "will fail"),
+        ("weekdays", "will be overdue"),
+    ]
+
+
+def test_show_gives_the_handler_of_a_hot_folders_task(daemon):
+    daemon.start("settle = 0.01\nhandler = 'wc -l \"$1\"'").drop("a.csv", "1")
+    daemon.wait("a.csv")
+    assert re.search(r'command +wc -l "\$1"\n', daemon.run("show", "a.csv").stdout)

@@ -44,6 +44,7 @@ def test_options_that_repeat_gather_and_switches_need_no_value():
     ("line", "words"),
     [
         ("retires=3", 'Did you mean "retries"?'),
+        ("queue=backup", "Copy the file to its directory"),
         ("timeout 10m", "Write timeout=VALUE"),
         ("timeout=1h 30m", 'unknown option "30m"'),
         ('cwd="/a b', "quote is not closed"),
@@ -104,6 +105,21 @@ def test_a_tasks_line_keeps_its_number_and_an_escaped_last_character():
 def test_a_tasks_file_that_would_be_misread_is_refused(text, words):
     with pytest.raises(Refusal, match=words):
         stages(text)
+
+
+@pytest.mark.parametrize("line", ["cd /srv/a b", "X=1", "export A='b c';", "umask 077"])
+def test_a_line_that_only_sets_up_its_own_shell_is_refused(line):
+    with pytest.raises(Refusal, match="line 2 sets up a shell"):
+        [*map(batch.member_header, batch.members("b", f"ls\n{line}\nls".encode()))]
+
+
+@pytest.mark.parametrize("line", ["cd /srv && make", "X=1 make", "cd a; ls", "cdrecord x"])
+def test_a_line_may_set_up_its_shell_for_a_command(line):
+    assert [*map(batch.member_header, batch.members("b", line.encode()))] == [{}]
+
+
+def test_a_header_needs_no_colon_before_an_option():
+    assert header("# spoold kill-after=1\n# spoold runs this with a=b") == {"kill_after": 1}
 
 
 def test_a_batch_has_a_stated_limit(monkeypatch):

@@ -35,14 +35,13 @@ def command(trial: str | None) -> int:
     """
     from spoold.config import file, toml_files
     from spoold.daemon import checkup
-    from spoold.scheduler.alerts import audience
 
     paths = where()
     if trial and not os.path.exists(trial):
         raise BadConfig(f"{trial}: there is no such file.")
     checkup.require_ours(paths)
     config = file.load(paths, trial=trial)
-    faults = [*checkup.faults(paths, config), *_faults_of_jobs(config)]
+    faults = [*checkup.faults(paths, config)]
     for message in dict.fromkeys(map(str, faults)):
         tell(message)
     if faults:
@@ -52,17 +51,9 @@ def command(trial: str | None) -> int:
         print(printable(f"{path} {found}."))
     for line in _summary(config):
         print(printable(line))
-    for path in toml_files.unread(paths):
-        print(printable(f"note: {path} is not read, since its name does not end in .toml."))
-    if unheard := audience.unheard(config, paths):
-        print(printable(f"note: {unheard}"))
+    for note in checkup.notes(paths, config):
+        print(printable(f"note: {note}"))
     return 0
-
-
-def _faults_of_jobs(config: "Config") -> Iterator[BadConfig]:
-    for name, job in config.jobs.items():
-        if job.fault:
-            yield BadConfig(f'job "{name}": {job.fault}')
 
 
 def _summary(config: "Config") -> Iterator[str]:
@@ -78,10 +69,8 @@ def _summary(config: "Config") -> Iterator[str]:
 
 def _plans(job: "Job") -> Iterator[str]:
     if job.schedule:
-        moments = [time.time()]
-        while len(moments) <= _NEXT_TIMES:
-            moments.append(job.schedule.after(moments[-1]))
-        spelt = (time.strftime("%a %Y-%m-%d %H:%M", time.localtime(each)) for each in moments[1:])
+        moments = job.schedule.upcoming(time.time(), _NEXT_TIMES)
+        spelt = (time.strftime("%a %Y-%m-%d %H:%M", time.localtime(each)) for each in moments)
         yield f"next at {', '.join(spelt)}"
     else:
         yield "it has no schedule"

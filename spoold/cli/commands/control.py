@@ -73,6 +73,7 @@ def retry(
 ) -> int:
     """Run tasks again that did not succeed.
 
+    A script or a .tasks file runs as it was accepted, so after an edit, submit it again instead.
     The earlier attempts are kept, and its retries count afresh. What was skipped because of it
     resumes. Of a batch, all that did not succeed runs, in stage order. With --owner alone, it
     retries all of that user's that failed, timed out or were interrupted.

@@ -21,7 +21,7 @@ from spoold.text import duration
 def command(
     tasks: tuple[str, ...], queue: str | None, since: float | None, timeout: float | None
 ) -> int:
-    """Wait until tasks have ended, and fail if any did.
+    """Wait until tasks have ended, and fail unless all succeeded.
 
     With no TASK it waits for all that is now dropped, queued or running. It also fails if
     a task of yours has failed since the calling script or shell began, once for each failure. A

@@ -117,7 +117,8 @@ class JobSubmission:
         if not (job := config.jobs.get(request.name)):
             known = [each.name for each in configured(self._db, config, caller.viewer)]
             hint = text.suggestion(request.name, known) if known else "Add it to the config."
-            raise NotFound(f'there is no job "{request.name[:60]}". {hint}')
+            reload = "A new job counts once you have run: spoold reload"
+            raise NotFound(f'there is no job "{request.name[:60]}". {hint} {reload}')
         queue = config.queues[job.queue]
         if not access.may_drop(caller, queue):
             raise NotAllowed(f'job "{job.name}" runs as another user. Use sudo.')

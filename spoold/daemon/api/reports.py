@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from spoold import __version__, text
 from spoold.config import accounts
+from spoold.config.hot_folder import HotFolder
 from spoold.config.paths import Paths
 from spoold.daemon.api import figures, jobs
 from spoold.daemon.api.access import Caller
@@ -151,7 +152,9 @@ class Reports:
         if "env" in options:
             options["env"] = sorted(options["env"])  # the values are for the task alone
         command = spec.argv
-        if task.kind == "line":
+        if task.kind == "data" and command:
+            command = [HotFolder.handler_in(command)]
+        elif task.kind == "line":
             line = tasks.source(self._db, task.id)[:_LONGEST_LINE]
             command = [line.decode(errors="backslashreplace")]
         wait = self._wait(caller, task) if task.state == State.QUEUED else None

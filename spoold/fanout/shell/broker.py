@@ -14,6 +14,7 @@ Notes have no reply, and all processes write them to one pipe, a line each:
 import os
 import re
 import signal
+import time
 from contextlib import suppress
 from functools import partial
 
@@ -22,10 +23,11 @@ from spoold.fanout.pool import SIGNALS, Outcome, Pool
 from spoold.fanout.shell import stdin
 from spoold.fanout.shell.client import ShellClient, read_now, two_way_pipe
 from spoold.fanout.shell.job import GoJob, ShellJob, end_trees
-from spoold.process import tree
+from spoold.process import procfs, tree
 
 _NEVER_EVALUATED_AFTER = 60.0
 _LONGEST_TEXT = 4096
+_POLL, _TIME_TO_ASK = 0.005, 2.0
 
 
 class Broker:
@@ -43,6 +45,7 @@ class Broker:
         self._clients: dict[int, ShellClient] = {}
         self._jobs: dict[bytes, ShellJob] = {}
         self._at_barrier: set[ShellClient] = set()
+        self._newcomers: set[int] = set()  # they have said hello, and have yet to make a request
         self._failures: list[tuple[ShellClient, str]] = []
         self._is_interrupted = False
         self._eval_timer = self._loop.call_later(_NEVER_EVALUATED_AFTER, lambda: None)
@@ -64,15 +67,23 @@ class Broker:
             self._at_barrier.update(each for each in self._clients.values() if each.is_blocked)
         # The script goes last, since it takes whatever failures are left.
         for client in sorted(self._at_barrier, key=lambda each: each is self._script):
-            if not any(self._holds_up(job, client) for job in self._jobs.values()):
+            if any(self._holds_up(job, client) for job in self._jobs.values()):
+                continue
+            if self._may_be_about_to_ask(client):
+                self._loop.call_later(_POLL, lambda: None)
+            else:
                 self._end_wait(client)
         is_awaited = not self._script and self._eval_timer.left > 0
         return self._pool.is_idle and not self._clients and not is_awaited
 
     def _answer(self, client: ShellClient, verb: bytes, words: list[bytes]) -> None:
+        self._newcomers.discard(client.pid)
         children = client.children()
         self._settle(client, children)
-        if verb == b"slot":
+        if verb == b"slot" and words:
+            client.say("spoold_slot takes no command. Write `spoold_slot; COMMAND &`.")
+            client.reply(WrongUsage.status)
+        elif verb == b"slot":
             key = b"%d:%b" % (client.pid, client.number)
             self._add(ShellJob(self._pool, client, key, self._name, self._over), children)
         elif verb == b"go" and len(words) < 2:
@@ -125,6 +136,18 @@ class Broker:
             how = "killed" if job.outcome.signal else f"exit status {job.outcome.exit_code}"
             self._failures.append((job.client, f"{job.text}: {how}"))
 
+    def _may_be_about_to_ask(self, client: ShellClient) -> bool:
+        """Tell whether a subshell of one that waits may have a job to come, as after `spoold_go &`.
+
+        On its way to a request it sleeps only once it has said hello.
+        """
+        children = set() if self._pool.is_stopped else client.children()
+        is_early = time.monotonic() < client.asked_at + _TIME_TO_ASK
+        found = filter(None, map(procfs.stat, children if is_early else ()))
+        is_busy = any(each.is_copy and each.state in "RD" for each in found)
+        self._read_notes()
+        return is_busy or not self._newcomers.isdisjoint(filter(tree.find, children))
+
     def _holds_up(self, job: ShellJob, client: ShellClient) -> bool:
         """Tell whether spoold_wait waits for a job. Inside a job, it waits only for those below."""
         is_busy = job.watchers or (job in self._pool.running and not job.is_open)
@@ -154,6 +177,7 @@ class Broker:
         for verb, subject, number in map(bytes.split, lines):
             job, value = self._jobs.get(subject), int(number)
             if verb == b"hello":
+                self._newcomers.add(int(subject))
                 self._loop.call_later(0, partial(self._greet, int(subject), value))
             elif verb == b"leave":
                 self._loop.call_later(0, partial(self._dismiss, int(subject)))

@@ -1,6 +1,7 @@
 """A shell process that calls the functions: the script itself, or one of its subshells."""
 
 import os
+import time
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -35,6 +36,7 @@ class ShellClient:
         self.key = b""  # of the job that its last request was for, if it was for one
         self.last_pid = 0  # its `$!`, as of its last request
         self.number = b""  # of that request
+        self.asked_at = 0.0
         self.is_blocked = False
         self._loop, self._asked = loop, asked
         self._words: list[bytes] = [b""]  # the last one is incomplete
@@ -75,7 +77,7 @@ class ShellClient:
         words += (words.pop() + read_now(self._fds[1])).split(b"\0")
         while words[0].isdigit() and len(words) > (end := int(words[0]) + 2):
             (_, last_pid, self.number, _, verb, *rest), words[:end] = words[:end], []
-            self.last_pid, self.is_blocked = int(last_pid), True
+            self.last_pid, self.asked_at, self.is_blocked = int(last_pid), time.monotonic(), True
             self._asked(self, verb, rest)
 
 

@@ -7,7 +7,7 @@
 
 # spoold_slot: wait for a slot, which the next background job then holds.
 spoold_slot() {
-    _spoold_ask slot || _spoold_quit "$?" || return
+    _spoold_ask slot "$@" || _spoold_quit "$?" || return
     [ ! "$_spoold_token" ] || export SPOOLD_TOKEN="$_spoold_token"
 }
 

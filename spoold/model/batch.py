@@ -67,8 +67,9 @@ def member_header(member: Member) -> Settings:
     """Check that a member can start, and read the options that it sets for itself."""
     if member.file is None:
         if _ONLY_PREPARES.fullmatch(member.source):
+            number = member.name.rpartition(":")[2]
             raise Refusal(
-                f"line {member.name.rpartition(':')[2]} sets up a shell that no other line runs in. "
+                f"line {number} sets up a shell that no other line runs in. "
                 'Put "# spoold: cwd=DIR env=NAME=VALUE" at the top, or join it to a command by &&.'
             )
         return {}

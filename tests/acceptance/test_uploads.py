@@ -137,4 +137,4 @@ def test_the_how_to_does_what_it_says(make_box, bundle):
     box.run(f"useradd scanner; {sudo}\n{directories}")
     box.run("cat >> /etc/spoold.toml", input=config)
     assert "/srv/upload/.done/march/sales.csv" in box.run(f"{sudo}\n{trial}")
-    assert box.run("zcat /srv/out/sales.csv.gz; stat -c %U /srv/out/*") == "a,b\nbackup\n"
+    assert box.run("zcat /srv/out/1-sales.csv.gz; stat -c %U /srv/out/*") == "a,b\nbackup\n"

@@ -219,6 +219,7 @@ class Broker:
         self._dismiss(client.pid)
 
     def _dismiss(self, pid: int) -> None:
+        self._newcomers.discard(pid)
         if client := self._clients.pop(pid, None):
             self._settle(client, set())
             client.close()

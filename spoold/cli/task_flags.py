@@ -29,7 +29,7 @@ class Command(click.Command):
             return super().parse_args(ctx, args)
         except click.NoSuchOption as error:
             if ctx.info_name == "submit" and not error.possibilities:
-                error.message += " If it is a command's own, put -- before that command."
+                ctx.fail(f"{error.message} If it is a command's own, put -- before that command.")
             raise
 
 

@@ -132,9 +132,9 @@ def test_an_upload_that_is_cut_off_and_resumed_is_handled_once(daemon, server, w
 
 def test_the_how_to_does_what_it_says(make_box, bundle):
     box = make_box().install(bundle)
-    (config,), (directories, trial) = manual.blocks(HOW_TO, "toml"), manual.blocks(HOW_TO, "sh")
+    (config, job), (directories, trial) = manual.blocks(HOW_TO, "toml"), manual.blocks(HOW_TO, "sh")
     sudo = 'sudo() { if [ "$1" = -u ]; then runuser -u "$2" -- "${@:3}"; else "$@"; fi; }'
     box.run(f"useradd scanner; {sudo}\n{directories}")
-    box.run("cat >> /etc/spoold.toml", input=config)
+    box.run("cat >> /etc/spoold.toml", input=config + job)
     assert "/srv/upload/.done/march/sales.csv" in box.run(f"{sudo}\n{trial}")
     assert box.run("zcat /srv/out/1-sales.csv.gz; stat -c %U /srv/out/*") == "a,b\nbackup\n"

@@ -146,7 +146,7 @@ class Broker:
         found = filter(None, map(procfs.stat, children if is_early else ()))
         is_busy = any(each.is_copy and each.state in "RD" for each in found)
         self._read_notes()
-        return is_busy or not self._newcomers.isdisjoint(filter(tree.find, children))
+        return is_busy or any(map(tree.find, self._newcomers & children))
 
     def _holds_up(self, job: ShellJob, client: ShellClient) -> bool:
         """Tell whether spoold_wait waits for a job. Inside a job, it waits only for those below."""

@@ -1,6 +1,8 @@
-"""Making what was written outlive a power cut."""
+"""Syncing and removing files."""
 
 import os
+import shutil
+from contextlib import suppress
 
 
 def sync(path: str) -> None:
@@ -10,3 +12,9 @@ def sync(path: str) -> None:
         os.fsync(fd)
     finally:
         os.close(fd)
+
+
+def remove_tree(path: str) -> None:
+    """Remove what can be removed of a directory. No link is followed, even one made meanwhile."""
+    with suppress(RecursionError):  # a task may have made a tree of any depth
+        shutil.rmtree(path, ignore_errors=True)

@@ -6,7 +6,7 @@ from functools import partial
 from itertools import count
 
 from spoold.fanout.capture import Capture
-from spoold.fanout.pool import Outcome, PoolJob
+from spoold.fanout.pool_job import Outcome, PoolJob
 from spoold.fanout.reaper import Reaper, Spawn
 from spoold.loop import Timer
 from spoold.process import procfs

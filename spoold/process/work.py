@@ -1,9 +1,9 @@
 """The directory that holds the copy of a script, and whatever the script saves beside itself."""
 
 import os
-import shutil
 from contextlib import suppress
 
+from spoold.disk import remove_tree
 from spoold.model.launch import Launch, Result
 from spoold.process import tree, twins
 
@@ -84,7 +84,7 @@ class Work:
     def remove(self) -> None:
         self._close()
         self._made = self._file = None
-        shutil.rmtree(self.path, ignore_errors=True)
+        remove_tree(self.path)
 
     def _rename_spare(self, path: str) -> bool:
         with suppress(OSError):

@@ -85,9 +85,6 @@ class Scheduler:
         self.hooks = Hooks(ledger)
         self._reopener = Reopener(ledger, self.holds, self.batches, clock)
         self._clock_watch = ClockWatch(db)
-        self.observe(self._reopener.observe, "reopened")
-        self.observe(self.waits.observe)
-        self.observe(self.hooks.observe, "ended")
 
     def observe(self, observer: Callable[[Event], None], *changes: Change) -> None:
         """Have events passed on, within their transaction. `db.on_commit` puts off an effect."""

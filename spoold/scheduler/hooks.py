@@ -3,9 +3,9 @@
 A hook is a task in a hidden queue, so it outlives the daemon and obeys a timeout as any task does.
 """
 
-import shutil
 from collections.abc import Callable
 
+from spoold.disk import remove_tree
 from spoold.model.task import HOOK_QUEUE, Body, Event, State, Task
 from spoold.scheduler.ledger import Ledger
 from spoold.store import tasks
@@ -21,16 +21,17 @@ class Hooks:
         self.listeners: list[Callable[[Task], None]] = []
         self._ledger = ledger
         self._db = ledger.db
+        ledger.observe(self._observe_end, "ended")
 
     def add(self, name: str, uid: int, body: Body, now: float) -> Task:
         """Queue a hook, within a transaction. Its spec gives its command and output directory."""
         spec = body.spec._replace(options={"timeout": TIMEOUT, **body.spec.options})
         if spec.output:
-            shutil.rmtree(spec.output, ignore_errors=True)
+            remove_tree(spec.output)
         task = Task(tasks.next_hook_id(self._db), "hook", name, HOOK_QUEUE, uid, uid, now)
         return self._ledger.add(task, body._replace(spec=spec))
 
-    def observe(self, event: Event) -> None:
+    def _observe_end(self, event: Event) -> None:
         """Remove a hook that has ended. Run one again that was cut off before it could finish."""
         task = event.task
         if task.kind != "hook":

@@ -8,13 +8,13 @@ import re
 import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from typing import NamedTuple
 
 from spoold.config.file import DEFAULT_QUEUE, Config
 from spoold.config.paths import Paths
 from spoold.health import Health
 from spoold.loop import Coroutine, Flag, Loop
 from spoold.model.task import Event
+from spoold.protocol.reports import StoredOutput
 from spoold.runner import output, output_room
 from spoold.scheduler.core import Scheduler
 from spoold.store import outputs
@@ -26,19 +26,14 @@ _DISK = "the disk of the state"
 _CLAIM = re.compile(r"[0-9]+-([0-9]+)-([0-9]+)\.[0-9]+")
 
 
-class OutputUse(NamedTuple):
-    used: int
-    limit: int
-
-
-def usage(db: Database, paths: Paths, config: Config) -> OutputUse:
+def usage(db: Database, paths: Paths, config: Config) -> StoredOutput:
     """Return the bytes of all output, that of running attempts included, and the limit on them."""
     used = outputs.total(db) + sum(output_room.claims(paths.state).values())
     with suppress(OSError):
-        return OutputUse(
+        return StoredOutput(
             used, config.max_output_total or output_room.disk_room(paths.state).default_total
         )
-    return OutputUse(used, config.max_output_total or 0)
+    return StoredOutput(used, config.max_output_total or 0)
 
 
 def remove_output(db: Database, paths: Paths, attempts: list[tuple[int, int]], by: str) -> None:

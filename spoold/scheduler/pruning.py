@@ -1,13 +1,13 @@
 """Removing history, with its output: when it has expired, or when a command asks."""
 
 import os
-import shutil
 import time
 from contextlib import suppress
 from functools import partial
 
 from spoold.config.file import DEFAULT_QUEUE, Config
 from spoold.config.paths import Paths
+from spoold.disk import remove_tree
 from spoold.loop import Coroutine, Loop, Steps
 from spoold.model.task import Task
 from spoold.scheduler.core import Scheduler
@@ -87,8 +87,7 @@ class Pruning:
     def _remove_directories(self, piece: list[int]) -> None:
         directories = [self._paths.output_of(task) for task in piece]
         for directory in filter(os.path.exists, directories):
-            with suppress(RecursionError):  # a task may have saved a tree of any depth
-                shutil.rmtree(directory, ignore_errors=True)
+            remove_tree(directory)
         # A runner may be about to create its own directory in the parent of a task that runs.
         running = self._ledger.occupancy().by_task
         busy = {os.path.dirname(self._paths.output_of(task)) for task in running}

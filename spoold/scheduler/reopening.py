@@ -26,6 +26,7 @@ class Reopener:
         self._batches = all_batches
         self._clock = clock
         self._db = ledger.db
+        ledger.observe(self._resume_dependents, "reopened")
 
     def retry(self, task: Task) -> None:
         """Queue a task or a batch again, or raise a Refusal and change nothing."""
@@ -39,7 +40,7 @@ class Reopener:
         if task.batch:
             self._ledger.reopen(task._replace(hold=stage.CAUSE))
 
-    def observe(self, event: Event) -> None:
+    def _resume_dependents(self, event: Event) -> None:
         """Resume what was skipped for the lack of a task that is now queued again."""
         for task in dependencies.dependents(self._db, event.task.id):
             if after.has_skipped(task) and not self._objection(task, task):

@@ -46,6 +46,7 @@ class Waits:
         self._urgent: list[Waiter] = []  # those that hold up a task, or the boot
         self._has_reopened = False  # then what the lenders wait for may need more than it did
         self._gone: set[str] = set()  # the queues that have tasks, and have left the config
+        ledger.observe(self._observe)
 
     def __contains__(self, task_id: object) -> bool:
         """Tell whether a waiter will need a task's or a batch's record, which must then be kept."""
@@ -142,7 +143,7 @@ class Waits:
             self._find_wanted(waiter)
             self._ledger.dirty |= waiter.queues
 
-    def observe(self, event: Event) -> None:
+    def _observe(self, event: Event) -> None:
         self._has_reopened |= event.what == "reopened"
         if event.what == "ended" and self._waiters:
             self._db.on_commit(partial(self._strike_off, event.task.id))

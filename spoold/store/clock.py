@@ -4,7 +4,7 @@ from spoold.store.database import Database
 
 
 def booted_at(db: Database, boot: str) -> float | None:
-    """Return None if what is stored belongs to another boot."""
+    """Return the stored time of this boot, or None if what is stored belongs to another."""
     at: float | None = db.value("SELECT booted_at FROM clock WHERE boot = ?", boot)
     return at
 

@@ -26,10 +26,8 @@ def entry(task: Task) -> Entry:
 
 
 def enter(db: Database, task: Task) -> None:
+    sql = "INSERT OR IGNORE INTO lock_lines (uid, name, rank, task, queue) VALUES (?, ?, ?, ?, ?)"
     for lock in of(task):
-        sql = (
-            "INSERT OR IGNORE INTO lock_lines (uid, name, rank, task, queue) VALUES (?, ?, ?, ?, ?)"
-        )
         db.run(sql, *lock, *entry(task))
 
 

@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from tests.rigs import needs
 from tests.rigs.processes import is_alive
 from tests.rigs.waiting import until
 
@@ -286,3 +287,14 @@ def test_a_command_after_spoold_slot_is_refused(terminal):
     result = terminal.run(script("spoold_slot touch made; echo went on"))
     assert (result.returncode, result.stdout) == (2, "")
     assert "spoold_slot takes no command" in result.stderr
+
+
+@pytest.mark.rig
+@pytest.mark.parametrize(
+    ("first", "status", "said"), [(":", 2, "emulate sh"), ("emulate sh", 1, "status 3")]
+)
+def test_zsh_is_told_to_act_as_a_posix_shell(terminal, first, status, said):
+    needs.tools("zsh")
+    code = f"{first}; eval \"$(spoold shell)\"; spoold_go sh -c 'exit 3'; spoold_wait"
+    result = terminal.run(["zsh", "-c", code])
+    assert (result.returncode, said in result.stderr) == (status, True)

@@ -15,14 +15,13 @@ It belongs to the task's user, who can put anything in it but cannot swap it.
 
 import os
 import shlex
-import shutil
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import IO
 
 from spoold.config import trust
-from spoold.disk import sync
+from spoold.disk import remove_tree, sync
 from spoold.model.launch import Launch
 from spoold.runner import output, output_room
 
@@ -134,8 +133,7 @@ def remove(path: str, script: str | None) -> None:
     """Remove a job's directory, but not what its script has saved."""
     keep_savings(path, script)
     for _ in range(_SWEEPS):  # a job that is being ended may still add a file
-        with suppress(RecursionError):
-            shutil.rmtree(path, ignore_errors=True)  # it follows no link, even one made meanwhile
+        remove_tree(path)
         if not os.path.lexists(path):
             return
 

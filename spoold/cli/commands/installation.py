@@ -30,7 +30,7 @@ def install(user: bool, no_start: bool) -> None:
     Example:
       sudo /opt/spoold/bin/spoold install
     """
-    _tell(_installer(user).install(start=not no_start))
+    _print_each(_installer(user).install(start=not no_start))
 
 
 @click.command("uninstall")
@@ -44,7 +44,7 @@ def uninstall(user: bool) -> None:
     Example:
       spoold uninstall --user
     """
-    _tell(_installer(user).uninstall())
+    _print_each(_installer(user).uninstall())
 
 
 def _installer(user: bool) -> "Installer":
@@ -56,6 +56,6 @@ def _installer(user: bool) -> "Installer":
     return Installer(chosen)
 
 
-def _tell(steps: Iterable[str]) -> None:
+def _print_each(steps: Iterable[str]) -> None:
     for step in steps:
         print(printable(step), flush=True)

@@ -33,10 +33,7 @@ def command(as_json: bool) -> None:
     elif found:
         printing.show([job_table.grid(found, charts=sys.stdout.isatty())])
     else:
-        print(
-            "There are no jobs. Add a [jobs.NAME] table to the config, and run: spoold reload",
-            file=sys.stderr,
-        )
+        tell("there are no jobs. Add a [jobs.NAME] table to the config, and run: spoold reload")
     if left_out:
         note = f"{count(left_out, 'name')} whose runs are older are left out"
         tell(f"{note}. See one with: spoold list NAME")

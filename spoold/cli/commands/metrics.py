@@ -3,7 +3,6 @@
 import os
 import stat
 import sys
-import time
 
 import click
 
@@ -34,8 +33,8 @@ def command(output: str) -> None:
     paths = where()
     try:
         session = Session(paths)
-        session.transport.deadline = time.monotonic() + PATIENCE
-        figures = session.read(Metrics())
+        with session.transport.within(PATIENCE):
+            figures = session.read(Metrics())
     except Refusal as refusal:
         _publish(None, output)  # or the last file would go on saying that all is well
         if isinstance(refusal, TimedOut):

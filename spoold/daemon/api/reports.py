@@ -204,7 +204,7 @@ class Reports:
         return troubles
 
     def _output(self) -> StoredOutput:
-        return StoredOutput(*output_limit.usage(self._db, self._paths, self._queues.config))
+        return output_limit.usage(self._db, self._paths, self._queues.config)
 
     def _daemon(self) -> DaemonStatus:
         if not self._present.is_live:

@@ -4,7 +4,7 @@ import math
 import re
 
 from spoold.errors import WrongUsage
-from spoold.fanout.pool import Outcome
+from spoold.fanout.pool_job import Outcome
 
 _MOST_FAILURES = 101
 _OLD_SPELLINGS = {

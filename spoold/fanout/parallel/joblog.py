@@ -9,7 +9,7 @@ from typing import NamedTuple
 from spoold.errors import Refusal
 from spoold.fanout.outlet import STDOUT, Outlet
 from spoold.fanout.parallel.options import ParallelOptions
-from spoold.fanout.pool import Outcome
+from spoold.fanout.pool_job import Outcome
 
 _HEADING = b"Seq\tHost\tStarttime\tJobRuntime\tSend\tReceive\tExitval\tSignal\tCommand\n"
 _ENTRY = rb"(\d{1,18})(?:\t[^\t]+){5}\t(-?\d+\t\d+)\t"
@@ -52,7 +52,8 @@ class Joblog:
         status, killer = entry.outcome.exit_code or 0, entry.outcome.signal or 0
         if entry.outcome.timed_out:
             status, killer = -1, killer or signal.SIGTERM
-        line = b"%d\t:\t%.3f\t%10.3f\t%d\t%d\t%d\t%d\t" % (*entry[:5], status, killer)
+        figures = entry.number, entry.began, entry.runtime, entry.bytes_in, entry.bytes_out
+        line = b"%d\t:\t%.3f\t%10.3f\t%d\t%d\t%d\t%d\t" % (*figures, status, killer)
         self._write(line + entry.code.replace(b"\n", b"\0") + b"\n")
 
     def _read(self, path: str, reruns_failures: bool) -> bytes:

@@ -17,7 +17,8 @@ from spoold.fanout.parallel.options import ParallelOptions
 from spoold.fanout.parallel.shell import Shell
 from spoold.fanout.parallel.sources import Row
 from spoold.fanout.parallel.template import Template, Values
-from spoold.fanout.pool import Outcome, Pool, Stopped
+from spoold.fanout.pool import Pool, Stopped
+from spoold.fanout.pool_job import Outcome
 from spoold.fanout.reaper import Reaper, Spawn
 
 if TYPE_CHECKING:  # what only one flag needs is loaded when it is given, for a quick start

@@ -21,7 +21,8 @@ from spoold.fanout.parallel.halt import Halt
 from spoold.fanout.parallel.jobs import Input, Jobs
 from spoold.fanout.parallel.options import ParallelOptions
 from spoold.fanout.parallel.template import Template
-from spoold.fanout.pool import UNLIMITED, Outcome, Pool
+from spoold.fanout.pool import UNLIMITED, Pool
+from spoold.fanout.pool_job import Outcome
 from spoold.process import procfs
 from spoold.process.watcher import PidWatcher
 

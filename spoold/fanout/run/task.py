@@ -7,7 +7,7 @@ from functools import partial
 from spoold.config.file import default_shell
 from spoold.fanout.capture import Capture
 from spoold.fanout.child import Child, Starter
-from spoold.fanout.pool import Outcome
+from spoold.fanout.pool_job import Outcome
 from spoold.fanout.reaper import Reaper
 from spoold.fanout.run.plan import Step
 from spoold.fanout.run.supervision import Answer, Supervision

@@ -19,7 +19,8 @@ from contextlib import suppress
 from functools import partial
 
 from spoold.errors import WrongUsage
-from spoold.fanout.pool import SIGNALS, Outcome, Pool
+from spoold.fanout.pool import SIGNALS, Pool
+from spoold.fanout.pool_job import Outcome
 from spoold.fanout.shell import stdin
 from spoold.fanout.shell.client import ShellClient, read_now, two_way_pipe
 from spoold.fanout.shell.job import GoJob, ShellJob, end_trees

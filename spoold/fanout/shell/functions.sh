@@ -147,6 +147,11 @@ _spoold_connect() {
     return 1
 }
 
+if ! command : 2>&-; then # as in zsh, where `command` finds no builtin
+    echo 'spoold: these functions need bash or a POSIX sh. In zsh, first run: emulate sh' >&2
+    _spoold_quit 2
+fi
+
 # The jobs of an earlier eval must not slip past the next spoold_wait. After `set -a` a child
 # script has our variables too, but not our $$.
 if [ "${_spoold_script-}" = "$$" ] && [ "$_spoold_alive" -ef "$_spoold_broker" ]; then

@@ -5,7 +5,8 @@ import signal
 from collections.abc import Callable, Collection
 from functools import partial
 
-from spoold.fanout.pool import Outcome, Pool, PoolJob, with_descendants
+from spoold.fanout.pool import Pool
+from spoold.fanout.pool_job import Outcome, PoolJob, with_descendants
 from spoold.fanout.shell.client import ShellClient
 from spoold.fanout.stalls import pipe_ends
 from spoold.loop import Callback, Loop, Timer

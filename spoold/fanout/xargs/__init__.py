@@ -11,7 +11,8 @@ from spoold.fanout import flags
 from spoold.fanout.child import Child
 from spoold.fanout.inlet import open_input
 from spoold.fanout.outlet import STDERR
-from spoold.fanout.pool import Outcome, Pool
+from spoold.fanout.pool import Pool
+from spoold.fanout.pool_job import Outcome
 from spoold.fanout.reaper import Reaper, Spawn
 from spoold.fanout.xargs.lines import command_lines
 from spoold.fanout.xargs.options import FLAGS, XargsOptions

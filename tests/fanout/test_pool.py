@@ -100,12 +100,12 @@ def peak_memory(terminal, producer, fan_out):
 
 
 @pytest.mark.parametrize(
-    ("fan_out", "lines"), [("xargs true", 1_500_000), ("parallel -k --dry-run true", 60_000)]
+    ("fan_out", "lines"),
+    # The first number must be well past the input that fills a pipe and the first commands.
+    [("xargs true", (300_000, 1_500_000)), ("parallel -k --dry-run true", (15_000, 60_000))],
 )
 def test_memory_does_not_grow_with_the_input(terminal, fan_out, lines):
-    few, many = (
-        peak_memory(terminal, f"seq -f %012.0f {count}", fan_out) for count in (15_000, lines)
-    )
+    few, many = (peak_memory(terminal, f"seq -f %012.0f {count}", fan_out) for count in lines)
     assert many - few < 2048
 
 

@@ -5,12 +5,14 @@ import os
 import signal
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import chdir, nullcontext, suppress
+from functools import cache
 from typing import NamedTuple
 
 from spoold.config import environment
 from spoold.fanout.pool import Pool
 from spoold.process import kernel, procfs, tree
 from spoold.process.ending import Ending
+from spoold.process.kernel import Vector, vector
 from spoold.process.tree import Process
 
 
@@ -30,7 +32,8 @@ class Reaper:
         """When the pool is aborted, KILL follows TERM after `grace` seconds."""
         self.pool = pool
         self.grace = grace
-        self.environment = environment.original()
+        self.environment = environment.original()  # it may be changed until the first spawn
+        self._without = cache(self._environment_without)
         self._children: dict[int, Callable[[int], None]] = {}
         self._pid = os.getpid()
         self._session = os.getsid(0)
@@ -43,16 +46,14 @@ class Reaper:
 
     def spawn(self, launch: Spawn, outputs: Mapping[int, int]) -> int:
         """Start a child, and return its pid. `outputs` says what to put at stdout and stderr."""
-        env = self.environment
+        env = self._without(*launch.variables)
         if launch.variables:
-            more = {os.fsencode(k): os.fsencode(v) for k, v in launch.variables.items()}
-            env = env | more
+            more = [os.fsencode(f"{name}={value}") for name, value in launch.variables.items()]
+            env = vector(more, after=env)
         stdin = self._null if launch.stdin is None else launch.stdin
         descriptors = outputs if launch.keeps_stdin else {0: stdin, **outputs}
         with chdir(launch.cwd) if launch.cwd else nullcontext():
-            return _spawn(
-                launch.command, launch.fallback, [*map(b"=".join, env.items())], descriptors
-            )
+            return _spawn(launch.command, launch.fallback, env, descriptors)
 
     def watch(self, pid: int, exited: Callable[[int], None]) -> None:
         """Have `exited` called with a child's wait status."""
@@ -64,13 +65,18 @@ class Reaper:
         inherited = [int(fd) for fd in os.listdir("/proc/self/fd") if int(fd) > 2]
         descriptors = {0: pipe} | dict.fromkeys([1, 2, *inherited], self._null)  # one may be a lock
         with suppress(OSError):
-            kernel.spawn(b"/bin/cat", [b"cat"], [], descriptors, new_session=True)
+            kernel.spawn(b"/bin/cat", vector([b"cat"]), vector([]), descriptors, new_session=True)
 
     def descendants(self) -> list[Process]:
         return tree.descendants(self._pid)
 
     def is_orphan(self, process: Process) -> bool:
         return process.parent == self._pid and process.pid not in self._children
+
+    def _environment_without(self, *names: str) -> Vector:
+        """Return what all jobs have in common. It is made once, and not for each."""
+        own = {*map(os.fsencode, names)}
+        return vector([b"=".join(each) for each in self.environment.items() if each[0] not in own])
 
     def _end_all(self) -> Ending:
         return Ending(self.pool.loop, self.descendants, self._is_ours, self.grace)
@@ -95,11 +101,11 @@ class Reaper:
 def _spawn(
     command: Sequence[bytes],
     fallback: Sequence[bytes],
-    env: list[bytes],
+    env: Vector,
     descriptors: Mapping[int, int],
 ) -> int:
     try:
-        return kernel.spawn(command[0], command, env, descriptors)
+        return kernel.spawn(command[0], vector(command), env, descriptors)
     except OSError as error:
         if error.errno == errno.ENOEXEC:  # a script with no #! line, which execvp would run
             fallback = fallback or [b"/bin/sh", b"-c", b'exec "$0" "$@"', *command]

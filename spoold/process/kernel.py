@@ -17,6 +17,8 @@ _MFD_CLOEXEC = 1
 _SETSIGDEF, _SETSIGMASK, _SETSID = 0x04, 0x08, 0x80
 _Opaque = ctypes.c_ulong * 128  # room for any of the C library's structures below
 
+Vector = ctypes.Array[ctypes.c_char_p]
+
 libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -73,8 +75,8 @@ def missing_features() -> list[str]:
 
 def spawn(
     program: bytes,
-    argv: Sequence[bytes],
-    env: Sequence[bytes],
+    argv: Vector,
+    env: Vector,
     descriptors: Mapping[int, int],
     new_session: bool = False,
 ) -> int:
@@ -84,22 +86,24 @@ def spawn(
     A `program` without a slash is looked for on our own PATH. os.posix_spawn would do, but it
     cannot undo glibc's ignoring of two signals, and conda's build cannot make a session.
     """
-    if b"\0" in b"".join((*argv, *env)):
-        raise OSError(errno.EINVAL, "an argument or a variable holds a NUL", program)
     pid, actions = ctypes.c_int(), _actions(*descriptors.items())
     attributes = _attributes(new_session)
-    error = libc.posix_spawnp(
-        ctypes.byref(pid), program, actions.structure, attributes, _vector(argv), _vector(env)
-    )
+    error = libc.posix_spawnp(ctypes.byref(pid), program, actions.structure, attributes, argv, env)
     if error:
         raise OSError(error, os.strerror(error), program)
     return pid.value
 
 
-def _vector(words: Sequence[bytes]) -> ctypes.Array[ctypes.c_char_p]:
-    vector = (ctypes.c_char_p * (len(words) + 1))()
-    vector[:-1] = [*words]
-    return vector
+def vector(words: Sequence[bytes], *, after: Vector | None = None) -> Vector:
+    """Return words as `spawn` takes them. Those of `after` go first, and it must outlive this."""
+    if b"\0" in b"".join(words):
+        raise OSError(errno.EINVAL, "an argument or a variable holds a NUL")
+    start = len(after) - 1 if after else 0
+    made = (ctypes.c_char_p * (start + len(words) + 1))()
+    if after:
+        ctypes.memmove(made, after, ctypes.sizeof(after))
+    made[start:-1] = [*words]
+    return made
 
 
 class _Actions:

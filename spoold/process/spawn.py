@@ -35,8 +35,8 @@ def spawn(launch: Launch, argv: list[str], streams: tuple[int, int, int], new_se
         program, *rest = "\0".join(words).encode(errors="surrogateescape").split(b"\0")
         if len(rest) >= len(words):
             raise CannotStart("an argument or a variable holds a NUL")
-        descriptors = dict(enumerate(streams))
-        return kernel.spawn(program, rest[: len(argv)], rest[len(argv) :], descriptors, new_session)
+        vectors = kernel.vector(rest[: len(argv)]), kernel.vector(rest[len(argv) :])
+        return kernel.spawn(program, *vectors, dict(enumerate(streams)), new_session)
     except OSError as error:
         if error.errno in _SHORTAGES:
             raise

@@ -7,6 +7,7 @@ import socket
 
 from spoold.config.paths import Paths
 from spoold.process import kernel
+from spoold.process.kernel import vector
 from spoold.process.spawn import INTERPRETER
 
 _PASSED_ON = (b"PATH", b"XDG_RUNTIME_DIR", b"DBUS_SESSION_BUS_ADDRESS")  # for systemd-run
@@ -36,7 +37,7 @@ class ForkServer:
         # Not our stderr: runners outlive us, and would hold open a pipe that someone waits on.
         with theirs, open(self._paths.runner_log, "ab") as log, open(os.devnull, "r+b") as null:
             streams = {0: theirs.fileno(), 1: null.fileno(), 2: log.fileno()}
-            self._pid = kernel.spawn(argv[0], argv, env, streams, new_session=True)
+            self._pid = kernel.spawn(argv[0], vector(argv), vector(env), streams, new_session=True)
         ours.settimeout(5)  # it falls behind only when hundreds of runners start at once
         self._socket = ours
         return ours

@@ -28,6 +28,7 @@ def test_a_job_runs_as_a_drop_in_its_queue_and_never_beside_its_last_run(daemon)
     """)
     daemon.env["CALLER"] = "leaked"
     first = run_job(daemon, "j")
+    daemon.until_count("running", 1)
     daemon.restart()
     second = daemon.show(run_job(daemon, "j"))
     assert (second["state"], second["reason"]) == ("skipped", "task 1 (j) is still running")

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.rigs import needs, processes
+from tests.rigs.tracer import Step, Tracer, resume
 from tests.rigs.waiting import PATIENCE, until
 
 pytestmark = pytest.mark.slow
@@ -86,8 +87,13 @@ def test_a_script_that_the_next_write_makes_a_backup_of_still_runs(daemon, way):
 
 
 @pytest.mark.root
-@pytest.mark.parametrize("way", ["cp $w.$n $S/task.sh", "cp $w.$n $S/.$w; mv $S/.$w $S/task.sh"])
+@pytest.mark.parametrize(
+    "way",
+    ["until cp $w.$n $S/task.sh; do :; done", "cp $w.$n $S/.$w; mv $S/.$w $S/task.sh"],
+    ids=["cp", "mv"],
+)
 def test_four_writers_at_once_are_neither_lost_nor_mixed(daemon, way):
+    """cp itself fails, having written nothing, if another makes the name that it found free."""
     daemon.start('settle = "1ms"')  # so that the daemon takes files in the midst of it
     words = [f"{writer}.{number}" for writer in "abcd" for number in range(25)]
     for length, word in enumerate(words):
@@ -179,6 +185,30 @@ def test_without_fanotify_a_write_is_kept_if_the_guard_is_in_time(daemon):
         until_guard_is_idle(daemon)
     take_all(daemon)
     assert daemon.trace() == list("012345")
+
+
+@pytest.mark.rig
+@pytest.mark.parametrize("way", ["written", "moved in"])
+@pytest.mark.parametrize("wrapper", [[], WITHOUT_FANOTIFY], ids=["as it is", "without fanotify"])
+def test_a_drop_that_lands_as_the_guard_takes_up_its_spool_is_not_called_lost(daemon, wrapper, way):
+    """It is then both among the files that the guard lists and among its first events."""
+    daemon.start(HELD, wrapper=wrapper)
+    (spool := daemon.root / "spool.d" / "q").mkdir(mode=0o700, parents=True)
+    (guard,) = daemon.processes("spoold-guard")
+    daemon.configure("settle = 0.01\n[queues.q]")
+    with (
+        open(spool / "a.sh" if way == "written" else daemon.scratch / "a.sh", "w") as file,
+        Tracer(guard, "inotify_add_watch", halt=Step("inotify_add_watch", 1)) as tracer,
+    ):
+        reload = daemon.begin("reload")
+        until(tracer.halted)
+        print(daemon.mark("a"), file=file)
+    if way == "moved in":
+        os.rename(file.name, spool / "a.sh")
+    resume(guard)
+    assert reload.wait(PATIENCE) == 0
+    daemon.wait()
+    assert daemon.trace() == ["a"]
 
 
 @pytest.mark.parametrize("way", ["in place", "moved in"])

@@ -55,6 +55,8 @@ class Tracker:
         self._watched: dict[int, Tracked] = {}  # likewise
         self._by_inode: dict[tuple[int, int], Tracked] = {}
         self._unexamined: set[Tracked] = set()
+        # Files just found by listing: the events of their own making may be yet to be read.
+        self._listed: set[Tracked] = set()
         # Files that were renamed, by the cookie; and files that were removed, by spool and name.
         self._nameless: OrderedDict[int | tuple[GuardedSpool, str], Tracked] = OrderedDict()
         self._replaced: list[Tracked] = []
@@ -78,6 +80,7 @@ class Tracker:
         self._spools[watch] = GuardedSpool(fd, arrivals, modifications)
         self._room -= _DESCRIPTORS_OF_A_SPOOL
         self._list(self._spools[watch])
+        self.catch_up()
         return watch
 
     def remove(self, watch: int) -> None:
@@ -150,6 +153,9 @@ class Tracker:
         elif file := spool.files.get(name):
             file.events += 1
             if mask & inotify.MODIFY:
+                if file in self._listed:  # the write that the listing counted is still under way
+                    self._listed.remove(file)
+                    file.writes = 0
                 file.note_modification()
             elif mask & inotify.CLOSE_WRITE:
                 self._close(file)
@@ -165,6 +171,7 @@ class Tracker:
         for file in spool.files.values():
             file.writes = 1
         self._unexamined.update(spool.files.values())
+        self._listed.update(spool.files.values())
 
     def _arrive(self, spool: GuardedSpool, name: str, cookie: int) -> None:
         """Note a name's new file, which was made there or, if it has a cookie, renamed."""
@@ -191,7 +198,7 @@ class Tracker:
             self._displace(old, file)
 
     def _displace(self, old: Tracked, new: Tracked) -> None:
-        if why_left_alone(old.name) or new.is_edit_of(old):
+        if old in self._listed or why_left_alone(old.name) or new.is_edit_of(old):
             if old.is_tail:
                 new.is_tail = True
                 self.tails.add(new)
@@ -230,7 +237,9 @@ class Tracker:
         """
         files = [self._unexamined.pop() for _ in range(min(len(self._unexamined), _PIECE))]
         found = [(file, file.events, file.fd is None, self._look_at(file)) for file in files]
+        listed = self._listed.copy()  # without those that an overflow now adds
         self._read_events()
+        self._listed -= listed
         for file, events, is_first_look, snapshot in found:
             if file.events != events:
                 if is_first_look:

@@ -3,6 +3,7 @@
 A frame is a version byte, two 32-bit lengths, a JSON object and a payload of raw bytes.
 """
 
+import json
 import os
 import socket
 import struct
@@ -56,7 +57,7 @@ def take(buffer: bytearray) -> tuple[Head, bytes] | None:
     if len(buffer) < end:
         return None
     try:
-        head = compact_json.decode(buffer[_PREFIX.size : middle].decode())
+        head = json.loads(buffer[_PREFIX.size : middle].decode())
     except (ValueError, RecursionError):
         head = None
     if not isinstance(head, dict):

@@ -2,20 +2,13 @@
 
 import json
 from _json import encode_basestring_ascii, make_encoder
-from typing import Any
 
 # json.dumps makes such an encoder anew for each call, which takes longer than using it.
 _encode = make_encoder(
     None, json.JSONEncoder().default, encode_basestring_ascii, None, ":", ",", False, False, True
 )
-_decode = json.JSONDecoder().raw_decode
 
 
 def encode(value: object) -> str:
     """Return a value as ASCII text without spaces."""
     return "".join(_encode(value, 0))
-
-
-def decode(text: str) -> Any:
-    """Return the value that a text begins with, or raise ValueError."""
-    return _decode(text)[0]

@@ -164,7 +164,7 @@ class Loop:
     def _until_next_timer(self) -> float:
         while self._timers and self._timers[0].callback is None:
             heapq.heappop(self._timers)
-        return max(self._timers[0].left, 0) if self._timers else _LONGEST_SLEEP
+        return self._timers[0].left if self._timers else _LONGEST_SLEEP
 
     def _ring_timers(self) -> None:
         now = time.monotonic()

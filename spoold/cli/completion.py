@@ -1,7 +1,5 @@
 """What the shell offers for a queue or a task. It soon gives up on a silent daemon."""
 
-import time
-
 from click.shell_completion import CompletionItem
 
 from spoold.cli.session import Session
@@ -21,8 +19,9 @@ def queues(paths: Paths, typed: str) -> list[CompletionItem]:
 
 def tasks(paths: Paths, typed: str) -> list[CompletionItem]:
     """Offer ids only, since a name is someone's text, and would land on a command line."""
-    session = _session(paths)
-    newest = list(session.tasks(after=max(session.last_id() - _NEWEST, 0)))
+    session = Session(paths)
+    with session.transport.within(_PATIENCE):
+        newest = list(session.tasks(after=max(session.last_id() - _NEWEST, 0)))
     return [
         CompletionItem(str(task.id), help=printable(f"{task.name} ({task.state})"))
         for task in reversed(newest)
@@ -34,10 +33,6 @@ def _queue_names(paths: Paths) -> list[str]:
     try:
         return list(file.read(paths).queues)
     except Refusal:  # it may be private, or have a mistake that the daemon has not taken up
-        return [queue.name for queue in _session(paths).read(Metrics()).queues]
-
-
-def _session(paths: Paths) -> Session:
-    session = Session(paths)
-    session.transport.deadline = time.monotonic() + _PATIENCE
-    return session
+        session = Session(paths)
+        with session.transport.within(_PATIENCE):
+            return [queue.name for queue in session.read(Metrics()).queues]

@@ -12,6 +12,7 @@ from spoold.process import background, kernel, procfs, tree
 from spoold.process.ending import Ending
 from spoold.process.original import Original
 from spoold.process.spawn import spawn
+from spoold.process.watcher import exit_of
 from spoold.process.work import Work
 
 _FIRST_LOOK, _SLOWEST_LOOK = 0.01, 2.0
@@ -159,16 +160,16 @@ class TreeSupervisor:
             timer.cancel()
         if self._ending:
             self._ending.abandon()
-        code = None if self._status is None else os.waitstatus_to_exitcode(self._status)
+        exit_code, killer = (None, None) if self._status is None else exit_of(self._status)
         if self._cause == "timeout" and self._jobs and not problem:
             problem = f"the script had ended, but had left {self._jobs} in the background"
         if self._cause == "exit" and self._original and (problem := self._original.spoilt()):
-            code = None
+            exit_code = killer = None
         result = Result(
             self._cause,
             problem,
-            exit_code=code if code is not None and code >= 0 else None,
-            signal=-code if code is not None and code < 0 else None,
+            exit_code=exit_code,
+            signal=killer,
             ended_at=time.time(),
             duration=time.monotonic() - self._began,
             cpu_time=self._cpu_time,

@@ -5,6 +5,7 @@ so that a full disk cannot refuse it. A runner outlives its daemon, so the next 
 version 2 is an object whose unknown names are passed over, and version 1 was a list.
 """
 
+import json
 import os
 from binascii import crc32
 from typing import Any, NamedTuple
@@ -54,7 +55,7 @@ def read(fd: int) -> Record | None:
     checksum, _, text = os.pread(fd, _LONGEST, 0).partition(b"\n")[0].partition(b" ")
     if checksum != b"%08x" % crc32(text):
         return None
-    version, *rest = compact_json.decode(text.decode())
+    version, *rest = json.loads(text)
     if version == 1:
         fields = dict(zip(("token", "origin", "result", "final"), rest, strict=True))
     else:

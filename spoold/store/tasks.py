@@ -192,5 +192,5 @@ def _spec(db: Database, task_id: int) -> Spec:
 
 
 def _parse(text: str) -> Spec:
-    found = Spec(*compact_json.decode(text))
+    found = Spec(*json.loads(text))
     return found._replace(context=Context(*found.context)) if found.context else found

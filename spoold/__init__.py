@@ -3,7 +3,7 @@
 They are loaded on first use, because every runner imports this package. __init__.pyi has types.
 """
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "BadConfig",

@@ -1,22 +1,21 @@
 """The state's format: making it, checking it, and bringing an older one up to date.
 
-schema/ is the newest format, and makes only what is missing. Format N is upgraded in one
-transaction: upgrades/N-before*.sql, then the schema, then upgrades/N-after*.sql.
+schema/ is the newest format. To add a table or a column, write it there: upgrading.py says how
+older states then get it.
 """
 
 import os
 from contextlib import closing, suppress
-from pathlib import Path
 
 from spoold.config.paths import Paths
 from spoold.disk import sync
 from spoold.errors import BadState, NotAllowed, Refusal
 from spoold.model.task import CHANGES
+from spoold.store import upgrading
 from spoold.store.database import Database, damaged
 
-VERSION = 2
+VERSION = 3
 
-_HERE = Path(__file__).parent
 _APPLICATION_ID = int.from_bytes(b"spld")
 
 
@@ -101,7 +100,7 @@ def _create(paths: Paths) -> None:
     with closing(Database(draft, writable=True)) as db:
         db.run("PRAGMA page_size = 1024")  # a commit changes a few bytes on each of ten pages
         stamp = f"PRAGMA application_id = {_APPLICATION_ID}; PRAGMA user_version = {VERSION}"
-        db.script(_sql("schema/*") + stamp)
+        db.script(upgrading.schema() + stamp)
         db.run("PRAGMA journal_mode = WAL")
     os.rename(draft, paths.database)
     for directory in (paths.state, os.path.dirname(paths.state)):
@@ -113,13 +112,8 @@ def _upgrade(db: Database, paths: Paths, version: int) -> None:
     with suppress(FileNotFoundError):  # format 1's name; a runner keeps its lock and its socket
         os.rename(f"{paths.state}/seats", paths.handles)
         sync(paths.state)
-    steps = _sql(f"upgrades/{version}-before*", "schema/*", f"upgrades/{version}-after*")
-    db.script(f"{steps} PRAGMA user_version = {VERSION}")
-
-
-def _sql(*patterns: str) -> str:
-    files = [file for each in patterns for file in sorted(_HERE.glob(f"{each}.sql"))]
-    return "".join(file.read_text(encoding="utf-8") for file in files)
+    steps = upgrading.statements(db, version, VERSION)
+    db.script(f"{steps}\nPRAGMA user_version = {VERSION}")
 
 
 def _guard() -> str:

@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.rigs import box as boxes
 from tests.rigs import bundle as bundles
-from tests.rigs import needs
+from tests.rigs import hung_mount, needs
 from tests.rigs.daemon import Daemon
 
 settings.register_profile(
@@ -73,6 +73,13 @@ def make_daemon():
 def daemon(make_daemon):
     """Not yet started: `daemon.start(config)`."""
     return make_daemon()
+
+
+@pytest.fixture
+def mount(make_daemon):
+    """A mount that can hang. It goes before the daemons do, so that all they started can die."""
+    with hung_mount.mounted() as mount:
+        yield mount
 
 
 @pytest.fixture(scope="session")

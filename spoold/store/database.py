@@ -60,7 +60,10 @@ class Database:
         self._files: dict[str, os.stat_result] = {}  # as they were when they were opened
         address = f"file:{quote(os.fsencode(path))}?mode={'rw' if writable else 'ro'}"
         try:
-            self._connection = sqlite3.connect(address, uri=True, isolation_level=None, timeout=1)
+            # An IoThread may use it too, while the loop stands still.
+            self._connection = sqlite3.connect(
+                address, uri=True, isolation_level=None, timeout=1, check_same_thread=False
+            )
         except sqlite3.Error as error:
             raise self._explain(error) from None
         self._execute = self._connection.cursor().execute  # one serves, since all rows are fetched

@@ -9,10 +9,10 @@ from functools import partial
 
 from spoold.backends.slurm import commands, job_dir, receipt, request
 from spoold.backends.slurm.commands import SlurmReply
-from spoold.backends.slurm.io_thread import IoThread
 from spoold.backends.slurm.squeue_poller import SqueuePoller
 from spoold.config.file import Slurm
 from spoold.health import Health
+from spoold.io_thread import IoThread
 from spoold.loop import Coroutine, Loop, Steps
 
 RETRY = 5.0  # seconds between two calls of scancel for one job

@@ -1,0 +1,195 @@
+"""Calls on files that may take any time, as on a mount whose server is gone.
+
+Such a call cannot be interrupted or given a time limit. So a thread makes it, and nothing waits
+for that thread: not the loop, and not the exit of the process, as it would for an executor.
+"""
+
+import errno
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from functools import wraps
+from typing import Any, ParamSpec
+
+from spoold.health import Health
+from spoold.loop import Coroutine, Flag, Loop, Steps, T, Timer
+
+P = ParamSpec("P")
+
+STALLED = 10.0  # a call that has had no answer for this long is a trouble
+
+_LINGER = 0.0005  # the loop waits this long for an answer, since most come sooner than a turn ends
+_LONGEST_VISIT = 0.01  # and goes on with other work after this long in all
+_RETRY = 1.0
+
+
+class _Current(threading.local):
+    owner: "IoThread | None" = None  # set while this thread runs in the place of the loop
+
+
+_current = _Current()
+
+
+def blocking(function: Callable[P, T]) -> Callable[P, T]:
+    """Mark a function that may wait for a file system, and uses none of the daemon's state.
+
+    Within `IoThread.call`, the loop goes on while it runs. Anywhere else it is a plain call.
+    """
+
+    @wraps(function)
+    def marked(*args: P.args, **kwargs: P.kwargs) -> T:
+        if not (owner := _current.owner):
+            return function(*args, **kwargs)
+        owner.release_loop()
+        try:
+            return function(*args, **kwargs)
+        finally:
+            owner.acquire_loop()
+
+    return marked
+
+
+def within(seconds: float, work: Callable[[], T], path: str) -> T:
+    """Call `work`, or raise TimeoutError if `path` has kept it for this long.
+
+    This is for code that has no loop, or cannot yield. The work may still be done later.
+    """
+    future: Future[T] = Future()
+    threading.Thread(target=_carry_out, args=(work, future), daemon=True).start()
+    if not wait([future], seconds).done:
+        raise _no_answer(path)
+    return future.result()
+
+
+class IoThread:
+    """Runs functions for the loop, one at a time and in order, each on a thread.
+
+    It holds the functions that are yet to end, and needs no closing. The thread and the loop take
+    turns: the loop stands still while the function runs, and goes on while that is in a `blocking`
+    call. So the function may use the daemon's state with no lock, as a coroutine does, and each
+    `blocking` call is like a `yield`. Like a `yield`, it must not lie within a transaction.
+    """
+
+    def __init__(
+        self, loop: Loop, health: Health | None = None, place: str = "", queue: str | None = None
+    ) -> None:
+        """With `health`, a stall is a trouble that names `place`, and an alert for `queue`."""
+        self._loop = loop
+        self._health = health
+        self._place = place
+        self._queue = queue
+        self._jobs: deque[tuple[Callable[[], Any], Future[Any], Flag]] = deque()
+        self._has_answer = threading.Event()  # the thread wants its turn
+        self._threads_turn, self._loops_turn = threading.Semaphore(0), threading.Semaphore(0)
+        self._answered_at = 0.0
+        self._alarm: Timer | None = None
+        self._is_reported = False
+
+    def do(self, work: Callable[[], T], patience: float | None = None) -> Steps[T]:
+        """Call `work`, which uses none of the daemon's state. Return its value or raise its error.
+
+        With `patience`, raise TimeoutError once this or an earlier call has taken so many seconds.
+        The work may then still be done later.
+        """
+        return self.call(blocking(work), patience)
+
+    def call(self, function: Callable[[], T], patience: float | None = None) -> Steps[T]:
+        """Like `do`, for a function that uses the daemon's state between its `blocking` calls."""
+        if patience is not None and self._silence() >= patience:
+            raise _no_answer(self._place)
+        future: Future[T] = Future()
+        self._jobs.append((function, future, is_done := Flag()))
+        if len(self._jobs) == 1:
+            self._answered_at = time.monotonic()
+            self._loop.begin(self._serve())
+        if patience is None:
+            yield is_done
+        else:
+            yield from self.wait_for(is_done, patience)
+        return future.result()
+
+    def wait_for(self, condition: Callable[[], object], patience: float) -> Coroutine:
+        """Wait for a condition, or raise TimeoutError once a call has taken `patience` seconds."""
+        while not condition():
+            if (left := patience - self._silence()) <= 0:
+                self._report(is_alarming=False)
+                raise _no_answer(self._place)
+            is_late = self._loop.after(left)
+            yield lambda: condition() or is_late()  # noqa: B023
+
+    def release_loop(self) -> None:
+        """Let the loop go on. Only the thread calls this."""
+        _current.owner = None
+        self._loops_turn.release()
+
+    def acquire_loop(self) -> None:
+        """Wait until the loop stands still. Only the thread calls this."""
+        self._has_answer.set()
+        self._loop.wake()
+        self._threads_turn.acquire()
+        _current.owner = self
+
+    def _serve(self) -> Coroutine:
+        yield None  # the caller may be in a transaction, or on another thread
+        self._watch()
+        while self._jobs:
+            function, future, is_done = self._jobs[0]
+            try:
+                threading.Thread(target=self._run, args=(function, future), daemon=True).start()
+            except RuntimeError:  # the limit on processes is reached
+                yield self._loop.after(_RETRY)
+                continue
+            while not future.done():
+                yield self._has_answer.is_set
+                self._give_turns(future)
+            self._jobs.popleft()
+            is_done.set()
+        if self._alarm:
+            self._alarm.cancel()
+
+    def _run(self, function: Callable[[], T], future: Future[T]) -> None:
+        self.acquire_loop()
+        _carry_out(function, future)
+        self.release_loop()
+
+    def _give_turns(self, future: Future[Any]) -> None:
+        end = time.monotonic() + _LONGEST_VISIT
+        while not future.done() and time.monotonic() < end and self._has_answer.wait(_LINGER):
+            self._has_answer.clear()
+            self._threads_turn.release()
+            self._loops_turn.acquire()
+            self._answered_at = time.monotonic()
+        if self._health and self._is_reported:
+            self._is_reported = False
+            self._health.clear(f"access to {self._place}")
+
+    def _silence(self) -> float:
+        """Return how long the present call has had no answer."""
+        is_waiting = self._jobs and not self._has_answer.is_set()
+        return time.monotonic() - self._answered_at if is_waiting else 0
+
+    def _watch(self) -> None:
+        if (left := STALLED - self._silence()) <= 0:
+            self._report(is_alarming=True)
+        if self._health:
+            self._alarm = self._loop.call_later(max(left, _RETRY), self._watch)
+
+    def _report(self, *, is_alarming: bool) -> None:
+        if self._health:
+            self._is_reported = True
+            message = "it does not answer. The work that needs it waits."
+            queue = self._queue if is_alarming else None
+            self._health.report(f"access to {self._place}", message, queue=queue)
+
+
+def _carry_out(work: Callable[[], T], future: Future[T]) -> None:
+    try:
+        future.set_result(work())
+    except Exception as error:
+        future.set_exception(error)
+
+
+def _no_answer(path: str) -> TimeoutError:
+    return TimeoutError(errno.ETIMEDOUT, "it does not answer", path)

@@ -42,7 +42,8 @@ class Queue:
     name: str
     spool: str
     slots: int = field(default_factory=usable_cpus)
-    settle: float = 0.2
+    settle: float | None = None  # its own; intake has the defaults
+    inherited_settle: float = 0
     keep: float = 30 * 86400
     user_name: str | None = None  # these two as the config spells them
     group_name: str | None = None
@@ -196,11 +197,12 @@ def _config(paths: Paths, document: Table) -> Config:
     top = {key: value for key, value in document.items() if key not in ("queues", "jobs")}
     sections = {DEFAULT_QUEUE: top}
     inherited = {k: v for k, v in top.items() if k not in QUEUE_KEYS or QUEUE_KEYS[k].inherited}
+    inherited.pop("settle", None)  # it counts for less than a queue's own, so it is kept apart
     for name, own in document["queues"].items():
         sections[name] = _overlay(top if name == DEFAULT_QUEUE else inherited, own)
     if len(sections) > MAX_QUEUES:
         raise BadConfig(f"it has more than {MAX_QUEUES:,} queues.")
-    queues = {name: _queue(paths, name, section) for name, section in sections.items()}
+    queues = {name: _queue(paths, name, section, top) for name, section in sections.items()}
     _require_separate(queues, paths)
     return Config(queues, **{key: top[key] for key in DAEMON_KEYS if key in top})
 
@@ -240,13 +242,13 @@ def _section(table: object, title: str, keys: Mapping[str, Key | Option], *table
     return section
 
 
-def _queue(paths: Paths, name: str, section: Table) -> Queue:
+def _queue(paths: Paths, name: str, section: Table, top: Table) -> Queue:
     spool = paths.spool if name == DEFAULT_QUEUE else f"{paths.queues}/{name}"
     keys = {k: v for k, v in section.items() if k in QUEUE_KEYS and k not in hot_folder.KEYS}
     keys["spool"] = os.path.normpath(keys.get("spool", spool))
+    keys["inherited_settle"] = top.get("settle", 0)
     keys["user_name"], keys["group_name"] = keys.pop("user", None), keys.pop("group", None)
-    if folder := hot_folder.of_queue(name, keys["spool"], section):
-        keys = {"settle": hot_folder.SETTLE, **keys, "hot_folder": folder}
+    keys["hot_folder"] = hot_folder.of_queue(name, keys["spool"], section)
     defaults = {key: value for key, value in section.items() if key in OPTIONS}
     return Queue(name, **keys, slurm=Slurm(**section["slurm"]), options=defaults).with_accounts()
 

@@ -8,7 +8,6 @@ from spoold.config.key import Key
 from spoold.errors import BadConfig
 from spoold.model import values
 
-SETTLE = 2.0
 DELETE = "delete"
 
 

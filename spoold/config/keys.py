@@ -80,7 +80,11 @@ ALERT_KEYS = {
 
 QUEUE_KEYS = {
     "slots": Key(values.whole(1, MAX_SLOTS), "How many tasks run at once.", "the usable CPUs"),
-    "settle": Key(values.duration, "How long a dropped file must stay unchanged.", "200ms"),
+    "settle": Key(
+        values.duration,
+        "How long a dropped file must stay unchanged. An inherited value never lowers the default.",
+        "200ms; 5s for data written in place; 1m for empty data, and on NFS, SMB and FUSE",
+    ),
     "keep": Key(values.duration, "How long an ended task and its output are kept.", "30d"),
     "spool": Key(values.absolute_path, "The queue's directory.", "by its name", inherited=False),
     "user": Key(values.word, "Whom dropped files run as.", "the daemon's", inherited=False),

@@ -20,6 +20,8 @@ from spoold.text import os_error
 
 TAKING = "taking files from"  # the beginning of the subject of a trouble
 
+# How long a file must stay unchanged by default. The less that is known of its end, the longer.
+_SETTLE, _SETTLE_IN_PLACE, _SETTLE_UNSEEN = 0.2, 5.0, 60.0
 _TROUBLE_LASTS = 15.0  # longer than any pause between two tries
 
 
@@ -42,11 +44,35 @@ class SpoolDir:
         self.queue = queue
         self.fd = fd
         self.context = context
-        self.settling = Settling(context.loop)
+        self.is_shared = mounts.is_shared(os.fstat(fd).st_dev)
+        compares_inodes = self.is_shared and bool(queue.hot_folder)
+        self.settling = Settling(context.loop, compares_inodes=compares_inodes)
         # NFS and SMB refuse a lease just as if a writer were there.
         self.leases_work = not mounts.remote_type(os.fstat(fd).st_dev)
         # Daemons may share a spool, so each has claim folders of its own.
         self.claim_prefix = f"{copies.PREFIX}{claims.state_id(context.acceptor.db)}-"
+
+    def settle(self, files: list[PendingFile], at_least: float = 0) -> None:
+        """Have files wait for their `settle`. Those with the same one become ripe together."""
+        by_time: dict[float, list[PendingFile]] = {}
+        for file in files:
+            by_time.setdefault(self._settle_time(file), []).append(file)
+        for seconds, group in by_time.items():
+            self.settling.wait(group, max(seconds, at_least))
+
+    def _settle_time(self, file: PendingFile) -> float:
+        if self.queue.settle is not None:
+            return self.queue.settle
+        folder, size = self.queue.hot_folder, file.signature[1]
+        if folder and folder.marker:  # it is pending only once its marker is there
+            default = _SETTLE
+        elif self.is_shared:
+            default = _SETTLE_UNSEEN
+        elif not folder or file.is_renamed:
+            default = _SETTLE
+        else:
+            default = _SETTLE_IN_PLACE if size else _SETTLE_UNSEEN
+        return max(default, self.queue.inherited_settle)
 
     def trouble(self, doing: str, message: str, lasting: float | None = None) -> None:
         subject = f"{doing} {self.queue.spool}"

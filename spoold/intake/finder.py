@@ -9,15 +9,15 @@ import stat
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 
 from watchdog.observers.inotify_c import InotifyConstants as In
 from watchdog.observers.inotify_c import InotifyEvent, WatchDescriptor
 
-from spoold.config import mounts
 from spoold.intake import survey, walking
 from spoold.intake.claim import Busy, Held
 from spoold.intake.context import SpoolDir
-from spoold.intake.settling import PendingFile
+from spoold.intake.settling import PendingFile, Signature, signature
 from spoold.intake.survey import PastLimit
 from spoold.intake.watch import NO_WATCH
 from spoold.loop import Coroutine, Flag
@@ -32,6 +32,15 @@ _PIECE = 500
 _TIME_GRAIN = 2_000_000_000  # two changes within this many ns may give a directory the same time
 
 
+@dataclass(slots=True)
+class Hint:
+    """What the latest events have said of one name."""
+
+    writes: int = 0
+    is_directory: bool = False
+    is_renamed: bool | None = None  # whether it was last renamed into place, or written there
+
+
 class WatchedDirectory:
     """The spool itself, or a directory in a hot folder. watchdog calls its `on_` methods."""
 
@@ -40,6 +49,8 @@ class WatchedDirectory:
         self.prefix = prefix  # its path within the spool with a final slash, or nothing
         self.children: dict[str, WatchedDirectory] = {}
         self.left_alone: dict[str, str] = {}  # by path, with the reason for each
+        # In a hot folder, the names of its data files. One that a scan found has its signature.
+        self.names: dict[str, Signature | None] = {}
         self.watch: WatchDescriptor | None = None
         self.inode = 0
         self.scanned: tuple[int, int] | None = None  # while its inode and time stay, it is known
@@ -53,7 +64,7 @@ class WatchedDirectory:
         self.watch = None
 
     def on_queue_overflow(self) -> None:
-        self.scanned = None
+        self.scanned, self.names = None, {}
 
     def on_events_lost(self) -> None:
         self.finder.request_scan(self.finder.top)
@@ -74,19 +85,17 @@ class Finder:
         self._spool = spool
         self._watcher = spool.context.watcher
         self._adopt = adopt
-        self._is_shared = mounts.is_shared(os.fstat(spool.fd).st_dev)
         self._lacks_watch = False
         self._directories = 1
         self._past_limit: tuple[WatchedDirectory, str] | None = None
-        # By directory and name: how often it was written, and whether it is a directory.
-        self._hints: dict[WatchedDirectory, dict[str, tuple[int, bool]]] = {}
+        self._hints: dict[WatchedDirectory, dict[str, Hint]] = {}
         self._unscanned = {self.top: None}
         self._has_unscanned, self._this_scan, self._next_scan = Flag(), Flag(), Flag()
         self._next_poll = 0.0
 
     @property
     def is_polled(self) -> bool:
-        return self._is_shared or self._lacks_watch
+        return self._spool.is_shared or self._lacks_watch
 
     def left_alone(self) -> dict[str, str]:
         found: dict[str, str] = {}
@@ -136,7 +145,7 @@ class Finder:
             for parent in parents:
                 directory = directory and directory.children.get(parent)
             if directory and not self._spool.settling.find("", path):
-                self._hints.setdefault(directory, {})[name] = 0, False
+                self._hints.setdefault(directory, {})[name] = Hint()
         self._follow_hints()
 
     def request_scan(self, directory: WatchedDirectory) -> None:
@@ -152,16 +161,40 @@ class Finder:
         """Take in one event."""
         if mask & In.IN_ISDIR and name in directory.children:
             self._forget(directory.children.pop(name))
+        folder, path = self._spool.queue.hot_folder, directory.prefix + name
         if mask & _GONE:
-            directory.left_alone.pop(directory.prefix + name, None)
-            return
+            directory.left_alone.pop(path, None)
+            directory.names.pop(name, None)
+            if not folder or not self._spool.settling.find("", path):
+                return
+        elif not mask & In.IN_ISDIR and self._is_data(directory, name):
+            if mask & In.IN_MOVED_TO and self._held_another(directory, name):
+                self._spool.settling.note_replaced(path)
+            directory.names[name] = None
         hints = self._hints.setdefault(directory, {})
-        writes = hints[name][0] if name in hints else 0
-        hints[name] = writes + bool(mask & _WRITTEN), bool(mask & In.IN_ISDIR)
-        folder = self._spool.queue.hot_folder
+        writes = hints[name].writes if name in hints else 0
+        hints[name] = Hint(
+            writes + bool(mask & _WRITTEN), bool(mask & In.IN_ISDIR), bool(mask & In.IN_MOVED_TO)
+        )
         if folder and folder.marker and name.endswith(folder.marker) and name != folder.marker:
-            hints.setdefault(name.removesuffix(folder.marker), (0, False))
+            hints.setdefault(name.removesuffix(folder.marker), Hint())
         self._watcher.afterwards.add(self._follow_hints)
+
+    def _is_data(self, directory: WatchedDirectory, name: str) -> bool:
+        """Tell whether this names a data file, on a disk where events tell what becomes of it."""
+        if self._spool.is_shared or not (folder := self._spool.queue.hot_folder):
+            return False
+        return not survey.why_unwanted(folder, directory.prefix + name, name)
+
+    def _held_another(self, directory: WatchedDirectory, name: str) -> bool:
+        """Tell whether a name, to which a file has just been renamed, was in use before."""
+        if name not in directory.names:
+            return False
+        if found_as := directory.names[name]:  # a scan can be quicker than the event
+            with suppress(OSError):
+                status = os.lstat(directory.prefix + name, dir_fd=self._spool.fd)
+                return signature(status) != found_as
+        return True
 
     def keep_scanning(self) -> Coroutine:
         while True:
@@ -214,6 +247,10 @@ class Finder:
             unseen, directory.left_alone = dict(directory.children), {}
             with os.scandir(fd) as entries:
                 for entry in entries:
+                    if directory.watch is not None and self._is_data(directory, entry.name):
+                        with suppress(FileNotFoundError):
+                            found_as = signature(entry.stat(follow_symlinks=False))
+                            directory.names.setdefault(entry.name, found_as)
                     unseen.pop(entry.name, None)
                     if entry.name.startswith(self._spool.claim_prefix) and directory is self.top:
                         self._adopt(entry.name)
@@ -233,9 +270,11 @@ class Finder:
                 continue
             try:
                 with walking.opened(self._spool.fd, directory.prefix) as fd:
-                    for name, (writes, is_directory) in names.items():
-                        if file := self._see(directory, fd, name, is_directory):
-                            file.writes += writes
+                    for name, hint in names.items():
+                        if file := self._see(directory, fd, name, hint.is_directory):
+                            file.writes += hint.writes
+                            if hint.is_renamed is not None:
+                                file.is_renamed = hint.is_renamed
                             seen.append(file)
             except OSError:
                 self.scan_again(directory)  # which reports any error that lasts
@@ -253,6 +292,8 @@ class Finder:
             if not queue.hot_folder or not stat.S_ISDIR(seen.st_mode):
                 return self._spool.settling.see("", path, seen)
             seen = self._enter(directory, name) if is_directory else None
+        elif queue.hot_folder and (file := self._spool.settling.find("", path)):
+            self._spool.settling.wait([file], 0)  # it has gone, so nobody need wait for it
         if seen:
             directory.left_alone[path] = seen
             if isinstance(seen, PastLimit) and not self._past_limit:
@@ -285,7 +326,7 @@ class Finder:
 
     def _settle(self, files: list[PendingFile]) -> None:
         if files:
-            self._spool.settling.wait(files, self._spool.queue.settle)
+            self._spool.settle(files)
             self._spool.context.arrivals.note(self._spool.queue.uid, files)
 
     def _empty_files(self) -> list[str]:

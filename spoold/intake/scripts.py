@@ -18,7 +18,7 @@ from spoold.intake.settling import PendingFile
 from spoold.intake.taking import Drop, Taker
 from spoold.loop import Coroutine, Steps
 from spoold.model import script
-from spoold.model.names import is_batch
+from spoold.model.names import is_batch, is_deleted
 from spoold.model.task import Proposal, Spec, Task
 from spoold.store import claims, tasks
 from spoold.store.database import Unavailable
@@ -149,9 +149,9 @@ class ScriptTaker(Taker):
         try:
             names = os.listdir(folder.fd)
             accepted = claims.of(self.db, folder.name) if names else {}
-            waiting = [name for name in names if name not in accepted]
+            waiting = [name for name in names if name not in accepted and not is_deleted(name)]
             seen = [settling.see(folder.name, n, os.lstat(n, dir_fd=folder.fd)) for n in waiting]
-            settling.wait(seen, self.spool.queue.settle)
+            self.spool.settle(seen)
             for name in accepted.keys() & names:
                 self._dispose(folder, name, accepted[name])
             if not waiting:

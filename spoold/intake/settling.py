@@ -14,6 +14,8 @@ from spoold.model.names import natural
 
 Signature = tuple[int, ...]
 
+REPLACED = "replaced"  # stands for the folder of a file that another was renamed over
+
 _CLOCK_LAG = 50_000_000  # a file's time comes from a coarser clock than the guard's, in ns
 
 
@@ -34,6 +36,7 @@ class PendingFile:
     copy: copies.Copy | None = None  # if the guard made it
     seen_at: float = field(default_factory=time.monotonic)
     writes: int = 0
+    is_renamed: bool = False  # into place, and not written since
     turn: int = 0  # a wait that was begun for an earlier turn is void
     blocker: "PendingFile | None" = None  # a drop that it is to run after, and so must follow
     followers: tuple[()] | list[tuple["Settling", "PendingFile"]] = ()
@@ -47,7 +50,9 @@ class PendingFile:
 class Settling:
     """Holds the pending files of one spool. A file is ripe once it has been still for `settle`."""
 
-    def __init__(self, loop: Loop) -> None:
+    def __init__(self, loop: Loop, *, compares_inodes: bool) -> None:
+        """With `compares_inodes`, a file whose inode changes has been replaced. No event tells."""
+        self._compares_inodes = compares_inodes
         self.by_name: dict[str, list[PendingFile]] = {}
         self.has_ripe = Flag()
         self._loop = loop
@@ -72,9 +77,18 @@ class Settling:
             for other in namesakes if copy else ():
                 other.copied_at = time.time_ns()
             namesakes.append(file)
+        elif self._compares_inodes and status.st_ino != file.signature[0]:
+            self.note_replaced(file.name)
         file.signature = signature(status)
         file.arrived = file.copy.made_at - _CLOCK_LAG if file.copy else status.st_ctime_ns
         return file
+
+    def note_replaced(self, name: str) -> None:
+        """Note a file that is gone because another has taken its name. It is to be rejected."""
+        file = PendingFile(REPLACED, str(next(self._turns)), name, (0, 0), arrived=0)
+        self._by_place.setdefault(REPLACED, {})[file.path] = file
+        self.by_name.setdefault(name, []).append(file)
+        self.wait([file], 0)
 
     def move(self, file: PendingFile, folder: str, path: str) -> None:
         """Note that a file has been claimed, which frees its name for another."""

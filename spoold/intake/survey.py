@@ -12,7 +12,7 @@ from typing import NamedTuple
 from spoold.config.file import Queue
 from spoold.config.hot_folder import HotFolder
 from spoold.intake.guard import Protection, copies
-from spoold.model.names import is_task_name, why_left_alone
+from spoold.model.names import is_deleted, is_task_name, why_left_alone
 
 REJECTED = ".rejected"
 EMPTY = "it is empty"
@@ -63,7 +63,7 @@ def _look_at_data(
 ) -> os.stat_result | str | None:
     if name.startswith(copies.PREFIX) or path in _destinations(folder):
         return None
-    why = why_left_alone(name, is_data=True) if is_directory else _why_unwanted(folder, path, name)
+    why = why_left_alone(name, is_data=True) if is_directory else why_unwanted(folder, path, name)
     if why:
         return why
     if not is_task_name(path) or path.count("/") + is_directory > MAX_DEPTH:
@@ -81,11 +81,12 @@ def _look_at_data(
     return status
 
 
-def _why_unwanted(folder: HotFolder, path: str, name: str) -> str | None:
+def why_unwanted(folder: HotFolder, path: str, name: str) -> str | None:
+    """Say why a hot folder takes no file of this name."""
     if folder.marker and name.endswith(folder.marker):
         return "it is a marker, and is taken with its file"
     why = why_left_alone(name, is_data=True)
-    for glob, pattern in _patterns(folder.match):
+    for glob, pattern in () if is_deleted(name) else _patterns(folder.match):
         # A glob such as *.tmp asks for what would otherwise pass as temporary.
         if pattern.match(path if "/" in glob else name) and (not why or why_left_alone(glob)):
             return None

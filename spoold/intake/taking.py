@@ -138,20 +138,19 @@ class Taker(ABC):
         return Task(0, kind, file.name, queue.name, queue.uid, submitter, time.time(), note=note)
 
     def _hold_settled(self, file: PendingFile, stack: ExitStack) -> Held | None:
-        settle = self.spool.queue.settle
         try:
             held = self.hold(file, stack)
         except (FileNotFoundError, NotADirectoryError):
             self._settling.forget(file)
             return None
         except Busy:
-            self._settling.wait([file], max(settle, _WHILE_BUSY))
+            self.spool.settle([file], at_least=_WHILE_BUSY)
             return None
         if not held:
             self._settling.forget(file)
             self.unwanted.append(file.path)
         elif signature(held.status) != file.signature:
-            self._settling.wait([self._settling.see(file.folder, file.path, held.status)], settle)
+            self.spool.settle([self._settling.see(file.folder, file.path, held.status)])
             return None
         return held
 
@@ -169,7 +168,7 @@ class Taker(ABC):
     def _settle_again(self, file: PendingFile, held: Held) -> None:
         self.interrupt(file, held)
         held.close()
-        self._settling.wait([file], self.spool.queue.settle)
+        self.spool.settle([file])
 
     def _accept(self, drops: list[Drop]) -> None:
         taken: dict[PendingFile, tuple[Drop, Task]] = {}
@@ -200,7 +199,7 @@ class Taker(ABC):
             journal.info(f"{task.label} is withdrawn, and settles again: a writer came back")
             if not drop.held.is_intact():
                 self.interrupt(drop.file, drop.held)
-        self._settling.wait([drop.file for drop, _ in taken], self.spool.queue.settle)
+        self.spool.settle([drop.file for drop, _ in taken])
 
     def _enter(self, drop: Drop, taken: Collection[PendingFile]) -> Task | None:
         """Accept or reject a drop. Return None if it must wait for another."""

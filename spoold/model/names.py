@@ -9,6 +9,13 @@ _UNFINISHED = re.compile(
     r"(?is)#.*#|~\$.*|.*(~|\.(sw[op]|te?mp|part|partial|filepart|crdownload|uploading))"
 )
 _SET_ASIDE = re.compile(r"(?is).*\.(bak|old|orig|disabled|dpkg-.*|ucf-.*|rpmnew|rpmsave|rpmorig)")
+# What Windows, macOS and NASes put into a shared directory by themselves, in lower case.
+_LITTER = {
+    *("thumbs.db", "ehthumbs.db", "desktop.ini", "$recycle.bin", "system volume information"),
+    *("@eadir", "#recycle", "#snapshot", "@recycle", "@recently-snapshot", "~snapshot"),
+    *("lost+found", "network trash folder", "temporary items", "icon\r"),
+}
+_DELETED = re.compile(r"\.(nfs|fuse_hidden)[0-9a-f]{8,}")
 _DIGITS = re.compile("([0-9]+)")
 _NOT_FROM_BYTES = re.compile(r"[\0\ud800-\udc7f\udd00-\udfff]")
 
@@ -17,13 +24,18 @@ def why_left_alone(name: str, *, is_data: bool = False) -> str | None:
     """Say why a file of this name is not taken. Data may well be named like a backup."""
     if name.startswith("."):
         return "it is a dotfile"
-    if name == "lost+found":
-        return "it belongs to the file system"
+    if name.lower() in _LITTER:
+        return "it belongs to the file system, a file server or a desktop"
     if _UNFINISHED.fullmatch(name):
         return "it is named like a temporary or an unfinished file"
     if not is_data and _SET_ASIDE.fullmatch(name):
         return "it is named like a backup or a disabled script"
     return None
+
+
+def is_deleted(name: str) -> bool:
+    """Tell whether this is what NFS or FUSE calls a deleted file that someone still has open."""
+    return bool(_DELETED.fullmatch(name))
 
 
 def is_batch(name: str) -> bool:

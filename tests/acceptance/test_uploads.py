@@ -89,7 +89,7 @@ def test_each_uploaded_file_is_handled_once_and_whole_while_the_daemon_is_killed
             path.write_bytes(chance.randbytes(chance.choice([0, 100, 20_000, 300_000])))
             path.chmod(chance.choice([0o600, 0o644]))
             expected.append(entry(path.read_bytes(), name))
-    start(daemon, server)
+    start(daemon, server, "settle = 2")
     output = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
     uploads = [daemon.popen(["sh", "-c", command], **output) for command in clients.values()]
     # Each daemon lives to handle a file or more, and is killed in the midst of the others.

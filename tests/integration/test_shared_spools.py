@@ -28,7 +28,7 @@ def test_scripts_and_data_files_that_raise_no_event_are_found(daemon):
     until(lambda: "fuse.sshfs" in Path(f"/proc/{sshfs.pid}/mounts").read_text())
     handler = daemon.mark('$(cat "$1")')
     daemon.start(
-        f"spool = '{near}/scripts'\n"
+        f"spool = '{near}/scripts'\nsettle = 0.1\n"
         f"[queues.data]\nspool = '{near}/data'\nsettle = 0.1\nhandler = '{handler}'",
         wrapper=["nsenter", f"--target={sshfs.pid}", "--mount"],
     )

@@ -14,7 +14,7 @@ from spoold.intake.claim import Held
 from spoold.intake.context import SpoolDir
 from spoold.intake.hot_folder import claim_folder, transfer, vetting
 from spoold.intake.hot_folder.moving import Mover
-from spoold.intake.settling import PendingFile
+from spoold.intake.settling import REPLACED, PendingFile
 from spoold.intake.taking import Drop, Taker
 from spoold.loop import Coroutine, Steps
 from spoold.model.task import Proposal, Spec, Task
@@ -22,6 +22,10 @@ from spoold.store import data_files
 from spoold.store.data_files import DataFile
 
 _FEW = 8  # files that are synced one by one; more are synced with their whole file system
+_REPLACED = (
+    "it is lost: another file took its name before it was taken. "
+    "Upload it again, and give each upload a name of its own."
+)
 
 
 class DataTaker(Taker):
@@ -38,7 +42,10 @@ class DataTaker(Taker):
 
     def take(self, group: list[PendingFile]) -> Coroutine:
         self._directories, self._objections, self._ended = {}, {}, {}
-        return super().take(group)
+        if group[0].folder == REPLACED:
+            self._reject_replaced(group)
+        else:
+            yield from super().take(group)
 
     def hold(self, file: PendingFile, stack: ExitStack) -> Held | None:
         if file.folder:
@@ -126,18 +133,25 @@ class DataTaker(Taker):
 
     def tidy(self) -> None:
         """Take up each claim that has no task, and drop its row if the file never came."""
-        settling = self.spool.settling
         self._rows = {file: row for file, row in self._rows.items() if file.is_pending}
         known = {row.token for row in self._rows.values()}
         rows = data_files.under_way(self.db, self.spool.queue.name, "taking")
         if not (rows := [row for row in rows if row.token not in known]):
             return
         found = {row.token: self._take_up(row) for row in rows}
-        settling.wait([*filter(None, found.values())], self.spool.queue.settle)
+        self.spool.settle([*filter(None, found.values())])
         with self.db.transaction():
             for token in [token for token, file in found.items() if not file]:
                 data_files.remove(self.db, token)
         self._mover.wake()  # which removes the claim folder if it is empty
+
+    def _reject_replaced(self, files: list[PendingFile]) -> None:
+        with self.db.transaction():
+            for file in files:
+                task = self.new_task(file, "data", self.spool.queue.uid, None)
+                self.spool.context.acceptor.reject(Proposal(task, Spec({})), _REPLACED)
+        for file in files:
+            self.spool.settling.forget(file)
 
     def _take_up(self, row: DataFile) -> PendingFile | None:
         folder, (parent, _, name) = claim_folder.of(row), row.name.rpartition("/")

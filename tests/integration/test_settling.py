@@ -1,0 +1,114 @@
+"""How long a file must stay unchanged, and what becomes of one that is replaced meanwhile."""
+
+import os
+import signal
+from unittest.mock import Mock
+
+import pytest
+
+from spoold.config import file as config_file
+from spoold.config import mounts
+from spoold.intake.context import SpoolDir
+from tests.rigs.waiting import until
+
+HANDLER = "handler = 'cat \"$1\"'\n"
+MARKER = HANDLER + "marker = '.ok'\n"
+
+
+@pytest.mark.parametrize(
+    ("top", "own", "how", "seconds"),
+    [
+        ("", "", "written", 0.2),
+        ("", HANDLER, "renamed", 0.2),
+        ("", HANDLER, "renamed empty", 0.2),
+        ("", MARKER, "written empty", 0.2),
+        ("", HANDLER, "written", 5),
+        ("", HANDLER, "written empty", 60),
+        ("", "", "written shared", 60),
+        ("", HANDLER, "renamed shared", 60),
+        ("", MARKER, "written shared", 0.2),
+        ("settle = 9", HANDLER + "settle = 0", "written empty shared", 0),
+        ("", HANDLER + "settle = 9", "renamed", 9),
+        ("settle = 1", HANDLER, "written", 5),
+        ("settle = 1", HANDLER, "renamed", 1),
+        ("settle = 1", "", "written shared", 60),
+    ],
+)
+def test_settle_depends_on_how_a_file_came(daemon, monkeypatch, top, own, how, seconds):
+    daemon.configure(f"{top}\n[queues.q]\n{own}")
+    monkeypatch.setattr(mounts, "is_shared", lambda _: "shared" in how)
+    (path := daemon.scratch / "file").write_text("" if "empty" in how else "text")
+    context, fd = Mock(), os.open(daemon.scratch, os.O_RDONLY)
+    spool = SpoolDir(config_file.read(daemon.paths).queues["q"], fd, context)
+    os.close(fd)
+    file = spool.settling.see("", "file", path.stat())
+    file.is_renamed = "renamed" in how
+    spool.settle([file])
+    assert context.loop.call_later.call_args.args[0] == seconds
+
+
+def rename_in(daemon, content, name="export.csv"):
+    (daemon.spool / f"{name}.part").write_text(content)
+    (daemon.spool / f"{name}.part").rename(daemon.spool / name)
+
+
+def arriving(daemon):
+    return daemon.json("status")["queues"][0]["arriving"]
+
+
+def test_what_is_renamed_into_place_is_taken_long_before_what_is_written_there(daemon):
+    daemon.start(HANDLER)
+    daemon.drop("scan.pdf", "")
+    rename_in(daemon, "", "emptied.csv")
+    daemon.drop("emptied.csv", "")
+    for number in (1, 2, 3):
+        rename_in(daemon, str(number))
+        daemon.until_count("succeeded", number)
+    assert [daemon.log(number) for number in (1, 2, 3)] == ["1", "2", "3"]
+    assert sorted(arriving(daemon)) == ["emptied.csv", "scan.pdf"]
+    for name in arriving(daemon):
+        (daemon.spool / name).unlink()
+    until(lambda: not arriving(daemon))
+    daemon.wait()
+
+
+@pytest.mark.parametrize("first", ["found by a scan", "seen to come", "unseen"])
+def test_a_file_that_another_is_renamed_over_is_a_rejected_task(daemon, first):
+    daemon.spool.mkdir()
+    if first == "found by a scan":
+        rename_in(daemon, "1")
+    daemon.start(HANDLER + "settle = '1h'")
+    if first == "seen to come":
+        rename_in(daemon, "1")
+        assert arriving(daemon) == ["export.csv"]
+    daemon.process.send_signal(signal.SIGSTOP)
+    for content in "123" if first == "unseen" else "23":
+        rename_in(daemon, content)
+    daemon.process.send_signal(signal.SIGCONT)
+    daemon.until_count("rejected", 2)
+    assert "another file took its name" in daemon.run("show", 1).stdout
+    daemon.configure(HANDLER + "settle = 0.01")
+    daemon.restart()
+    daemon.wait(status=1)
+    assert len(daemon.tasks()) == 3 and daemon.log(3) == "3"
+
+
+def test_a_file_that_is_written_again_or_withdrawn_first_is_not_rejected(daemon):
+    daemon.start(HANDLER + "settle = 0.01").process.send_signal(signal.SIGSTOP)
+    daemon.drop("export.csv", "withdrawn").unlink()
+    rename_in(daemon, "half")
+    daemon.drop("export.csv", "whole")
+    daemon.process.send_signal(signal.SIGCONT)
+    daemon.wait()
+    assert len(daemon.tasks()) == 1 and daemon.log(1) == "whole"
+
+
+def test_the_litter_of_desktops_and_file_servers_is_left_alone(daemon):
+    folders = ["@eaDir", "#recycle", "$RECYCLE.BIN", "System Volume Information"]
+    litter = ["Thumbs.db", "in/Desktop.ini", ".nfs0000000000a1b2c300000001"]
+    daemon.start(HANDLER + "settle = 0.01\nmatch = ['*', '.nfs*']")
+    for path in [*litter, *(f"{folder}/a.csv" for folder in folders), "in/real.csv"]:
+        (daemon.spool / path).parent.mkdir(exist_ok=True)
+        daemon.drop(path, "data")
+    daemon.wait()
+    assert daemon.states() == {"in/real.csv": "succeeded"}

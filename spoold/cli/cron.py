@@ -18,7 +18,7 @@ from spoold.cli.session import Session
 from spoold.config import environment, paths
 from spoold.errors import NoAnswer, Refusal, WrongUsage
 from spoold.model import options, script
-from spoold.model.task import SAME_KEY, State, Task
+from spoold.model.task import State, Task
 from spoold.protocol.commands import Submit
 from spoold.protocol.remote import checked_flags, submission
 from spoold.text import printable
@@ -112,8 +112,7 @@ def _settings(line: str) -> list[tuple[str, object]]:
 def _conclude(task: Task) -> int:
     """Return a task's exit status. Say why it ended if spoold ended it, or it would go unheard."""
     ended_by_itself = task.state == State.FAILED and (task.exit_code or task.signal)
-    is_twin = task.state == State.SKIPPED and SAME_KEY in (task.reason or "")
-    if not ended_by_itself and not is_twin:  # which is as quiet as `flock -n`
+    if not ended_by_itself and task.skipped_for != "unique":  # which is as quiet as `flock -n`
         _say(f"{task.label} {task.state}: {task.reason}")
     return waiting.exit_status(task)
 

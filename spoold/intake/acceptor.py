@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
-from spoold.model.task import Change, Event, Proposal, Task
+from spoold.model.task import Change, Event, Proposal, Skip, Task
 from spoold.store.database import Database
 
 
@@ -13,7 +13,7 @@ class Acceptor(Protocol):
     db: Database
 
     def accept(
-        self, proposal: Proposal, needs: Sequence[int] = (), skip: str | None = None
+        self, proposal: Proposal, needs: Sequence[int] = (), skip: Skip | None = None
     ) -> Task: ...
     def reject(self, proposal: Proposal, reason: str) -> Task: ...
     def withdraw(self, task: Task) -> None: ...

@@ -18,7 +18,7 @@ from spoold.intake.acceptor import Acceptor
 from spoold.loop import Coroutine, Loop, Steps, Timer
 from spoold.model import cron, names, options
 from spoold.model.options import Settings
-from spoold.model.task import Proposal, Spec, Task
+from spoold.model.task import Proposal, Skip, Spec, Task
 from spoold.store import jobs
 from spoold.store.database import Unavailable
 from spoold.store.history import History
@@ -37,7 +37,7 @@ class Calendar:
         loop: Loop,
         acceptor: Acceptor,
         check: proposals.Check,
-        why_skipped: Callable[[Job], str | None],
+        why_skipped: Callable[[Job], Skip | None],
     ) -> None:
         self._loop = loop
         self._acceptor = acceptor

@@ -5,9 +5,6 @@ from typing import Any, Literal, NamedTuple
 
 from spoold.model.launch import Result
 
-# In the reason of a task that `unique` skips. spoold-cron goes by it.
-SAME_KEY = "has the same unique key"
-
 
 class State(StrEnum):
     QUEUED = "queued"
@@ -48,6 +45,23 @@ CHANGES: dict[State, set[State]] = {
 RETRIED = {State.FAILED, State.TIMED_OUT, State.INTERRUPTED}
 FAILURES = {*RETRIED, State.REJECTED}  # what `on_failure` is told of
 
+# What a task was skipped for. Code goes by this, and never by the wording of a reason.
+SkipCause = Literal[
+    "after",  # a task that it was to run after did not succeed
+    "stage",  # an earlier stage of its batch did not succeed
+    "unique",  # an unfinished task has the same unique key
+    "overlap",  # an earlier run of its job has not ended
+    "file",  # its file has left the hot folder
+]
+
+
+class Skip(NamedTuple):
+    """Why a task is never to run."""
+
+    cause: SkipCause
+    reason: str  # for people
+
+
 Kind = Literal["script", "line", "command", "borrowed", "batch", "data", "hook"]
 
 # The queue of the daemon's own hooks. No config can name it, and no user sees it.
@@ -81,6 +95,7 @@ class Task(NamedTuple):
     exit_code: int | None = None
     signal: int | None = None
     locks: str | None = None  # their names, one a line
+    skipped_for: SkipCause | None = None
 
     @property
     def lock_names(self) -> list[str]:

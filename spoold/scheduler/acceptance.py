@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from spoold import text
 from spoold.model.options import Options, Settings
-from spoold.model.task import SAME_KEY, Body, Event, Proposal, Spec, State, Task
+from spoold.model.task import Body, Event, Proposal, Skip, Spec, Task
 from spoold.scheduler.holds import Holds
 from spoold.scheduler.ledger import Ledger
 from spoold.scheduler.reasons import after
@@ -20,16 +20,16 @@ _SEPARATOR = "\x1f"
 
 
 def accept(
-    ledger: Ledger, holds: Holds, proposal: Proposal, needs: Sequence[int], skip: str | None
+    ledger: Ledger, holds: Holds, proposal: Proposal, needs: Sequence[int], skip: Skip | None
 ) -> Task:
-    """Store a task. It is skipped at once for the reason `skip`, or if it has a twin."""
+    """Store a task. It is skipped at once if `skip` says so, or if it has a twin."""
     task, spec, source, total, stdin = proposal
     db, now, body = ledger.db, task.accepted_at, Body(spec, source, stdin)
     if spec.options:
         options = Options(**spec.options)
         key = unique_key(task, body)
         if other := twin(db, task, key):
-            skip = skip or f"{other.label} {SAME_KEY}"
+            skip = skip or Skip("unique", f"{other.label} has the same unique key")
         task = with_options(task, spec.options)._replace(
             not_before=options.not_before(now) if options.delay or options.at else None,
             unique_key=None if skip else key,
@@ -40,7 +40,7 @@ def accept(
     dependencies.add(db, task.id, needs)
     ledger.announce(Event("accepted", task, detail=text.count(total, "task") if total else None))
     if skip:
-        ledger.dismiss(task, State.SKIPPED, skip, now)
+        ledger.skip(task, skip, now)
     else:
         holds.review(task, now)
     return task

@@ -6,7 +6,7 @@ from itertools import islice
 from spoold.model import batch as model
 from spoold.model import options
 from spoold.model.launch import Result
-from spoold.model.task import Body, Event, Spec, State, Task
+from spoold.model.task import Body, Event, SkipCause, Spec, State, Task
 from spoold.scheduler import reasons
 from spoold.scheduler.acceptance import with_options
 from spoold.scheduler.holds import Holds
@@ -64,7 +64,7 @@ class Batches:
             return False
         if state.final_state:
             piece = batches.queued(self._db, batch.id, reasons.PIECE)
-            return self._end_all(piece, State(state.final_state), state.why, now)
+            return self._end_all(piece, State(state.final_state), state.why, state.skipped_for, now)
         return not batch.hold and self._open_stage(batch, now)
 
     def _load(self, batch: Task, state: Progress, now: float) -> None:
@@ -117,14 +117,21 @@ class Batches:
         if not stage or not (piece := batches.staged(self._db, batch.id, stage, reasons.PIECE)):
             return False
         if reason := self.why_skipped(batch.id, stage):
-            return self._end_all(piece, State.SKIPPED, reason, now)
+            return self._end_all(piece, State.SKIPPED, reason, "stage", now)
         for task in piece:
             self._holds.review(self._ledger.hold(task, None), now)
         return len(piece) == reasons.PIECE
 
-    def _end_all(self, piece: list[Task], state: State, reason: str | None, now: float) -> bool:
+    def _end_all(
+        self,
+        piece: list[Task],
+        state: State,
+        reason: str | None,
+        cause: SkipCause | None,
+        now: float,
+    ) -> bool:
         for task in piece:
-            self._ledger.end(task, state, reason, now)
+            self._ledger.end(task._replace(skipped_for=cause), state, reason, now)
         return bool(piece)
 
     def _conclude(self, batch: Task, state: Progress, now: float) -> None:
@@ -133,6 +140,7 @@ class Batches:
         verdict = model.verdict(state.total, state.total - state.succeeded, culprits)
         if state.final_state and verdict[0] != State.SUCCEEDED:
             verdict = State(state.final_state), state.why
+            batch = batch._replace(skipped_for=state.skipped_for)
         batches.update(self._db, batch.id, concluded=True)
         duration = batch.started_at and max(now - batch.started_at, 0)
         self._ledger.end(batch, *verdict, now, Result("exit", duration=duration))

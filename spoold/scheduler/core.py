@@ -15,7 +15,7 @@ from spoold.model import retry
 from spoold.model.launch import Result
 from spoold.model.options import Options
 from spoold.model.schedule import Wait, weight_in
-from spoold.model.task import Body, Change, Event, Proposal, State, Task
+from spoold.model.task import Body, Change, Event, Proposal, Skip, State, Task
 from spoold.scheduler import acceptance, reasons
 from spoold.scheduler.batches import Batches
 from spoold.scheduler.clock import ClockWatch
@@ -96,7 +96,7 @@ class Scheduler:
     # What the sources of tasks call.
 
     def accept(
-        self, proposal: Proposal, needs: Sequence[int] = (), skip: str | None = None
+        self, proposal: Proposal, needs: Sequence[int] = (), skip: Skip | None = None
     ) -> Task:
         """Store a task that is to run after those in `needs`, or to be skipped for this reason."""
         if "delay" in proposal.spec.options:

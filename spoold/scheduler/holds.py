@@ -4,9 +4,9 @@ from collections.abc import Callable
 from functools import partial
 
 from spoold.model.schedule import Wait
-from spoold.model.task import Event, State, Task
+from spoold.model.task import Event, Skip, Task
 from spoold.scheduler.ledger import Ledger
-from spoold.scheduler.reasons import Hold, Skip
+from spoold.scheduler.reasons import Hold
 
 
 class Holds:
@@ -35,7 +35,7 @@ class Holds:
             if answer := unit.check(task, now):
                 break
         if isinstance(answer, Skip):
-            self._ledger.dismiss(task, State.SKIPPED, str(answer), now)
+            self._ledger.skip(task, answer, now)
         else:
             self._ledger.hold(task, answer.cause if answer else None)
 

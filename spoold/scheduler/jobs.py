@@ -9,7 +9,7 @@ from spoold import text
 from spoold.config.job import Job
 from spoold.health import Alarm, Health
 from spoold.loop import Loop
-from spoold.model.task import Event, State, Task
+from spoold.model.task import Event, Skip, State, Task
 from spoold.scheduler import acceptance
 from spoold.scheduler.core import Scheduler
 from spoold.store import jobs, tasks
@@ -47,10 +47,10 @@ class JobWatch:
             self._unfinished().update(self._load_unfinished())
             self._look_again()
 
-    def why_skipped(self, job: Job) -> str | None:
+    def why_skipped(self, job: Job) -> Skip | None:
         """Return why a new run of a job must be skipped, or None if it may run."""
         last = self._unfinished_run(job)
-        return last and f"{last.label} is still {last.state}"
+        return Skip("overlap", f"{last.label} is still {last.state}") if last else None
 
     def _unfinished_run(self, job: Job) -> Task | None:
         ids = self._unfinished()[job.name]
@@ -86,15 +86,17 @@ class JobWatch:
             self._note_skip(task, job)
 
     def _note_skip(self, task: Task, job: Job | None) -> None:
-        suspects = [self._unfinished_run(job) if job else None]
-        if tasks.spec(self._db, task).options.get("unique"):
+        """Remember since when the task that has had this one skipped is in the way."""
+        blocker = None
+        if task.skipped_for == "overlap" and job:
+            blocker = self._unfinished_run(job)
+        elif task.skipped_for == "unique":
             key = acceptance.unique_key(task, tasks.body(self._db, task))
-            suspects.append(acceptance.twin(self._db, task, key))
-        for other in filter(None, suspects):
-            if other.id not in self._blockers() and (task.reason or "").startswith(other.label):
-                self._blockers()[other.id] = task.accepted_at
-                jobs.save_blocker(self._db, other.id, task.accepted_at)
-                self._look_again()
+            blocker = acceptance.twin(self._db, task, key)
+        if blocker and blocker.id not in self._blockers():
+            self._blockers()[blocker.id] = task.accepted_at
+            jobs.save_blocker(self._db, blocker.id, task.accepted_at)
+            self._look_again()
 
     def _standing(self, job: Job) -> Standing:
         """Return how a job has fared. One that is new to the config may have had runs before."""

@@ -6,7 +6,7 @@ from functools import partial
 from typing import get_args
 
 from spoold.model.launch import Result
-from spoold.model.task import Attempt, Body, Change, Event, State, Task
+from spoold.model.task import Attempt, Body, Change, Event, Skip, State, Task
 from spoold.scheduler.occupancy import Occupancy, Running
 from spoold.store import attempts, batches, tasks
 from spoold.store.database import Database
@@ -80,7 +80,9 @@ class Ledger:
 
     def queue_again(self, task: Task) -> Task:
         """Queue a task with the hold, time and counts that it is given. The caller announces it."""
-        task = task._replace(state=State.QUEUED, reason=None, started_at=None, ended_at=None)
+        task = task._replace(
+            state=State.QUEUED, reason=None, skipped_for=None, started_at=None, ended_at=None
+        )
         tasks.save_queued(self.db, task)
         self._note_change(task)
         return task
@@ -91,12 +93,17 @@ class Ledger:
         self.announce(Event("reopened", task))
         return task
 
+    def skip(self, task: Task, skip: Skip, now: float) -> None:
+        self.dismiss(task._replace(skipped_for=skip.cause), State.SKIPPED, skip.reason, now)
+
     def dismiss(self, task: Task, state: State, reason: str, now: float) -> None:
         """End a queued task. For a batch, have all that is queued of it ended in later turns."""
         if task.kind != "batch":
             self.end(task, state, reason, now)
         elif task.id not in (aborting := self.aborting()):
-            batches.update(self.db, task.id, final_state=state, why=reason)
+            batches.update(
+                self.db, task.id, final_state=state, why=reason, skipped_for=task.skipped_for
+            )
             aborting.add(task.id)
             self._note_change(self.hold(task, None))
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from spoold.errors import Refusal
-from spoold.model.task import CHANGES, SAME_KEY, Event, State, Task
+from spoold.model.task import CHANGES, Event, State, Task
 from spoold.scheduler import acceptance
 from spoold.scheduler.batches import Batches
 from spoold.scheduler.holds import Holds
@@ -43,7 +43,7 @@ class Reopener:
     def _resume_dependents(self, event: Event) -> None:
         """Resume what was skipped for the lack of a task that is now queued again."""
         for task in dependencies.dependents(self._db, event.task.id):
-            if after.has_skipped(task) and not self._objection(task, task):
+            if task.skipped_for == "after" and not self._objection(task, task):
                 self._reopen(task, Reopening.SKIPPED)
 
     def _reopen(self, top: Task, members: Reopening) -> None:
@@ -52,7 +52,7 @@ class Reopener:
                 self._db, top.id, reopening=members, final_state=None, why=None, concluded=False
             )
         # One that never ran keeps the time that it was to wait for.
-        not_before = top.not_before if after.has_skipped(top) else None
+        not_before = top.not_before if top.skipped_for == "after" else None
         top = top._replace(hold=after.CAUSE, not_before=not_before, unique_key=self._key(top))
         self._holds.review(self._ledger.reopen(top), self._clock())
 
@@ -85,5 +85,5 @@ class Reopener:
                 why = f"{unmet.label}, which ended as {unmet.state}"
                 return f"{top.label} is to run after {why}. Retry that."
         if other := acceptance.twin(self._db, top, self._key(top)):
-            return f"{top.label} {SAME_KEY} as {other.label}."
+            return f"{top.label} has the same unique key as {other.label}."
         return None

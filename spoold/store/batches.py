@@ -3,7 +3,7 @@
 from enum import IntEnum
 from typing import NamedTuple
 
-from spoold.model.task import Task
+from spoold.model.task import SkipCause, Task
 from spoold.store import tasks
 from spoold.store.database import Database
 
@@ -30,6 +30,7 @@ class Progress(NamedTuple):
     final_state: str | None = None
     why: str | None = None
     concluded: bool = False
+    skipped_for: SkipCause | None = None  # if `final_state` is "skipped"
 
 
 def add(db: Database, progress: Progress) -> None:

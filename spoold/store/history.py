@@ -154,15 +154,14 @@ class History:
         """Return what has ended without success since then, and is news to this shell.
 
         That is what these users submitted, or was dropped in the queues in `droppers`, which has
-        the user of each. A fan-out reports its own commands, and a skip for `unique` is no loss.
+        the user of each. A fan-out reports its own commands, and a duplicate is no loss.
         """
         rows = self.db.rows(
             f"""SELECT id, queue, submitter FROM tasks INDEXED BY setbacks
                 WHERE reason IS NOT NULL AND batch IS NULL AND ended_at >= ?2
                     AND queue = coalesce(?3, queue) AND kind != 'borrowed'
                     AND {self._mine} AND {told.NOT_TOLD}
-                    AND (state != 'skipped'
-                        OR EXISTS (SELECT 1 FROM dependencies WHERE task = tasks.id))""",
+                    AND skipped_for IS NOT 'unique' AND skipped_for IS NOT 'overlap'""",
             *(shell, since, queue),
         )
         return [each for each, name, who in rows if who in users or who == droppers.get(name)]

@@ -85,7 +85,7 @@ def save_queued(db: Database, task: Task) -> None:
     db.run(
         """UPDATE tasks SET state = 'queued', hold = ?, not_before = ?, unique_key = ?,
                attempts = ?, retries_used = ?, reason = NULL, started_at = NULL, ended_at = NULL,
-               exit_code = NULL, signal = NULL
+               exit_code = NULL, signal = NULL, skipped_for = NULL
            WHERE id = ?""",
         *(task.hold, task.not_before, task.unique_key, task.attempts, task.retries_used, task.id),
     )
@@ -94,9 +94,10 @@ def save_queued(db: Database, task: Task) -> None:
 def save_ended(db: Database, task: Task) -> None:
     db.run(
         """UPDATE tasks SET state = ?, reason = ?, ended_at = ?, exit_code = ?, signal = ?,
-               hold = NULL
+               skipped_for = ?, hold = NULL
            WHERE id = ?""",
-        *(task.state, task.reason, task.ended_at, task.exit_code, task.signal, task.id),
+        *(task.state, task.reason, task.ended_at, task.exit_code, task.signal),
+        *(task.skipped_for, task.id),
     )
 
 

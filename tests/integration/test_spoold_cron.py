@@ -55,8 +55,8 @@ def test_unique_tells_lines_apart_that_run_the_same_program(daemon, cron):
 
 
 def test_a_line_that_is_skipped_for_a_failure_before_it_says_so(daemon, cron):
-    daemon.start().wait(daemon.submit("false", "--name=dump"), status=1)
-    status, output, said = cron("echo hi # spoold: after=dump")
+    daemon.start().wait(daemon.submit("false", "--name=has the same unique key"), status=1)
+    status, output, said = cron("echo hi # spoold: after=1")
     assert (status, output) == (1, "") and "which ended as failed" in said
 
 

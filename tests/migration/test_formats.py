@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from spoold.errors import BadState
-from spoold.store import migrations
+from spoold.store import migrations, tasks
 from tests.rigs import store
 
 STATES = Path(__file__).parent / "states"
@@ -47,6 +47,24 @@ def test_a_stored_state_opens_whole_and_its_work_goes_on(daemon, tmp_path, versi
     assert [each["state"] for each in daemon.show("running.sh")["history"]] == ["succeeded"]
     daemon.stop()
     assert schema(store.open_state(daemon.root)) == schema(store.open_state(tmp_path))
+
+
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize(
+    ("reason", "cause"),
+    [
+        ("it was to run after task 1 (x) has the same unique key), which ended as failed", "after"),
+        ("task 1 (it was to run after) has the same unique key", "unique"),
+        ("batch 1 (dumps) is still running", "overlap"),
+        ("stage 1 did not succeed", "stage"),
+    ],
+)
+def test_a_task_that_was_skipped_before_the_upgrade_gets_its_cause(daemon, version, reason, cause):
+    restore(daemon, version)
+    with closing(sqlite3.connect(daemon.paths.database)) as db:
+        db.execute("UPDATE tasks SET state = 'skipped', reason = ? WHERE id = 2", [reason])
+        db.commit()
+    assert tasks.get(store.open_state(daemon.root), 2).skipped_for == cause
 
 
 def test_an_upgrade_that_fails_half_way_changes_nothing(daemon):

@@ -10,13 +10,9 @@ from enum import IntEnum, auto
 
 from spoold.config.file import Queue
 from spoold.model.schedule import Wait
-from spoold.model.task import Change, Event, Task
+from spoold.model.task import Change, Event, Skip, Task
 
 PIECE = 500  # the most tasks that one unit changes in a turn of the loop
-
-
-class Skip(str):
-    """A hold's answer for a task that can never run: the reason that it ends with."""
 
 
 class Hold(ABC):

@@ -1,8 +1,8 @@
 """A task of a hot folder that is retried waits until its file is back from `failed`."""
 
 from spoold.model.schedule import Wait
-from spoold.model.task import Task
-from spoold.scheduler.reasons import Hold, Skip
+from spoold.model.task import Skip, Task
+from spoold.scheduler.reasons import Hold
 from spoold.store import data_files
 from spoold.store.database import Database
 
@@ -21,5 +21,5 @@ class FileAway(Hold):
             return None
         if file.stage == "missing":
             where = f"no longer at {file.place}" if file.place else "gone"
-            return Skip(f"its file is {where}. Drop it again")
+            return Skip("file", f"its file is {where}. Drop it again")
         return Wait(CAUSE, "its file is being moved back")

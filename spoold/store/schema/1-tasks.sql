@@ -33,6 +33,7 @@ CREATE TABLE IF NOT EXISTS tasks (
     exit_code    INTEGER,
     signal       INTEGER,
     locks        TEXT,
+    skipped_for  TEXT,
     CHECK ((batch IS NULL) = (stage IS NULL)),
     CHECK ((ended_at IS NULL) = (state = 'queued' OR state = 'running')),
     CHECK ((reason IS NULL) = (ended_at IS NULL OR state = 'succeeded' OR state = 'released')),
@@ -75,7 +76,8 @@ CREATE TABLE IF NOT EXISTS batches (
     reopening   INTEGER NOT NULL,  -- a `Reopening`: which of its tasks are being queued again
     final_state TEXT,              -- the state that all its queued tasks are being given
     why         TEXT,
-    concluded   INTEGER NOT NULL
+    concluded   INTEGER NOT NULL,
+    skipped_for TEXT
 );
 CREATE INDEX IF NOT EXISTS open ON batches (id) WHERE NOT concluded;
 

@@ -35,6 +35,11 @@ class Record(NamedTuple):
     result: Result | None = None
     final: bool = False  # the runner has left in good order, so it started nothing later
 
+    @property
+    def is_starting(self) -> bool:
+        """Tell whether the runner has taken the attempt on, and has yet to start its process."""
+        return bool(self.origin and not self.origin.session and not self.result)
+
 
 def prepare(fd: int) -> None:
     """Fill a new lock file."""

@@ -23,7 +23,10 @@ from spoold.runner.lock_file import Record
 
 _POLL = 0.05
 _PATIENCE = UNKILLABLE_AFTER + 5  # how long after KILL was due a runner may take to report
+_PATIENCE_AT_START = 3.0
 _TIME_TO_START = 60.0
+_STUCK = "its runner did not answer, and was killed"
+_STUCK_AT_START = "it was still starting: its directory or its files may be on a mount that hangs"
 _NEVER_SENT = (object(),) * len(Launch._fields)
 
 
@@ -107,18 +110,25 @@ class Link:
                 os.kill(process.pid, signal.SIGCONT)
 
     def patrol(self, now: float) -> None:
-        """See that a busy runner is not stopped, and kill it if its report is overdue."""
+        """See that a busy runner is not stopped, and kill it if its report is overdue.
+
+        A runner enters the task's directory and reads its script itself, so it hangs with their
+        mount. This is what ends such a task on a timeout, a cancel or a stop.
+        """
         self.wake()
-        self._record = record = self._record or self.record()
-        grace = record.kill_after if record else 0
+        if not self._record or self._record.is_starting:
+            self._record = self.record()
+        record = self._record
+        is_starting = record and record.is_starting  # then there is no process to give grace to
+        grace = record.kill_after if record and not is_starting else 0
         limits = [(at + (0 if kill else grace), cause) for at, kill, cause in self._ends]
         if record and record.due:
             limits.append((record.due + grace, "timeout"))
         elif not record:
             limits.append((self._began + _TIME_TO_START, "lost"))
         limit, cause = min(limits, default=(inf, "lost"))
-        if self._channel and now > limit + _PATIENCE:
-            self._verdict = Result(cause, "its runner did not answer, and was killed")
+        if self._channel and now > limit + (_PATIENCE_AT_START if is_starting else _PATIENCE):
+            self._verdict = Result(cause, _STUCK_AT_START if is_starting else _STUCK)
             if process := self.process():
                 tree.send([*tree.descendants(process.pid), process], signal.SIGKILL)
             self._channel.hang_up()

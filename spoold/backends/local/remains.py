@@ -18,10 +18,10 @@ def read_record(path: str) -> Record | None:
 def salvage(directory: str, record: Record | None) -> str | None:
     """Remove a script's directory. If the script saved anything there, move it, and say where."""
     try:
-        names = os.listdir(directory)
+        entries = list(os.scandir(directory))
     except OSError:
         return None
-    files = (name for name in names if os.path.isfile(f"{directory}/{name}"))
+    files = (entry.name for entry in entries if entry.is_file(follow_symlinks=False))
     work = Work(directory, record.file if record and record.file else next(files, None))
     if not work.has_savings():
         work.remove()

@@ -70,6 +70,14 @@ class Queue:
         return os.geteuid() if self.user is None else self.user
 
     @property
+    def command_shell(self) -> list[str]:
+        """Return what runs a job's command or a handler. Not every sh has pipefail; bash has."""
+        program, *flags = self.shell
+        if os.path.basename(program) in ("sh", "dash"):
+            program = default_shell()
+        return [program, *flags, "-o", "pipefail"]
+
+    @property
     def drop_group(self) -> int | None:
         """Return the group that may write its spool. Without `user`, `group` may only submit."""
         return None if self.user is None else self.group

@@ -36,7 +36,7 @@ def fill_in(loop: Loop, proposal: Proposal, command: str, queue: Queue) -> Steps
     """Return the proposal with the work that the command stands for."""
     task, spec = proposal[:2]
     if not is_batch(command):
-        return proposal._replace(spec=spec._replace(argv=[*queue.shell, "-c", command]))
+        return proposal._replace(spec=spec._replace(argv=[*queue.command_shell, "-c", command]))
     path = os.path.normpath(command)
     source, note = yield from _read(loop, path, queue.uid)
     spec = spec._replace(file=os.path.basename(path), path=path)

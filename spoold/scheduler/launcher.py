@@ -41,7 +41,7 @@ class Launcher:
         """Return an attempt's launch and its payload, or raise a Refusal."""
         spec = body.spec
         if spec.argv and task.kind == "data" and queue.hot_folder:  # its handler may be mended
-            argv = queue.hot_folder.command(queue.shell, spec.argv[-1])
+            argv = queue.hot_folder.command(queue.command_shell, spec.argv[-1])
             body = body._replace(spec=spec._replace(argv=argv))
         options = Options(**spec.options) if spec.options else _DEFAULTS
         login = self._logins.get(task.uid)

@@ -65,8 +65,8 @@ class TaskHandle:
     def cancel(self) -> None:
         self._client.cancel(self)
 
-    def retry(self) -> None:
-        self._client.retry(self)
+    def retry(self, *, as_submitted: bool = False) -> None:
+        self._client.retry(self, as_submitted=as_submitted)
 
 
 TaskRef: TypeAlias = TaskHandle | int | str  # a task, its id, or a name for its latest run
@@ -185,10 +185,10 @@ class Client:
         with self._remote() as remote:
             _require_changed(remote.cancel([_id(remote, task, cancel=True)]))
 
-    def retry(self, task: TaskRef) -> None:
+    def retry(self, task: TaskRef, *, as_submitted: bool = False) -> None:
         """Queue a task again that did not succeed, with what was skipped because of it."""
         with self._remote() as remote:
-            _require_changed(remote.retry([_id(remote, task)]))
+            _require_changed(remote.retry([_id(remote, task)], as_submitted))
 
     def _submit(self, request: Submit) -> TaskHandle:
         with self._remote() as remote:

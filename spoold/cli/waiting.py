@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from spoold.cli import ancestry
+from spoold.cli import caller
 from spoold.cli.session import Session
 from spoold.cli.telling import tell
 from spoold.errors import NotFound, Refusal, TimedOut
@@ -37,7 +37,7 @@ def conclude(session: Session, outcome: Waited) -> int:
 
 
 def acknowledge(session: Session, ids: list[int]) -> None:
-    """Keep a later bare `wait` of the calling shell from reporting these tasks again."""
+    """Keep a later bare `wait` in the caller's session from reporting these tasks again."""
     if ids:
         with suppress(Refusal):  # to hear of a failure twice does no harm
-            session.transport.ask(Acknowledge(ids, ancestry.calling_shell().id))
+            session.transport.ask(Acknowledge(ids, caller.session_id()))

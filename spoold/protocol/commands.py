@@ -56,6 +56,7 @@ class Retry(Request[Changed]):
 
     ids: list[int]
     resumed: tuple[int, ...] = ()  # those of them that an earlier request has queued again
+    as_submitted: bool = False  # even if their job has another command by now
 
 
 @dataclass(eq=False, repr=False)
@@ -70,12 +71,12 @@ class Prioritize(Request[Changed]):
 
 @dataclass(eq=False, repr=False)
 class Acknowledge(Request[None]):
-    """Note that a calling shell knows that these tasks did not succeed."""
+    """Note that the caller's session knows that these tasks did not succeed."""
 
     longest: ClassVar = {"ids": 1_000_000}
 
     ids: list[int]
-    shell: str
+    session: str
 
 
 class QueueNames(NamedTuple):

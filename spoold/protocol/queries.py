@@ -10,8 +10,8 @@ from spoold.protocol.reports import ActivityReport, MetricsReport, StatusReport,
 from spoold.protocol.summary import Filter, TaskSummary
 
 
-class CallingShell(NamedTuple):
-    """The script or the shell that a command was run from."""
+class CallerSession(NamedTuple):
+    """The session, in the sense of setsid(2), that a command was run from."""
 
     id: str
     began: float
@@ -31,8 +31,32 @@ class Find(Request[Found]):
     patterns: list[str]
     queue: str | None = None
     since: float | None = None  # also all that has ended since
-    shell: CallingShell | None = None  # also its failures that it has not been told of
+    session: CallerSession | None = None  # also its failures that it has not been told of
     owner: int | None = None
+
+
+class Original(NamedTuple):
+    """The file that a script or a line was submitted from."""
+
+    asked: int  # the task or the batch whose retry would run it
+    label: str
+    path: str
+    is_line: bool
+    digest: str  # of the text that would run
+
+
+class OriginalsPage(NamedTuple):
+    originals: list[Original]
+    ids_left: list[int]  # this and the next make the request for the next page
+    after: int
+
+
+@dataclass(eq=False, repr=False)
+class ListOriginals(Request[OriginalsPage]):
+    """List the files behind what a retry of these tasks and batches would run."""
+
+    ids: list[int]
+    after: int = 0  # of the first id, only the tasks beyond this one
 
 
 class Arrived(NamedTuple):

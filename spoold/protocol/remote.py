@@ -55,11 +55,22 @@ class Remote:
         """Cancel tasks, the last first, or what is to run after one would be skipped instead."""
         return (self.transport.insist(Cancel(piece)) for piece in _pieces(ids[::-1]))
 
-    def retry(self, ids: list[int]) -> Iterator[Changed]:
-        """Queue tasks again, each once, though the retry of one may resume others."""
+    def retry(self, ids: list[int], as_submitted: bool = False) -> Iterator[Changed]:
+        """Queue tasks again, each once, though the retry of one may resume others.
+
+        Unless `as_submitted`, one is refused whose file or job has another text by now.
+        """
+        from spoold.protocol import staleness  # which would slow the start of other commands
+
         resumed: set[int] = set()
+        files = staleness.Files(self.read)
         for piece in _pieces(ids):
-            reply = self.transport.ask(Retry(piece, tuple(resumed.intersection(piece))))
+            stale = {} if as_submitted else files.objections(piece)
+            if stale:
+                yield Changed([], [(Refusal.__name__, why) for why in stale.values()], [])
+            sound = [each for each in piece if each not in stale]
+            request = Retry(sound, tuple(resumed.intersection(sound)), as_submitted)
+            reply = self.transport.ask(request)
             resumed.update(*(range(first, last + 1) for first, last in reply.resumed))
             yield reply
 

@@ -71,6 +71,12 @@ def queued_between(db: Database, first: int, last: int) -> list[Task]:
     return tasks.select(db, "tasks WHERE id BETWEEN ? AND ? AND state = 'queued'", first, last)
 
 
+def unsuccessful_between(db: Database, first: int, last: int, limit: int) -> list[Task]:
+    """Return the first tasks in a range of ids that ended without success. A batch is no task."""
+    rest = "tasks WHERE id BETWEEN ? AND ? AND reason IS NOT NULL AND kind != 'batch'"
+    return tasks.select(db, f"{rest} ORDER BY id LIMIT ?", first, last, limit)
+
+
 def released(db: Database, batch_id: int, limit: int) -> list[Task]:
     """Return the queued tasks of the current stage that no longer wait for their stage."""
     return tasks.select(

@@ -145,13 +145,13 @@ class History:
 
     def untold(
         self,
-        shell: str,
+        session: str,
         since: float,
         queue: str | None,
         users: Collection[int],
         droppers: Mapping[str, int],
     ) -> list[int]:
-        """Return what has ended without success since then, and is news to this shell.
+        """Return what has ended without success since then, and is news to this session.
 
         That is what these users submitted, or was dropped in the queues in `droppers`, which has
         the user of each. A fan-out reports its own commands, and a duplicate is no loss.
@@ -162,13 +162,13 @@ class History:
                     AND queue = coalesce(?3, queue) AND kind != 'borrowed'
                     AND {self._mine} AND {told.NOT_TOLD}
                     AND skipped_for IS NOT 'unique' AND skipped_for IS NOT 'overlap'""",
-            *(shell, since, queue),
+            *(session, since, queue),
         )
         return [each for each, name, who in rows if who in users or who == droppers.get(name)]
 
-    def acknowledge(self, shell: str, ids: Collection[int]) -> None:
-        """Leave these tasks out of what is `untold` to this shell, until they have run again."""
-        told.add(self.db, shell, ids, self._mine)
+    def acknowledge(self, session: str, ids: Collection[int]) -> None:
+        """Leave these tasks out of what is `untold` to this session, until they have run again."""
+        told.add(self.db, session, ids, self._mine)
 
     def earlier_runs(self, task: Task, limit: int) -> list[TaskSummary]:
         """Return the last tasks of the same name before this one, oldest first."""

@@ -21,9 +21,9 @@ FAIL = 'echo false > "$SPOOLD_ROOT/spool/fail.sh"; ended fail.sh\n'
 
 
 def script(daemon, text, shell="bash"):
-    """Run a script in a shell of its own, and return the words that it printed."""
+    """Run a script in a session of its own, and return the words that it printed."""
     command = [shell, "-c", ENDED + text]
-    done = daemon.popen(command, stdout=subprocess.PIPE, text=True)
+    done = daemon.popen(command, stdout=subprocess.PIPE, text=True, start_new_session=True)
     return [*done.communicate(timeout=2 * PATIENCE)[0].split(), str(done.returncode)]
 
 
@@ -33,15 +33,16 @@ def script(daemon, text, shell="bash"):
         ("sh", "spoold wait"),
         ("bash", "timeout 100 nice spoold wait"),
         ("bash", "(cd /; spoold wait; exit $?)"),
+        ("bash", "sh -c 'spoold wait; exit $?'"),
     ],
 )
-def test_a_bare_wait_reports_its_scripts_earlier_failure_once(daemon, shell, wait):
+def test_a_bare_wait_reports_its_sessions_earlier_failure_once(daemon, shell, wait):
     daemon.start()
     statuses = script(daemon, f"{FAIL} {wait}; echo $?; spoold wait; echo $?", shell)
     assert statuses == ["1", "0", "0"]
 
 
-def test_a_bare_wait_answers_for_no_other_scripts_past_even_as_a_shells_last_command(daemon):
+def test_a_bare_wait_answers_for_no_other_sessions_past(daemon):
     daemon.start()
     assert script(daemon, f"{FAIL} true") == ["0"]
     assert script(daemon, "spoold wait; echo $?") == ["0", "0"]
@@ -49,10 +50,16 @@ def test_a_bare_wait_answers_for_no_other_scripts_past_even_as_a_shells_last_com
     assert script(daemon, f"{FAIL.replace('fail.sh', 'other.sh')} spoold wait") == ["1"]
 
 
-def test_one_scripts_wait_does_not_use_up_anothers_failure_nor_does_a_restart(daemon):
+def test_a_bare_wait_looks_back_though_the_leader_of_its_session_has_ended(daemon):
+    daemon.start()
+    orphan = f"({FAIL} while [ -e /proc/$$/fd/1 ]; do sleep 0.02; done; spoold wait; echo $?) &"
+    assert script(daemon, orphan) == ["1", "0"]
+
+
+def test_one_sessions_wait_does_not_use_up_anothers_failure_nor_does_a_restart(daemon):
     daemon.start()
     text = f"{ENDED}{FAIL} {daemon.mark('failed')}; {daemon.gate()}; spoold wait; exit $?"
-    first = daemon.popen(["sh", "-c", text])
+    first = daemon.popen(["sh", "-c", text], start_new_session=True)
     daemon.until_marked("failed")
     daemon.wait("fail.sh", status=1)
     daemon.restart(signal.SIGKILL)
@@ -60,7 +67,7 @@ def test_one_scripts_wait_does_not_use_up_anothers_failure_nor_does_a_restart(da
     assert first.wait() == 1
 
 
-def test_a_bare_wait_leaves_out_what_its_script_already_knows_until_it_fails_again(daemon):
+def test_a_bare_wait_leaves_out_what_its_session_already_knows_until_it_fails_again(daemon):
     daemon.start()
     text = """
         spoold submit --wait --name told -- false

@@ -13,6 +13,7 @@ from spoold.protocol.queries import (
     Find,
     GetScript,
     Listing,
+    ListOriginals,
     Look,
     Metrics,
     Show,
@@ -92,7 +93,9 @@ def test_no_command_shows_or_changes_another_users_task(served, user, theirs):
 
 
 def test_no_message_reads_or_changes_another_users_task_even_with_its_token(served, user, theirs):
-    served.wait(failed := user("www-data").submit("exit 1", "--name=private-too"), status=1)
+    (served.scratch / "private-too").write_text("exit 1")
+    failed = int(user("www-data").run("submit", served.scratch / "private-too").stdout)
+    served.wait(failed, status=1)
     token = (served.scratch / "token").read_text().strip()
     refused = [Look(theirs), Show(theirs), GetScript(theirs)]
     refused += [OpenLog([theirs]), Summarize(theirs), Timeline(theirs, 0, None)]
@@ -100,6 +103,7 @@ def test_no_message_reads_or_changes_another_users_task_even_with_its_token(serv
     filtered = [Status(), Activity(), Listing(0, None, Filter())]
     filtered += [Timeline(None, 0, None), Metrics(), Find(["p*"])]
     filtered += [Taken([], 0), Cancel([theirs]), Retry([failed]), Prioritize([theirs], 1)]
+    filtered += [ListOriginals([failed])]
     with user("games").connect() as line:
         for request in refused:
             assert line.ask(request)["status"] == 77, request

@@ -67,13 +67,18 @@ def cancel(
 @states_flag("All that are in this state.", (*_FAILED, State.CANCELLED, State.SKIPPED))
 @queue_flag("With --state or --owner: only in this queue.")
 @owner_flag
+@click.option("--as-submitted", is_flag=True, help="Run the old text, though it has been edited.")
 @path_flags
 def retry(
-    tasks: tuple[str, ...], states: tuple[str, ...], queue: str | None, owner: int | None
+    tasks: tuple[str, ...],
+    states: tuple[str, ...],
+    queue: str | None,
+    owner: int | None,
+    as_submitted: bool,
 ) -> int:
     """Run tasks again that did not succeed.
 
-    A script or a .tasks file runs as it was accepted, so after an edit, submit it again instead.
+    A task whose submitted script, line or job has been edited since is refused: submit it again.
     The earlier attempts are kept, and its retries count afresh. What was skipped because of it
     resumes. Of a batch, all that did not succeed runs, in stage order. With --owner alone, it
     retries all of that user's that failed, timed out or were interrupted.
@@ -87,7 +92,7 @@ def retry(
         ids = session.find(tasks, owner=owner)
     else:
         ids = _to_retry(session, Filter(states or _FAILED, queue, owner=owner))
-    return _report(session.retry(ids), "is queued again")
+    return _report(session.retry(ids, as_submitted), "is queued again")
 
 
 @click.command(context_settings={"ignore_unknown_options": True})  # so that N can be negative

@@ -4,7 +4,7 @@ import sys
 
 import click
 
-from spoold.cli import ancestry, waiting
+from spoold.cli import caller, waiting
 from spoold.cli.flags import DURATION, PAST, path_flags, queue_flag, tasks_argument, where
 from spoold.cli.session import Session
 from spoold.errors import TimedOut, WrongUsage
@@ -24,8 +24,8 @@ def command(
     """Wait until tasks have ended, and fail unless all succeeded.
 
     With no TASK it waits for all that is now dropped, queued or running. It also fails if
-    a task of yours has failed since the calling script or shell began, once for each failure. A
-    task that waits lends its slots to what it waits for.
+    a task of yours has failed since your session began (the login, the cron job or the service),
+    once for each failure. A task that waits lends its slots to what it waits for.
 
     \b
     Example:
@@ -34,10 +34,10 @@ def command(
     if tasks and since is not None:
         raise WrongUsage("give tasks or --since, not both.")
     session = Session(where(), needs_daemon=True)
-    shell = None if tasks or since is not None else ancestry.calling_shell()
+    origin = None if tasks or since is not None else caller.session()
     try:
         with session.transport.within(timeout):
-            outcome = _wait(session, Find(list(tasks), queue, since, shell))
+            outcome = _wait(session, Find(list(tasks), queue, since, origin))
     except TimedOut:
         waited = duration(timeout or 0)
         raise TimedOut(f"gave up waiting after {waited}. The tasks go on.") from None

@@ -34,8 +34,8 @@ class Caller(NamedTuple):
         """Return whose tasks the caller sees, or 0 for everyone's."""
         return 0 if self.is_admin else self.uid
 
-    def shell(self, claimed: str) -> str:
-        """Return a name for the caller's shell that no other user can claim."""
+    def session(self, claimed: str) -> str:
+        """Return a name for the caller's session that no other user can claim."""
         return f"{self.uid}:{claimed[:64]}"
 
 

@@ -8,7 +8,7 @@ from spoold import journal, text
 from spoold.config import accounts
 from spoold.config.file import DEFAULT_QUEUE
 from spoold.config.keys import QUEUE_KEYS
-from spoold.daemon.api import access
+from spoold.daemon.api import access, originals
 from spoold.daemon.api.access import Caller
 from spoold.daemon.api.router import Router
 from spoold.errors import BadState, Refusal, kind_of
@@ -27,6 +27,7 @@ from spoold.protocol.commands import (
     Resize,
     Retry,
 )
+from spoold.protocol.queries import ListOriginals
 from spoold.scheduler.core import Scheduler
 from spoold.store import tasks
 from spoold.store.database import Unavailable
@@ -59,6 +60,7 @@ class Control:
 
     def register(self, router: Router) -> None:
         router.add(Cancel, self._cancel)
+        router.add(ListOriginals, partial(originals.page, self._db))
         router.add(Retry, self._retry)
         router.add(Prioritize, self._prioritize)
         router.add(Acknowledge, self._acknowledge)
@@ -90,6 +92,8 @@ class Control:
         def retry(task: Task) -> None:
             is_resumed_now = not task.ended_at and task.id not in were_unfinished
             if not is_resumed_now and task.id not in resumed_before:
+                if task.reason and not request.as_submitted:
+                    originals.require_current_command(self._db, self._queues.config, task)
                 self._scheduler.retry(task)
 
         self._retries[history := History(self._db, caller.viewer)] = []
@@ -136,7 +140,9 @@ class Control:
 
     def _acknowledge(self, caller: Caller, request: Acknowledge) -> None:
         with self._db.transaction():
-            History(self._db, caller.viewer).acknowledge(caller.shell(request.shell), request.ids)
+            History(self._db, caller.viewer).acknowledge(
+                caller.session(request.session), request.ids
+            )
 
     def _pause(self, caller: Caller, request: Pause) -> Steps[QueueNames]:
         access.require_admin(caller)

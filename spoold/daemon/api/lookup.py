@@ -58,10 +58,10 @@ class Lookup:
         if request.since is not None:
             queues = [request.queue] if request.queue else history.tallies()
             ids += [each for queue in queues for each in history.ended_since(queue, request.since)]
-        if shell := request.shell:
-            users, droppers = (caller.uid, shell.uid), self._visible(caller, request.queue)
+        if session := request.session:
+            users, droppers = (caller.uid, session.uid), self._visible(caller, request.queue)
             ids += history.untold(
-                caller.shell(shell.id), shell.began, request.queue, users, droppers
+                caller.session(session.id), session.began, request.queue, users, droppers
             )
         seen = yield from self.surveys(caller, request.queue, request.owner, whole=True)
         ids += history.accepted_after(first, request.queue)

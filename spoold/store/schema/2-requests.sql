@@ -7,13 +7,13 @@ CREATE TABLE IF NOT EXISTS submission_keys (
     task      INTEGER NOT NULL
 );
 
--- What a bare `wait` looks back at, less what its shell has been told of after so many attempts.
+-- What a bare `wait` looks back at, less what its session has been told of after so many attempts.
 CREATE INDEX IF NOT EXISTS setbacks ON tasks (ended_at) WHERE reason IS NOT NULL AND batch IS NULL;
 CREATE TABLE IF NOT EXISTS told (
     task     INTEGER NOT NULL,
-    shell    TEXT NOT NULL,
+    session  TEXT NOT NULL,
     attempts INTEGER NOT NULL,
-    PRIMARY KEY (task, shell)
+    PRIMARY KEY (task, session)
 ) WITHOUT ROWID;
 
 CREATE TRIGGER forget_told AFTER DELETE ON tasks BEGIN

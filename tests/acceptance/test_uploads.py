@@ -136,5 +136,7 @@ def test_the_how_to_does_what_it_says(make_box, bundle):
     sudo = 'sudo() { if [ "$1" = -u ]; then runuser -u "$2" -- "${@:3}"; else "$@"; fi; }'
     box.run(f"useradd scanner; {sudo}\n{directories}")
     box.run("cat >> /etc/spoold.toml", input=config + job)
+    box.run("runuser -u scanner -- sh -c 'echo a, > /srv/upload/cut-off.csv'")
     assert "/srv/upload/.done/march/sales.csv" in box.run(f"{sudo}\n{trial}")
     assert box.run("zcat /srv/out/1-sales.csv.gz; stat -c %U /srv/out/*") == "a,b\nbackup\n"
+    assert "marker is not there" in box.run("spoold status --json; ls /srv/upload/cut-off.csv")

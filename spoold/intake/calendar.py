@@ -5,7 +5,8 @@ time has one run. All the times that have passed since the last commit share tha
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from concurrent.futures import Future
 from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
 from math import inf
@@ -27,6 +28,8 @@ _PIECE = 100  # runs in one commit
 _LONGEST_SLEEP = 1.0  # so soon is a step of the clock noticed
 _UNSCHEDULED_SLEEP = 3600.0
 _LATE = 60.0
+_HEAD_START = 1.0  # a run whose files take longer to read is passed by the other jobs' runs
+_SHORTEST_SLEEP = 0.1  # while such a run is owed
 
 
 class Calendar:
@@ -47,6 +50,7 @@ class Calendar:
         self._config = Config({})
         self._served: dict[str, float] = {}  # as stored, by job
         self._due: dict[str, float] = {}
+        self._checks: dict[str, Future[Proposal | str]] = {}  # of owed runs: a proposal, or why not
         self._soonest = inf
         self._is_stale = False  # the due times are to be worked out again
         self._zone, self._looked_at = _zone(), 0.0
@@ -96,7 +100,9 @@ class Calendar:
                 yield from self._fire_all(now)
                 self._soonest = min(self._due.values(), default=inf)
             longest = _LONGEST_SLEEP if self._due else _UNSCHEDULED_SLEEP
-            pause = 0 if self._is_stale else min(self._soonest - time.time(), longest)
+            shortest = _SHORTEST_SLEEP if self._checks else 0
+            until_due = max(self._soonest - time.time(), shortest)
+            pause = 0 if self._is_stale else min(until_due, longest)
         except Unavailable:  # the dispatcher reports the disk's troubles
             pause = _LONGEST_SLEEP
         self._timer = self._loop.call_later(pause, self._tick)
@@ -120,7 +126,7 @@ class Calendar:
                     due[name] = job.schedule.next_due(served[name], now)
             for name in stored:
                 jobs.remove_schedule(self._db, name)
-        self._served, self._due = served, due
+        self._served, self._due, self._checks = served, due, {}
         self._soonest = min(due.values(), default=inf)
 
     def _fire_all(self, now: float) -> Coroutine:
@@ -134,19 +140,38 @@ class Calendar:
                 else:
                     owed.append(self._config.jobs[name])
         owed = _in_order(owed)
+        passed: set[str] = set()  # these stay owed until a later tick
         for first in range(0, len(owed), _PIECE):
             checked: list[tuple[Job, Proposal | str]] = []
             for job in owed[first : first + _PIECE]:
-                try:
-                    checked.append((job, (yield from self.propose(job))))
-                except (Refusal, OSError) as problem:
-                    checked.append((job, str(problem)))
+                if not _needs(job, passed) and (found := (yield from self._check_run(job))):
+                    checked.append((job, found))
+                else:
+                    passed.add(job.name)
                 if self._is_stale:
                     return  # the config has changed, and what is still owed is planned again
-            self._fire(checked)
+            if checked:
+                self._fire(checked)
             yield None
             if self._is_stale:
                 return
+
+    def _check_run(self, job: Job) -> Steps[Proposal | str | None]:
+        """Return a job's owed run, or why it is refused. None means that it is still being read."""
+
+        def check() -> Coroutine:
+            try:
+                outcome.set_result((yield from self.propose(job)))
+            except (Refusal, OSError) as problem:
+                outcome.set_result(str(problem))
+
+        if job.name not in self._checks:
+            outcome = self._checks[job.name] = Future()
+            self._loop.begin(check())
+            if not outcome.done():
+                is_late = self._loop.after(_HEAD_START)
+                yield lambda: outcome.done() or is_late()
+        return self._checks.pop(job.name).result() if self._checks[job.name].done() else None
 
     def _fire(self, checked: list[tuple[Job, Proposal | str]]) -> None:
         now = max(time.time(), *(self._due[job.name] for job, _ in checked))
@@ -172,14 +197,15 @@ class Calendar:
 def _in_order(owed: list[Job]) -> list[Job]:
     """Put a job after those that its `after` names, lest that mean their earlier runs."""
     by_name = {job.name: job for job in owed}
-    needs = {
-        job.name: [n for each in job.options.get("after", ()) for n in names.among(each, by_name)]
-        for job in owed
-    }
     with suppress(CycleError):
-        sorter = TopologicalSorter({name: set(found) - {name} for name, found in needs.items()})
+        sorter = TopologicalSorter({job.name: _needs(job, by_name) - {job.name} for job in owed})
         return [by_name[name] for name in sorter.static_order()]
     return owed
+
+
+def _needs(job: Job, others: Collection[str]) -> set[str]:
+    """Return those of these jobs that a job's `after` names."""
+    return {name for each in job.options.get("after", ()) for name in names.among(each, others)}
 
 
 def _zone() -> tuple[object, ...]:

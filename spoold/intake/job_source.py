@@ -8,10 +8,13 @@ import os
 import subprocess
 import sys
 import tempfile
+from functools import cache, partial
 
 from spoold import text
+from spoold.config import mounts
 from spoold.config.file import Queue
 from spoold.errors import Refusal
+from spoold.io_thread import IoThread
 from spoold.loop import Loop, Steps
 from spoold.model import names
 from spoold.model.task import Proposal
@@ -35,12 +38,31 @@ def is_batch(command: str) -> bool:
 def fill_in(loop: Loop, proposal: Proposal, command: str, queue: Queue) -> Steps[Proposal]:
     """Return the proposal with the work that the command stands for."""
     task, spec = proposal[:2]
-    if not is_batch(command):
+    if not (yield from _is_batch_off_the_loop(loop, command)):
         return proposal._replace(spec=spec._replace(argv=[*queue.command_shell, "-c", command]))
     path = os.path.normpath(command)
     source, note = yield from _read(loop, path, queue.uid)
     spec = spec._replace(file=os.path.basename(path), path=path)
     return Proposal(task._replace(kind="batch", note=note or None), spec, source)
+
+
+def _is_batch_off_the_loop(loop: Loop, command: str) -> Steps[bool]:
+    if not (command.startswith("/") and mounts.may_hang(command)):
+        return is_batch(command)
+    try:
+        return (yield from _thread_for(loop, command).do(partial(is_batch, command), _PATIENCE))
+    except TimeoutError:
+        raise _too_slow(command) from None
+
+
+@cache
+def _thread_for(loop: Loop, command: str) -> IoThread:
+    """Return one thread for all runs of a command, so that a dead mount collects no more."""
+    return IoThread(loop)
+
+
+def _too_slow(path: str) -> Refusal:
+    return Refusal(f"{path} could not be read within {text.duration(_PATIENCE)}. Check its mount.")
 
 
 def _read(loop: Loop, path: str, uid: int) -> Steps[tuple[bytes, str]]:
@@ -60,7 +82,7 @@ def _read(loop: Loop, path: str, uid: int) -> Steps[tuple[bytes, str]]:
                 if reader.poll() is not None:
                     break
             else:
-                raise Refusal(f"{path} could not be read within {text.duration(_PATIENCE)}.")
+                raise _too_slow(path)
         finally:
             reader.kill()
         source.seek(0)

@@ -1,5 +1,8 @@
 """A mount that hangs holds up only the work that needs it. Spools have tests of their own."""
 
+import sqlite3
+from contextlib import closing
+
 import pytest
 
 pytestmark = [pytest.mark.root, pytest.mark.rig]
@@ -42,3 +45,30 @@ def test_tasks_that_cannot_reach_their_files_end_by_timeout_cancel_and_stop(daem
         "true": "succeeded",
     }
     assert "a mount that hangs" in daemon.run("show", "directory").stdout
+
+
+def test_a_job_on_the_mount_delays_only_the_jobs_that_come_after_it(daemon, mount):
+    (mount.path / "batch").mkdir()
+    (mount.path / "batch/a.sh").write_text(daemon.mark("batch"))
+    (mount.path / "program").write_text(daemon.mark("program"))
+    (mount.path / "program").chmod(0o755)
+    yearly = "schedule = '@yearly'"
+    daemon.start(f"""
+        jobs.batch = {{{yearly}, command = '{mount.path}/batch'}}
+        jobs.program = {{{yearly}, command = '{mount.path}/program --flag'}}
+        jobs.sequel = {{{yearly}, command = '{daemon.mark("sequel")}', after = 'batch'}}
+        jobs.local = {{{yearly}, command = '{daemon.mark("local")}'}}
+    """)
+    others_go_on(daemon)
+    daemon.stop()
+    with closing(sqlite3.connect(daemon.paths.database)) as db, db:
+        db.execute("UPDATE schedules SET served = 1")
+    mount.hang()
+
+    daemon.start().until_marked("local")
+    others_go_on(daemon)
+    assert not daemon.states().keys() & {"batch", "program", "sequel"}
+    mount.thaw()
+    daemon.until_marked("program", "sequel")
+    daemon.wait()
+    assert [word for word in daemon.trace() if word != "program"] == ["local", "batch", "sequel"]

@@ -86,10 +86,10 @@ def _cron() -> list[Block]:
     return [
         Heading("spoold-cron"),
         "`spoold-cron -c LINE` is for `SHELL=/usr/bin/spoold-cron` in a crontab. It runs LINE with "
-        "/bin/sh as a submitted task, with the caller's stdin, and gives back the task's output "
-        "and exit status and nothing else. LINE may end in a comment such as "
-        "`# spoold: name=backup timeout=2h`. It takes a slot only if `SPOOLD_QUEUE` is set. If it "
-        "is sure that no daemon took the line, it runs the line itself and says so on stderr.",
+        "`SPOOLD_SHELL`, or else /bin/sh, as a submitted task with the caller's stdin. It gives "
+        "back the task's output and exit status and nothing else. LINE may end in a comment such "
+        "as `# spoold: name=backup timeout=2h`. It takes a slot only if `SPOOLD_QUEUE` is set. If "
+        "it is sure that no daemon took the line, it runs the line itself and says so on stderr.",
     ]
 
 

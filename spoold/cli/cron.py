@@ -10,28 +10,26 @@ import re
 import shlex
 import subprocess
 import sys
+from collections.abc import Mapping
 from contextlib import suppress
-from itertools import groupby
 
 from spoold.cli import relay, waiting
 from spoold.cli.session import Session
 from spoold.config import environment, paths
 from spoold.errors import NoAnswer, Refusal, WrongUsage
-from spoold.model import options, script
+from spoold.model import names, options, script
 from spoold.model.task import State, Task
+from spoold.process import kernel
 from spoold.protocol.commands import Submit
 from spoold.protocol.remote import checked_flags, submission
 from spoold.text import printable
 
-_SHELL = "/bin/sh"
 _USAGE = "spoold-cron -c LINE. Cron calls it so, if a crontab has SHELL=/usr/bin/spoold-cron."
 _COMMENT = re.compile(rf"(?<![^\s;&]){script.HEADER_MARK}(?=(.*)\Z)", re.IGNORECASE)
-# Commands that only prepare for a line's work, and words that stand before its program.
-_PREPARATION = re.compile(r"cd|test|\[|sleep|\.|source|export|umask|ulimit|set|command|mkdir")
-_PREFIX = re.compile(
-    r"-.*|\w+=.*|[\d.]+[smhd]?|[!{}]|if|then|else|fi|exec|env|nice|ionice|nohup|setsid|timeout|time"
-    r"|chronic|flock|(ba|da)?sh|perl|ruby|node|(php|python)[\d.]*"
-)
+# A word of the shell's, short of those that hold a command and so may hold spaces anywhere.
+_WORD = r"""(?:[^\s'"\\;&|<>(){}`]|\$\{\w+\}|\\.|'[^']*'|"[^"\\(`{]*")+"""
+_PREAMBLE = re.compile(rf"\s*(?:(?:\w+=(?:{_WORD})?\s|cd\s+{_WORD}\s*(?:&&|;))\s*)*")
+_PROGRAM = re.compile(r"""["']?(?:[\w.+~${}/-]*/)?(\w[\w.+-]{0,99})["']?(?![^\s;&|<>])""")
 
 
 def main(arguments: list[str]) -> int:
@@ -40,16 +38,17 @@ def main(arguments: list[str]) -> int:
         return 0
     if len(arguments) < 2 or arguments[0] != "-c":
         raise WrongUsage(f"usage: {_USAGE}")
-    argv = [_SHELL, *arguments]
+    kernel.hide_arguments(b"spoold-cron")  # a script may count its own runs in `ps`
     env = environment.original_text()
-    if os.path.basename(env.get("SHELL", "")) == "spoold-cron":
-        env["SHELL"] = _SHELL  # `flock -c` and its like run $SHELL
-    stdin = None
+    argv = [real_shell(env), *arguments]
+    if is_ours(argv[0]):
+        raise WrongUsage("SPOOLD_SHELL is spoold-cron itself. Name a real shell, as /bin/bash.")
+    if is_ours(env.get("SHELL", "")):
+        env["SHELL"] = argv[0]  # `flock -c` and its like run $SHELL
+    stdin = None if sys.stdin.isatty() else sys.stdin.buffer.read()
     try:
-        request = _request(argv, env)
+        request = _request(argv, env, stdin or b"")
         session = Session(paths.find(), needs_daemon=True)
-        if not sys.stdin.isatty():
-            request.stdin = stdin = sys.stdin.buffer.read()
         task = session.submit(request)
     except NoAnswer:
         raise
@@ -61,41 +60,38 @@ def main(arguments: list[str]) -> int:
     return _conclude(unsuccessful[0]) if unsuccessful else 0
 
 
-def name_of(line: str) -> str:
-    """Return the name of the program that a line is there to run. An argument may be a secret."""
-    lexer = shlex.shlex(line, posix=True, punctuation_chars=";&|()")
-    lexer.whitespace_split = True
-    with suppress(ValueError):
-        for is_operator, group in groupby(lexer, lambda word: not word.strip(";&|()")):
-            words = iter(() if is_operator else group)
-            has_lock_file = False
-            for word in words:
-                name = word if "=" in word else os.path.basename(word.partition(" ")[0])
-                if _PREFIX.fullmatch(name):
-                    has_lock_file |= name == "flock"
-                elif has_lock_file:
-                    has_lock_file = False
-                elif re.fullmatch(r"\w[\w.+@-]{0,254}", name) and not _PREPARATION.fullmatch(name):
-                    return name
-                else:
-                    break
-    return "sh"
+def is_ours(shell: str) -> bool:
+    return os.path.basename(shell) == "spoold-cron"
 
 
-def _request(argv: list[str], env: dict[str, str]) -> Submit:
+def real_shell(variables: Mapping[str, str]) -> str:
+    return variables.get("SPOOLD_SHELL") or "/bin/sh"
+
+
+def program_of(line: str) -> str:
+    """Return the base name of a line's first word after assignments and a `cd`, or else "sh"."""
+    preamble = _PREAMBLE.match(line)
+    found = _PROGRAM.match(line, preamble.end() if preamble else 0)
+    return found[1] if found else "sh"
+
+
+def _default_name(line: str, stdin: bytes) -> str:
+    """Return a name that no other line has. It holds no argument, since one may be a secret."""
+    identity = b"%d\0%b\0%b" % (os.geteuid(), os.fsencode(line), stdin)
+    return names.of_cron_line(program_of(line), hashlib.sha256(identity).hexdigest())
+
+
+def _request(argv: list[str], env: dict[str, str], stdin: bytes) -> Submit:
     line = argv[2]
     pairs = [(name, "true" if value is True else str(value)) for name, value in _settings(line)]
     own = {name: value for name, value in pairs if name in ("name", "queue")}
     flags = [(name, value) for name, value in pairs if name not in own]
-    given = options.parse([*flags])
-    name, queue = own.get("name") or name_of(line), own.get("queue") or env.get("SPOOLD_QUEUE")
-    if not queue and "weight" not in given:
+    queue = own.get("queue") or env.get("SPOOLD_QUEUE")
+    if not queue and "weight" not in options.parse([*flags]):
         flags.append(("weight", "0"))
-    if given.get("unique") is True and "name" not in own:  # other lines may run the same program
-        key = f"{name} {hashlib.sha256(os.fsencode(line)).hexdigest()[:16]}"
-        flags = [(each, key if each == "unique" else value) for each, value in flags]
     request = submission(queue or None, checked_flags(flags), env)
-    request.name, request.argv = name, argv
+    request.name = own.get("name") or _default_name(line, stdin)
+    request.argv, request.stdin = argv, stdin
     request.caller_is_told, request.as_submitter = True, not queue
     return request
 

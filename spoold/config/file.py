@@ -113,9 +113,13 @@ class Config:
         owners = {0} if job.owner is None else {0, job.owner}
         return owners | {queue.uid} if job.command or not job.owner_name else owners
 
+    def job_named(self, name: str) -> Job | None:
+        """Return the job of this name, or else that of the program in a cron line's name."""
+        return self.jobs.get(name) or self.jobs.get(names.cron_program(name) or "")
+
     def job_of(self, task: Task) -> Job | None:
         """Return the configured job that a task or a batch is a run of."""
-        job = self.jobs.get(task.name)
+        job = self.job_named(task.name)
         if job and task.kind != "hook" and self.owners(job) & {task.uid, task.submitter}:
             return job
         return None

@@ -16,6 +16,7 @@ _LITTER = {
     *("lost+found", "network trash folder", "temporary items", "icon\r"),
 }
 _DELETED = re.compile(r"\.(nfs|fuse_hidden)[0-9a-f]{8,}")
+_CRON_LINE = re.compile(r"(?s)(.+)@[0-9a-f]{8}")
 _DIGITS = re.compile("([0-9]+)")
 _NOT_FROM_BYTES = re.compile(r"[\0\ud800-\udc7f\udd00-\udfff]")
 
@@ -40,6 +41,17 @@ def is_deleted(name: str) -> bool:
 
 def is_batch(name: str) -> bool:
     return name.lower().endswith(".tasks")
+
+
+def of_cron_line(program: str, digest: str) -> str:
+    """Return the default name of a line of a crontab, such as `backup.sh@3fa9c012`."""
+    return f"{program}@{digest[:8]}"
+
+
+def cron_program(name: str) -> str | None:
+    """Return the program in the default name of a line of a crontab, if this is one."""
+    found = _CRON_LINE.fullmatch(name)
+    return found[1] if found else None
 
 
 def is_glob(pattern: str) -> bool:

@@ -27,6 +27,14 @@ def set_name(name: bytes) -> None:
     libc.prctl(_PR_SET_NAME, name)
 
 
+def hide_arguments(title: bytes) -> None:
+    """Overwrite the command line that `ps -f` shows for this process. Python has its own copy."""
+    with open("/proc/self/cmdline", "rb") as file:
+        length = len(file.read()) - 1
+    first = ctypes.c_void_p.in_dll(libc, "program_invocation_name")  # which is argv[0]
+    ctypes.memmove(first, title.ljust(length, b"\0"), length)
+
+
 def adopt_orphans() -> None:
     """Become the parent, in init's place, of each descendant whose own parent dies."""
     libc.prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))

@@ -63,8 +63,8 @@ class JobWatch:
     def _load_unfinished(self) -> defaultdict[str, set[int]]:
         found: defaultdict[str, set[int]] = defaultdict(set)
         for task in jobs.unfinished(self._db, self._config.jobs):
-            if self._config.job_of(task):
-                found[task.name].add(task.id)
+            if job := self._config.job_of(task):
+                found[job.name].add(task.id)
         return found
 
     def _observe_arrival(self, event: Event) -> None:
@@ -103,7 +103,9 @@ class JobWatch:
         if known := self._standings().get(job.name):
             return known
         standing = Standing(self._scheduler.now())
-        for run in jobs.runs(self._db, job.name, self._config.owners(job), 1, State.SUCCEEDED):
+        for run in jobs.runs_of_job(
+            self._db, job.name, self._config.owners(job), 1, State.SUCCEEDED
+        ):
             standing = standing.after(run, (run.ended_at or 0) - (run.started_at or 0))
         self._save(job, standing)
         return standing

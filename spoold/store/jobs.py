@@ -67,9 +67,10 @@ def remove_blocker(db: Database, task_id: int) -> None:
 
 
 def unfinished(db: Database, names: Collection[str]) -> list[Task]:
-    """Return the queued and running tasks and batches that have one of these names."""
+    """Return the queued and running tasks and batches that may be runs of these jobs."""
     rest = "tasks INDEXED BY unfinished WHERE ended_at IS NULL"
-    among = "name IN (SELECT value FROM json_each(?))"
+    listed = "(SELECT value FROM json_each(?1))"
+    among = f"(name IN {listed} OR substr(name, 1, length(name) - length('@01234567')) IN {listed})"
     return tasks.select(db, f"{rest} AND {among}", json.dumps(list(names))) if names else []
 
 
@@ -83,6 +84,23 @@ def runs(
         " AND state = coalesce(?, state) ORDER BY id DESC LIMIT ?",
         *(name, state, limit),
     )
+
+
+def runs_of_job(
+    db: Database, name: str, users: Collection[int] | None, limit: int, state: str | None = None
+) -> list[Task]:
+    """Return what `runs` does, with the cron lines that are named after this program."""
+    lines = tasks.select(
+        db,
+        f"""tasks WHERE id IN (
+                SELECT id FROM tasks INDEXED BY named
+                WHERE name BETWEEN ?1 || '@00000000' AND ?1 || '@ffffffff'
+                    AND substr(name, length(?1) + 2) GLOB '{"[0-9a-f]" * 8}'
+                    AND {_of(users)} AND state = coalesce(?2, state) ORDER BY id DESC LIMIT ?3)""",
+        *(name, state, limit),
+    )
+    found = lines + runs(db, name, users, limit, state)
+    return sorted(found, key=lambda task: task.id, reverse=True)[:limit]
 
 
 def recurring(

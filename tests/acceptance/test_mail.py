@@ -95,6 +95,27 @@ def test_a_crontab_gives_the_same_mail_and_results_with_spoold_and_while_it_is_s
     assert [(to, subject, body) for to, subject, _, body in stopped if body] == plain
 
 
+def test_the_how_to_takes_over_the_systems_crontabs_and_their_reboot_lines(make_box, bundle):
+    box = make_box().install(bundle)
+    box.run("""
+        echo '@reboot root echo "$0" >/srv/plain' >>/etc/crontab
+        echo SHELL=/bin/bash >/etc/cron.d/b
+        echo '@reboot root false &>/dev/null && rm /srv/old' >>/etc/cron.d/b
+        touch /srv/old
+        sed -i '1i SHELL=/usr/bin/spoold-cron' /etc/crontab
+    """)
+    assert box.run("spoold check").count("has undone the takeover") == 5
+
+    (recipe,) = manual.blocks("docs/how-to/take-over-a-crontab.md", "sh")
+    said = follow(box, [recipe, recipe.replace("/etc/crontab", "/etc/cron.d/b")])
+    assert "/etc/cron" not in said
+    box.reboot()
+    box.until("spoold show 'false@*' | grep -q failed && [ -s /srv/plain ]")
+    box.run("spoold wait 'echo@*'")
+    assert box.run("cat /srv/plain; ls /srv/old") == "/bin/sh\n/srv/old\n"
+    assert "spoold.service" in box.run("systemctl show -p After cron")
+
+
 def test_the_how_to_for_nightly_dumps_goes_from_the_schedule_to_the_mail_to_the_retry(box):
     def sql(command):
         box.run("su - postgres -c 'psql -q -v ON_ERROR_STOP=1'", input=command)

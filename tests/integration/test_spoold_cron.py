@@ -1,10 +1,11 @@
 """spoold-cron, called as cron calls it. tests/acceptance/test_mail.py has the real cron."""
 
+import re
 import subprocess
 
 import pytest
 
-from spoold.cli.cron import name_of
+from spoold.cli.cron import program_of
 from tests.rigs.waiting import PATIENCE
 
 
@@ -41,7 +42,8 @@ def test_a_line_is_a_task_that_gives_back_its_output_and_status_and_nothing_else
 def test_it_says_why_if_spoold_ends_the_line(daemon, cron):
     daemon.start()
     status, _, said = cron("sleep 600 # spoold: timeout=0.1")
-    assert (status, said.count("\n")) == (124, 1) and "task 1 (sh) timed-out" in said
+    assert (status, said.count("\n")) == (124, 1)
+    assert re.search(r"task 1 \(sleep@\w{8}\) timed-out", said)
 
 
 def test_unique_tells_lines_apart_that_run_the_same_program(daemon, cron):
@@ -84,14 +86,49 @@ def test_a_line_runs_as_its_caller_even_if_the_default_queue_names_a_user(daemon
     [
         ("/srv/app/backup.sh --full >/dev/null 2>&1", "backup.sh"),
         ("cd /srv/app && ./manage.py clearsessions", "manage.py"),
-        ("PGPASSWORD='a b/c' nice -n 19 pg_dump shop | gzip", "pg_dump"),
-        ("flock -n /run/lock/x.lock timeout 5m /usr/bin/python3.11 /srv/sync.py", "sync.py"),
-        ("flock -n /tmp/l -c 'rsync -a a b'", "rsync"),
-        ("test -x /usr/sbin/anacron || { cd / && run-parts /etc/cron.daily; }", "run-parts"),
-        ("$HOME/bin/tidy", "tidy"),
+        ("PGPASSWORD='a b/c' nice -n 19 pg_dump shop | gzip", "nice"),
+        ("'/srv/app/backup.sh'&>/dev/null", "backup.sh"),
+        ("${HOME}/bin/tidy", "tidy"),
+        ("sudo -u pg dump", "sudo"),
         ("$TOOL secret", "sh"),
-        ("'unclosed", "sh"),
+        ("KEY=a/secret; run", "sh"),
+        ("KEY=$(echo a secret b) run", "sh"),
+        ('KEY="$(echo "a secret b")" run', "sh"),
+        ("'unclosed secret", "unclosed"),
     ],
 )
-def test_a_line_is_named_after_its_program(line, name):
-    assert name_of(line) == name
+def test_a_line_is_named_after_its_first_word_and_never_an_argument(line, name):
+    assert program_of(line) == name
+
+
+def test_different_lines_have_different_names_and_their_programs_job_covers_them(daemon, cron):
+    daemon.start(f"[jobs.echo]\nexpect = '1h'\non_failure = '{daemon.mark('alert')}'")
+    for line, stdin in [("echo a", ""), ("echo b", ""), ("echo a", "input"), ("echo a", "")]:
+        cron(line, stdin)
+    names = [task["name"] for task in daemon.tasks()]
+    assert len({*names}) == 3 and names[0] == names[3]
+    assert all(re.fullmatch("echo@[0-9a-f]{8}", name) for name in names)
+    job, line = daemon.json("jobs")
+    assert job["last_success_at"] and [run["id"] for run in job["runs"]] == [1, 2, 3, 4]
+    assert (line["name"], len(line["runs"])) == (names[0], 2)
+    cron("echo a; false")
+    daemon.until_marked("alert")
+
+
+def test_spoold_shell_names_the_real_shell_with_a_daemon_and_without(daemon, cron):
+    line, bash = "false &>/dev/null && echo removed; echo $SHELL", {"SPOOLD_SHELL": "/bin/bash"}
+    assert cron(line, **bash)[:2] == (0, "/bin/bash\n")
+    daemon.start()
+    assert cron(line, **bash) == (0, "/bin/bash\n", "")
+    assert "Name a real shell" in cron(line, SPOOLD_SHELL="/usr/bin/spoold-cron")[2]
+
+
+def test_a_line_shows_in_ps_as_often_as_under_a_shell(daemon, cron):
+    (script := daemon.scratch / "count").write_text(
+        '#!/bin/sh\ncat /proc/[0-9]*/cmdline >seen 2>/dev/null; grep -acz "$0" seen'
+    )
+    script.chmod(0o755)
+    plain = subprocess.check_output(["/bin/sh", "-c", script], cwd=daemon.scratch, text=True)
+    assert cron(str(script))[1] == plain
+    daemon.start()
+    assert cron(str(script))[1] == plain

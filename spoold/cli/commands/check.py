@@ -27,12 +27,14 @@ def command(trial: str | None) -> int:
 
     Each fault comes with the way to mend it, and nothing is changed. If all is in order, it prints
     the queues and when each job is next due. FILE is tried as if it were installed: in place of
-    the config if it is named spoold.toml, and otherwise as a drop-in.
+    the config if it is named spoold.toml, and otherwise as a drop-in. It also names the lines of
+    the host's crontabs that spoold-cron misses, or that lack the bash they need.
 
     \b
     Example:
       sudo spoold check && sudo systemctl reload spoold
     """
+    from spoold.cli import takeover
     from spoold.config import file, toml_files
     from spoold.daemon import checkup
 
@@ -51,7 +53,7 @@ def command(trial: str | None) -> int:
         print(printable(f"{path} {found}."))
     for line in _summary(config):
         print(printable(line))
-    for note in checkup.notes(paths, config):
+    for note in [*checkup.notes(paths, config), *takeover.notes()]:
         print(printable(f"note: {note}"))
     return 0
 

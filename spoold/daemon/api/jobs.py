@@ -88,7 +88,8 @@ class JobReports:
         return JobStatus(name, False, None, None, None, None, success_at, None, False, [])
 
     def _with_runs(self, status: JobStatus, users: Collection[int] | None) -> JobStatus:
-        recent = reversed(jobs.runs(self._db, status.name, users, _RECENT))
+        find = jobs.runs_of_job if status.configured else jobs.runs
+        recent = reversed(find(self._db, status.name, users, _RECENT))
         runs = [JobRun(task.id, task.state, _duration(task)) for task in recent]
         durations = [status.last_duration, *(r.duration for r in runs if r.duration is not None)]
         return status._replace(

@@ -176,7 +176,7 @@ class Alerts:
         complaint = text.printable(f"{hook.name} failed: {hook.reason}{where}")
         self._db.on_commit(partial(journal.error, complaint))
         config, about = self._queues.config, spec.variables or {}
-        job = config.jobs.get(about.get("SPOOLD_TASK_NAME", ""))
+        job = config.job_named(about.get("SPOOLD_TASK_NAME", ""))
         heard = audience.of(config, about.get("SPOOLD_QUEUE", ""), job)
         for to in heard._replace(on_failure=None).recipients(self._paths, os.geteuid()):
             self._outbox.add(to, Letter(complaint, f"{complaint}\n\n{stdin.decode()}"))

@@ -6,6 +6,7 @@ reader) it calls the pool, which turns the loop meanwhile, so ended jobs give th
 
 import heapq
 import os
+import select
 import signal
 import sys
 import time
@@ -20,11 +21,11 @@ from spoold.config.paths import Paths
 from spoold.errors import Refusal
 from spoold.fanout import stalls
 from spoold.fanout.inlet import Inlet
-from spoold.fanout.outlet import Outlet
+from spoold.fanout.outlet import Outlet, is_ready
 from spoold.fanout.pool_job import Outcome, PoolJob
 from spoold.loop import Loop, Timer
 from spoold.model.launch import TOKEN_VARIABLE
-from spoold.process import tree
+from spoold.process import procfs, tree
 from spoold.process.ending import Ending
 
 if TYPE_CHECKING:
@@ -59,7 +60,13 @@ class Interrupted(BaseException):
 
 
 class Pool:
-    """Starts jobs as slots come free. After its `with`, all have ended and all is written."""
+    """Starts jobs as slots come free. After its `with`, all have ended and all is written.
+
+    A job is delayed, waiting for room under `jobs`, asked for from the daemon, or running. Those
+    that are asked for or running weigh no more than `jobs`, apart from guests: a job of `spoold
+    shell` may run in the slot of one other job, which cannot end without it. The pool lends only
+    that room of its own. Of a queue's slots, it tells the daemon what each job is waiting for.
+    """
 
     def __init__(self, jobs: int | None, lender: Lender | None, spacing: float = 0) -> None:
         """Run at most `jobs` at once, with at least `spacing` seconds between two starts."""
@@ -81,8 +88,7 @@ class Pool:
         self._spacing = spacing
         self._next_start = 0.0
         self._inlets: list[Inlet] = []
-        self._loans: dict[PoolJob, frozenset[int]] = {}  # who may run a job in each job's slot
-        self._hosts: dict[PoolJob, PoolJob] = {}  # for each job that does so, whose slot it has
+        self._hosts: dict[PoolJob, PoolJob] = {}  # by guest
         self._look_interval = _FIRST_LOOK
         self._is_looking = False
         self._borrower = self._borrow_from(lender) if lender else None
@@ -186,13 +192,10 @@ class Pool:
         else:
             self._borrower.give_back(key, "postponed", None, None)
 
-    def lend(self, job: PoolJob) -> None:
-        """Let a job's guests and those that it awaits, or their descendants, use its slot."""
-        self._loans.pop(job, None)
-        if guests := job.guests | job.awaited:
-            self._loans[job] = guests
+    def report(self, job: PoolJob) -> None:
+        """Tell the daemon which process a job is, and which others it cannot end without."""
         if self._borrower and job.weight:
-            self._borrower.note(self.running[job], job.pid, job.asker, guests)
+            self._borrower.note(self.running[job], job.pid, job.asker, job.guests | job.awaited)
 
     def withdraw(self, job: PoolJob) -> None:
         """Forget a job that has not started."""
@@ -229,18 +232,19 @@ class Pool:
     def _admit(self) -> None:
         while self._waiting and self._has_room_for(self._waiting[0]):
             self._ask(self._waiting.popleft())
-        for job in [each for each in self._waiting if each.asker] if self._loans else ():
+        if self._waiting and self._waiting[0].asker:
+            for host in [job for job in self.running if job.guests or job.awaited]:
+                if host not in self._hosts.values():
+                    self._seat_a_guest(host)
+
+    def _seat_a_guest(self, host: PoolJob) -> None:
+        for job in [each for each in self._waiting if each.asker != host.asker]:
             lineage = {process.pid for process in tree.lineage(job.asker)}
-            for host, guests in self._loans.items():
-                if (
-                    guests & lineage
-                    and host.asker != job.asker
-                    and host not in self._hosts.values()
-                ):
-                    self._waiting.remove(job)
-                    self._hosts[job] = host
-                    self._ask(job)
-                    break
+            if lineage & (host.guests | host.awaited):
+                self._waiting.remove(job)
+                self._hosts[job] = host
+                self._ask(job)
+                return
 
     def _has_room_for(self, job: PoolJob) -> bool:
         if not job.weight:
@@ -268,7 +272,7 @@ class Pool:
             self.running[job] = key
             job.start({**self.variables, TOKEN_VARIABLE: token} if token else {})
             if token and job.pid and job in self.running:
-                self.lend(job)
+                self.report(job)
             if self._spacing:
                 self._next_start = time.monotonic() + self._spacing
                 self.loop.call_later(self._spacing, lambda: None)
@@ -280,7 +284,6 @@ class Pool:
 
     def _vacate(self, job: PoolJob) -> None:
         self._used -= job.weight
-        self._loans.pop(job, None)
         self._hosts.pop(job, None)
         heapq.heappush(self._free_slots, job.slot)
 
@@ -322,11 +325,18 @@ class Pool:
     def _look(self, newest: int) -> None:
         """Lend the slot of each job that is stalled on a pipe. Slow down while none starts."""
         began, self._is_looking = time.process_time(), False
-        older = [job for job, key in self.running.items() if key <= newest]
-        stalled = stalls.loans({job: job.processes() for job in older})
-        for job in older:
+        older = {job: job.processes() for job, key in self.running.items() if key <= newest}
+        stalled, stuck = stalls.find(older), []
+        is_unread = not is_ready(1, select.POLLOUT)  # our output may be a socket or a terminal
+        for job, pids in older.items():
             job.awaited = frozenset(stalled.get(job, ()))
-            self.lend(job)
+            self.report(job)
+            traffic = [procfs.read(f"{pid}/io") for pid in pids if job in stalled or is_unread]
+            if traffic and traffic == job.traffic:  # a slow reader is no hang
+                stuck.append(self.running[job])
+            job.traffic = traffic
+        if self._borrower:
+            self._borrower.note_stalled(stuck)
         slower = min(2 * self._look_interval, _SLOWEST_LOOK)
         interval = slower if newest == self._last_key else _FIRST_LOOK
         self._look_interval = max(interval, (time.process_time() - began) / _LOOKING_SHARE)

@@ -1,6 +1,6 @@
 """What a pool needs of a job, and how a job may end."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from spoold.process import tree
@@ -28,6 +28,7 @@ class PoolJob:
     asker = 0  # the process that waits for it to start, if that is not this one
     guests: frozenset[int] = frozenset()  # the processes that may run a job in its slot
     awaited: frozenset[int] = frozenset()  # those that it is stalled on, which may do so too
+    traffic: Sequence[bytes] = ()  # how much its processes had read and written, when last seen
     is_cancelled = False
 
     def describe(self) -> tuple[str, str]:

@@ -2,18 +2,21 @@
 
 Such a job cannot go on until those processes do, and they may be waiting for its slot. So it lends
 the slot to them, which is all that keeps a pipeline of fan-outs from deadlocking.
+
+A full or empty pipe does not show that a job is stalled, since all of a fan-out's jobs share it.
+To lend the slot of one that is at work would break the cap, so `wchan` is asked who sleeps there.
 """
 
 import os
 import select
 import stat
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
+from functools import cache
 from typing import NamedTuple, TypeVar
 
 from spoold.fanout.outlet import is_ready
-from spoold.process import procfs
+from spoold.process import procfs, tree
 
 J = TypeVar("J")
 
@@ -23,21 +26,19 @@ class PipeEnd(NamedTuple):
     is_for_writing: bool
 
 
-def loans(jobs: Mapping[J, Collection[int]]) -> dict[J, set[int]]:
-    """Given the processes of each job, return the processes that each stalled job waits for."""
+def find(jobs: Mapping[J, Collection[int]]) -> dict[J, set[int]]:
+    """Given the processes of each job, return the stalled jobs, and whom each lends its slot to."""
     stalled = {job: ends for job, pids in jobs.items() if (ends := _awaited_by(pids))}
-    if not stalled:
-        return {}
-    # A job may share a full pipe and have nothing to write, or wait for it in poll().
-    certain = [job for job in stalled if any("pipe" in _sleeping_in(pid) for pid in jobs[job])]
-    holders = _holders()
-    return {job: _beyond(stalled[job], holders) for job in certain or [*stalled][:1]}
+    asleep = [job for job in stalled if any("pipe" in _sleeping_in(pid) for pid in jobs[job])]
+    lenders = asleep or [*stalled][:1]  # one that waits in poll() does not show where
+    holders = cache(_holders)
+    return {job: _beyond(stalled[job], holders) if job in lenders else set() for job in stalled}
 
 
-def _beyond(ends: set[PipeEnd], holders: Mapping[PipeEnd, list[int]]) -> set[int]:
+def _beyond(ends: set[PipeEnd], holders: Callable[[PipeEnd], list[int]]) -> set[int]:
     """Return the processes that have these ends, and all that those are stalled on in turn."""
     found: set[int] = set()
-    while fresh := {pid for end in ends for pid in holders.get(end, ())} - found:
+    while fresh := {pid for end in ends for pid in holders(end)} - found:
         found |= fresh
         ends = {end for pid in fresh for end in _awaited_by([pid])}
     return found
@@ -50,34 +51,35 @@ def _awaited_by(pids: Collection[int]) -> set[PipeEnd]:
     awaited = set()
     for pid, each in ends.items():
         # One that has a pipe from its own child, as for `$(...)`, is reading that.
-        is_reading = not any(not is_out and (pipe, True) in own for pipe, is_out in each)
+        has_inner_pipe = any(not is_out and (pipe, True) in own for pipe, is_out in each)
+        is_reading = not has_inner_pipe and _sleeping_in(pid).endswith(("pipe_read", "pipe_wait"))
         for (pipe, is_for_writing), path in each.items():
-            if (far := PipeEnd(pipe, not is_for_writing)) in own:
-                continue
-            if is_for_writing and _is_full(path):
+            far = PipeEnd(pipe, not is_for_writing)
+            is_held_up = _is_full(path) if is_for_writing else is_reading and path.endswith("/0")
+            if is_held_up and far not in own:
                 awaited.add(far)
-            elif not is_for_writing and is_reading and path.endswith("/0"):
-                awaited |= (
-                    {far} if _sleeping_in(pid).endswith(("pipe_read", "pipe_wait")) else set()
-                )
     return awaited
 
 
-def _holders() -> dict[PipeEnd, list[int]]:
-    """Return the processes of our session that have each end of a pipe."""
-    holders = defaultdict(list)
-    for pid in procfs.own_session():
-        for end, _ in pipe_ends(pid):
-            holders[end].append(pid)
-    return holders
+def _holders(end: PipeEnd) -> list[int]:
+    """Return the processes that have an end of a pipe: those of our session, or else any others.
+
+    An ancestor outside the session, such as cron, is left out: all that it runs would get the slot.
+    """
+    if found := [pid for pid in procfs.own_session() if end in dict(pipe_ends(pid, end.pipe))]:
+        return found
+    others = set(procfs.pids()) - {process.pid for process in tree.lineage(os.getpid())}
+    return [pid for pid in others if end in dict(pipe_ends(pid, end.pipe))]
 
 
-def pipe_ends(pid: int) -> Iterator[tuple[PipeEnd, str]]:
+def pipe_ends(pid: int, only: str = "") -> Iterator[tuple[PipeEnd, str]]:
     """Yield each end of a pipe that a process has, and its path; the lowest descriptor last."""
     with suppress(OSError):
         for fd in sorted(map(int, os.listdir(f"/proc/{pid}/fd")), reverse=True):
             with suppress(OSError):
                 name = os.readlink(path := f"/proc/{pid}/fd/{fd}")
+                if only and name != only:
+                    continue
                 if name.startswith("pipe:") or (fd < 10 and stat.S_ISFIFO(os.stat(path).st_mode)):
                     yield PipeEnd(name, bool(os.lstat(path).st_mode & stat.S_IWUSR)), path
 

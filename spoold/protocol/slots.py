@@ -4,7 +4,7 @@ A key is the number that a fan-out gives to one of its commands. An asker is the
 that waits for a command to start, or 0 for the fan-out itself. Times are on the monotonic clock.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from spoold.protocol.messages import Request
@@ -49,6 +49,7 @@ class SlotUpdate(Request[SlotNews]):
     reuses: list[Reused]
     running: list[Running]
     returns: list[Returned]
+    stalled: list[int] = field(default_factory=list)  # keys that are stuck on input or output
 
 
 def token_of(handle: str, key: int) -> str:

@@ -17,6 +17,7 @@ from spoold.model import schedule
 from spoold.model.launch import Result
 from spoold.model.task import Attempt, Event, Task
 from spoold.scheduler.core import Scheduler
+from spoold.scheduler.hangs import Hangs
 from spoold.scheduler.launcher import Launcher
 from spoold.scheduler.selection import MOST_STARTS, Selection
 from spoold.store import tasks
@@ -53,6 +54,7 @@ class Dispatcher:
         self._borrowed = borrowed
         self._results = results
         self._selection = Selection(self._ledger, scheduler.holds, scheduler.gates, scheduler.waits)
+        self._hangs = Hangs(scheduler, health)
         self._reserved: list[Attempt] = []  # in the transaction that is under way
         self._alarm: Timer | None = None
         self._is_due = True
@@ -94,6 +96,7 @@ class Dispatcher:
         else:
             self._health.clear(STATE)
             self._borrowed.flush(self._is_uncontested)
+            self._hangs.look(self._borrowed.borrowers())
 
     def end_now(self, task: Task) -> bool:
         """End what runs of a task or a batch without a commit, and tell whether anything did."""
@@ -127,7 +130,7 @@ class Dispatcher:
                 self._finish(token, result, now)
         self._scheduler.advance(now)
         alarms, dirty = self._selection.alarms, self._ledger.dirty
-        asks = self._borrowed.asks(self._ledger.occupancy().by_token)
+        asks = self._borrowed.asks()
         queues = [*dirty.union(asks, self._selection.due(now))]
         dirty.clear()
         for name in queues:
@@ -137,7 +140,7 @@ class Dispatcher:
 
     def _is_uncontested(self, name: str) -> bool:
         """Tell whether a slot that came free would be granted at once to any fan-out that asked."""
-        usage = self._scheduler.waits.usage(name)
+        usage = self._scheduler.waits.loans.usage(name)
         lines = self._ledger.lines()[name]
         if usage.taken > usage.slots or any(
             tasks.ready(self._db, name, *each, 1) for each in lines

@@ -46,16 +46,18 @@ class Selection:
         self.alarms.pop(queue, None)
         self._blocked.discard(queue)
         lines = self._ledger.lines()[queue]
-        if nested := [ask for ask in asks if not ask.weight]:
-            yield from self._while_open(queue, Lane.NESTED, nested, now)
+        if asks:
+            yield from self._while_open(queue, Lane.NESTED, self._guests(asks), now)
             asks = [ask for ask in asks if ask.weight]
         if weightless := [line for line in lines if not line[0]]:
             ready = chain(*(self._line(queue, line, MOST_STARTS) for line in weightless))
             yield from self._while_open(queue, Lane.WEIGHTLESS, self._unheld(ready, now), now)
-        usage = self._waits.usage(queue)
+        usage = self._waits.loans.usage(queue)
         if (room := min(usage.slots + usage.lent - usage.taken, MOST_STARTS)) <= 0:
             return
-        awaited = self._waits.awaited(queue, room)
+        awaited: list[Choice] = [*self._waits.awaited(queue, room)]
+        if usage.lent:
+            awaited += [ask for ask in asks if any(map(self._waits.needs, ask.hosts))]
         if lines or asks or awaited:
             row = self._row(queue, asks, room, now)
             chosen = schedule.admit(usage, self._unheld(awaited, now), self._unheld(row, now))
@@ -63,6 +65,13 @@ class Selection:
             has_room = self._ledger.occupancy().taken[queue] < usage.slots + usage.lent
             if has_room and lines and not self._gates.check(queue, now):
                 self._blocked.add(queue)
+
+    def _guests(self, asks: Sequence[Ask]) -> Iterator[Ask]:
+        """Yield the requests that can run in another attempt's slot."""
+        for ask in asks:
+            ask.weight = 0 if self._waits.loans.seat(ask.token, ask.hosts) else ask.wanted
+            if not ask.weight:
+                yield ask
 
     def _while_open(
         self, queue: str, lane: Lane, choices: Iterable[Choice], now: float

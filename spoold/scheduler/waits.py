@@ -9,9 +9,9 @@ from itertools import islice
 from spoold.errors import BadConfig, Refusal
 from spoold.loop import Flag
 from spoold.model import schedule
-from spoold.model.schedule import Usage
 from spoold.model.task import Event, State, Task
 from spoold.scheduler.ledger import Ledger
+from spoold.scheduler.loans import Loans
 from spoold.scheduler.queues import Queues
 from spoold.scheduler.reasons.lock import CAUSE as LOCK
 from spoold.store import batches, dependencies, locks, tasks
@@ -26,19 +26,28 @@ class Waiter:
     batches: list[int]  # the unfinished batches among them
     parents: set[int]  # the batches that any of them are part of
     is_bare: bool  # its user named no task
-    lender: str | None = None  # the token of the attempt whose slot it lends
-    within: set[str] = field(default_factory=set)  # of all attempts that cannot end before it
-    wanted: dict[int, Task] = field(default_factory=dict)  # all that `left` cannot end without
+    within: set[str] = field(default_factory=set)  # tokens of the attempts that it holds up
+    wanted: dict[int, Task] = field(default_factory=dict)  # `left`, and all that must end first
     queues: set[str] = field(default_factory=set)  # of those
     wake_up: Flag = field(default_factory=Flag)  # set when `left` becomes empty
     refusal: Refusal | None = None  # why it can never be over
 
 
 class Waits:
-    """Keeps the waiters, wakes each when its tasks have ended, and refuses a circle of them."""
+    """Keeps the commands that wait, and wakes each when its tasks have ended.
+
+    A waiter that holds up a running attempt is a *lender*. `loans` counts that attempt as idle, and
+    the tasks that the waiter wants are *awaited*: they go ahead of their queue and of a lock's
+    line. No lender ever waits, however indirectly, for an attempt that it holds up. A wait that
+    would is refused, or loses those tasks if it is bare. A task leaves `left` only on a commit.
+
+    Nothing here is stored, since each command asks again after a restart. The socket's handlers
+    add the waiters, and `Selection` and the hold for locks ask what is awaited.
+    """
 
     def __init__(self, ledger: Ledger, queues: Queues) -> None:
         self.listeners: list[Callable[[set[int]], None]] = []  # told the ids of each answered wait
+        self.loans = Loans(ledger, queues)
         self._ledger = ledger
         self._db = ledger.db
         self._queues = queues
@@ -54,12 +63,9 @@ class Waits:
 
     @contextmanager
     def watch(
-        self, ids: Collection[int], token: str | None, is_bare: bool, within: Collection[str] = ()
+        self, ids: Collection[int], within: Collection[str] = (), is_bare: bool = False
     ) -> Iterator[Waiter]:
-        """Wait for these tasks, on behalf of the attempt with this token if there is one.
-
-        For a command of a fan-out, `within` has the tokens of all that it is nested in.
-        """
+        """Wait for these tasks, inside the attempts that have the tokens `within`."""
         unfinished = tasks.unfinished_among(self._db, ids)
         waiter = Waiter(
             ids=set(ids),
@@ -67,15 +73,12 @@ class Waits:
             batches=[task.id for task in unfinished if task.kind == "batch"],
             parents=set(tasks.batches_of(self._db, ids)),
             is_bare=is_bare,
+            within=set(within),
         )
-        if running := self._ledger.occupancy().by_token.get(token or ""):
-            waiter.lender, waiter.within = token, {running.attempt.token, *within}
+        if within:
             self._break_circles(waiter)
-            self._ledger.dirty.add(running.task.queue)
-        if waiter.lender or self._queues.booting:
-            self._find_wanted(waiter)
-            self._urgent.append(waiter)
-            self._ledger.dirty |= waiter.queues
+        if within or self._queues.booting:
+            self._make_urgent(waiter)
         self._waiters.append(waiter)
         try:
             yield waiter
@@ -85,23 +88,16 @@ class Waits:
             self._waiters.remove(waiter)
             if waiter in self._urgent:
                 self._urgent.remove(waiter)
+                del self.loans.idle[waiter]
                 self._ledger.dirty |= waiter.queues
 
-    def offer(self, waiter: Waiter, tokens: list[str]) -> None:
-        """Let a waiter lend the slot of one of these attempts, which are stalled until it ends."""
-        running = self._ledger.occupancy().by_token
-        if not waiter.within.issuperset(tokens):
-            waiter.within.update(tokens)
+    def hold_up(self, waiter: Waiter, tokens: set[str]) -> None:
+        """Say anew which attempts a waiter holds up, as when one has stalled on a pipe to it."""
+        if tokens != waiter.within:
+            waiter.within = tokens
             if waiter.is_bare:
                 self._leave_out(waiter, self._held_up_by(waiter, [*self._lenders(), waiter]))
-        if tokens and waiter not in self._urgent:
-            self._find_wanted(waiter)
-        for token in (waiter.lender or "", *tokens):  # its own comes first
-            if (each := running.get(token)) and each[1].weight and each[0].queue in waiter.queues:
-                waiter.lender = token
-                self._urgent += [] if waiter in self._urgent else [waiter]
-                self._ledger.dirty |= waiter.queues
-                return
+            self._make_urgent(waiter)
 
     def is_over(self, waiter: Waiter) -> bool:
         """Tell whether all has ended, and any slots that were lent can be had back.
@@ -113,8 +109,7 @@ class Waits:
         if waiter.left:
             self._refuse_stranded(waiter)
             return False
-        own = self._ledger.occupancy().by_token.get(waiter.lender or "")
-        return not own or schedule.may_resume(self.usage(own.task.queue), own.attempt.weight)
+        return self.loans.may_resume(waiter)
 
     def progress(self, waiter: Waiter) -> tuple[int, int]:
         """Return how many of a waiter's tasks have ended, and how many there are."""
@@ -151,12 +146,6 @@ class Waits:
             for waiter in self._urgent:
                 self._ledger.dirty |= waiter.queues
 
-    def usage(self, queue: str) -> Usage:
-        occupancy = self._ledger.occupancy()
-        lenders = {occupancy.by_token[each.lender or ""] for each in self._lenders()}
-        lent = sum(attempt.weight for task, attempt in lenders if task.queue == queue)
-        return Usage(self._queues.slots(queue), occupancy.taken[queue], lent)
-
     def awaited(self, queue: str, limit: int, *, by_anyone: bool = False) -> list[Task]:
         """Return the queued tasks that a running task waits for, or that a boot script does."""
         waiters = self._urgent if by_anyone else self._lenders()
@@ -166,6 +155,22 @@ class Waits:
     def is_awaited(self, task: Task) -> bool:
         """Tell whether a running task cannot end without this one."""
         return any(task.id in w.wanted or task.batch in w.wanted for w in self._lenders())
+
+    def needs(self, token: str) -> bool:
+        """Tell whether a lender may be waiting for a running attempt that has no slot to lend."""
+        running = self._ledger.occupancy().by_token.get(token)
+        if not running or running.task.weight or running.task.kind == "borrowed":
+            return False
+        return bool(running.task.locks) or self.is_awaited(running.task)
+
+    def _make_urgent(self, waiter: Waiter) -> None:
+        if waiter not in self._urgent:
+            self._find_wanted(waiter)
+            self._urgent.append(waiter)
+        self.loans.idle[waiter] = waiter.within
+        running = self._ledger.occupancy().by_token
+        self._ledger.dirty |= waiter.queues
+        self._ledger.dirty.update(running[t].task.queue for t in waiter.within if t in running)
 
     def _refuse_stranded(self, waiter: Waiter) -> None:
         for task in dependencies.upstream(self._db, waiter.left) if self._gone else ():
@@ -186,7 +191,7 @@ class Waits:
 
     def _lenders(self) -> list[Waiter]:
         running = self._ledger.occupancy().by_token
-        return [waiter for waiter in self._urgent if waiter.lender in running]
+        return [waiter for waiter in self._urgent if not running.keys().isdisjoint(waiter.within)]
 
     def _break_circles(self, new: Waiter) -> None:
         """Where waits would form a circle, let a bare one give way, or else refuse the new one."""

@@ -9,6 +9,7 @@ from datetime import datetime
 import pytest
 
 from spoold.errors import Refusal
+from spoold.protocol.queries import Status
 from spoold.protocol.slots import Borrow, SlotUpdate
 from spoold.protocol.transport import Transport
 from tests.rigs.processes import is_alive, stat
@@ -160,6 +161,26 @@ def test_a_loop_gets_a_slot_from_the_jobs_that_are_stalled_on_its_input(
     loop = f'while [ "$(head -c 200001 | wc -c)" != 0 ]; do {READERS[reader]}; done'
     code = f'eval "$(spoold shell)"; {WRITERS[writer]} | {loop}; spoold_wait'
     assert terminal.output(code) == "x\n" * 4
+
+
+@pytest.mark.parametrize("writer, reader", [("", "setsid -w"), ("setsid -w", "")])
+def test_a_pipeline_may_span_sessions(terminal, serve, writer, reader):
+    serve(slots=1)
+    loop = "sh -c 'read -r _; spoold submit --wait -- echo x; wc -l'"
+    code = f"echo 100000 | {writer} spoold xargs seq | {reader} {loop}"
+    assert terminal.output(code) == "x\n99999\n"
+
+
+def test_a_stalled_job_that_cannot_lend_its_slot_is_a_trouble_while_work_waits(terminal, serve):
+    daemon = serve(slots=1)
+    process = terminal.start("echo 100000 | spoold xargs seq")  # which we are slow to read
+    daemon.until_count("running", 1)
+    other = terminal.start("spoold submit --wait -- true")
+    until(lambda: daemon.ask(Status())["troubles"])
+    assert "task 1 (seq) is stalled" in daemon.run("status", status=None).stdout
+    assert other.poll() is None
+    assert terminal.finish(process).returncode == terminal.finish(other).returncode == 0
+    assert not daemon.ask(Status())["troubles"]
 
 
 def test_two_loops_of_one_script_joined_by_a_pipe_share_its_slot(terminal):

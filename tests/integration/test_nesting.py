@@ -159,3 +159,48 @@ def test_a_bare_wait_leaves_out_the_job_that_is_stalled_on_its_input(daemon):
     script = f"echo 100000 | spoold xargs --queue=default seq | {reader}"
     daemon.start()
     assert daemon.popen(["sh", "-c", script], stdout=PIPE).communicate()[0] == b"99999\n"
+
+
+@pytest.mark.parametrize(
+    "waiting",
+    [
+        "spoold submit --wait --weight 0 -- sh -c '{}'",
+        "spoold-cron -c '{}'",
+        "spoold submit --weight 0 --lock a -- sh -c '{}'; spoold submit --wait --lock a -- true",
+    ],
+)
+def test_a_fan_out_in_a_task_that_has_no_slot_gets_that_of_the_task_that_waits(daemon, waiting):
+    daemon.start("slots = 1")
+    (daemon.scratch / "job").write_text(daemon.traced("job", "sleep 0.05"))
+    daemon.submit(waiting.format("seq 3 | spoold xargs --queue default -n1 -P3 sh job"))
+    daemon.wait(1)
+    assert (len(daemon.started()), daemon.peak()) == (3, 1)
+
+
+def test_a_fan_outs_job_lends_the_slot_of_the_task_round_it_too(daemon):
+    daemon.start("slots = 2")
+    # The first job is the task's guest, and ends. The second has the other slot.
+    job = "[ $1 = 1 ] || spoold submit --wait --weight 2 -- echo heavy"
+    script = f"seq 2 | spoold xargs --queue default -n1 -P2 sh -c 'sleep 0.$1; {job}' -"
+    assert daemon.run("submit", "--wait", "-", input=script).stdout == "heavy\n"
+
+
+@pytest.mark.parametrize("nested", ["submit --wait -- echo", "xargs --queue default echo"])
+def test_a_fan_outs_job_lends_its_slot_through_a_cleared_environment(daemon, nested):
+    daemon.start("slots = 1")
+    job = f"env -i PATH=$PATH SPOOLD_ROOT=$SPOOLD_ROOT spoold {nested}"
+    script = f"echo deep | spoold xargs --queue default {job}"
+    assert daemon.run("submit", "--wait", "-", input=script).stdout == "deep\n"
+
+
+def test_a_guest_keeps_its_place_across_a_restart(daemon):
+    daemon.start("slots = 1")
+    (daemon.scratch / "job").write_text(daemon.traced("job", daemon.gate()))
+    daemon.submit("seq 2 | spoold xargs --queue default -n1 -P2 sh job")
+    daemon.until_marked("+job")
+    daemon.restart()
+    daemon.run("xargs", "--queue=", "true")  # by now the fan-out has found the new daemon
+    daemon.run("status")
+    daemon.open()
+    daemon.wait(1)
+    assert daemon.trace() == ["+job", "-job"] * 2

@@ -131,7 +131,7 @@ class Machine(RuleBasedStateMachine):
         token = self.sim.running[lender].attempt.token
         if token not in self.sim.results:
             with suppress(Refusal):
-                watch = self.sim.scheduler.waits.watch([self.pick(other).id], token, False)
+                watch = self.sim.scheduler.waits.watch([self.pick(other).id], [token])
                 self.waits[lender] = stack, stack.enter_context(watch)
 
     @precondition(lambda self: self.accepted)

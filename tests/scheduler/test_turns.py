@@ -70,7 +70,7 @@ def test_while_the_host_boots_only_what_is_waited_for_starts(tmp_path):
     sim = Simulation(tmp_path, "slots = 3")
     sim.scheduler.queues.booting = True
     backlog, needed, weightless = sim.submit(), sim.submit(), sim.submit(weight=0)
-    with sim.scheduler.waits.watch([needed.id], None, False):
+    with sim.scheduler.waits.watch([needed.id]):
         assert sim.settle() == [needed.id, weightless.id]
     sim.scheduler.queues.booting = False
     sim.dispatcher.wake()

@@ -3,9 +3,7 @@
 import os
 import socket
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from functools import cache, partial
+from collections.abc import Callable, Collection, Iterator
 
 from spoold import channel
 from spoold.backends.borrowed.borrower import PREFIX, Ask, Borrower, Holder, lineage
@@ -17,11 +15,10 @@ from spoold.config.keys import MAX_SLOTS
 from spoold.loop import Callback, Flag, Loop
 from spoold.model import schedule
 from spoold.model.launch import Result
-from spoold.model.task import Attempt, Task
 from spoold.protocol import messages
 from spoold.protocol.slots import REUSE_PERIOD, Borrow, Lease, SlotNews, SlotUpdate
 
-__all__ = ["BORROWED", "Ask", "BorrowedBackend", "Borrower"]
+__all__ = ["BORROWED", "Ask", "BorrowedBackend", "Borrower", "lineage"]
 
 BORROWED = "borrowed"  # the back end's name in an attempt's row
 
@@ -31,7 +28,12 @@ _OLDEST_NEWS = 60.0  # a fan-out's word on when something happened is believed t
 
 
 class BorrowedBackend(Supervisor):
-    """Lends against a lock file, whose lock the kernel frees when its borrower dies."""
+    """Keeps the fan-outs that borrow, with their requests and the commands that they run.
+
+    Each fan-out holds a lock file, which the kernel frees when it dies, so no slot leaks. A command
+    is in `held` from the commit of its start to that of its end. This class only says which
+    command is nested in which, and what each waits for. The scheduler's `Loans` lends the slots.
+    """
 
     def __init__(self, loop: Loop, lock_files: LockFiles, report: Report) -> None:
         self.has_news = False  # a borrower has asked for a slot, or waits for an answer
@@ -40,8 +42,8 @@ class BorrowedBackend(Supervisor):
         self._report = report
         self._reclaimer = Reclaimer(loop, lock_files, report, self._looked_at)
         self._borrowers: dict[str, Borrower] = {}  # by handle
-        self._lending: dict[Holder, Borrower] = {}  # the commands that have guests
-        self._listeners: dict[Callback, str | None] = {}  # each with its process's token
+        self._held_up: dict[int, list[tuple[Borrower, Holder]]] = {}  # by the pid that does so
+        self.on_change: Callback = lambda: None  # `nesting` or `held_up_by` has another answer
 
     # What the socket calls.
 
@@ -66,6 +68,8 @@ class BorrowedBackend(Supervisor):
         borrower.link, borrower.uid, borrower.pid = link, uid, pid
         borrower.queue, borrower.within = request.queue, request.token
         link.on_close.append(lambda: self._disconnected(borrower))
+        if borrower.held:
+            self.on_change()
         return borrower
 
     def update(self, borrower: Borrower, request: SlotUpdate, last_id: int) -> None:
@@ -81,8 +85,11 @@ class BorrowedBackend(Supervisor):
         self._add_reuses(borrower, request)
         for key, pid, asker, guests in request.running:
             if holder := borrower.holder(key):
-                holder.pid, holder.asker = pid, asker
-                self._set_guests(holder, borrower, frozenset(guests[:_MOST_GUESTS]))
+                holder.pid, holder.asker, holder.guests = pid, asker, guests[:_MOST_GUESTS]
+                holder.is_stalled = key in request.stalled
+                self.has_news |= bool(guests)
+        if request.running:
+            self._index()
         for key, ending, exit_code, signal, ended in request.returns:
             borrower.asks.pop(key, None)
             if holder := borrower.holder(key):
@@ -94,60 +101,29 @@ class BorrowedBackend(Supervisor):
         if sum(map(len, (borrower.asks, news.granted, news.recorded))) > 3 * MAX_SLOTS:
             raise BadMessage(f"a fan-out may ask for at most {MAX_SLOTS:,} slots at once.")
 
-    def resolve(self, token: str | None) -> str | None:
-        """Return the token of the attempt that a process which has this token runs in.
-
-        The token of a command that has ended stands for whatever its fan-out runs in.
-        """
-        handle, key = _split(token or "")
-        borrower = self._borrowers.get(handle)
-        has_ended = borrower and key <= borrower.newest and key not in borrower.held
-        return borrower.within if borrower and has_ended else token
-
-    def slot_of(self, token: str | None) -> str | None:
-        """Return the token of the attempt whose slot a process which has this token runs in."""
-        handle, key = _split((token := self.resolve(token)) or "")
-        holder = self._borrowers[handle].held.get(key) if handle in self._borrowers else None
-        return holder.slot if holder and holder.host else token
-
     def nesting(self, token: str | None) -> list[str]:
-        """Return a process's attempt, the one that its fan-out runs in, and so on outwards."""
-        found: list[str] = []
-        while (token := self.resolve(token)) and token not in found:
-            found.append(token)
-            borrower = self._borrowers.get(_split(token)[0])
+        """Return a process's attempt, the one that its fan-out runs in, and so on outwards.
+
+        A command that has ended is left out, since what it left behind may still have its token.
+        """
+        found: dict[str, bool] = {}
+        while token and token not in found:
+            handle, key = _split(token)
+            borrower = self._borrowers.get(handle)
+            found[token] = not borrower or key > borrower.newest or key in borrower.held
             token = borrower.within if borrower else None
-        return found
+        return [token for token, is_running in found.items() if is_running]
+
+    def held_up_by(self, lineage: Callable[[], set[int]]) -> Iterator[tuple[Borrower, Holder]]:
+        """Yield the commands that a process is part of, or that wait for it through a pipe."""
+        for pid in lineage() if self._held_up else ():
+            yield from self._held_up.get(pid, ())
 
     def expects(self, token: str | None, uid: int) -> bool:
         """Tell whether this is a user's command in a reused slot, which is ahead of its record."""
         handle, key = _split(token or "")
         borrower = self._borrowers.get(handle)
         return bool(borrower and uid in (0, borrower.uid) and key > borrower.newest)
-
-    @contextmanager
-    def loans_to(
-        self, pid: int, token: str | None, offer: Callable[[list[str]], None]
-    ) -> Iterator[None]:
-        """Call `offer` with the attempts whose slots a process may lend, whenever they change.
-
-        First come the borrowed command with this token and what its fan-out runs in.
-        """
-        ancestors = cache(partial(lineage, pid))
-
-        def listener() -> None:
-            borrower = self._borrowers.get(_split(token or "")[0])
-            found = [token, borrower.within] if borrower else []
-            found += [holder.token for holder in self._lending if holder.guests & ancestors()]
-            if tokens := [*filter(None, map(self.slot_of, found))]:
-                offer(tokens)
-
-        listener()
-        self._listeners[listener] = token
-        try:
-            yield
-        finally:
-            del self._listeners[listener]
 
     def outlast_reuse(self) -> Iterator[Flag]:
         """Wait until no fan-out may reuse a slot because of what it has been told so far."""
@@ -157,27 +133,25 @@ class BorrowedBackend(Supervisor):
 
     # What the dispatcher calls.
 
+    def borrowers(self) -> Collection[Borrower]:
+        return self._borrowers.values()
+
     def reuses(self, now: float) -> list[tuple[Ask, float]]:
         """Return, in order, each command that has taken over a slot, and the time when it did."""
         asks = (ask for borrower in self._borrowers.values() for ask in borrower.reuses.values())
         return [(ask, now - _age(ask.holder.began or 0)) for ask in asks]
 
-    def asks(self, running: Mapping[str, tuple[Task, Attempt]]) -> dict[str, list[Ask]]:
-        """Return the requests for each queue, in order, given all that runs, by token.
-
-        One command at a time may run in the slot of the attempt that its fan-out runs in, or of a
-        command that lends it one. Otherwise it could wait for ever.
-        """
+    def asks(self) -> dict[str, list[Ask]]:
+        """Return the requests for each queue, in order, each with the hosts that it may have."""
         found: dict[str, list[Ask]] = {}
-        asking = [each for each in self._borrowers.values() if each.asks and not each.is_suspended]
-        held = (h for each in self._borrowers.values() if asking for h in each.held.values())
-        hosts = {holder.host for holder in held if holder.token in running}
-        for borrower in asking:
+        for borrower in self._borrowers.values():
+            if borrower.is_suspended or not borrower.asks:
+                continue
+            around = self.nesting(borrower.within)[:1]
+            askers = {ask.asker for ask in borrower.asks.values()}
+            hosts = {asker: [*around, *self._hosts_for(borrower, asker)] for asker in askers}
             for ask in borrower.asks.values():
-                free = (each for each in self._hosts_of(ask, running) if each not in hosts)
-                ask.host = next(free, None)
-                ask.weight = 0 if ask.host else ask.wanted
-                hosts.add(ask.host)
+                ask.hosts = hosts[ask.asker]
                 found.setdefault(borrower.queue, []).append(ask)
         return {queue: sorted(asks, key=schedule.order) for queue, asks in found.items()}
 
@@ -185,12 +159,10 @@ class BorrowedBackend(Supervisor):
         """Let a command begin, or note that one which has begun is now recorded."""
         borrower, holder = ask.borrower, ask.holder
         borrower.held[ask.key], borrower.newest = holder, max(borrower.newest, ask.key)
-        holder.slot, holder.host = self.slot_of(ask.host), ask.host
+        holder.is_guest = not ask.weight
         if not borrower.reuses.pop(ask.key, None):
             del borrower.asks[ask.key]
-            borrower.news.granted.append((ask.key, not ask.host))
-        elif holder.guests or ask.token in self._listeners.values():
-            self._announce_loans()
+            borrower.news.granted.append((ask.key, not holder.is_guest))
         self._reclaimer.watch(borrower)
 
     def flush(self, is_uncontested: Callable[[str], bool]) -> None:
@@ -239,10 +211,8 @@ class BorrowedBackend(Supervisor):
     def release(self, token: str) -> None:
         handle, key = _split(token)
         borrower = self._borrowers[handle]
-        if holder := borrower.held.pop(key, None):
-            self._set_guests(holder, borrower, frozenset())
-            if borrower.link:
-                borrower.news.recorded.append(key)
+        if borrower.held.pop(key, None) and borrower.link:
+            borrower.news.recorded.append(key)
 
     def _add_reuses(self, borrower: Borrower, request: SlotUpdate) -> None:
         """Note each command that has taken the slot of one which this request returns."""
@@ -250,34 +220,27 @@ class BorrowedBackend(Supervisor):
         vacated -= {_split(each.follows)[1] for each in borrower.reuses.values()}
         for key, name, command, former_key, began in request.reuses:
             former = borrower.holder(former_key) if former_key in vacated else None
-            if former and not former.host and not borrower.holder(key) and key not in borrower.asks:
+            is_new = not borrower.holder(key) and key not in borrower.asks
+            if former and not former.is_guest and is_new:
                 vacated.remove(former_key)
                 ask = borrower.reuses[key] = Ask(borrower, key, name, command, follows=former.token)
                 ask.holder.began = time.monotonic() - _age(began)
 
-    def _hosts_of(self, ask: Ask, running: Mapping[str, tuple[Task, Attempt]]) -> Iterator[str]:
-        """Yield the token of each attempt that would let this request run in its slot."""
-        borrower = ask.borrower
-        parent = running.get(borrower.within or "")
-        if parent and (parent[1].weight or parent[1].backend == BORROWED):
-            yield parent[1].token
-        for holder, owner in self._lending.items():
-            is_own = owner is borrower and holder.asker == ask.asker
-            is_usable = owner.queue == borrower.queue and holder.token in running and not is_own
-            if is_usable and holder.guests & ask.lineage:
+    def _index(self) -> None:
+        """Note which processes hold up each command: its own, and its guests."""
+        self._held_up = {}
+        for borrower in self._borrowers.values():
+            for holder in filter(None, map(borrower.holder, [*borrower.held, *borrower.reuses])):
+                for pid in [holder.pid, *holder.guests]:
+                    self._held_up.setdefault(pid, []).append((borrower, holder))
+        self.on_change()
+
+    def _hosts_for(self, borrower: Borrower, asker: int) -> Iterator[str]:
+        """Yield the tokens of the commands in a fan-out's queue that its asker holds up."""
+        for owner, holder in self.held_up_by(lambda: borrower.lineage_of(asker)):
+            is_sibling = owner is borrower and holder.asker == asker
+            if owner.queue == borrower.queue and not is_sibling:
                 yield holder.token
-
-    def _set_guests(self, holder: Holder, borrower: Borrower, guests: frozenset[int]) -> None:
-        if guests != holder.guests:
-            holder.guests, self._lending[holder] = guests, borrower
-            if not guests:
-                del self._lending[holder]
-            self._announce_loans()
-
-    def _announce_loans(self) -> None:
-        self.has_news = True
-        for listener in self._listeners:
-            listener()
 
     def _disconnected(self, borrower: Borrower) -> None:
         borrower.link, borrower.asks, borrower.news = None, {}, SlotNews([], [], [])
@@ -288,6 +251,7 @@ class BorrowedBackend(Supervisor):
         if not (borrower.link or borrower.held):
             if self._borrowers.pop(borrower.handle, None):
                 self._lock_files.remove(borrower.handle)
+                self._index()
         elif borrower.asks and not borrower.is_suspended:
             self.has_news = True
 

@@ -1,6 +1,7 @@
 """What the daemon knows of one fan-out: its requests for slots, and the commands that hold some."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -20,9 +21,9 @@ class Holder:
     began: float | None = None  # on the monotonic clock; unknown if an earlier daemon granted it
     pid: int = 0  # as far as its fan-out has said
     asker: int = 0
-    guests: frozenset[int] = frozenset()  # the processes that it lends the slot to
-    host: str | None = None  # the token of the attempt that has lent it the slot
-    slot: str | None = None  # and of the one that owns that slot, since a host may be a guest too
+    guests: Sequence[int] = ()  # the processes that it cannot end without
+    is_stalled: bool = False  # on its input or output
+    is_guest: bool = False  # it runs in another attempt's slot
     is_cancelled: bool = False
 
 
@@ -45,6 +46,7 @@ class Borrower:
     reuse_until: float = 0
     is_suspended: bool = False
     is_watched: bool = False
+    last_asker: tuple[int, set[int]] = (0, set())  # with its lineage, which is slow to read
 
     def holder(self, key: int) -> Holder | None:
         """Return a command that has begun, whether or not it has been recorded."""
@@ -52,6 +54,12 @@ class Borrower:
 
     def token(self, key: int) -> str:
         return token_of(self.handle, key)
+
+    def lineage_of(self, asker: int) -> set[int]:
+        """Return the pids of the process that waits for a command to start, and its ancestors."""
+        if (pid := asker or self.pid) != self.last_asker[0]:
+            self.last_asker = pid, lineage(pid)
+        return self.last_asker[1]
 
 
 @dataclass(eq=False)
@@ -67,7 +75,7 @@ class Ask:
     asker: int = 0
     id: int = 0  # the last task's at the time, which gives it its place in the queue
     weight: int = 1  # 0 while it can run in another attempt's slot
-    host: str | None = None  # the token of that attempt
+    hosts: list[str] = field(default_factory=list)  # tokens of the attempts that it holds up
     follows: str = ""  # for a reused slot: the token of the attempt that had it
 
     @property
@@ -86,10 +94,6 @@ class Ask:
     def holder(self) -> Holder:
         """Return what the request turns into when its command begins."""
         return Holder(self.token, time.monotonic(), asker=self.asker)
-
-    @cached_property
-    def lineage(self) -> set[int]:
-        return lineage(self.asker or self.borrower.pid)
 
     def proposal(self, now: float) -> Proposal:
         borrower, uid = self.borrower, self.submitter

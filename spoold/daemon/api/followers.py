@@ -121,7 +121,7 @@ class Followers:
     def stop_lending(self, reader: LogReader) -> None:
         """End the loan of a reader that has read all, but keep its tasks until it hangs up."""
         self._lending[reader].close()
-        self._lending[reader].enter_context(self._waits.watch(reader.request.ids, None, False))
+        self._lending[reader].enter_context(self._waits.watch(reader.request.ids))
 
     def acknowledge(self, reader: LogReader) -> None:
         """Let the runner drop what a lossless reader has been given."""

@@ -30,6 +30,7 @@ class Lending:
     ) -> None:
         self._db = scheduler.db
         self._queues = scheduler.queues
+        self._loans = scheduler.waits.loans
         self._borrowed = borrowed
         self._backends = backends
         self._enclosure = enclosure
@@ -49,10 +50,12 @@ class Lending:
                 f'queue "{queue.name}" runs its tasks through {queue.backend}, '
                 "so it has no slots to lend. Submit a batch to it."
             )
-        if not self._borrowed.expects(request.token, caller.uid):
-            request.token = self._enclosure(caller, self._borrowed.resolve(request.token))
+        request.token = self._enclosure(caller, request.token)
         slots = self._queues.slots(queue.name)
-        self._borrowers[link] = self._borrowed.open(request, caller.uid, caller.pid, link, slots)
+        borrower = self._borrowed.open(request, caller.uid, caller.pid, link, slots)
+        if borrower.within:
+            self._loans.reseat(map(borrower.token, borrower.held), borrower.within)
+        self._borrowers[link] = borrower
         link.on_close.append(partial(self._borrowers.pop, link))
         return NoReply()
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 
-from spoold.backends.borrowed import BorrowedBackend
+from spoold.backends.borrowed import BorrowedBackend, lineage
 from spoold.daemon.api.access import Caller
 from spoold.daemon.api.router import Router
-from spoold.loop import Loop, Steps
+from spoold.loop import Callback, Loop, Steps
 from spoold.protocol import messages
 from spoold.protocol.messages import WaitProgress
 from spoold.protocol.queries import Waited, WaitFor
@@ -20,7 +20,7 @@ _MOST_NAMED = 100
 
 
 class Enclosure:
-    """Finds the attempt that a caller runs in, whose slot it may then lend or use."""
+    """Finds the attempts that a caller holds up, and keeps `Waits` told of them while it waits."""
 
     def __init__(
         self,
@@ -31,10 +31,15 @@ class Enclosure:
         self._borrowed = borrowed
         self._scheduler = scheduler
         self._by_process = by_process
+        self._updates: set[Callback] = set()  # one for each waiter
+        borrowed.on_change = self._update
 
     def __call__(self, caller: Caller, claimed: str | None) -> str | None:
         """Return the token that the caller claims or else, as after sudo, its ancestor's."""
-        running = self._scheduler.ledger.occupancy().by_token.get(claimed or "")
+        if self._borrowed.expects(claimed, caller.uid):
+            return claimed
+        claimed = next(iter(self._borrowed.nesting(claimed)), "")
+        running = self._scheduler.ledger.occupancy().by_token.get(claimed)
         if running and History(self._scheduler.db, caller.viewer).sees(running.task):
             return claimed
         return self._by_process(caller.pid)
@@ -45,12 +50,23 @@ class Enclosure:
     ) -> Iterator[Waiter]:
         """Wait for tasks, and lend them the caller's slot, or that of a job stalled on it."""
         waits, borrowed = self._scheduler.waits, self._borrowed
-        token = self(caller, borrowed.slot_of(claimed))
-        with (
-            waits.watch(ids, token, is_bare, borrowed.nesting(claimed) if token else ()) as waiter,
-            borrowed.loans_to(caller.pid, claimed, partial(waits.offer, waiter)),
-        ):
-            yield waiter
+        token, ancestors = self(caller, claimed), cache(partial(lineage, caller.pid))
+
+        def update() -> None:
+            stalled = (holder.token for _, holder in borrowed.held_up_by(ancestors))
+            waits.hold_up(waiter, {*borrowed.nesting(token), *stalled})
+
+        with waits.watch(ids, borrowed.nesting(token), is_bare) as waiter:
+            update()
+            self._updates.add(update)
+            try:
+                yield waiter
+            finally:
+                self._updates.remove(update)
+
+    def _update(self) -> None:
+        for update in self._updates:
+            update()
 
 
 class Waiting:

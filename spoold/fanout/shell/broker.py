@@ -14,7 +14,6 @@ Notes have no reply, and all processes write them to one pipe, a line each:
 import os
 import re
 import signal
-import time
 from contextlib import suppress
 from functools import partial
 
@@ -24,20 +23,25 @@ from spoold.fanout.pool_job import Outcome
 from spoold.fanout.shell import stdin
 from spoold.fanout.shell.client import ShellClient, read_now, two_way_pipe
 from spoold.fanout.shell.job import GoJob, ShellJob, end_trees
-from spoold.process import procfs, tree
+from spoold.process import tree
 
 _NEVER_EVALUATED_AFTER = 60.0
 _LONGEST_TEXT = 4096
-_POLL, _TIME_TO_ASK = 0.005, 2.0
 
 
 class Broker:
-    """Serves one script and its subshells, until they and their jobs have ended."""
+    """Serves one script and its subshells, until they and their jobs have ended.
+
+    Each shell process that has said hello is a client, with at most one request open. A job is in
+    `_jobs` from its request until it is over, and a failure is kept until one `spoold_wait` has
+    named it. A wait covers the requests that have been made, and none that may yet come.
+    """
 
     def __init__(self, pool: Pool) -> None:
         self._pool, self._loop = pool, pool.loop
         self._notes, self._partial_note = two_way_pipe(), b""
         self._bell = two_way_pipe()
+        self._listing = os.memfd_create("clients")  # a line for each, with the paths of its `fds`
         self._alive = os.open("/proc/self", os.O_PATH)
         self._stdin = os.open("/proc/self/fd/0", os.O_PATH)  # the script's
         self._loop_input = os.open(os.devnull, os.O_PATH)  # the last pipe that a loop was reading
@@ -46,7 +50,6 @@ class Broker:
         self._clients: dict[int, ShellClient] = {}
         self._jobs: dict[bytes, ShellJob] = {}
         self._at_barrier: set[ShellClient] = set()
-        self._newcomers: set[int] = set()  # they have said hello, and have yet to make a request
         self._failures: list[tuple[ShellClient, str]] = []
         self._is_interrupted = False
         self._eval_timer = self._loop.call_later(_NEVER_EVALUATED_AFTER, lambda: None)
@@ -59,7 +62,7 @@ class Broker:
         """Return the paths that the functions need, by the names of their variables."""
         own = f"/proc/{os.getpid()}"
         fds = {"notes": self._notes, "bell": self._bell, "alive": self._alive}
-        fds |= {"stdin": self._stdin, "loop": self._loop_input}
+        fds |= {"stdin": self._stdin, "loop": self._loop_input, "clients": self._listing}
         return {"broker": own} | {name: f"{own}/fd/{fd}" for name, fd in fds.items()}
 
     def is_done(self) -> bool:
@@ -68,17 +71,12 @@ class Broker:
             self._at_barrier.update(each for each in self._clients.values() if each.is_blocked)
         # The script goes last, since it takes whatever failures are left.
         for client in sorted(self._at_barrier, key=lambda each: each is self._script):
-            if any(self._holds_up(job, client) for job in self._jobs.values()):
-                continue
-            if self._may_be_about_to_ask(client):
-                self._loop.call_later(_POLL, lambda: None)
-            else:
+            if not any(self._holds_up(job, client) for job in self._jobs.values()):
                 self._end_wait(client)
         is_awaited = not self._script and self._eval_timer.left > 0
         return self._pool.is_idle and not self._clients and not is_awaited
 
     def _answer(self, client: ShellClient, verb: bytes, words: list[bytes]) -> None:
-        self._newcomers.discard(client.pid)
         children = client.children()
         self._settle(client, children)
         if verb == b"slot" and words:
@@ -137,18 +135,6 @@ class Broker:
             how = "killed" if job.outcome.signal else f"exit status {job.outcome.exit_code}"
             self._failures.append((job.client, f"{job.text}: {how}"))
 
-    def _may_be_about_to_ask(self, client: ShellClient) -> bool:
-        """Tell whether a subshell of one that waits may have a job to come, as after `spoold_go &`.
-
-        On its way to a request it sleeps only once it has said hello.
-        """
-        children = set() if self._pool.is_stopped else client.children()
-        is_early = time.monotonic() < client.asked_at + _TIME_TO_ASK
-        found = filter(None, map(procfs.stat, children if is_early else ()))
-        is_busy = any(each.is_copy and each.state in "RD" for each in found)
-        self._read_notes()
-        return is_busy or any(map(tree.find, self._newcomers & children))
-
     def _holds_up(self, job: ShellJob, client: ShellClient) -> bool:
         """Tell whether spoold_wait waits for a job. Inside a job, it waits only for those below."""
         is_busy = job.watchers or (job in self._pool.running and not job.is_open)
@@ -178,7 +164,6 @@ class Broker:
         for verb, subject, number in map(bytes.split, lines):
             job, value = self._jobs.get(subject), int(number)
             if verb == b"hello":
-                self._newcomers.add(int(subject))
                 self._loop.call_later(0, partial(self._greet, int(subject), value))
             elif verb == b"leave":
                 self._loop.call_later(0, partial(self._dismiss, int(subject)))
@@ -207,7 +192,13 @@ class Broker:
                 self._clients[pid] = client
             if host and host in self._pool.running:
                 host.guests |= {pid}
-                self._pool.lend(host)
+                self._pool.report(host)
+        own = f"/proc/{os.getpid()}/fd"
+        with open(os.memfd_create("clients"), "w") as listing:
+            for client in reversed(self._clients.values()):
+                print(*(f"{own}/{fd}" for fd in client.fds), file=listing)
+            listing.flush()
+            os.dup2(listing.fileno(), self._listing)
         _replace(self._bell, two_way_pipe())
 
     def _client_ended(self, client: ShellClient) -> None:
@@ -220,7 +211,6 @@ class Broker:
         self._dismiss(client.pid)
 
     def _dismiss(self, pid: int) -> None:
-        self._newcomers.discard(pid)
         if client := self._clients.pop(pid, None):
             self._settle(client, set())
             client.close()

@@ -107,7 +107,7 @@ class ShellJob(PoolJob):
             return
         # The job may have ended unseen, and the script may be waiting for a subshell that asks.
         self.guests = self.guests - {shell} if self.watchers else self.guests | {shell}
-        self._pool.lend(self)
+        self._pool.report(self)
         self._look_later(self._look, 2 * pause)
 
     def _narrow(self, pause: float) -> None:
@@ -143,7 +143,7 @@ class ShellJob(PoolJob):
         self._watch(pids)
         if self.client.pid in self.guests and self in self._pool.running:
             self.guests -= {self.client.pid}
-            self._pool.lend(self)
+            self._pool.report(self)
         if self.is_cancelled:
             self.cancel()
         self._finish_if_over()

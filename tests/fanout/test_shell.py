@@ -273,13 +273,23 @@ def test_a_script_may_have_its_own_echo_printf_and_read(daemon):
 
 
 @pytest.mark.parametrize("shell", ["bash", "dash"])
-def test_a_stray_ampersand_after_spoold_go_loses_no_failure(terminal, shell):
-    loop = "for n in 1 2 3 4; do spoold_go sh -c 'exit 3' & done"
-    result = terminal.run([shell, "-c", f'eval "$(spoold shell -j 2)"; {loop}; spoold_wait'])
-    assert (result.returncode, result.stderr.count("exit status 3")) == (1, 4)
+def test_a_command_that_is_asked_for_after_a_wait_is_named_by_the_next(terminal, shell):
+    code = "(await go; spoold_go false) & spoold_wait; echo $?; touch go; wait; spoold_wait"
+    result = terminal.run([shell, "-c", f'eval "$(spoold shell)"; {code}'])
+    assert (result.stdout, result.returncode) == ("0\n", 1)
+    assert result.stderr == "spoold: false: exit status 1\n"
 
 
-def test_a_busy_subshell_that_never_asks_does_not_hold_up_the_wait_for_good(terminal):
+@pytest.mark.parametrize("shell", ["bash", "dash"])
+def test_a_command_that_fails_after_the_script_has_ended_says_so_itself(terminal, shell):
+    code = 'late() { await go; return 3; }; eval "$(spoold shell)"; spoold_go late &'
+    process = terminal.start([shell, "-c", code])
+    assert process.wait() == 0
+    terminal.write("go", "")
+    assert process.stderr.read() == b"spoold: late: exit status 3, after the script's end\n"
+
+
+def test_a_busy_subshell_that_never_asks_does_not_hold_up_the_wait(terminal):
     assert terminal.output(script("while :; do :; done & spoold_wait; kill $!; echo on")) == "on\n"
 
 

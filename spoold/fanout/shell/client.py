@@ -1,7 +1,6 @@
 """A shell process that calls the functions: the script itself, or one of its subshells."""
 
 import os
-import time
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -36,17 +35,18 @@ class ShellClient:
         self.key = b""  # of the job that its last request was for, if it was for one
         self.last_pid = 0  # its `$!`, as of its last request
         self.number = b""  # of that request
-        self.asked_at = 0.0
         self.is_blocked = False
         self._loop, self._asked = loop, asked
         self._words: list[bytes] = [b""]  # the last one is incomplete
-        self._fds = _open_side_by_side(pid)
+        self._self = os.open(f"/proc/{pid}", os.O_PATH)  # which no later process of this pid is
+        self._requests, self._replies = two_way_pipe(), two_way_pipe()
+        self.fds = self._self, self._requests, self._replies
         self._children: int | None = None
         with suppress(FileNotFoundError):
             self._children = os.open(f"/proc/{pid}/task/{pid}/children", os.O_RDONLY)
         self._outlet = Outlet(loop)
         self.watcher = PidWatcher(loop, pid, lambda: ended(self))
-        loop.watch(self._fds[1], self._read)
+        loop.watch(self._requests, self._read)
 
     def children(self) -> set[int]:
         """Return the pids of its children. A kernel that keeps no list leaves us only `$!`."""
@@ -59,25 +59,25 @@ class ShellClient:
 
     def reply(self, status: int, rest: str = "") -> None:
         self.is_blocked = False
-        self._outlet.write(self._fds[2], b"%b:%d %b\n" % (self.number, status, rest.encode()))
+        self._outlet.write(self._replies, b"%b:%d %b\n" % (self.number, status, rest.encode()))
 
     def say(self, message: str) -> None:
         """Have the shell print a message, before the reply."""
         line = f"spoold: {printable(message)}\n".encode()
-        self._outlet.write(self._fds[2], b"%b:say %b" % (self.number, line))
+        self._outlet.write(self._replies, b"%b:say %b" % (self.number, line))
 
     def close(self) -> None:
         self.watcher.close()
-        for fd in filter(None, [*self._fds, self._children]):
+        for fd in filter(None, [*self.fds, self._children]):
             self._loop.unwatch(fd)
             os.close(fd)
 
     def _read(self) -> None:
         words = self._words
-        words += (words.pop() + read_now(self._fds[1])).split(b"\0")
+        words += (words.pop() + read_now(self._requests)).split(b"\0")
         while words[0].isdigit() and len(words) > (end := int(words[0]) + 2):
             (_, last_pid, self.number, _, verb, *rest), words[:end] = words[:end], []
-            self.last_pid, self.asked_at, self.is_blocked = int(last_pid), time.monotonic(), True
+            self.last_pid, self.is_blocked = int(last_pid), True
             self._asked(self, verb, rest)
 
 
@@ -95,25 +95,3 @@ def read_now(fd: int) -> bytes:
         return os.read(fd, _PIPE_CAPACITY)
     except BlockingIOError:
         return b""
-
-
-def _open_side_by_side(pid: int) -> list[int]:
-    """Open a shell's /proc/PID and its two pipes, under consecutive numbers.
-
-    The shell may look for the first at any moment, so that comes last and never has another number.
-    """
-    pipes, first = (two_way_pipe(), two_way_pipe()), 3
-    while any(os.path.lexists(f"/proc/self/fd/{first + step}") for step in range(3)):
-        first += 1
-    passing = [first + 1, first + 2]
-    for pipe, number in zip(pipes, passing, strict=True):
-        os.dup2(pipe, number)
-    passing += pipes
-    try:
-        while (plug := os.dup(first + 1)) < first:  # an open takes the lowest free number
-            passing.append(plug)
-        os.close(plug)
-        return [os.open(f"/proc/{pid}", os.O_PATH), passing.pop(0), passing.pop(0)]
-    finally:
-        for fd in passing:
-            os.close(fd)

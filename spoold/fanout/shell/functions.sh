@@ -33,6 +33,7 @@ spoold_wait() {
 }
 
 # _spoold_report FD N COMMAND...: this subshell stays to report, since COMMAND may exit or exec.
+# If the script has ended by then, no spoold_wait will name a failure, so this does.
 _spoold_report() {
     _spoold_fd=$1 _spoold_key=$_spoold_caller.$2 _spoold_status=0
     shift 2
@@ -47,6 +48,8 @@ _spoold_report() {
     ) </dev/null &
     wait "$!" 2>&- || _spoold_status=$?
     _spoold_note ended "$_spoold_key" "$_spoold_status"
+    [ "$_spoold_status" = 0 ] || [ -e "/proc/$$/exe" ] ||
+        command printf '%s\n' "spoold: $1: exit status $_spoold_status, after the script's end" >&2
     exit "$_spoold_status"
 }
 
@@ -118,31 +121,24 @@ _spoold_quit() {
     case $- in *i*) return "$1" ;; *) exit "$1" ;; esac
 }
 
-# Get pipes for this process alone, so that loops may run in subshells. The broker puts them after
-# a descriptor of our /proc/PID, and then closes the writing end of its bell.
+# Get pipes for this process alone, so that loops may run in subshells. The broker lists them
+# beside a descriptor of our /proc/PID, and then closes the writing end of its bell.
 _spoold_connect() {
-    if [ "$_spoold_alive" -ef "$_spoold_broker" ]; then
-        IFS=' ' command read -r _spoold_pid _spoold_rest </proc/self/stat
-        _spoold_is_asking='' _spoold_gap=8
-    elif [ ! -e "/proc/self/task/${_spoold_caller-0}" ]; then # the script has ended before us
-        _spoold_restart
-        return
-    fi
+    IFS=' ' command read -r _spoold_pid _spoold_rest </proc/self/stat
+    _spoold_is_asking=''
     while [ "$_spoold_alive" -ef "$_spoold_broker" ]; do
         { _spoold_note hello "$_spoold_pid" "${!:-0}" && command read -r _spoold_rest; } \
             2>&- <"$_spoold_bell" || :
-        set -- 0 0 # the number to try, and the last that was in use
-        while [ "$(($1 - $2))" -lt "$_spoold_gap" ]; do
-            if [ "$_spoold_broker/fd/$1" -ef /proc/self ]; then
-                _spoold_requests=$_spoold_broker/fd/$(($1 + 1)) _spoold_caller=$_spoold_pid
-                _spoold_replies=$_spoold_broker/fd/$(($1 + 2)) _spoold_self=$_spoold_broker/fd/$1
-                return 0
-            fi
-            [ ! -h "$_spoold_broker/fd/$1" ] || set -- "$1" "$1"
-            set -- "$(($1 + 1))" "$2"
-        done
-        _spoold_gap=$((_spoold_gap + 32))
+        while IFS=' ' command read -r _spoold_rest _spoold_requests _spoold_replies; do
+            [ "$_spoold_rest" -ef /proc/self ] || continue
+            _spoold_self=$_spoold_rest _spoold_caller=$_spoold_pid
+            return 0
+        done 2>&- <"$_spoold_clients" || :
     done
+    if [ "${_spoold_caller-}" != "$_spoold_pid" ]; then # the script has ended before us
+        _spoold_restart
+        return
+    fi
     command printf '%s\n' 'spoold: the process that counts the slots is gone. Repeat the eval.' >&2
     return 1
 }

@@ -3,6 +3,7 @@
 import os
 from typing import Literal, NamedTuple
 
+from spoold.store import tasks
 from spoold.store.database import Database, Row
 
 Stage = Literal[
@@ -22,7 +23,9 @@ class DataFile(NamedTuple):
     path: str  # what its handler gets as $1
     stage: Stage = "taking"
     task: int | None = None
-    place: str | None = None  # in `done` or `failed`; none if it is deleted or gone
+    place: str | None = (
+        None  # in `done` or `failed`; none if deleted; `path` if it was lost sight of
+    )
     inode: str | None = None  # of the file that was found fit for the handler, if one was
 
 
@@ -30,16 +33,35 @@ def save(db: Database, file: DataFile) -> None:
     """Store a file's row. An earlier file that had the same place has been removed from there."""
     name, path = os.fsencode(file.name), os.fsencode(file.path)
     if place := file.place and os.fsencode(file.place):
-        db.run("UPDATE data_files SET place = NULL WHERE place = ?", place)
+        db.run(
+            "UPDATE data_files SET place = path WHERE place = ? AND token != ?", place, file.token
+        )
     db.run(
         "INSERT INTO data_files VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)"
-        " ON CONFLICT (token) DO UPDATE SET stage = ?5, task = ?6, place = ?7",
+        " ON CONFLICT (token) DO UPDATE"
+        " SET queue = ?2, path = ?4, stage = ?5, task = ?6, place = ?7",
         *(file.token, file.queue, name, path, file.stage, file.task, place, file.inode),
     )
 
 
+def relocate(db: Database, file: DataFile) -> None:
+    """Store a file's row with a new path, which its task's handler then gets."""
+    save(db, file)
+    if (task := tasks.get(db, file.task or 0)) and (spec := tasks.spec(db, task)).argv:
+        tasks.set_spec(db, task.id, spec._replace(argv=[*spec.argv[:-1], file.path]))
+
+
 def remove(db: Database, token: str) -> None:
     db.run("DELETE FROM data_files WHERE token = ?", token)
+
+
+def get(db: Database, token: str) -> DataFile | None:
+    row = db.one("SELECT * FROM data_files WHERE token = ?", token)
+    return _parse(row) if row else None
+
+
+def not_left(db: Database) -> list[DataFile]:
+    return [*map(_parse, db.rows("SELECT * FROM data_files WHERE stage != 'left'"))]
 
 
 def of_task(db: Database, task_id: int) -> DataFile | None:

@@ -65,6 +65,10 @@ def remove(db: Database, task_id: int) -> None:
     db.run("DELETE FROM tasks WHERE id = ?", task_id)
 
 
+def set_spec(db: Database, task_id: int, spec: Spec) -> None:
+    db.run("UPDATE bodies SET spec = ? WHERE task = ?", compact_json.encode(spec), task_id)
+
+
 def set_hold(db: Database, task_id: int, hold: str | None) -> None:
     db.run("UPDATE tasks SET hold = ? WHERE id = ?", hold, task_id)
 

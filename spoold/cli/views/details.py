@@ -48,7 +48,7 @@ def _facts(details: TaskDetails) -> Iterator[tuple[str, Cell | str | None]]:
     other = details.submitter != details.user
     yield "user", details.user + (f", submitted by {details.submitter}" if other else "")
     if task.kind == "data":
-        yield "file", details.file or "deleted, or moved by its handler"
+        yield "file", details.file or "gone"
     yield "command", task.command_line
     yield "options", " ".join(_option(name, value) for name, value in details.options.items())
     yield "note", details.note

@@ -159,13 +159,14 @@ class Reports:
             command = [line.decode(errors="backslashreplace")]
         wait = self._wait(caller, task) if task.state == State.QUEUED else None
         file = whereabouts.of_task(self._db, task.id) if task.kind == "data" else None
+        is_gone = task.kind == "data" and not file
         is_running = attempts and task.state == State.RUNNING
         return TaskDetails(
             task=TaskSummary.of(task, command),
             user=accounts.user_name(task.uid),
             submitter=accounts.user_name(task.submitter),
             options=options,
-            note=task.note,
+            note=text.unicode(whereabouts.why_gone(self._db, task.id)) if is_gone else task.note,
             file=file and text.unicode(file),
             waiting=wait.why if wait else None,
             waiting_for=wait.cause if wait else None,

@@ -44,7 +44,7 @@ def _notes_on(path: Path, has_users: bool) -> Iterator[str]:
     for line in crontab.read(content, has_users=has_users):
         if isinstance(line, crontab.Variable):
             variables[line.name] = line.value
-            was_taken_over |= line.name == "SHELL" and is_ours(line.value)
+            was_taken_over |= line.name == "SHELL" and "spoold-cron" in line.value
         elif isinstance(line, crontab.Entry) and was_taken_over:
             problem = _problem(line.command, variables)
             if problem:
@@ -52,6 +52,8 @@ def _notes_on(path: Path, has_users: bool) -> Iterator[str]:
 
 
 def _problem(command: str, variables: dict[str, str]) -> str | None:
+    if re.search(r"spoold-cron\s+#", variables["SHELL"]):
+        return "cannot run, since cron takes the comment after SHELL= for part of it. Remove that."
     if not is_ours(variables["SHELL"]):
         return (
             "does not go through spoold-cron, since a later SHELL= has undone the takeover. "

@@ -43,6 +43,11 @@ def test_check_names_each_line_after_a_shell_that_undoes_the_takeover(tmp_path):
     assert note.startswith("etc/cron.d/db:5 (dump) ") and "SPOOLD_SHELL=/bin/bash" in note
 
 
+def test_check_says_that_cron_knows_no_comment_after_a_variable(tmp_path):
+    (note,) = notes(tmp_path, f"{OURS.strip()} # for spoold\n@daily dump\n")
+    assert "cannot run" in note
+
+
 @pytest.mark.parametrize(
     "command",
     [

@@ -50,6 +50,7 @@ class Queue:
     user: int | None = None
     group: int | None = None
     fault: str | None = None  # why it is out of service: its user or its group does not exist
+    path_fault: str | None = None  # why it takes no drops: links.py cannot follow its directories
     shell: list[str] = field(default_factory=lambda: [default_shell()])
     max_output: int = 1 << 30
     max_load: float | None = None
@@ -82,6 +83,11 @@ class Queue:
         """Return the group that may write its spool. Without `user`, `group` may only submit."""
         return None if self.user is None else self.group
 
+    @property
+    def directories(self) -> list[str]:
+        """Return its spool, and its `done` and `failed` if they lie elsewhere."""
+        return [self.spool, *(self.hot_folder.outside() if self.hot_folder else ())]
+
     def with_accounts(self) -> "Queue":
         """Look its user and group up again. If either is missing, it has a fault and no owner."""
         try:
@@ -100,6 +106,7 @@ class Config:
     jobs: dict[str, Job] = field(default_factory=dict)
     stop_timeout: float = 60
     max_output_total: int | None = None
+    real_paths: dict[str, str] = field(default_factory=dict)  # as far as links.py has found them
 
     def with_accounts(self) -> "Config":
         """Look again for the users and groups that were missing."""
@@ -140,16 +147,17 @@ def read(paths: Paths, slots: int | None = None, trial: str | None = None) -> Co
     """Read the config and its drop-ins, for a caller who runs nothing and so need not trust them.
 
     `slots` stands in for the top-level value, and the file `trial` is read as if it were installed.
+    No path that the config names is touched: links.py does that.
     """
     files = {}
     for path in toml_files.in_order(paths, trial):
-        with _blaming(path):
+        with blaming(path):
             files[path] = _parse(toml_files.read(path))
     merged: Table = {}
     for each in [*files.values(), _parse({} if slots is None else {"slots": slots})]:
         merged = _overlay(merged, each)
     empty = _parse({})
-    with _blaming(*(path for path, each in files.items() if each | {"jobs": {}} != empty)):
+    with blaming(*(path for path, each in files.items() if each | {"jobs": {}} != empty)):
         config = _config(paths, merged)
     if len(merged["jobs"]) > MAX_JOBS:
         raise BadConfig(f"{paths.config}: it has more than {MAX_JOBS:,} jobs.")
@@ -157,7 +165,7 @@ def read(paths: Paths, slots: int | None = None, trial: str | None = None) -> Co
         try:
             config.jobs[name] = _job(name, section, config)
         except BadConfig:
-            with _blaming(*(path for path, each in files.items() if name in each["jobs"])):
+            with blaming(*(path for path, each in files.items() if name in each["jobs"])):
                 raise
     return config
 
@@ -167,7 +175,7 @@ def default(paths: Paths) -> Config:
 
 
 @contextmanager
-def _blaming(*files: str) -> Iterator[None]:
+def blaming(*files: str) -> Iterator[None]:
     """Put the names of the files in which a mistake may lie before its message."""
     try:
         yield
@@ -215,7 +223,7 @@ def _config(paths: Paths, document: Table) -> Config:
     if len(sections) > MAX_QUEUES:
         raise BadConfig(f"it has more than {MAX_QUEUES:,} queues.")
     queues = {name: _queue(paths, name, section, top) for name, section in sections.items()}
-    _require_separate(queues, paths)
+    require_separate(queues, paths, real={})
     return Config(queues, **{key: top[key] for key in DAEMON_KEYS if key in top})
 
 
@@ -283,13 +291,16 @@ def _job(name: str, section: Table, config: Config) -> Job:
     return job.with_owner()
 
 
-def _require_separate(queues: dict[str, Queue], paths: Paths) -> None:
-    """Refuse a spool that holds another, the state or the config: all in a spool is taken."""
+def require_separate(queues: dict[str, Queue], paths: Paths, real: Mapping[str, str]) -> None:
+    """Refuse a spool that holds another, the state or the config: all in a spool is taken.
+
+    `real` says where paths lead. One that it lacks is taken as it is spelt.
+    """
     owners: dict[str, str] = {}
     for name, queue in queues.items():
-        if (other := owners.setdefault(os.path.realpath(queue.spool), name)) != name:
+        if (other := owners.setdefault(real.get(queue.spool, queue.spool), name)) != name:
             raise BadConfig(f'queues "{other}" and "{name}" have the same "spool".')
-    for path in [*owners, *map(os.path.realpath, (f"{paths.state}/.", paths.config))]:
+    for path in [*owners, *(real.get(own, own) for own in (paths.state, paths.config))]:
         parent = path if path not in owners or path == paths.state else os.path.dirname(path)
         while parent not in owners and parent != "/":
             parent = os.path.dirname(parent)
@@ -301,4 +312,4 @@ def _require_separate(queues: dict[str, Queue], paths: Paths) -> None:
     scripts = {path for path, name in owners.items() if not queues[name].hot_folder}
     for name, queue in queues.items():
         if queue.hot_folder:
-            hot_folder.require_not_run(name, queue.hot_folder, scripts)
+            hot_folder.require_not_run(name, queue.hot_folder, scripts, real)

@@ -1,7 +1,7 @@
 """The keys that make a queue a hot folder, whose dropped files are data for a command."""
 
 import os
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from typing import Any, NamedTuple
 
 from spoold.config.key import Key
@@ -95,10 +95,24 @@ def of_queue(name: str, spool: str, section: dict[str, Any]) -> HotFolder | None
     return HotFolder(**keys) if keys else None
 
 
-def require_not_run(name: str, folder: HotFolder, script_spools: Container[str]) -> None:
+def follow(name: str, spool: str, folder: HotFolder, real: Mapping[str, str]) -> HotFolder:
+    """Return the folder with any `done` or `failed` that a link leads into its spool relative."""
+
+    def followed(key: str, path: str) -> str:
+        if not os.path.isabs(path):
+            return path
+        return _within(f'"{key}" of queue "{name}"', real[spool], real[path]) or path
+
+    done, failed = followed("done", folder.done), followed("failed", folder.failed)
+    return folder._replace(done=done, failed=failed)
+
+
+def require_not_run(
+    name: str, folder: HotFolder, script_spools: Container[str], real: Mapping[str, str]
+) -> None:
     """Refuse a `done` or `failed` that is a spool of scripts, given by their real paths."""
     for path in folder.outside():
-        if os.path.realpath(path) in script_spools:
+        if real.get(path, path) in script_spools:
             raise BadConfig(
                 f'queue "{name}" moves its files to {path}, where they would be run as scripts. '
                 "Choose another directory."
@@ -109,10 +123,14 @@ def _directory(title: str, spool: str, spelling: str) -> str:
     if spelling.startswith("~"):
         raise BadConfig(f"{title} begins with ~. Write the whole path.")
     path = os.path.normpath(os.path.join(spool, spelling))
-    for within, top in ((path, spool), (os.path.realpath(path), os.path.realpath(spool))):
-        if within == top:
-            raise BadConfig(f"{title} is its spool, so each file would be handled for ever.")
-        if within.startswith(f"{top}/"):
-            inner = within.removeprefix(f"{top}/")
-            return f"./{inner}" if inner == DELETE else inner  # which is a directory's name here
-    return path
+    return _within(title, spool, path) or path
+
+
+def _within(title: str, spool: str, path: str) -> str | None:
+    """Return a path relative to the spool, if it lies there."""
+    if path == spool:
+        raise BadConfig(f"{title} is its spool, so each file would be handled for ever.")
+    if not path.startswith(f"{spool}/"):
+        return None
+    inner = path.removeprefix(f"{spool}/")
+    return f"./{inner}" if inner == DELETE else inner  # which is a directory's name here

@@ -11,7 +11,7 @@ from operator import sub
 from shlex import quote
 
 from spoold.backends.kinds import make_backends
-from spoold.config import accounts, mounts, toml_files, trust
+from spoold.config import accounts, links, mounts, toml_files, trust
 from spoold.config.file import Config, Queue
 from spoold.config.paths import SYSTEM, Paths
 from spoold.daemon import requirements, startup
@@ -33,6 +33,9 @@ _CLOCK_CHANGE = 3600
 def faults(paths: Paths, config: Config) -> Iterator[Refusal]:
     """Yield every fault that is found. Each says how to mend it."""
     requirements.require()  # at once: an SQLite that is too old would call a sound state damaged
+    if silent := _silent_paths(config):  # the checks below would hang on them
+        yield from (BadConfig(links.no_answer(path)) for path in silent)
+        return
     for check in _checks(paths, config):
         try:
             check()
@@ -63,6 +66,17 @@ def notes(paths: Paths, config: Config) -> Iterator[str]:
                 yield f'job "{name}" will be overdue, with {duration(gap)} between two runs.'
     if unheard := audience.unheard(config, paths):
         yield unheard
+
+
+def _silent_paths(config: Config) -> list[str]:
+    """Return the paths in a config whose mounts do not answer."""
+    queues = config.queues.values()
+    spools = [path for queue in queues for path in queue.directories]
+    words = [job.command for job in config.jobs.values()]
+    words += [word for queue in queues for word in (queue.shell[0], queue.slurm.directory)]
+    others = [word for word in words if word and os.path.isabs(word)]
+    answers = config.real_paths | links.real_paths(others)
+    return [path for path in [*spools, *others] if path not in answers]
 
 
 def _checks(paths: Paths, config: Config) -> Iterator[Callable[[], object]]:

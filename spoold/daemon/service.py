@@ -8,17 +8,17 @@ from collections import Counter
 from contextlib import suppress
 
 from spoold import __version__, journal, text
-from spoold.config import file
-from spoold.config.file import Config, Queue
+from spoold.config import file, links
+from spoold.config.file import Config
 from spoold.config.paths import Paths
 from spoold.daemon import boot, checkup, startup
 from spoold.daemon.api.server import Server
+from spoold.daemon.reloading import Reloader
 from spoold.daemon.systemd import Systemd
 from spoold.daemon.wiring import wire
 from spoold.errors import BadConfig, Refusal
 from spoold.health import Health
-from spoold.intake import directory
-from spoold.loop import Loop
+from spoold.loop import Coroutine, Loop, Steps
 from spoold.model.task import FAILURES, State
 from spoold.scheduler.dispatcher import STATE
 from spoold.store import tasks
@@ -38,7 +38,7 @@ def serve(paths: Paths, slots: int | None) -> None:
     loop = Loop()
     systemd = Systemd(loop)
     try:
-        config = file.load(paths, slots)
+        config = links.follow(paths, file.load(paths, slots))
         lock, db, listener = startup.establish(paths, loop, systemd)
         os.chdir("/")
         Service(loop, db, paths, config, systemd, slots, open_files).run(listener)
@@ -65,7 +65,6 @@ class Service:
         self._db = db
         self._paths = paths
         self._systemd = systemd
-        self._slots = slots
         self._health = Health()
         wired = wire(loop, db, paths, config, self._health, open_files, self._reload)
         self._scheduler = wired.scheduler
@@ -76,6 +75,7 @@ class Service:
         self._job_watch = wired.job_watch
         self._queues = self._scheduler.queues
         self._supervisors = self._dispatcher.supervisors.values()
+        self._reloader = Reloader(loop, paths, slots, self._queues, self._configure)
         self._faulty: set[str] = set()  # the queues that are reported as out of service
         self._interrupted = False
         self._handing_over = False
@@ -85,11 +85,12 @@ class Service:
         loop = self._loop
         loop.on_signal(signal.SIGTERM, self._terminate)
         loop.on_signal(signal.SIGINT, self._interrupt)
-        loop.on_signal(signal.SIGHUP, self._hang_up)
+        loop.on_signal(signal.SIGHUP, lambda: loop.begin(self._hang_up()))
         loop.on_signal(signal.SIGUSR2, self._hand_over)
         if self._systemd.is_listening:
             loop.begin(boot.hold_backlog(loop, self._queues, self._dispatcher.wake))
         self._configure(self._queues.config)
+        self._reloader.await_silent_paths()
         self._dispatcher.recover()
         server = Server(loop, listener, self._router, self._health)
         server.keep_listening(self._paths.socket, self._db)
@@ -151,23 +152,13 @@ class Service:
             self._health.report(f'the config of queue "{name}"', fault, queue=name)
         self._faulty = set(faults)
 
-    def _load(self) -> Config:
-        """Read the config again. An edit must bring no new fault, but an old one may stay."""
-        config = file.load(self._paths, self._slots)
-        for name, queue in config.queues.items():
-            old = self._queues.config.queues.get(name)
-            if not old or _whereabouts(old) != _whereabouts(queue):
-                checkup.require_accounts(self._paths, queue)
-                directory.inspect(queue)
-        return config
-
-    def _reload(self) -> list[str]:
+    def _reload(self) -> Steps[list[str]]:
         """Put the config in force again, and return the troubles that it leaves."""
         if self._queues.stopping:
             raise Refusal("the daemon is stopping.")
         self._systemd.reloading()
         try:
-            self._configure(self._load())
+            yield from self._reloader.reload()
         except BadConfig as mistake:
             self._health.report("reload", f"the old config stays in force: {mistake}")
             raise
@@ -177,11 +168,12 @@ class Service:
             return self._health.troubles()
         finally:
             self._show_status()
-            self._systemd.ready()
+            if not self._queues.stopping:
+                self._systemd.ready()
 
-    def _hang_up(self) -> None:
+    def _hang_up(self) -> Coroutine:
         with suppress(Refusal):
-            self._reload()
+            yield from self._reload()
 
     def _terminate(self) -> None:
         if self._interrupted:
@@ -235,8 +227,3 @@ class Service:
         failed = sum(tally[state] for state in FAILURES)
         counts = f"{tally[State.RUNNING]} running, {tally[State.QUEUED]} queued, {failed} failed"
         self._systemd.status("; ".join([counts, *self._health.troubles()[:1]]))
-
-
-def _whereabouts(queue: Queue) -> tuple[object, ...]:
-    """Return the keys that can put a queue out of service."""
-    return queue.spool, queue.user_name, queue.group_name, queue.hot_folder

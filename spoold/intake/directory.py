@@ -16,6 +16,8 @@ _HAS_ANOTHER_USE = re.compile(
 
 def inspect(queue: Queue) -> None:
     """Raise what `prepare` would, and change nothing."""
+    if queue.path_fault:
+        raise BadConfig(queue.path_fault)
     if queue.uid != os.geteuid() != 0:
         user = accounts.user_name(queue.uid)
         raise BadConfig(f'queue "{queue.name}" runs tasks as {user}, so the daemon must be root.')

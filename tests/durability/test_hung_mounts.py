@@ -5,6 +5,9 @@ from contextlib import closing
 
 import pytest
 
+from spoold.protocol.queries import Status
+from tests.rigs.waiting import PATIENCE, until
+
 pytestmark = [pytest.mark.root, pytest.mark.rig]
 
 
@@ -72,3 +75,51 @@ def test_a_job_on_the_mount_delays_only_the_jobs_that_come_after_it(daemon, moun
     daemon.until_marked("program", "sequel")
     daemon.wait()
     assert [word for word in daemon.trace() if word != "program"] == ["local", "batch", "sequel"]
+
+
+def test_the_daemon_starts_and_a_queue_waits_until_its_links_can_be_followed(daemon, mount):
+    """Until then, nobody knows that `trap` would have its files run as scripts."""
+    (mount.path / "link").symlink_to(daemon.spool)
+    for name in ("sound", "trap"):
+        (daemon.root / "spool.d" / name).mkdir(0o700, parents=True)
+        daemon.drop(f"{name}.txt", daemon.mark("ran-as-a-script"), queue=name)
+    mount.hang()
+    daemon.start(f"""
+        queues.sound = {{handler = 'true', settle = 0.1, done = '{mount.path}/done'}}
+        queues.trap = {{handler = 'true', settle = 0.1, done = '{mount.path}/link'}}
+    """)
+    daemon.drop("local.sh", daemon.mark("local"))
+    daemon.until_marked("local")
+    assert f"{mount.path}/done does not answer" in daemon.run("status").stdout
+
+    mount.thaw()
+    until((mount.behind / "done/sound.txt").exists)
+    until(lambda: "would be run as scripts" in str(daemon.ask(Status())["troubles"]))
+    assert (daemon.root / "spool.d/trap/trap.txt").exists()
+    assert daemon.trace() == ["local"]
+
+
+def test_check_status_and_reload_name_a_path_that_does_not_answer(make_daemon, mount):
+    config = f"[queues.data]\nhandler = 'true'\ndone = '{mount.path}/done'\n"
+    running, stopped = make_daemon().start(), make_daemon().start(config)
+    stopped.stop()
+    running.configure(f"{config}[jobs.far]\ncommand = '{mount.path}/batch'")
+    mount.hang()
+
+    check, reload, status = running.begin("check"), running.begin("reload"), stopped.begin("status")
+    others_go_on(running)
+    silent = f"{mount.path}/done does not answer"
+    assert silent in reload.communicate(timeout=PATIENCE)[1] and reload.returncode == 78
+    assert silent in status.communicate(timeout=PATIENCE)[0]
+    faults = check.communicate(timeout=PATIENCE)[1]
+    assert silent in faults and f"{mount.path}/batch does not" in faults and check.returncode == 78
+    assert running.stop() == 0
+
+
+def test_a_link_that_leads_done_into_the_spool_does_not_have_files_handled_again(daemon):
+    (daemon.root / "link").symlink_to(daemon.spool)
+    daemon.start(f"handler = 'true'\nsettle = 0.1\ndone = '{daemon.root}/link/old'")
+    daemon.drop("a.txt", "data")
+    until((daemon.spool / "old/a.txt").exists)
+    daemon.wait()
+    assert daemon.states() == {"a.txt": "succeeded"}

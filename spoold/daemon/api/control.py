@@ -41,7 +41,7 @@ class Control:
         self,
         scheduler: Scheduler,
         end_now: Callable[[Task], bool],
-        reload: Callable[[], list[str]],
+        reload: Callable[[], Steps[list[str]]],
         outlast_reuse: Callable[[], Iterable[Flag]],
     ) -> None:
         """Take `reload`, which reads the config again and returns the troubles that remain.
@@ -163,7 +163,7 @@ class Control:
 
     def _reload(self, caller: Caller, request: Reload) -> Steps[Reloaded]:
         access.require_admin(caller)
-        troubles = self._reload_config()
+        troubles = yield from self._reload_config()
         yield from self._outlast_reuse()
         return Reloaded(troubles)
 

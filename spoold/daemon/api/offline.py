@@ -1,6 +1,6 @@
 """Answering from the state on disk, while no daemon runs."""
 
-from spoold.config import accounts, file
+from spoold.config import accounts, file, links
 from spoold.config.paths import Paths
 from spoold.daemon.api import finding
 from spoold.daemon.api.access import Caller
@@ -31,10 +31,13 @@ class Offline:
         self._paths = paths
         troubles = []
         try:
-            self._config = file.read(paths)
+            self._config = links.follow(paths, file.read(paths))
         except BadConfig as mistake:  # which may be just why the daemon is down
             self._config = file.default(paths)
             troubles = [str(mistake)]
+        for name, queue in self._config.queues.items():
+            if queue.path_fault:
+                troubles.append(f'queue "{name}": {queue.path_fault}')
         self._caller = Caller(accounts.ourselves(), 0)  # whoever can read the state sees all of it
         self._history = History(db, 0)
         scheduler = Scheduler(db, self._config)
@@ -73,4 +76,4 @@ class Offline:
 
     def _surveys(self, only: str | None) -> dict[str, Survey]:
         queues = [q for q in self._config.queues.values() if only in (None, q.name)]
-        return {queue.name: survey.from_disk(queue) for queue in queues}
+        return {queue.name: survey.from_disk(queue) for queue in queues if not queue.path_fault}

@@ -2,15 +2,24 @@
 
 import os
 
+from spoold.config import mounts
 from spoold.store import data_files
 from spoold.store.database import Database
 
 
 def of_task(db: Database, task_id: int) -> str | None:
-    """Return the path of a task's data file, or None if it has been deleted or moved elsewhere."""
-    file = data_files.of_task(db, task_id)
-    paths = (file.path, file.place) if file else ()
-    return next((path for path in paths if path and os.path.lexists(path)), None)
+    """Return the path of a task's data file, or None if it has been deleted or moved elsewhere.
+
+    A mount that may hang is not asked. There, it is the path that the file was last put at.
+    """
+    if not (file := data_files.of_task(db, task_id)):
+        return None
+    paths = [path for path in (file.path, file.place) if path]
+    if not mounts.may_hang(*paths):
+        return next(filter(os.path.lexists, paths), None)
+    if file.stage == "missing":
+        return None
+    return file.place if file.stage in ("left", "returning") else file.path
 
 
 def why_gone(db: Database, task_id: int) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
+from typing import Any
 
 from spoold import journal, text
 from spoold.config import accounts
@@ -41,7 +42,7 @@ class Control:
         self,
         scheduler: Scheduler,
         end_now: Callable[[Task], bool],
-        reload: Callable[[], Steps[list[str]]],
+        reload: Callable[[], Any],
         outlast_reuse: Callable[[], Iterable[Flag]],
     ) -> None:
         """Take `reload`, which reads the config again and returns the troubles that remain.

@@ -4,10 +4,12 @@ import os
 import subprocess
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from spoold import journal, text
 from spoold.loop import Coroutine, Loop
+from spoold.process import helpers
 from spoold.scheduler.queues import Queues
 
 _LONGEST_WAIT = 300.0
@@ -51,15 +53,17 @@ def hold_backlog(loop: Loop, queues: Queues, wake: Callable[[], None]) -> Corout
 def _units() -> list[_Unit]:
     """Ask the system's manager about `_UNITS`. Where there is none, they have no jobs."""
     command = ["systemctl", "show", "--all", "--property=Job,ActiveEnterTimestampMonotonic"]
+    ask = partial(
+        subprocess.run,
+        [*command, *_UNITS],
+        env={"PATH": os.environ.get("PATH", os.defpath)},
+        capture_output=True,
+        text=True,
+        timeout=_ANSWER_TIME,
+        check=True,
+    )
     try:
-        shown = subprocess.run(
-            [*command, *_UNITS],
-            env={"PATH": os.environ.get("PATH", os.defpath)},
-            capture_output=True,
-            text=True,
-            timeout=_ANSWER_TIME,
-            check=True,
-        ).stdout
+        shown = helpers.apart(ask).stdout
     except subprocess.TimeoutExpired:  # a manager that is so busy is still booting
         return [_Unit(has_job=True)] * len(_UNITS)
     except (OSError, subprocess.CalledProcessError):

@@ -20,6 +20,7 @@ from spoold.errors import BadConfig, Refusal
 from spoold.health import Health
 from spoold.loop import Coroutine, Loop, Steps
 from spoold.model.task import FAILURES, State
+from spoold.process import helpers
 from spoold.scheduler.dispatcher import STATE
 from spoold.store import tasks
 from spoold.store.database import Database, Unavailable
@@ -36,6 +37,7 @@ def serve(paths: Paths, slots: int | None) -> None:
         signal.signal(number, lambda *_: os._exit(0))  # nothing needs finishing yet
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     loop = Loop()
+    helpers.prepare()
     systemd = Systemd(loop)
     try:
         config = links.follow(paths, file.load(paths, slots))

@@ -5,9 +5,7 @@ directory then leads to nothing that they could not read, and a slow disk holds 
 """
 
 import os
-import subprocess
 import sys
-import tempfile
 from functools import cache, partial
 
 from spoold import text
@@ -18,9 +16,9 @@ from spoold.io_thread import IoThread
 from spoold.loop import Loop, Steps
 from spoold.model import names
 from spoold.model.task import Proposal
+from spoold.process import helpers
 
 _PATIENCE = 30.0
-_POLL = 0.02
 _LONGEST_NOTE = 1000
 _PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
 _READER = "import sys; sys.path.append(sys.argv[1]); import spoold.cli.job_reader as r; r.main()"
@@ -67,27 +65,11 @@ def _too_slow(path: str) -> Refusal:
 
 def _read(loop: Loop, path: str, uid: int) -> Steps[tuple[bytes, str]]:
     """Return a batch's source, and what its reader remarked."""
-    with tempfile.TemporaryFile() as source, tempfile.TemporaryFile() as remarks:
-        reader = subprocess.Popen(
-            [sys.executable, "-I", "-Xutf8", "-c", _READER, _PACKAGE_PARENT, path, str(uid)],
-            stdin=subprocess.DEVNULL,
-            stdout=source,
-            stderr=remarks,
-            env={},
-            start_new_session=True,  # out of reach of Ctrl-C
-        )
-        try:
-            for _ in range(round(_PATIENCE / _POLL)):
-                yield loop.after(_POLL)
-                if reader.poll() is not None:
-                    break
-            else:
-                raise _too_slow(path)
-        finally:
-            reader.kill()
-        source.seek(0)
-        remarks.seek(0)
-        lines = [line.removeprefix("spoold: ") for line in os.fsdecode(remarks.read()).splitlines()]
-        if reader.returncode:
-            raise Refusal(lines[-1] if lines else f"the process that read {path} was killed.")
-        return source.read(), "; ".join(lines)[:_LONGEST_NOTE]
+    argv = [sys.executable, "-I", "-Xutf8", "-c", _READER, _PACKAGE_PARENT, path, str(uid)]
+    status, source, remarks = yield from helpers.run(loop, argv, _PATIENCE, env={})
+    if status is None:
+        raise _too_slow(path)
+    lines = [line.removeprefix("spoold: ") for line in os.fsdecode(remarks).splitlines()]
+    if status:
+        raise Refusal(lines[-1] if lines else f"the process that read {path} was killed.")
+    return source, "; ".join(lines)[:_LONGEST_NOTE]

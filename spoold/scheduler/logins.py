@@ -3,20 +3,17 @@
 import glob
 import json
 import os
-import signal
-import subprocess
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from subprocess import DEVNULL
 from typing import NamedTuple
 
 from spoold.config import accounts
 from spoold.config.file import DEFAULT_QUEUE
 from spoold.health import Health
-from spoold.loop import Coroutine, Loop, Steps
+from spoold.loop import Coroutine, Loop
 from spoold.model.launch import Limits
-from spoold.process import kernel, limits
+from spoold.process import helpers, limits
 from spoold.process.spawn import INTERPRETER
 
 _PATIENCE = 5.0
@@ -75,8 +72,10 @@ class Logins:
         yield None  # out of the caller's transaction
         user, sources = accounts.user_name(uid), self._sources
         subject = f"asking PAM about {user}"
+        command = [*INTERPRETER, "pam", str(self._open_files), user]
         try:
-            self._answers[uid] = Login(*json.loads((yield from self._run_helper(user))))
+            answer = yield from helpers.run(self._loop, command, _PATIENCE, env={})
+            self._answers[uid] = Login(*json.loads(answer.stdout))
             self._health.clear(subject)
         except (OSError, ValueError) as error:
             problem = error.strerror if isinstance(error, OSError) else "it gave no answer"
@@ -88,28 +87,6 @@ class Logins:
             self._good_until[uid] = time.monotonic() + _LIFE
         self._asking.remove(uid)
         answered()
-
-    def _run_helper(self, user: str) -> Steps[bytes]:
-        command = [*INTERPRETER, "pam", str(self._open_files), user]
-        with open(kernel.memfd_create("pam"), "rb") as answer:
-            helper = subprocess.Popen(
-                command,
-                stdin=DEVNULL,
-                stdout=answer,
-                stderr=DEVNULL,
-                env={},
-                start_new_session=True,
-            )
-            pidfd = kernel.pidfd_open(helper.pid)
-            over = self._loop.after(_PATIENCE)
-            self._loop.watch(pidfd, over.set)
-            yield over
-            self._loop.unwatch(pidfd)
-            os.close(pidfd)
-            if helper.poll() is None:  # subprocess reaps it when it next starts one
-                os.killpg(helper.pid, signal.SIGKILL)
-            answer.seek(0)
-            return answer.read()
 
 
 def _sources() -> list[tuple[str, int]]:

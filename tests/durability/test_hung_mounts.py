@@ -1,7 +1,9 @@
 """A mount that hangs holds up only the work that needs it. Spools have tests of their own."""
 
 import sqlite3
+import sys
 from contextlib import closing
+from subprocess import PIPE
 
 import pytest
 
@@ -114,6 +116,36 @@ def test_check_status_and_reload_name_a_path_that_does_not_answer(make_daemon, m
     faults = check.communicate(timeout=PATIENCE)[1]
     assert silent in faults and f"{mount.path}/batch does not" in faults and check.returncode == 78
     assert running.stop() == 0
+
+
+HOLDS_A_FILE = """
+import os, sys
+from spoold.loop import Loop
+from spoold.process import helpers
+
+def ask():
+    print((yield from helpers.run(loop, ["cat"], 60, {}, b"answer")).stdout, file=result)
+
+loop = Loop()
+helpers.prepare()
+result = open(sys.argv[2], "w", buffering=1)
+os.open(sys.argv[1], os.O_RDONLY)
+input("open\\n")
+loop.begin(ask())
+while True:
+    loop.turn()
+"""
+
+
+def test_a_helper_runs_while_a_file_is_open_on_the_mount(daemon, mount):
+    """Only the first close on this mount waits for bindfs. On sshfs, every close waits."""
+    (mount.behind / "drop").touch()
+    command = [sys.executable, "-c", HOLDS_A_FILE, mount.path / "drop", mount.behind / "result"]
+    holder = daemon.popen(command, stdin=PIPE, stdout=PIPE, bufsize=0)
+    holder.stdout.readline()
+    mount.hang()
+    holder.stdin.write(b"go on\n")
+    until(lambda: (mount.behind / "result").read_text() == "b'answer'\n")
 
 
 def test_a_link_that_leads_done_into_the_spool_does_not_have_files_handled_again(daemon):

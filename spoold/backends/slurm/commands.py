@@ -2,14 +2,12 @@
 
 import os
 import re
-import subprocess
 from collections.abc import Callable
-from contextlib import ExitStack
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 from spoold.loop import Loop, Steps
 from spoold.model.launch import Credentials
-from spoold.process import kernel
+from spoold.process import helpers
 
 _PATIENCE = 180.0  # sbatch itself tries a full controller for two minutes
 _LONGEST_MESSAGE = 500
@@ -64,35 +62,13 @@ def run(
     **variables: str,
 ) -> Steps[SlurmReply]:
     """Run a command to its end, and return its reply."""
-    uid, gid, groups = credentials or (None, None, None)
-    with ExitStack() as stack:
-        try:
-            # Files and not pipes: it needs no attention from us, and may outlive us.
-            files = [
-                stack.enter_context(open(kernel.memfd_create(argv[0]), "w+b")) for _ in range(3)
-            ]
-            os.pwrite(files[0].fileno(), stdin, 0)
-            process = subprocess.Popen(
-                argv,
-                stdin=files[0],
-                stdout=files[1],
-                stderr=files[2],
-                cwd="/",
-                env=environment() | variables,
-                user=uid,
-                group=gid,
-                extra_groups=groups,
-                start_new_session=True,  # out of reach of Ctrl-C
-            )
-            pidfd = kernel.pidfd_open(process.pid)
-        except OSError as error:
-            return SlurmReply(problem=f"{argv[0]}: {error.strerror}")
-        stack.callback(os.close, pidfd)
-        loop.watch(pidfd, process.poll)
-        stack.callback(loop.unwatch, pidfd)
-        stack.callback(loop.call_later(_PATIENCE, process.kill).cancel)
-        yield lambda: process.returncode is not None
-        return _reply(argv[0], process.returncode, _text(files[1]), _text(files[2]))
+    env = environment() | variables
+    try:
+        status, *printed = yield from helpers.run(loop, argv, _PATIENCE, env, stdin, credentials)
+    except OSError as error:
+        return SlurmReply(problem=f"{argv[0]}: {error.strerror}")
+    output, complaints = (each.decode(errors="replace") for each in printed)
+    return _reply(argv[0], status, output, complaints)
 
 
 def pause(loop: Loop, seconds: float, unless: Callable[[], object] = bool) -> Steps[None]:
@@ -103,8 +79,8 @@ def pause(loop: Loop, seconds: float, unless: Callable[[], object] = bool) -> St
     timer.cancel()
 
 
-def _reply(command: str, status: int, output: str, complaints: str) -> SlurmReply:
-    if status < 0:
+def _reply(command: str, status: int | None, output: str, complaints: str) -> SlurmReply:
+    if status is None or status < 0:
         return SlurmReply(problem=f"{command} was killed before Slurm answered")
     # squeue lists nothing, and exits 0, for a user whom it fails to look up.
     if status == 0 and "Invalid user" not in complaints:
@@ -112,8 +88,3 @@ def _reply(command: str, status: int, output: str, complaints: str) -> SlurmRepl
     lines = (_ASIDE.sub("", line).strip(" .") for line in complaints.splitlines())
     words = "; ".join(dict.fromkeys(filter(None, lines)))[:_LONGEST_MESSAGE]
     return SlurmReply(problem=f"{command}: {words or f'exit status {status}'}")
-
-
-def _text(file: IO[bytes]) -> str:
-    file.seek(0)
-    return file.read().decode(errors="replace")

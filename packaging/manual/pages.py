@@ -185,7 +185,8 @@ def _header() -> list[Block]:
         "The header is every `# spoold:` line above the file's first command; `show` and "
         "the journal point out one that comes later. Settings are "
         "`name=value`, with spaces between them. Quote a value that holds a space; nothing in it "
-        "is expanded. `unique` and `keep_going` alone mean true, and `after` takes several tasks "
+        "is expanded. `unique`, `standalone` and `keep_going` alone mean true, and "
+        "`after` takes several tasks "
         "with commas between them. A mistake in the header rejects the task.",
     ]
 

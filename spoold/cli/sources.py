@@ -15,6 +15,8 @@ class Source(NamedTuple):
     name: str
     content: bytes
     is_batch: bool  # then `batch.members` reads the content
+    path: str | None = None  # absolute; None for standard input
+    real_path: str | None = None  # the same, with all links followed
 
 
 def read(path: str, name: str | None = None, *, quiet: bool = False) -> Source:
@@ -23,10 +25,19 @@ def read(path: str, name: str | None = None, *, quiet: bool = False) -> Source:
         name = name or "stdin"
         return Source(name, _content(sys.stdin.buffer, name), names.is_batch(name))
     own_name = os.path.basename(os.path.abspath(path)) or "root"
+    where = _absolute(path), os.path.realpath(path)
     if os.path.isdir(path):
-        return Source(own_name, _pack(path, own_name, quiet), is_batch=True)
+        return Source(own_name, _pack(path, own_name, quiet), True, *where)
     with open(path, "rb") as file:
-        return Source(own_name, _content(file, path), names.is_batch(own_name))
+        return Source(own_name, _content(file, path), names.is_batch(own_name), *where)
+
+
+def _absolute(path: str) -> str:
+    """Keep the links in a path, but for one before a `..`, which leads above the link's target."""
+    head, dots, tail = f"/{path}/".rpartition("/../")
+    if not dots:
+        return os.path.abspath(path)
+    return os.path.normpath(os.path.join(os.path.realpath(f"{head}/.."[1:]), tail.lstrip("/")))
 
 
 def _content(file: BinaryIO, name: str) -> bytes:
@@ -49,8 +60,11 @@ def _pack(top: str, name: str, quiet: bool) -> bytes:
     }
     scripts = [path for path, why in left_out.items() if not why]
     # As for run-parts, chmod -x turns a script off, where the mode says anything at all.
-    if len(plain := [path for path in scripts if not os.stat(path).st_mode & 0o111]) < len(scripts):
+    plain = [path for path in scripts if not os.stat(path).st_mode & 0o111]
+    if len(plain) < len(scripts):
         left_out |= dict.fromkeys(plain, "it is not executable, and other scripts here are")
+    elif plain and not quiet:
+        tell(f"{top}: all its scripts run, although none is executable")
     members: list[Member] = []
     length, stage, directory = 0, 0, None
     for path, why in left_out.items():
@@ -58,12 +72,13 @@ def _pack(top: str, name: str, quiet: bool) -> bytes:
             if not quiet:
                 tell(f"{path} is left out: {why}")
             continue
-        if directory != (directory := os.path.dirname(path)):
-            stage += 1
+        if directory != os.path.dirname(path):
+            stage, directory = stage + 1, os.path.dirname(path)
+        real_path = os.path.realpath(path)
         with open(path, "rb") as file:
             content = _content(file, path)
         label = f"{name}/{os.path.relpath(path, top)}"
-        members.append(Member(stage, label, os.path.basename(path), content))
+        members.append(Member(stage, label, os.path.basename(path), content, real_path))
         if (length := length + len(content)) > script.MAX_SIZE:
             raise Refusal(f"{top} was refused: {script.TOO_LARGE}")
     return batch.pack(members)

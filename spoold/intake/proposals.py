@@ -5,7 +5,7 @@ from collections.abc import Callable
 from spoold.config.file import Queue
 from spoold.errors import Refusal
 from spoold.loop import Steps
-from spoold.model import batch, options, script
+from spoold.model import batch, launching, options, own_path, script
 from spoold.model.names import is_glob
 from spoold.model.options import Settings
 from spoold.model.task import Proposal
@@ -37,6 +37,9 @@ def examine(proposal: Proposal, queue: Queue, check: Check) -> Steps[Proposal]:
     if len(after) > MAX_AFTER or sum(map(is_glob, after)) > MAX_AFTER_GLOBS:
         raise Refusal(f"after may name {MAX_AFTER:,} tasks, {MAX_AFTER_GLOBS} of them by a glob.")
     if task.kind != "batch":
+        has_original = launching.original_of(spec.path, None)
+        if spec.file and not has_original and not settings.get("standalone"):
+            own_path.require_standalone(text)
         return proposal._replace(task=task, spec=spec._replace(options=settings))
     total = 0
     for total, member in enumerate(batch.members(task.name, source), 1):

@@ -31,13 +31,14 @@ class Member(NamedTuple):
     name: str  # never a line's text, which may hold a secret
     file: str | None  # a script's base name; None for a line, which LINE_SHELL runs
     source: bytes
+    real_path: str | None = None  # where a script lay, with all links followed
 
 
 def pack(scripts: Iterable[Member]) -> bytes:
     """Return the source of a batch that is a directory of these scripts."""
     parts = [_PACKED]
-    for stage, name, file, source in scripts:
-        parts += [json.dumps([stage, name, file, len(source)]).encode(), b"\n", source]
+    for stage, name, file, source, real_path in scripts:
+        parts += [json.dumps([stage, name, file, len(source), real_path]).encode(), b"\n", source]
     return b"".join(parts)
 
 
@@ -151,13 +152,15 @@ def _scripts(source: bytes) -> Iterator[Member]:
     last_stage = 1
     while line := packed.readline():
         try:
-            stage, name, file, length = json.loads(line)
+            stage, name, file, length, *rest = json.loads(line)
+            real_path = rest[0] if rest else None  # a batch that 0.2.0 stored has none
             sound = type(stage) is int and last_stage <= stage <= MAX_TASKS
             sound = sound and is_file_name(file) and is_task_name(name)
+            sound = sound and isinstance(real_path, str | None)
             text = packed.read(length)
         except (ValueError, TypeError, OverflowError, RecursionError):
             sound = False
         if not sound or len(text) != length:
             raise Refusal("the packed directory is garbled.")
         last_stage = stage
-        yield Member(stage, name, file, text)
+        yield Member(stage, name, file, text, real_path)

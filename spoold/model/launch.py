@@ -18,19 +18,17 @@ Cause = Literal[
     "postponed",  # it surely did not run, and may be started again
 ]
 
-# What a script needs of the file that was submitted.
+# What a script cannot do without, of the file that was submitted.
 Need = Literal[
-    "name",  # the copy runs under its name, which ends `argv`, unless its directory is gone
-    "directory",  # the same, but the attempt fails if the directory is gone
-    "file",  # the original runs in place of the copy, and the attempt fails if the two differ
-    "either",  # the original runs if it is unchanged and was not just generated; else the copy
+    "directory",  # the attempt fails if its directory is out of reach
+    "file",  # it runs in place even if it is new, and the attempt fails if it has changed
 ]
 
 
 class Launch(NamedTuple):
     """One attempt. A payload goes with it: the script, if there is one, and then its stdin."""
 
-    argv: list[str]  # the script's path is appended
+    argv: list[str]  # a command, or the interpreter to which the script's path is appended
     file: str | None  # the script's base name
     directories: list[str]  # it starts in the first of these that it can enter
     env: dict[str, str]
@@ -38,10 +36,14 @@ class Launch(NamedTuple):
     timeout: float | None
     kill_after: float
     script_size: int = 0
-    is_blind: bool = False  # the script surely never looks at its own path
+    starts_itself: bool = False  # the kernel can start the script, and names its process after it
+    copy_is_reusable: bool = False  # the script surely never learns its own path
     locks_itself: bool = False  # it has no original, so its copies must be one file
-    original: str | None = None  # the submitted file, if the script has a `need` of it
+    original: str | None = None  # the file that the script was submitted from
+    real_path: str | None = None  # where the links in that path led at the time, if that is known
+    alias: list[str] | None = None  # runs the copy under the original's name, in place of `argv`
     need: Need | None = None
+    accepted_at: float = 0
     limits: Limits | None = None  # None: those of whoever starts it
     nice: int = 0  # 0: likewise
     weight: int = 1
@@ -50,7 +52,6 @@ class Launch(NamedTuple):
     # `spoold run` has no use for the rest.
     token: str = ""
     credentials: Credentials | None = None  # if not the daemon's
-    accepted_at: float = 0
     output: str = ""
     max_output: int = 0
     relayed: bool = False  # its submitter reads the output as it comes, so none may be dropped

@@ -32,20 +32,27 @@ def make(
     """Return an attempt's launch and its payload, or raise a Refusal.
 
     `shell` runs a script that names no interpreter. `variables` outrank the task's own, and `more`
-    holds the fields of Launch that only the daemon sets.
+    holds the fields of Launch that the task does not decide.
     """
     spec, source, stdin = body
-    argv, file, need = spec.argv or [], spec.file, None
+    argv, file = spec.argv or [], spec.file
     if file:
         source = script.tidy(source)
-        argv, need = own_path.place(script.interpreter(file, source, shell), file, source, original)
+        argv = script.interpreter(file, source, shell)
+        more["starts_itself"] = script.starts_itself(source)
+        if original:
+            more |= {
+                "original": original,
+                "real_path": spec.real_path,
+                "alias": own_path.alias(argv, original),
+                "need": None if options.standalone else own_path.need_of(argv, source),
+            }
+        else:
+            more["locks_itself"] = own_path.locks_itself(argv, source)
     elif not argv:  # a line of a batch, which goes in a file since anyone can read an argument
         argv, file = batch.LINE_SHELL, f"line-{name.rpartition(':')[2]}"
     env = {**context.env, **options.env, "SPOOLD_TASK_NAME": name, **variables}
     env.pop("_", None)  # the submitting shell's note of the last command that it ran
-    is_blind = not (need or "BASH_ENV" in env) and own_path.is_blind(argv, source)
-    if is_alone := bool(spec.file) and not (original or is_blind):
-        own_path.require_no_neighbour(source)
     launch = Launch(
         argv,
         file,
@@ -55,10 +62,7 @@ def make(
         options.timeout or None,
         options.kill_after,
         script_size=len(source) if file else 0,
-        is_blind=is_blind,
-        locks_itself=is_alone and own_path.locks_itself(source),
-        original=original if need else None,
-        need=need,
+        copy_is_reusable="BASH_ENV" not in env and own_path.never_sees_its_path(argv, source),
         limits=context.limits,
         nice=options.nice,
         weight=options.weight,

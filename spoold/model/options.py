@@ -144,6 +144,15 @@ class Options:
         default_factory=dict,
         metadata=_about(values.variables, "NAME=VALUE", "A further variable.", repeats=True),
     )
+    standalone: bool = field(
+        default=False,
+        metadata=_about(
+            values.switch,
+            None,
+            "A copy of the script will do, though it asks for its own directory or file.",
+            "false",
+        ),
+    )
     keep_going: bool = field(
         default=False,
         metadata=_about(

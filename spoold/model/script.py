@@ -18,6 +18,7 @@ _ELF = b"\x7fELF"
 _EXTENSIONS = ("", "sh", "bash", "py")
 _DOCUMENT = re.compile("README|LICEN[CS]E|COPYING|NOTES|TODO|CHANGELOG|Makefile")
 _NOT_SHELL = re.compile(rb"(?i)\s*(<\?|<!|<html|%PDF|%!PS|@echo off)")  # PHP, XML and the like
+_FOR_ENV = re.compile(r"\w[\w.+-]*|-S *\w[\w.+-]*( +-\w+)*")  # a program; after -S, its flags too
 _BLOCK = 512  # a full disk, a limit on size or a broken transfer cuts at a multiple of this
 _AN_OPTION = "|".join(options.OPTIONS).replace("_", "[-_]")
 # How a header begins. Its colon may be missing where an option follows.
@@ -66,6 +67,11 @@ def interpreter(name: str, text: bytes, shell: Sequence[str]) -> list[str]:
     raise Refusal("it is not a script. Start it with a #! line.")
 
 
+def starts_itself(text: bytes) -> bool:
+    """Tell whether the kernel can start a tidied script, given only its path."""
+    return text.startswith((b"#!/", b"#! /", _ELF))
+
+
 def require_whole(source: bytes) -> None:
     """Refuse a text that stops in the middle of a line, just where a failed copy would stop."""
     if not len(source) % _BLOCK and not source.endswith((b"\n", b"\r")) and 0 not in source:
@@ -96,8 +102,8 @@ def _named_by(line: bytes) -> list[str]:
     if not command:
         raise Refusal("its #! line names no interpreter.")
     # Doing env's search ourselves lets the reason name an interpreter that is missing.
-    if command[0] == "/usr/bin/env" and re.fullmatch(r"\w[\w.+-]*", "".join(command[1:])):
-        return command[1:]
+    if command[0] in ("/usr/bin/env", "/bin/env") and _FOR_ENV.fullmatch(command[-1]):
+        return command[-1].removeprefix("-S").split()
     return command
 
 
@@ -147,7 +153,7 @@ def header_pairs(line: str) -> list[tuple[str, object]]:
 
 
 def _bare(name: str) -> bool:
-    if options.canonical(name) in options.OPTIONS.keys() - {"unique", "keep_going"}:
+    if options.canonical(name) in options.OPTIONS.keys() - {"unique", "keep_going", "standalone"}:
         raise Refusal(f"{name} has no value. Write {name}=VALUE.")
     return True
 

@@ -136,6 +136,7 @@ class Spec(NamedTuple):
     caller_is_told: bool = False  # its submitter waits for the result, and needs no mail
     variables: dict[str, str] | None = None  # a hook's, which outrank the SPOOLD_ ones
     output: str | None = None  # a hook's output directory
+    real_path: str | None = None  # where a submitted script lay, with all links followed
 
 
 class Body(NamedTuple):

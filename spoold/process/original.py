@@ -1,87 +1,86 @@
-"""Checking the file that a script was submitted from, when the script needs it (model/own_path)."""
+"""Choosing between the file that a script was submitted from and its stored copy.
+
+backends/slurm/wrapper.sh makes the same choice on a node.
+"""
 
 import os
 import stat
 import time
-from collections.abc import Callable, Iterator
+from codecs import BOM_UTF8
+from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import pairwise
+from typing import Literal
 
-from spoold.model import own_path
 from spoold.model.launch import Credentials, Launch
 from spoold.process.spawn import CannotStart
 
-_FRESH = 60.0  # a file that was written this shortly before it was submitted may be generated
+_INSTALLED_AFTER = 60.0  # a file that was written less long before its submission may be generated
 _NEXT_WRITE = 0.5  # how long after submitting it a loop may take to write the next one
-_MOST_LIBRARIES, _LONGEST_LIBRARY = 100, 1 << 20
 _REMEDY = "Give each version a path of its own, and leave it there until its task has ended"
 
 
 class Original:
-    """Decides between the original and a copy, and vouches for the original afterwards."""
+    """The submitted file of one attempt, which it looks at with the rights of the task's user.
+
+    The supervisor calls `choose` before the attempt, and `why_void` after it. The file is chosen
+    only while it holds exactly the submitted text.
+    """
 
     def __init__(self, launch: Launch, script: bytes) -> None:
         assert launch.original
         self.path = launch.original
         self._launch = launch
         self._script = script
-        self._running: os.stat_result | None = None
-        # No alias reaches BASH_SOURCE, so such a library would be given the path of the copy.
-        if (bash := own_path.unaliased(launch.argv)) and self._has_library_that_seeks_it():
-            self._launch = launch._replace(argv=bash, need="file")
+        self._running: os.stat_result | None = None  # the file, if it was chosen
 
-    @property
-    def may_run_in_place(self) -> bool:
-        return self._launch.need in ("file", "either")
+    def choose(self) -> Literal["in place", "alias", "copy"]:
+        """Say how the script is to run. Raise CannotStart if it needs what is no longer there."""
+        launch = self._launch
+        if obstacle := self._why_out_of_reach():
+            if launch.need:
+                raise CannotStart(
+                    f"it looks for its own directory, {os.path.dirname(self.path)}: {obstacle}. "
+                    "Keep that within its user's reach until the task has ended"
+                )
+            return "copy"  # under the original's name, it might load what a stranger puts there
+        self._require_same_links()
+        status, difference = self._compare()
+        is_installed = status and status.st_ctime + _INSTALLED_AFTER < launch.accepted_at
+        if launch.need == "file":
+            if not is_installed:  # it is better to fail now than to be overwritten halfway
+                pause = launch.accepted_at + _NEXT_WRITE - time.time()
+                time.sleep(min(max(pause, 0), _NEXT_WRITE))
+                status, difference = self._compare()
+            if difference:
+                raise CannotStart(f"it looks at its own file, and {self.path} {difference}")
+        elif difference or not is_installed:
+            return "alias" if launch.alias else "copy"
+        self._running = status
+        return "in place"
 
-    def command(self, make_copy: Callable[[], str]) -> list[str]:
-        """Return what starts the script. Raise CannotStart if neither it nor a copy will do."""
-        argv, need = self._launch.argv, self._launch.need
-        if self.may_run_in_place:
-            return [*argv, self.path if self._runs_in_place() else make_copy()]
-        if not (obstacle := self._why_out_of_reach()):
-            return [*argv, make_copy()]
-        if need == "name":
-            return [*argv[:-1], copy := make_copy(), copy]
-        raise CannotStart(
-            f"it looks for its own directory, {os.path.dirname(self.path)}: {obstacle}. "
-            "Keep that within its user's reach until the task has ended"
-        )
+    def is_executable(self) -> bool:
+        with _rights_of(self._launch.credentials):
+            return os.access(self.path, os.X_OK, effective_ids=True)
 
-    def spoilt(self) -> str | None:
+    def why_void(self) -> str | None:
         """Return why the result is void, if the very file that ran was overwritten meanwhile."""
         if not self._running:
             return None
-        status, content = self._read_script()
+        status, content = self._read()
         if status and os.path.samestat(status, self._running) and self._script not in content:
             return f"{self.path} was overwritten while it ran. {_REMEDY}"
         return None
 
-    def _has_library_that_seeks_it(self) -> bool:
-        """Read the files that the script sources, and theirs, as far as their paths are spelt."""
-        texts, seen = [(self.path, self._script)], set[str]()
-        for path, text in texts:  # it grows as it is walked
-            bases = "", os.path.dirname(path), *self._launch.directories[:1]
-            for name in map(os.fsdecode, own_path.libraries(text)):
-                for library in {os.path.normpath(f"{base}/{name}") for base in bases} - seen:
-                    if len(seen) < _MOST_LIBRARIES:
-                        seen.add(library)
-                        texts.append((library, self._read(library, _LONGEST_LIBRARY)[1]))
-        return any(own_path.seeks_its_caller(text) for _, text in texts[1:])
-
-    def _runs_in_place(self) -> bool:
-        launch = self._launch
-        status, difference = self._compare()
-        is_fresh = status and 0 < launch.accepted_at < status.st_ctime + _FRESH
-        if launch.need == "either":
-            return not difference and not is_fresh
-        if is_fresh and (pause := launch.accepted_at + _NEXT_WRITE - time.time()) > 0:
-            time.sleep(min(pause, _NEXT_WRITE))
-            status, difference = self._compare()
-        if difference:
-            raise CannotStart(f"it looks at its own path, and {self.path} {difference}")
-        self._running = status
-        return True
+    def _require_same_links(self) -> None:
+        """Keep the text of one release from the files of another, as behind a link `current`."""
+        with _rights_of(self._launch.credentials):
+            target = os.path.realpath(self.path)
+        if self._launch.real_path not in (None, target):
+            raise CannotStart(
+                f"a link in {self.path} has changed since it was submitted, when that led to "
+                f"{self._launch.real_path}. Submit it again"
+            )
 
     def _why_out_of_reach(self) -> str | None:
         """Check the directory. If it was removed, a stranger may have made another of its name."""
@@ -98,33 +97,31 @@ class Original:
 
     def _is_suspect(self, status: os.stat_result) -> bool:
         user = self._launch.credentials[0] if self._launch.credentials else os.geteuid()
-        return status.st_uid not in (0, user) and status.st_ctime > self._launch.accepted_at > 0
+        return status.st_uid not in (0, user) and status.st_ctime > self._launch.accepted_at
 
     def _compare(self) -> tuple[os.stat_result | None, str | None]:
-        status, content = self._read_script()
+        """Return the file's status, and why it cannot stand for the submitted text."""
+        status, content = self._read()
         if not status:
             return None, f"is gone, or closed to its user. {_REMEDY}"
-        if content.lstrip() != self._script.lstrip():
-            if b"\r" in content or content.startswith("\ufeff".encode()):
-                return status, "has a BOM or Windows line ends. Save it without them"
+        if content != self._script:
+            if content.removeprefix(BOM_UTF8).replace(b"\r", b"").strip() == self._script.strip():
+                return status, "has a BOM, Windows line ends or a blank first line. Save it without"
             return status, f"has changed since it was submitted. {_REMEDY}"
         if self._is_suspect(status):
             return status, f"was written by another user since it was submitted. {_REMEDY}"
-        if not self._launch.argv and not status.st_mode & stat.S_IXUSR:
+        if not self._launch.argv and not self.is_executable():
             return status, "is not executable. Use chmod +x"
         return status, None
 
-    def _read_script(self) -> tuple[os.stat_result | None, bytes]:
-        return self._read(self.path, len(self._script) + 4096)
-
-    def _read(self, path: str, most: int) -> tuple[os.stat_result | None, bytes]:
+    def _read(self) -> tuple[os.stat_result | None, bytes]:
         try:
             with _rights_of(self._launch.credentials):
-                if not stat.S_ISREG(os.stat(path).st_mode):  # opening a device may do something
+                if not stat.S_ISREG(os.stat(self.path).st_mode):  # opening a device may act on it
                     return None, b""
-                fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+                fd = os.open(self.path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
             try:
-                return os.fstat(fd), os.pread(fd, most, 0)
+                return os.fstat(fd), os.pread(fd, 2 * len(self._script) + 4096, 0)
             finally:
                 os.close(fd)
         except OSError:

@@ -5,6 +5,7 @@ import signal
 import time
 from collections.abc import Callable
 from functools import cache, partial
+from shutil import which
 
 from spoold.loop import Loop, Timer
 from spoold.model.launch import Cause, Launch, Result
@@ -93,21 +94,28 @@ class TreeSupervisor:
 
     def _place(self, script: bytes, work: Work, theirs: list[int]) -> list[str]:
         """Return the command, with the path of the script that is to run."""
-        launch = self.launch
-
-        def make_copy() -> str:
-            path = work.put(launch, script)
-            if launch.argv or not os.statvfs(path).f_flag & os.ST_NOEXEC:
-                return path
-            theirs.append(_memory_file(script))
-            return f"/proc/self/fd/{theirs[-1]}"
-
-        if not launch.original:
-            return [*launch.argv, make_copy()]
-        self._original = Original(launch, script)
-        if self._original.may_run_in_place:
+        launch, choice = self.launch, "copy"
+        if launch.original:
+            self._original = Original(launch, script)
+            choice = self._original.choose()
+        if self._original and choice == "in place":
             work.remove()  # or an earlier script's copy could be taken for what this one saved
-        return self._original.command(make_copy)
+            path, is_executable = self._original.path, self._original.is_executable()
+        else:
+            path = work.put(launch, script)
+            if launch.alias and choice == "alias":
+                return [*launch.alias, path]
+            is_executable = launch.starts_itself and os.access(path, os.X_OK)  # not on noexec
+        if not launch.argv:  # a compiled program
+            if is_executable:
+                return [path]
+            theirs.append(_memory_file(script))
+            return [f"/proc/self/fd/{theirs[-1]}"]
+        # If its interpreter is missing, the kernel would say that the script is.
+        search = launch.env.get("PATH", os.defpath)
+        if launch.starts_itself and is_executable and which(launch.argv[0], path=search):
+            return [path]
+        return [*launch.argv, path]
 
     def _wait_for_jobs(self) -> None:
         left = tree.descendants(os.getpid())
@@ -163,7 +171,7 @@ class TreeSupervisor:
         exit_code, killer = (None, None) if self._status is None else exit_of(self._status)
         if self._cause == "timeout" and self._jobs and not problem:
             problem = f"the script had ended, but had left {self._jobs} in the background"
-        if self._cause == "exit" and self._original and (problem := self._original.spoilt()):
+        if self._cause == "exit" and self._original and (problem := self._original.why_void()):
             exit_code = killer = None
         result = Result(
             self._cause,

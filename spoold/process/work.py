@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from spoold.disk import remove_tree
 from spoold.model.launch import Launch, Result
-from spoold.process import tree, twins
+from spoold.process import shared_copy, tree
 
 SAVED = "saved"  # the name of the directory once it is among the attempt's output
 
@@ -13,8 +13,8 @@ SAVED = "saved"  # the name of the directory once it is among the attempt's outp
 class Work:
     """Serves one attempt after another, since making a directory takes longer than a short task.
 
-    So does making a file. The copy of a blind script (model/own_path.py), which nothing can have
-    linked, locked or passed on, is therefore kept, and is renamed and overwritten for the next.
+    So does making a file. The copy of a script that never learns its own path cannot have been
+    linked, locked or passed on. It is therefore kept, and is renamed and overwritten for the next.
     """
 
     def __init__(self, path: str, file: str | None = None) -> None:
@@ -22,36 +22,36 @@ class Work:
         self.path = path
         self._file = file
         self._made: os.stat_result | None = None  # set while the directory is fit for another task
-        self._spare: int | None = None  # the descriptor of a blind script's copy
-        self._size = 0
-        self._twin: str | None = None
+        self._is_reusable = False  # the copy
+        self._shared: str | None = None
 
     def put(self, launch: Launch, script: bytes) -> str:
         """Write the copy, and return its path. Another user gets a fresh directory."""
         owner, path = launch.credentials, f"{self.path}/{launch.file}"
-        is_reusable = launch.is_blind and not owner
-        if not (is_reusable and self._rename_spare(path)):
-            self._create(path, is_fresh=bool(owner))
-        assert self._spare is not None
-        self._file, old_size, self._size = launch.file, self._size, len(script)
-        done = 0
-        while done < len(script):
-            done += os.pwrite(self._spare, script[done:], done)
-        if len(script) < old_size:
-            os.ftruncate(self._spare, len(script))
-        if owner:
-            os.fchown(self._spare, *owner[:2])
-        if not is_reusable:
-            self._close()
+        is_reusable = launch.copy_is_reusable and not owner
+        if not (is_reusable and self._rename_copy(path)):
+            self._make_room(is_fresh=bool(owner))
+        self._file, self._is_reusable = launch.file, is_reusable
+        fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o700)
+        try:
+            done = 0
+            while done < len(script):
+                done += os.write(fd, script[done:])
+            if os.fstat(fd).st_size > done:
+                os.ftruncate(fd, done)
+            if owner:
+                os.fchown(fd, *owner[:2])
+        finally:
+            os.close(fd)  # the kernel starts no file that is open for writing
         if launch.locks_itself and launch.token:  # `run` has no place to meet other copies
-            self._twin = twins.join(path, script)
+            self._shared = shared_copy.join(path, script)
         if owner:
             os.chown(self.path, *owner[:2])
         return path
 
     def has_savings(self, look_at_servers: bool = False) -> bool:
         """Tell whether the script has put anything beside its copy, or a server of its may yet."""
-        if not self._file or self._spare is not None:
+        if not self._file or self._is_reusable:
             return False
         try:
             if any(name != self._file for name in os.listdir(self.path)):
@@ -75,26 +75,24 @@ class Work:
 
     def clear(self) -> None:
         """Remove the copy after its attempt, unless the next can use it."""
-        if self._file and self._spare is None and not self._remove_copy():
+        if self._file and not self._is_reusable and not self._remove_copy():
             self.remove()
-        if twin := self._twin:
-            self._twin = None
-            twins.leave(twin)
+        if self._shared:
+            shared_copy.leave(self._shared)
+            self._shared = None
 
     def remove(self) -> None:
-        self._close()
         self._made = self._file = None
         remove_tree(self.path)
 
-    def _rename_spare(self, path: str) -> bool:
+    def _rename_copy(self, path: str) -> bool:
         with suppress(OSError):
-            if self._spare is not None:
+            if self._file and self._is_reusable:
                 os.rename(f"{self.path}/{self._file}", path)
                 return True
         return False
 
-    def _create(self, path: str, is_fresh: bool) -> None:
-        self._close()
+    def _make_room(self, is_fresh: bool) -> None:
         is_fit = self._made and not is_fresh and os.path.isdir(self.path)
         if not is_fit or (self._file and not self._remove_copy()):
             self.remove()
@@ -103,7 +101,6 @@ class Work:
                 os.chmod(parent, 0o711)
             os.mkdir(self.path, 0o700)
             self._made = None if is_fresh else os.stat(self.path)
-        self._spare, self._size = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o700), 0
 
     def _remove_copy(self) -> bool:
         """Remove the copy, and tell whether the directory's mode and owner are as we made them."""
@@ -113,11 +110,6 @@ class Work:
             return self._made is not None and os.stat(self.path)[:5] == self._made[:5]
         except OSError:
             return False
-
-    def _close(self) -> None:
-        if self._spare is not None:
-            os.close(self._spare)
-        self._spare = None
 
 
 def noted(result: Result, place: str) -> Result:

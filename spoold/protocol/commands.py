@@ -25,6 +25,7 @@ class Submit(Request[Task]):
     env: dict[str, str]
     umask: int
     path: str | None = None  # where the script or the directory lies
+    real_path: str | None = None  # the same, with all links followed
     caller_is_told: bool = False  # the caller waits for the result
     as_submitter: bool = False  # it must run as the caller, even in a queue that names a user
     key: str | None = None  # an idempotency key

@@ -31,7 +31,7 @@ from spoold.channel import BadMessage, Head
 from spoold.errors import WrongVersion
 from spoold.model.names import is_os_text
 
-REVISION = 2  # of the messages. Raise it in a release that changes any of them.
+REVISION = 3  # of the messages. Raise it in a release that changes any of them.
 
 Reply = TypeVar("Reply")
 T = TypeVar("T")

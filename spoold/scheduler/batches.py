@@ -95,7 +95,8 @@ class Batches:
             )
             if own:
                 task = with_options(task, options.merge(spec.options, own))
-            self._ledger.add(task, Body(Spec(own, member.file), member.source))
+            own_spec = Spec(own, member.file, real_path=member.real_path)
+            self._ledger.add(task, Body(own_spec, member.source))
             if state.total <= _MOST_ANNOUNCED:
                 self._ledger.announce(Event("accepted", task))
             if not waits:

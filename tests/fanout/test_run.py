@@ -183,3 +183,10 @@ def test_a_server_of_one_task_is_no_part_of_the_next(terminal):
     result = run_tasks(terminal, lines, "-j1 --timeout 3")
     assert "2 succeeded, 1 timed-out" in result.stderr
     assert is_alive(terminal.pid_of("a"))
+
+
+def test_it_says_so_when_it_runs_a_directory_in_which_nothing_is_executable(terminal):
+    terminal.write("d/a.sh", "echo ran")
+    result = terminal.run("chmod -x d/a.sh; spoold run d")
+    assert result.stdout == "ran\n" and "although none is executable" in result.stderr
+    assert "executable" not in terminal.run("chmod +x d/a.sh; spoold run d").stderr

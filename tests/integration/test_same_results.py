@@ -64,6 +64,9 @@ CASES = {
     "umask": script("umask >>$T", "0077", "--umask 077"),
     "cwd": script("ls >>$T", "file", "--cwd sub", **{"sub/file": ""}),
     "env": script("# spoold: env=A=1 env=B=1\necho $A$B >>$T", "12", "--env B=2"),
+    "standalone": script(  # a script with Windows line ends cannot run in place
+        'test -f "$0" && echo ran >>$T\r\n', "ran", "--standalone"
+    ),
     "keep_going": batch("false\nwait\necho later >>$T", "later", "--keep-going", "exit status 1"),
     "weight 0 waits for no slot": Case(
         {

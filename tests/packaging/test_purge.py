@@ -41,7 +41,7 @@ def test_a_task_that_has_not_run_keeps_the_state_even_after_a_crash(ran, flags):
 
 
 def test_what_a_script_saved_beside_itself_keeps_the_state(ran):
-    ran.drop("backup.sh", 'cd "$(dirname "$0")"; echo data > dump')
+    ran.drop("backup.sh", '# spoold: standalone\ncd "$(dirname "$0")"; echo data > dump')
     ran.wait("backup.sh")
     ran.stop()
     assert not is_purged(ran)

@@ -150,7 +150,7 @@ def test_of_all_the_state_a_user_can_open_only_the_copy_of_their_own_script(serv
 
 
 def test_a_task_cannot_swap_its_copy_for_a_link_that_root_then_follows(served, user, secret):
-    tries = f'ln -sf {secret} "$0"; mv "${{0%/*}}" . || echo no'
+    tries = f'# spoold: standalone\nln -sf {secret} "$0"; mv "${{0%/*}}" . || echo no'
     for script in tries, f'{tries}; ln -s {secret.parent} "$0.d"':
         assert user("games").run("submit", "--wait", "-", input=script).stdout == "no\n"
     served.run("prune", "--older-than", "0")
@@ -214,11 +214,11 @@ def test_secrets_stay_out_of_the_journal(daemon):
 def test_a_submitted_script_is_compared_with_its_original_with_the_users_rights(served, secret):
     secret.write_text('cat "$0"')
     served.run("submit", "--queue=own", secret)
-    assert "is gone, or closed to its user" in served.wait(1, status=1).stderr
+    assert "Permission denied. Keep that within its user's reach" in served.wait(1, status=1).stderr
 
 
 def test_a_drop_of_another_user_can_save_beside_itself(served):
-    served.drop("a.sh", 'echo dump > "$(dirname "$0")/x"', queue="own")
+    served.drop("a.sh", '# spoold: standalone\necho dump > "${0%/*}/x"', queue="own")
     served.wait("a.sh")
     assert [path.read_text() for path in served.state.glob("output/*/1/1/saved/x")] == ["dump\n"]
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.rigs import processes
-from tests.rigs.slurm import NODES, is_tidy
+from tests.rigs import processes, self_aware
+from tests.rigs.slurm import NODES, intercept, is_tidy
 from tests.rigs.waiting import PATIENCE, until
 
 pytestmark = [pytest.mark.root, pytest.mark.rig]
@@ -245,29 +245,41 @@ def test_its_slots_cannot_be_borrowed(daemon):
     assert not (daemon.scratch / "ran").exists()
 
 
-def test_a_script_finds_its_stdin_its_neighbours_and_its_own_path(daemon):
+@pytest.mark.parametrize("how", ["installed", "changed"])
+def test_a_submitted_script_runs_as_by_hand_or_names_the_remedy(daemon, tmp_path, how):
+    if how == "installed":  # as if it had been submitted long after it was written
+        later = f"echo accepted_at={2**33} | tee -a {daemon.state}/slurm/*/orders >/dev/null"
+        intercept(daemon, "sbatch", f"{later}; real")
+    site = self_aware.Site(daemon.scratch)
+    results = site.submit(daemon.start(SLURM), then_change=how == "changed")
+    refused, different = self_aware.compare(self_aware.by_hand(tmp_path), results)
+    different -= {"pgrep", "pidof", "ps"}  # they cannot see a run on the other node
+    assert different == (set() if how == "installed" else self_aware.UNLIKE_WHEN_NEW)
+    assert bool(refused) == (how == "changed")
+
+
+def test_a_script_has_its_stdin_and_fails_if_its_link_or_its_running_file_changes(daemon):
     def submit(name, text, *flags, **options):
         (daemon.scratch / name).write_text(text)
         daemon.run("submit", *flags, name, **options)
 
     daemon.start(SLURM).run("pause")
-    (daemon.scratch / "env.sh").write_text("WORD=beside\n")
-    submit("reads.sh", '. "$(dirname "$0")/env.sh"; echo $WORD; cat\n', "--stdin", input="given\n")
-    for name in ("same.sh", "changed.sh"):
-        submit(name, 'echo "${BASH_SOURCE[0]}"\n')
-    (daemon.scratch / "changed.sh").write_text("echo another\n")
-    submit("spoilt.sh", 'echo exit > "${BASH_SOURCE[0]}"\n')
+    submit("reads.sh", "cat\n", "--stdin", input="given\n")
+    submit("spoilt.sh", 'cp reads.sh "$0"\n')
+    (link := daemon.scratch / "link.sh").symlink_to("one.sh")
+    submit("link.sh", "echo one\n")
+    link.unlink()
+    link.symlink_to("reads.sh")
     daemon.run("resume")
     daemon.wait(status=1)
-    logs = [daemon.log(task) for task in (1, 2, 3)]
-    assert logs == ["beside\ngiven\n", f"{daemon.scratch}/same.sh\n", ""]
-    assert [task["state"] for task in daemon.tasks()] == ["succeeded"] * 2 + ["failed"] * 2
-    assert "changed.sh has changed" in daemon.show(3)["reason"]
-    assert "spoilt.sh was overwritten while it ran" in daemon.show(4)["reason"]
+    assert daemon.log(1) == "given\n"
+    assert "spoilt.sh was overwritten while it ran" in daemon.show(2)["reason"]
+    assert "Submit it again" in daemon.show(3)["reason"]
 
 
 def test_what_a_dropped_script_saves_beside_itself_is_kept(daemon):
-    daemon.start(SLURM).drop("backup.sh", 'cd "$(dirname "$0")"; mkdir dumps; echo data > dumps/x')
+    daemon.start(f"{SLURM}standalone = true")
+    daemon.drop("backup.sh", 'cd "$(dirname "$0")"; mkdir dumps; echo data > dumps/x')
     daemon.wait()
     until(lambda: not [*daemon.state.glob("handles/slurm-*")])
     (saved,) = (daemon.state / "slurm").iterdir()

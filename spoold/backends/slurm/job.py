@@ -26,9 +26,6 @@ _FASTEST_POLL, _SLOWEST_POLL = 0.05, 1.0
 _POLLS_A_SECOND = 200  # of all jobs' directories together
 _LAST_RESORT = 30.0  # past kill_after, a cancelled job is left to Slurm's own force
 _MISCONFIGURED = (errno.EACCES, errno.EPERM, errno.ENOTDIR, errno.ENOENT, errno.ENAMETOOLONG)
-_OPENS_ITSELF = re.compile(
-    rb'(?:flock(?: +-\w+| +[\d.]+){0,6} +|< *)"?\$\{?(?:0|BASH_SOURCE)(?![\w%#])'
-)
 _NO_SHARED_COPY = (
     "it locks its own file, and on Slurm each run has a copy of its own. "
     "Use the option lock=NAME in place of that, or submit it from a shared directory"
@@ -99,7 +96,7 @@ class SlurmJob:
     def _start(
         self, launch: Launch, payload: bytes, settings: Slurm, backoff: Backoff
     ) -> Steps[Result]:
-        if launch.locks_itself and _OPENS_ITSELF.search(launch.split(payload)[0], 0, 1 << 20):
+        if launch.locks_itself:
             return Result("error", _NO_SHARED_COPY)
         began, self._clusters = time.monotonic(), request.clusters(settings)
         try:

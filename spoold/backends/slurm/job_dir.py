@@ -144,6 +144,7 @@ def _orders(launch: Launch, path: str, quarter: int, has_stdin: bool) -> bytes:
     env = {name: value for name, value in launch.env.items() if name != "SPOOLD_QUEUE"}
     lists = {
         "argv": launch.argv,
+        "alias": launch.alias or [],
         "directories": launch.directories,
         "variables": [f"{name}={value}" for name, value in env.items()],
     }
@@ -151,6 +152,8 @@ def _orders(launch: Launch, path: str, quarter: int, has_stdin: bool) -> bytes:
         "search": env.get("PATH", os.defpath),
         "script": f"{path}/script/{launch.file}" if launch.file else "",
         "original": launch.original or "",
+        "real_path": launch.real_path or "",
+        "starts_itself": "yes" if launch.starts_itself else "",
         "need": launch.need or "",
         "accepted_at": int(launch.accepted_at),
         "input": "stdin" if has_stdin else "/dev/null",

@@ -6,8 +6,11 @@
 
 PATH=/usr/bin:/bin
 umask 077
-declare -a argv directories variables
-declare script original need accepted_at search input umask nice timeout kill_after quarter
+declare -a argv alias directories variables
+declare script original real_path starts_itself need accepted_at
+declare search input umask nice timeout kill_after quarter
+
+REMEDY="Give each version a path of its own, and leave it there until its task has ended"
 
 ending="exit" # until something cuts the task off
 watcher=      # the subshell that waits for the task's main process
@@ -149,27 +152,39 @@ is_unchanged() {
     [[ -f $original && $(head -c "$length" "$original" | sha256sum) == "$(sha256sum <"$script")" ]]
 } 2>/dev/null
 
-# Sets `in_place` if the submitted file is to run, and not its copy, as process/original.py does.
+# Tells whether the links in the original's path lead where they did. The host may have links that
+# this node has not.
+has_same_links() {
+    local target
+    target=$(realpath -m -- "$original")
+    [[ $target == "$(realpath -m -- "$real_path")" || ($target == "$original" && ! -e $real_path) ]]
+}
+
+# Adds the script to `argv`: the submitted file or its copy, as process/original.py chooses.
 choose_script() {
-    case $need in
-    name) # someone else might make that directory, and have the script load their code
-        [[ -x ${original%/*}/. ]] || argv[-1]=$script
-        ;;
-    directory)
-        [[ -x ${original%/*}/. ]] ||
-            refuse "it looks for its own directory, ${original%/*}, which it cannot enter on $node"
-        ;;
-    file)
-        is_unchanged whole ||
-            refuse "it looks at its own path, and $original has changed or is not there on $node"
-        in_place=$(stat -Lc %i "$original")
-        ;;
-    either) # one that was written just before it was submitted may be written again
-        is_unchanged whole && [[ ${argv[*]} || -x $original ]] &&
-            (($(stat -Lc %Z "$original") + 60 < accepted_at)) && in_place=$(stat -Lc %i "$original")
-        ;;
-    esac
-    if [[ $in_place ]]; then argv+=("$original"); elif [[ $script ]]; then argv+=("$script"); fi
+    local path=$script
+    if [[ $original && -x ${original%/*}/. ]]; then
+        [[ -z $real_path ]] || has_same_links ||
+            refuse "a link in $original has changed since it was submitted. Submit it again"
+        if is_unchanged whole && [[ ${argv[*]} || -x $original ]] &&
+            [[ $need == file || $(stat -Lc %Z "$original") -lt $((accepted_at - 60)) ]]; then
+            path=$original in_place=$(stat -Lc %i "$original")
+        elif [[ $need == file ]]; then
+            refuse "it looks at its own file, and $original has changed or gone on $node. $REMEDY"
+        elif [[ ${alias[*]} ]]; then
+            argv=("${alias[@]}") starts_itself=
+        fi
+    elif [[ $need ]]; then
+        refuse "it looks for its own directory, ${original%/*}, which it cannot enter on $node. \
+Submit it from a shared directory"
+    fi
+    [[ ${argv[*]} ]] && require_program "${argv[0]}"
+    if [[ $starts_itself && -x $path ]]; then argv=("$path"); else argv+=("$path"); fi
+}
+
+require_program() {
+    (cd "$start" && PATH=$search && [[ -x $(type -P -- "$1") ]]) ||
+        refuse "$1: not found, or not executable, on $node"
 }
 
 # Adds to `variables` all that Slurm and the site's prologs have set for the job.
@@ -231,11 +246,9 @@ node=${SLURMD_NODENAME:-$HOSTNAME}
 read -r _ _ _ _ _ our_session _ <<<"$(sed 's/(.*)/-/' /proc/$$/stat)"
 
 find_directory
-choose_script
 add_slurms_variables
-if ! (cd "$start" && PATH=$search && [[ -x $(type -P -- "${argv[0]}") ]]); then
-    refuse "${argv[0]}: not found, or not executable, on $node"
-fi
+[[ $script ]] && choose_script
+require_program "${argv[0]}"
 
 exec {out}> >(keep stdout)
 out_keeper=$!
@@ -274,7 +287,7 @@ kill -KILL $(jobs -p) 2>/dev/null
 
 if [[ $ending == exit && $in_place && $(stat -Lc %i "$original") == "$in_place" ]] &&
     ! is_unchanged; then
-    ending=spoilt remark="$original was overwritten while it ran"
+    ending=spoilt remark="$original was overwritten while it ran. $REMEDY"
 fi
 
 mapfile -t said <main

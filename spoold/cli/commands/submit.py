@@ -121,9 +121,7 @@ def _for_path(base: Submit, path: str, name: str | None) -> Submit:
     keeps_name = path != "-" or (is_file_name(source.name) and source.name.endswith((".sh", ".py")))
     file = source.name if keeps_name else "stdin"
     request = replace(base, name=name or source.name, file=file, batch=source.is_batch)
-    return replace(
-        request, path=None if path == "-" else os.path.abspath(path), source=source.content
-    )
+    return replace(request, path=source.path, real_path=source.real_path, source=source.content)
 
 
 def _in_order(requests: list[Submit]) -> list[Submit]:

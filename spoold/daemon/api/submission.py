@@ -60,6 +60,7 @@ class Submission:
                 request.argv or None,
                 _context(caller, request) if own else None,
                 path=request.path,
+                real_path=request.real_path,
                 caller_is_told=request.caller_is_told,
             )
             proposal = Proposal(task, spec, request.source, stdin=request.stdin)
@@ -115,7 +116,7 @@ def _context(caller: Caller, request: Submit) -> Context:
 def _is_too_long(request: Submit) -> bool:
     """Tell whether it passes MAX_COMMAND as JSON, in which a character takes up to 12 bytes."""
     texts = [*request.argv, *chain(*request.flags), *request.env, *request.env.values()]
-    texts += request.cwd, request.path or ""
+    texts += request.cwd, request.path or "", request.real_path or ""
     return 12 * len(" ".join(texts)) > MAX_COMMAND and len(json.dumps(texts)) > MAX_COMMAND
 
 

@@ -1,6 +1,6 @@
 """What `spoold run` was given, checked as a whole before any of it runs."""
 
-import os
+import time
 from collections.abc import Iterator
 from itertools import groupby
 from typing import NamedTuple
@@ -19,6 +19,7 @@ class Step(NamedTuple):
     member: Member
     options: Options
     original: str | None  # where its script lies
+    read_at: float
 
     def rank(self) -> tuple[bool, int]:
         """Return its place in the order of starts. What takes no slot waits behind nothing."""
@@ -28,9 +29,20 @@ class Step(NamedTuple):
 class Plan:
     """A batch, or a lone script as a batch of one."""
 
-    def __init__(self, path: str, name: str, source: bytes, is_batch: bool, flags: Settings):
+    def __init__(
+        self,
+        path: str,
+        name: str,
+        source: bytes,
+        is_batch: bool,
+        absolute_path: str | None,
+        real_path: str | None,
+        flags: Settings,
+    ):
         self.path = path
-        self._original = None if path == "-" else launching.original_of(os.path.abspath(path), None)
+        self._original = launching.original_of(absolute_path, None)
+        self._real_path = real_path
+        self._read_at = time.time()
         self._name = name
         self._source = source
         self._is_batch = is_batch
@@ -38,6 +50,8 @@ class Plan:
         try:
             self._header = batch.header(source) if is_batch else self._script_header()
             self.options = self._options({})
+            if not (is_batch or self._original or self.options.standalone):
+                own_path.require_standalone(script.tidy(source))
             self.length = sum(1 for _ in self._steps())
         except Refusal as mistake:
             raise Refusal(f"{path}: {mistake}") from None
@@ -49,20 +63,17 @@ class Plan:
 
     def _steps(self) -> Iterator[Step]:
         if not self._is_batch:
-            yield Step(
-                Member(1, self._name, self._name, self._source), self.options, self._original
-            )
+            member = Member(1, self._name, self._name, self._source, self._real_path)
+            yield Step(member, self.options, self._original, self._read_at)
             return
         for member in batch.members(self._name, self._source):
             own = batch.member_header(member)
             original = member.file and launching.original_of(self._original, member.name)
-            yield Step(member, self._options(own) if own else self.options, original)
+            yield Step(member, self._options(own) if own else self.options, original, self._read_at)
 
     def _script_header(self) -> Settings:
         text = script.tidy(self._source)
         script.interpreter(self._name, text, batch.LINE_SHELL)
-        if not self._original:
-            own_path.require_no_neighbour(text)
         return script.header(text)
 
     def _options(self, own: Settings) -> Options:

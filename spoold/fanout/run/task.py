@@ -35,7 +35,7 @@ class ForegroundTask(Child):
     ) -> None:
         """`over` gets the final state, a label and a reason."""
         super().__init__(reaper)
-        self._member, self._options, self._original = step
+        self._member, self._options, self._original, self._read_at = step
         self._idle = idle
         self._context = context
         self._is_quiet = is_quiet
@@ -47,21 +47,22 @@ class ForegroundTask(Child):
         self.kill_after = step.options.kill_after
 
     def describe(self) -> tuple[str, str]:
-        _, name, file, source = self._member
+        _, name, file, source, _ = self._member
         return name, (self._original or name) if file else os.fsdecode(source)
 
     def prepare(self, variables: dict[str, str]) -> Starter:
         self._attempt += 1
         slot = self.slot if self.weight else 0
-        _, name, file, source = self._member
+        _, name, file, source, real_path = self._member
         launch, payload = launching.make(
             name,
-            Body(Spec({}, file, context=self._context), source),
+            Body(Spec({}, file, context=self._context, real_path=real_path), source),
             self._options,
             self._context,
             [default_shell()],
             self._original,
             {**variables, "SPOOLD_ATTEMPT": str(self._attempt), "SPOOLD_SLOT": str(slot)},
+            accepted_at=self._read_at,
         )
         return partial(self._begin, launch, payload)
 

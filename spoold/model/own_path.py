@@ -18,13 +18,15 @@ _PYTHON = re.compile(r"(.*/)?(python|pypy)[\d.]*")
 _PERL = re.compile(r"(.*/)?perl[\d.]*")
 
 # These two are given the original's path and then the copy's. The shell's uses eval, since a
-# sourced script would find that it has a caller. bash lets its two call-stack arrays be set only
-# if they came from the environment, and then keeps them up as it does for a script file.
-_CALL_STACK = ["/usr/bin/env", "BASH_SOURCE=", "BASH_LINENO="]
+# sourced script would find that it has a caller. bash lets the arrays of its call stack be set only
+# if they came from the environment, and then keeps them up as it does for a script file. A trace
+# by -x starts within the eval, or it would print the whole text.
+_CALL_STACK = ["/usr/bin/env", "BASH_SOURCE=", "BASH_LINENO=", "FUNCNAME="]
 _SHELL_ALIAS = (
-    'unset BASH_SOURCE BASH_LINENO && spoold_text=$(command -p cat "$1") || exit 126; shift; '
-    'if [ "${BASH_VERSION-}" ]; then BASH_SOURCE[0]=$0; BASH_LINENO[0]=0; fi; '
-    'eval "unset spoold_text; $spoold_text"'
+    '{ case $- in *x*) set +x; set -- "$1" "set -x;"; esac; } 2>/dev/null; '
+    'unset BASH_SOURCE BASH_LINENO FUNCNAME && spoold_text=$(command -p cat "$1") || exit 126; '
+    'if [ "${BASH_VERSION-}" ]; then BASH_SOURCE[0]=$0; BASH_LINENO[0]=0; FUNCNAME[0]=main; fi; '
+    'eval "unset spoold_text; set --; ${2-} $spoold_text"'
 )
 _PYTHON_ALIAS = """\
 import os, sys
@@ -49,8 +51,9 @@ _USES_ONLY_THE_NAME = re.compile(
     | (echo|print|[Uu]sage) [^\n;|&()<]*
     | \$\{?(0|BASH_SOURCE)\S{0,9} \ [=!]?=\ \S+ | \ [=!]?=\ "?\$\{?(0|BASH_SOURCE)"""
 )
-# What no alias can give it: a process that is named after it, and its own text to read or start.
-_NEEDS_MORE_THAN_AN_ALIAS = rb"""(?x) \0
+# What no alias can give it: a process that is named after it, its own text to read or start, and an
+# empty FUNCNAME outside functions.
+_NEEDS_MORE_THAN_AN_ALIAS = rb"""(?x) \0 | FUNCNAME
     | \b(pgrep|pidof|ps\ +[-aux]) | /proc/\S{1,9}/(comm|cmd|fd/255)
     | (^ | [\s<=] | \((?=")) "? \$\{? (0|BASH_SOURCE[]0[]*) \}? "? (?![^\s;)|&])
     | open\( ([\w.]{0,20}path\()? (__file__ | sys\.argv\[0\]) [,)] | __file__\)\.(read|open)

@@ -62,6 +62,11 @@ def test_a_script_fails_if_a_link_in_its_path_has_been_switched(daemon, given):
     assert daemon.run("submit", "--wait", "current/job.sh").stdout == "2"
 
 
+def test_the_trace_of_a_new_script_shows_only_the_commands_that_ran(daemon):
+    path = write(daemon, "job.sh", "#!/bin/sh -x\necho $#\nexit\nsecret")
+    assert daemon.run("run", path).stderr.startswith("+ echo 0\n+ exit\n")
+
+
 def test_two_dots_after_a_link_lead_where_they_do_in_a_shell(daemon):
     write(daemon, "app/job.sh", f"{HERE}; pwd")
     write(daemon, "app/bin/tool", "")

@@ -30,6 +30,8 @@ LONERS = {
     "sourced": BASH + 'return 2>/dev/null\necho "${0##*/} is not sourced"',
     "stack": BASH + "source @APP@/lib/stack.sh",
     "strict": "#!/bin/bash -eu\n" + 'f() { echo "${BASH_SOURCE[0]##*/} ${BASH_LINENO[0]}"; }; f',
+    "depth": BASH + "if [[ -z ${FUNCNAME[0]} ]]; then echo top; fi",
+    "trace": BASH + 'f() { read -r line name file < <(caller 0); echo "$name ${file##*/}"; }; f',
     "fd": BASH + 'basename "$(readlink /proc/$$/fd/255)"',
     "comm": BASH + "cat /proc/$$/comm",
     "process": BASH + "source @APP@/lib/process.sh",

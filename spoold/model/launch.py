@@ -75,6 +75,18 @@ class Result(NamedTuple):
     out_of_memory: bool = False
     note: str | None = None
     printed: bool = True  # False if it surely left no output
+    output_lost: str | None = None  # why some of its output could not be stored
+    output_shortened: str | None = None  # what, other than max_output, left only its head and tail
+
+    def with_output_losses(self, lost: str | None, shortened: str | None) -> "Result":
+        """Return this result with what became of its output, as values and as a note."""
+        result = self._replace(output_lost=lost, output_shortened=shortened)
+        if lost:
+            return result.with_note(f"some of its output could not be kept: {lost}")
+        if shortened:
+            note = f"only the head and the tail of its output are kept: {shortened}"
+            return result.with_note(note)
+        return result
 
     def with_note(self, note: str | None) -> "Result":
         """Return this result with a further note, if there is one."""

@@ -178,6 +178,8 @@ class Attempt(NamedTuple):
     cpu_time: float | None = None
     peak_memory: int | None = None
     note: str | None = None
+    output_lost: str | None = None  # these two as in `Result`
+    output_shortened: str | None = None
 
 
 Change = Literal[

@@ -22,10 +22,6 @@ RECORD = struct.Struct("<dQQ")
 MIN_LIMIT = 1024
 EVERYTHING = 1 << 61  # an offset that lies past all output
 
-# How an attempt's note begins if a write failed, and if less than max_output could be kept.
-LOST = "some of its output could not be kept"
-SHORTENED = "only the head and the tail of its output are kept"
-
 _ROOM_FOR_MARK = 64
 _MOST_COPIED = RECORD.size << 15
 _NAME = re.compile(r"(stdout|stderr|index)\.([0-9]{1,18})")

@@ -4,7 +4,7 @@ import errno
 import os
 import time
 
-from spoold.model.launch import Launch
+from spoold.model.launch import Launch, Result
 from spoold.runner import output, output_room
 from spoold.runner.output import EVERYTHING, MIN_LIMIT, RECORD, Writer
 
@@ -75,15 +75,14 @@ class OutputFiles:
                 self._shortened_by = self._cause
         return not bookmark or not any(writer.is_over_limit for writer in self._streams)
 
-    def finish(self) -> str | None:
-        """Make the streams durable, and return a note on any loss that max_output did not cause."""
+    def finish(self, result: Result) -> Result:
+        """Make the streams durable, and add to the result any loss not due to max_output."""
         for writer in self._streams:
             writer.sync()
         self._claim.withdraw()
         self._credit, self.has_claim = 0, False  # a process that is left behind claims anew
-        if problem := self._streams[0].problem or self._streams[1].problem:
-            return f"{output.LOST}: {problem}"
-        return self._shortened_by and f"{output.SHORTENED}: {self._shortened_by}"
+        problem = self._streams[0].problem or self._streams[1].problem
+        return result.with_output_losses(problem, self._shortened_by)
 
     def close(self) -> None:
         for writer in (*self._streams, self._index):

@@ -53,7 +53,7 @@ class Recorder:
             return result._replace(printed=False)
         self._store(output_order.interleave(self._unsorted, self._writes, [])[0])
         self._files.trim()
-        return result.with_note(self._files.finish())
+        return self._files.finish(result)
 
     def close(self) -> None:
         while self._open:

@@ -34,10 +34,11 @@ def save_ended(
 ) -> None:
     db.run(
         f"""UPDATE attempts SET state = ?, reason = ?, ended_at = ?, duration = ?,
-                exit_code = ?, signal = ?, cpu_time = ?, peak_memory = ?, note = ? {_ONE}""",
+                exit_code = ?, signal = ?, cpu_time = ?, peak_memory = ?, note = ?,
+                output_lost = ?, output_shortened = ? {_ONE}""",
         *(state, reason, result.ended_at, result.duration),
         *(result.exit_code, result.signal, result.cpu_time, result.peak_memory, result.note),
-        *(attempt.task, attempt.number),
+        *(result.output_lost, result.output_shortened, attempt.task, attempt.number),
     )
     bound = DURATION_BOUNDS[bisect_left(DURATION_BOUNDS, result.duration or 0)]
     db.run(

@@ -1,9 +1,19 @@
 """The rows that say how much output each ended attempt has on disk."""
 
+from typing import NamedTuple
+
 from spoold.store.database import Database
 
 _PIECE = 200
 _ONE = "WHERE task = ? AND attempt = ?"
+
+
+class Fate(NamedTuple):
+    """What became of an attempt's output. All are None if it is whole."""
+
+    lost: str | None  # these two as in `Result`
+    shortened: str | None
+    removed_by: str | None
 
 
 def total(db: Database) -> int:
@@ -50,11 +60,11 @@ def mark_removed(db: Database, task: int, attempt: int, by: str) -> None:
     db.run(f"UPDATE outputs SET size = 0, removed_by = ? {_ONE}", by, task, attempt)
 
 
-def fate(db: Database, task: int, attempt: int) -> tuple[str | None, str | None] | None:
-    """Return an attempt's note and what removed its output, or None if there is no such attempt."""
-    return db.one(
-        "SELECT note, removed_by FROM attempts LEFT JOIN outputs"
+def fate(db: Database, task: int, attempt: int) -> Fate:
+    row = db.one(
+        "SELECT output_lost, output_shortened, removed_by FROM attempts LEFT JOIN outputs"
         " ON outputs.task = attempts.task AND attempt = number"
         " WHERE attempts.task = ? AND number = ?",
         *(task, attempt),
     )
+    return Fate(*row) if row else Fate(None, None, "prune")

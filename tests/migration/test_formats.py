@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from spoold.errors import BadState
-from spoold.store import migrations, tasks
+from spoold.store import migrations, outputs, tasks
 from tests.rigs import store
 
 STATES = Path(__file__).parent / "states"
@@ -65,6 +65,20 @@ def test_a_task_that_was_skipped_before_the_upgrade_gets_its_cause(daemon, versi
         db.execute("UPDATE tasks SET state = 'skipped', reason = ? WHERE id = 2", [reason])
         db.commit()
     assert tasks.get(store.open_state(daemon.root), 2).skipped_for == cause
+
+
+def test_output_that_was_lost_before_the_upgrade_keeps_its_cause(daemon):
+    restore(daemon, 2)
+    notes = {
+        1: "some of its output could not be kept: No space left; what it saved is in /x",
+        2: "a remark; only the head and the tail of its output are kept: the disk is nearly full",
+    }
+    with closing(sqlite3.connect(daemon.paths.database)) as db:
+        db.executemany("UPDATE attempts SET note = ?2 WHERE task = ?1", notes.items())
+        db.commit()
+    db = store.open_state(daemon.root)
+    assert outputs.fate(db, 1, 1) == ("No space left", None, None)
+    assert outputs.fate(db, 2, 1) == (None, "the disk is nearly full", None)
 
 
 def test_an_upgrade_that_fails_half_way_changes_nothing(daemon):

@@ -50,7 +50,7 @@ class JobDirPoller:
     def finish(self, result: Result) -> Result:
         """Secure the output and what the script saved, and return the result with notes on them."""
         saved = job_dir.keep_savings(self._receipt.folder, self._receipt.script)
-        result = result.with_note(self._mirror.finish())
+        result = self._mirror.finish(result)
         return work.noted(result, saved) if saved else result
 
     def _complaint(self) -> str | None:

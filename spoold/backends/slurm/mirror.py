@@ -10,6 +10,7 @@ from contextlib import suppress
 
 from spoold.backends.slurm.job_dir import JobDir
 from spoold.disk import sync
+from spoold.model.launch import Result
 from spoold.runner import output, output_room
 
 _LEAST_ON_NODE = 1 << 20  # each piece costs the wrapper several processes
@@ -40,8 +41,8 @@ class OutputMirror:
             self._fit([*lengths.values()])
         return sum(self._copy_stream(s, length, names) for s, length in lengths.items() if length)
 
-    def finish(self) -> str | None:
-        """Make the copy durable, and return a note on any loss that max_output did not cause."""
+    def finish(self, result: Result) -> Result:
+        """Make the copy durable, and add to the result any loss not due to max_output."""
         self._claim.withdraw()
         try:
             if files := [entry.path for entry in output.files(self._directory)]:
@@ -49,9 +50,7 @@ class OutputMirror:
                     sync(path)
         except OSError as error:
             self._problem = error.strerror
-        if self._problem:
-            return f"{output.LOST}: {self._problem}"
-        return self._shortened_by and f"{output.SHORTENED}: {self._shortened_by}"
+        return result.with_output_losses(self._problem, self._shortened_by)
 
     def _length(self, stream: str, names: list[str]) -> int:
         if not (starts := output.starts_among(stream, names)):

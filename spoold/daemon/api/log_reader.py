@@ -7,7 +7,7 @@ from spoold.config.paths import Paths
 from spoold.loop import Flag
 from spoold.model.task import State, Task
 from spoold.protocol.output import Chunk, LogPage, Loss, OpenLog, Position
-from spoold.runner import output, output_reader
+from spoold.runner import output_reader
 from spoold.runner.output_reader import Cursor
 from spoold.store import batches, outputs, tasks
 from spoold.store.database import Database
@@ -155,8 +155,8 @@ class LogReader:
             self._length += len(chunk.data)
             self._move(position._replace(cursor=span.after))
             if span.is_gap:
-                note = self._fate(position)[0] or ""
-                cause = _cause(note, output.LOST) or _cause(note, output.SHORTENED)
+                fate = outputs.fate(self._db, task.id, position.attempt)
+                cause = fate.lost or fate.shortened
                 cause = cause or "it was more than max_output or max_output_total allows"
                 message = f"part of the output of {task.label} is left out: {cause}."
                 self._page.losses.append(Loss(message, chunk.stream))
@@ -165,22 +165,14 @@ class LogReader:
             self.unwatch(position)
             self._report_fate(task, position)
 
-    def _fate(self, position: Position) -> tuple[str | None, str | None]:
-        return outputs.fate(self._db, position.task, position.attempt) or (None, "prune")
-
     def _report_fate(self, task: Task, position: Position) -> None:
-        note, removed_by = self._fate(position)
+        lost, _, removed_by = outputs.fate(self._db, task.id, position.attempt)
         if removed_by == "prune":
             self._lose(f"the output of {task.label} was removed by pruning.")
         elif removed_by:
             self._lose(f"the output of {task.label} was removed to stay within {removed_by}.")
-        elif cause := _cause(note or "", output.LOST):
-            self._lose(f"some of the output of {task.label} could not be kept: {cause}.")
+        elif lost:
+            self._lose(f"some of the output of {task.label} could not be kept: {lost}.")
 
     def _lose(self, message: str) -> None:
         self._page.losses.append(Loss(message, None))
-
-
-def _cause(note: str, kind: str) -> str:
-    """Return what an attempt's note gives as the cause of this kind of loss, if anything."""
-    return note.partition(f"{kind}: ")[2].partition("; ")[0]

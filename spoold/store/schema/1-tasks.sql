@@ -108,6 +108,8 @@ CREATE TABLE IF NOT EXISTS attempts (
     cpu_time    REAL,
     peak_memory INTEGER,
     note        TEXT,
+    output_lost TEXT,
+    output_shortened TEXT,
     PRIMARY KEY (task, number),
     CHECK ((ended_at IS NULL) = (state = 'running'))
 ) WITHOUT ROWID;

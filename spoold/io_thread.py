@@ -9,7 +9,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future, wait
+from concurrent.futures import CancelledError, Future, wait
 from functools import wraps
 from typing import Any, ParamSpec
 
@@ -47,6 +47,7 @@ def blocking(function: Callable[P, T]) -> Callable[P, T]:
             return function(*args, **kwargs)
         finally:
             owner.acquire_loop()
+            owner.raise_if_cancelled()
 
     return marked
 
@@ -86,6 +87,7 @@ class IoThread:
         self._answered_at = 0.0
         self._alarm: Timer | None = None
         self._is_reported = False
+        self._cancelled: Future[Any] | None = None  # that of the function which is to go no further
 
     def do(self, work: Callable[[], T], patience: float | None = None) -> Steps[T]:
         """Call `work`, which uses none of the daemon's state. Return its value or raise its error.
@@ -97,13 +99,9 @@ class IoThread:
 
     def call(self, function: Callable[[], T], patience: float | None = None) -> Steps[T]:
         """Like `do`, for a function that uses the daemon's state between its `blocking` calls."""
-        if patience is not None and self._silence() >= patience:
-            raise _no_answer(self._place)
-        future: Future[T] = Future()
-        self._jobs.append((function, future, is_done := Flag()))
-        if len(self._jobs) == 1:
-            self._answered_at = time.monotonic()
-            self._loop.begin(self._serve())
+        if patience is not None:
+            self._require_answer(patience)
+        future, is_done = self._add(function)
         if patience is None:
             yield is_done
         else:
@@ -113,11 +111,19 @@ class IoThread:
     def wait_for(self, condition: Callable[[], object], patience: float) -> Coroutine:
         """Wait for a condition, or raise TimeoutError once a call has taken `patience` seconds."""
         while not condition():
-            if (left := patience - self._silence()) <= 0:
-                self._report(is_alarming=False)
-                raise _no_answer(self._place)
-            is_late = self._loop.after(left)
+            self._require_answer(patience)
+            is_late = self._loop.after(patience - self._silence())
             yield lambda: condition() or is_late()  # noqa: B023
+
+    def cancel(self, then: Callable[[], object]) -> None:
+        """Have the `blocking` call that is under way raise CancelledError once it returns.
+
+        Its stall is no trouble from now on. `then` is called last, and any error of it is ignored.
+        """
+        self._cancelled = self._jobs[0][1] if self._jobs else None
+        self._end_trouble()
+        self._health = None
+        self._add(then)
 
     def release_loop(self) -> None:
         """Let the loop go on. Only the thread calls this."""
@@ -130,6 +136,20 @@ class IoThread:
         self._loop.wake()
         self._threads_turn.acquire()
         _current.owner = self
+
+    def raise_if_cancelled(self) -> None:
+        """Only the thread calls this. It raises once, so that the function can still clean up."""
+        if self._cancelled is self._jobs[0][1]:
+            self._cancelled = None
+            raise CancelledError
+
+    def _add(self, function: Callable[[], T]) -> tuple[Future[T], Flag]:
+        future: Future[T] = Future()
+        self._jobs.append((function, future, is_done := Flag()))
+        if len(self._jobs) == 1:
+            self._answered_at = time.monotonic()
+            self._loop.begin(self._serve())
+        return future, is_done
 
     def _serve(self) -> Coroutine:
         yield None  # the caller may be in a transaction, or on another thread
@@ -161,9 +181,12 @@ class IoThread:
             self._threads_turn.release()
             self._loops_turn.acquire()
             self._answered_at = time.monotonic()
-        if self._health and self._is_reported:
-            self._is_reported = False
-            self._health.clear(f"access to {self._place}")
+        self._end_trouble()
+
+    def _require_answer(self, patience: float) -> None:
+        if self._silence() >= patience:
+            self._report(is_alarming=False)
+            raise _no_answer(self._place)
 
     def _silence(self) -> float:
         """Return how long the present call has had no answer."""
@@ -182,6 +205,11 @@ class IoThread:
             message = "it does not answer. The work that needs it waits."
             queue = self._queue if is_alarming else None
             self._health.report(f"access to {self._place}", message, queue=queue)
+
+    def _end_trouble(self) -> None:
+        if self._health and self._is_reported:
+            self._is_reported = False
+            self._health.clear(f"access to {self._place}")
 
 
 def _carry_out(work: Callable[[], T], future: Future[T]) -> None:

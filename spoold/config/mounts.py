@@ -2,12 +2,22 @@
 
 import os
 import re
+from collections.abc import Container, Iterable
 from functools import lru_cache
+from typing import NamedTuple
 
 _REMOTE = ("nfs", "nfs4", "cifs", "smb3", "9p", "ceph", "lustre", "fuse.glusterfs", "fuse.sshfs")
-_SHARED = (*_REMOTE, "fuse", "virtiofs", "vboxsf", "gpfs", "beegfs", "gfs2", "ocfs2", "afs")
-_SERVED = (*_SHARED, "fuseblk", "autofs")  # each call waits for a server, which may never answer
+_CLUSTERED = ("gpfs", "beegfs", "gfs2", "ocfs2", "afs")
+_SHARED = (*_REMOTE, *_CLUSTERED, "fuse", "fuseblk", "virtiofs", "vboxsf")
+_SERVED = (*_SHARED, "autofs")  # each call waits for a server, which may never answer
 _MOST_LINKS = 40  # that the kernel follows in one path
+
+
+class _Mount(NamedTuple):
+    id: int
+    device: str
+    point: str
+    kind: str
 
 
 def remote_type(device: int) -> str | None:
@@ -26,8 +36,18 @@ def may_hang(*paths: str) -> bool:
     It makes no call on such a mount, so it answers at once even if that hangs. The root counts as
     local whatever it is: nothing at all could go on without it.
     """
-    served = {point for _, point, kind in _table() if kind.partition(".")[0] in _SERVED}
-    return bool(served) and any(_enters(path, served) for path in paths)
+    return bool(entered(paths, served()))
+
+
+def served() -> dict[str, int]:
+    """Return the number of each mount that has a server, by its mount point."""
+    return {each.point: each.id for each in _table() if each.kind.partition(".")[0] in _SERVED}
+
+
+def entered(paths: Iterable[str], among: dict[str, int]) -> set[int]:
+    """Return the first of these mounts that the way to each path enters, and call on none."""
+    points = [_first_on_way(path, among) for path in paths] if among else []
+    return {among[point] for point in points if point}
 
 
 def mount_id(path: str) -> int:
@@ -40,7 +60,7 @@ def mount_id(path: str) -> int:
         os.close(fd)
 
 
-def _enters(path: str, mount_points: set[str]) -> bool:
+def _first_on_way(path: str, mount_points: Container[str]) -> str | None:
     """Follow a path and its links a step at a time, and stop before any of these mount points."""
     if not os.path.isabs(path):
         path = os.path.join(os.getcwd(), path)
@@ -48,7 +68,7 @@ def _enters(path: str, mount_points: set[str]) -> bool:
     while steps and links <= _MOST_LINKS:
         there = os.path.normpath(os.path.join(here, steps.pop(0)))
         if there != "/" and there in mount_points:
-            return True
+            return there
         try:
             target = os.readlink(there)
         except OSError:  # it is no link, or is not there
@@ -57,25 +77,24 @@ def _enters(path: str, mount_points: set[str]) -> bool:
         links += 1
         steps = target.split("/") + steps
         here = "/" if os.path.isabs(target) else here
-    return False
+    return None
 
 
 def _type(device: int) -> str:
     number = f"{os.major(device)}:{os.minor(device)}"
-    return next((kind for each, _, kind in _table() if each == number), "")
+    return next((each.kind for each in _table() if each.device == number), "")
 
 
-def _table() -> list[tuple[str, str, str]]:
-    """Return the device, the mount point and the type of each mount."""
+def _table() -> list[_Mount]:
     with open("/proc/self/mountinfo", "rb") as file:
         return _parse(file.read())
 
 
 @lru_cache(maxsize=1)
-def _parse(mountinfo: bytes) -> list[tuple[str, str, str]]:
+def _parse(mountinfo: bytes) -> list[_Mount]:
     table = []
     for line in os.fsdecode(mountinfo).split("\n")[:-1]:
         fields = line.split(" ")
         point = re.sub(r"\\([0-7]{3})", lambda octal: chr(int(octal[1], 8)), fields[4])
-        table.append((fields[2], point, fields[fields.index("-") + 1]))
+        table.append(_Mount(int(fields[0]), fields[2], point, fields[fields.index("-") + 1]))
     return table

@@ -80,7 +80,7 @@ def wire(
     lookup.register(router)
     Submission(scheduler, spools, check).register(router)
     Control(scheduler, dispatcher.end_now, reload, borrowed.outlast_reuse).register(router)
-    Waiting(loop, scheduler, enclosure).register(router)
+    Waiting(loop, scheduler, enclosure, spools).register(router)
     Lending(scheduler, borrowed, backends, enclosure).register(router)
     present = Present(health.troubles, lookup.surveys, dispatcher.describe, is_live=True)
     Reports(scheduler, paths, present).register(router)

@@ -8,6 +8,7 @@ from spoold.config import accounts
 from spoold.intake import leases
 from spoold.intake.settling import signature
 from spoold.intake.survey import REJECTED
+from spoold.io_thread import blocking
 
 
 class Busy(Exception):
@@ -17,6 +18,7 @@ class Busy(Exception):
 class Held:
     """A file under a read lease: a writer's open now waits for us, and we can tell that it does."""
 
+    @blocking
     def __init__(
         self, directory: int, path: str, leases_work: bool, bypass: int | None = None
     ) -> None:
@@ -40,6 +42,7 @@ class Held:
             raise Busy
         self.status = os.fstat(self.fd)
 
+    @blocking
     def move(self, directory: int, path: str) -> None:
         os.rename(self.path, path, src_dir_fd=self.directory, dst_dir_fd=directory)
         self.directory, self.path = directory, path
@@ -50,6 +53,7 @@ class Held:
         user = accounts.account(uid)
         return bool(user and user.identity.may(self.status, os.R_OK))
 
+    @blocking
     def is_in_place(self) -> bool:
         """Tell whether its path still leads to this very file, unchanged."""
         try:
@@ -57,9 +61,11 @@ class Held:
         except FileNotFoundError:
             return False
 
+    @blocking
     def is_intact(self) -> bool:
         return not self._has_writer() and self.is_in_place()
 
+    @blocking
     def close(self) -> None:
         if self.fd is not None:
             os.close(self.fd)
@@ -77,6 +83,7 @@ def stamp(status: os.stat_result) -> str:
 class Folder:
     """A claim folder of scripts. It is kept open, because the spool's user could swap it."""
 
+    @blocking
     def __init__(self, spool: int, name: str, *, create: bool = False) -> None:
         self.name = name
         self.busy = False
@@ -88,10 +95,12 @@ class Folder:
         """Return the directory that its rejected files go to, relative to the spool."""
         return f"{REJECTED}/{self.name.rpartition('-')[2]}"
 
+    @blocking
     def unlink(self, name: str) -> None:
         with suppress(FileNotFoundError):
             os.unlink(name, dir_fd=self.fd)
 
+    @blocking
     def move_aside(self, name: str, new_name: str) -> None:
         parent = own_directory(self._spool, REJECTED, 0o755, create=True)
         try:
@@ -105,16 +114,19 @@ class Folder:
         finally:
             os.close(target)
 
+    @blocking
     def remove(self) -> None:
         """Remove it durably: a power cut must not bring back a file whose claim is forgotten."""
         with suppress(FileNotFoundError, NotADirectoryError):
             os.rmdir(self.name, dir_fd=self._spool)
         os.fsync(self._spool)
 
+    @blocking
     def close(self) -> None:
         os.close(self.fd)
 
 
+@blocking
 def own_directory(parent: int, name: str, mode: int, create: bool) -> int:
     """Open a directory that is the daemon's and no more open than `mode`, and give it that mode."""
     if create:

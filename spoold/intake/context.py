@@ -1,6 +1,5 @@
 """What the parts of intake share: among all spools, and within one."""
 
-import os
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
@@ -14,6 +13,7 @@ from spoold.intake.guard import copies
 from spoold.intake.guard.link import Guard
 from spoold.intake.settling import PendingFile, Settling
 from spoold.intake.watch import Watcher
+from spoold.intake.worker import Worker
 from spoold.loop import Loop
 from spoold.store import claims
 from spoold.text import os_error
@@ -40,15 +40,18 @@ class IntakeContext(NamedTuple):
 class SpoolDir:
     """One spool directory, while it is open."""
 
-    def __init__(self, queue: Queue, fd: int, context: IntakeContext) -> None:
+    def __init__(
+        self, queue: Queue, fd: int, device: int, context: IntakeContext, worker: Worker
+    ) -> None:
         self.queue = queue
         self.fd = fd
         self.context = context
-        self.is_shared = mounts.is_shared(os.fstat(fd).st_dev)
+        self.worker = worker
+        self.is_shared = mounts.is_shared(device)
         compares_inodes = self.is_shared and bool(queue.hot_folder)
         self.settling = Settling(context.loop, compares_inodes=compares_inodes)
         # NFS and SMB refuse a lease just as if a writer were there.
-        self.leases_work = not mounts.remote_type(os.fstat(fd).st_dev)
+        self.leases_work = not mounts.remote_type(device)
         # Daemons may share a spool, so each has claim folders of its own.
         self.claim_prefix = f"{copies.PREFIX}{claims.state_id(context.acceptor.db)}-"
 

@@ -8,13 +8,13 @@ import os
 import stat
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 
 from watchdog.observers.inotify_c import InotifyConstants as In
 from watchdog.observers.inotify_c import InotifyEvent, WatchDescriptor
 
-from spoold.intake import survey, walking
+from spoold.intake import fs, survey, walking
 from spoold.intake.claim import Busy, Held
 from spoold.intake.context import SpoolDir
 from spoold.intake.settling import PendingFile, Signature, signature
@@ -132,8 +132,8 @@ class Finder:
                     Held(self._spool.fd, name, self._spool.leases_work).close()
                     self.notice([name])
                 except Busy:
-                    del self.top.left_alone[name]
-                    status = os.lstat(name, dir_fd=self._spool.fd)
+                    self.top.left_alone.pop(name, None)
+                    status = fs.lstat(name, dir_fd=self._spool.fd)
                     self._settle([self._spool.settling.see("", name, status)])
         return self._next_scan if self._unscanned else self._this_scan
 
@@ -178,7 +178,7 @@ class Finder:
         )
         if folder and folder.marker and name.endswith(folder.marker) and name != folder.marker:
             hints.setdefault(name.removesuffix(folder.marker), Hint())
-        self._watcher.afterwards.add(self._follow_hints)
+        self._watcher.afterwards.add(self._follow_hints_soon)
 
     def _is_data(self, directory: WatchedDirectory, name: str) -> bool:
         """Tell whether this names a data file, on a disk where events tell what becomes of it."""
@@ -192,7 +192,7 @@ class Finder:
             return False
         if found_as := directory.names[name]:  # a scan can be quicker than the event
             with suppress(OSError):
-                status = os.lstat(directory.prefix + name, dir_fd=self._spool.fd)
+                status = os.lstat(directory.prefix + name, dir_fd=self._spool.fd)  # a local disk
                 return signature(status) != found_as
         return True
 
@@ -235,7 +235,7 @@ class Finder:
         if directory.is_gone:
             return
         with walking.opened(self._spool.fd, directory.prefix) as fd:
-            status = os.fstat(fd)
+            status = fs.fstat(fd)
             now = status.st_ino, status.st_mtime_ns
             if directory.inode != status.st_ino:  # it was replaced while events were lost
                 self._unwatch(directory)
@@ -245,23 +245,24 @@ class Finder:
             if directory.scanned == now:
                 return
             unseen, directory.left_alone = dict(directory.children), {}
-            with os.scandir(fd) as entries:
-                for entry in entries:
-                    if directory.watch is not None and self._is_data(directory, entry.name):
+            with closing(fs.entries(fd)) as entries:
+                for name, is_directory in entries:
+                    if directory.watch is not None and self._is_data(directory, name):
                         with suppress(FileNotFoundError):
-                            found_as = signature(entry.stat(follow_symlinks=False))
-                            directory.names.setdefault(entry.name, found_as)
-                    unseen.pop(entry.name, None)
-                    if entry.name.startswith(self._spool.claim_prefix) and directory is self.top:
-                        self._adopt(entry.name)
-                    elif not self._spool.settling.find("", directory.prefix + entry.name):
-                        is_directory = entry.is_dir(follow_symlinks=False)
-                        found += filter(None, [self._see(directory, fd, entry.name, is_directory)])
+                            directory.names.setdefault(name, signature(fs.lstat(name, dir_fd=fd)))
+                    unseen.pop(name, None)
+                    if name.startswith(self._spool.claim_prefix) and directory is self.top:
+                        self._adopt(name)
+                    elif not self._spool.settling.find("", directory.prefix + name):
+                        found += filter(None, [self._see(directory, fd, name, is_directory)])
                     yield
             for name, child in unseen.items():
                 if directory.children.get(name) is child:
                     self._forget(directory.children.pop(name))
             directory.scanned = now if time.time_ns() - now[1] > _TIME_GRAIN else None
+
+    def _follow_hints_soon(self) -> None:
+        self._spool.worker.run(self._follow_hints)
 
     def _follow_hints(self) -> None:
         hints, self._hints, seen = self._hints, {}, []
@@ -341,6 +342,8 @@ class Finder:
         except OSError as error:
             self._lacks_watch = True
             self._spool.trouble("watching", f"{error.strerror}. {NO_WATCH}")
+        if directory.is_gone:  # meanwhile
+            self._unwatch(directory)
 
     def _unwatch(self, directory: WatchedDirectory) -> None:
         if directory.watch is not None:

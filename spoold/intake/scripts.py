@@ -9,13 +9,14 @@ from spoold import journal
 from spoold.config import accounts
 from spoold.config.file import Queue
 from spoold.errors import Refusal
-from spoold.intake import proposals
+from spoold.intake import fs, proposals
 from spoold.intake.claim import Busy, Folder, Held, stamp
 from spoold.intake.context import SpoolDir
 from spoold.intake.guard import copies, keeper
 from spoold.intake.guard.opens import TAIL_WITHIN
 from spoold.intake.settling import PendingFile
 from spoold.intake.taking import Drop, Taker
+from spoold.io_thread import blocking
 from spoold.loop import Coroutine, Steps
 from spoold.model import script
 from spoold.model.names import is_batch, is_deleted
@@ -86,14 +87,14 @@ class ScriptTaker(Taker):
 
     def sync(self, held: dict[PendingFile, Held]) -> Coroutine:
         assert self._in_use
-        os.fsync(self._in_use.fd)
-        os.fsync(self.spool.fd)
+        fs.fsync(self._in_use.fd)
+        fs.fsync(self.spool.fd)
         yield from ()
 
     def interrupt(self, file: PendingFile, held: Held) -> None:
         """Read the file while the lease still holds the writer up. The guard may have missed it."""
         if held.fd is not None and held.is_in_place():
-            file.interrupted = keeper.snapshot(held.fd), self._began
+            file.interrupted = blocking(keeper.snapshot)(held.fd), self._began
 
     def examine(self, file: PendingFile, held: Held) -> Steps[Drop]:
         queue = self.spool.queue
@@ -147,10 +148,10 @@ class ScriptTaker(Taker):
         """Have the files in a folder that are not accepted taken, and remove the others and it."""
         settling, waiting = self.spool.settling, []
         try:
-            names = os.listdir(folder.fd)
+            names = fs.listdir(folder.fd)
             accepted = claims.of(self.db, folder.name) if names else {}
             waiting = [name for name in names if name not in accepted and not is_deleted(name)]
-            seen = [settling.see(folder.name, n, os.lstat(n, dir_fd=folder.fd)) for n in waiting]
+            seen = [settling.see(folder.name, n, fs.lstat(n, dir_fd=folder.fd)) for n in waiting]
             self.spool.settle(seen)
             for name in accepted.keys() & names:
                 self._dispose(folder, name, accepted[name])
@@ -180,11 +181,11 @@ class ScriptTaker(Taker):
         """Drop again what a writer overwrote during the claim, unless the guard has done so."""
         if file.interrupted and held.fd is not None:
             (earlier, claimed_at), file.interrupted = file.interrupted, None
-            now = keeper.snapshot(held.fd)
+            now = blocking(keeper.snapshot)(held.fd)
             self.spool.context.watcher.catch_up()
             if file.copied_at < claimed_at and not now.content.startswith(earlier.content):
-                saver = keeper.Keeper(self.spool.fd, f"{self.spool.claim_prefix}draft")
-                saver.keep(copies.KEPT, file.name, earlier)
+                saver = blocking(keeper.Keeper)(self.spool.fd, f"{self.spool.claim_prefix}draft")
+                blocking(saver.keep)(copies.KEPT, file.name, earlier)
 
     def _seems_a_tail(self, file: PendingFile, source: bytes) -> bool:
         """Judge by content where the guard cannot see that a file was opened for appending."""
@@ -229,7 +230,7 @@ def _contents(held: Held, queue: Queue) -> bytes:
         raise Refusal("it was emptied while it was being taken. Drop it again.")
     if held.status.st_size > script.MAX_SIZE:
         raise Refusal(script.TOO_LARGE)
-    source = os.pread(held.fd, held.status.st_size, 0)
+    source = fs.pread(held.fd, held.status.st_size, 0)
     script.require_whole(source)
     return source
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from spoold.config.file import Queue
 from spoold.errors import BadConfig
-from spoold.intake import directory
+from spoold.intake import directory, fs
 from spoold.intake.context import TAKING, IntakeContext, SpoolDir
 from spoold.intake.finder import Finder
 from spoold.intake.hot_folder.moving import Mover
@@ -13,6 +13,7 @@ from spoold.intake.hot_folder.taking import DataTaker
 from spoold.intake.scripts import ScriptTaker
 from spoold.intake.survey import Survey
 from spoold.intake.taking import Taker
+from spoold.intake.worker import Worker
 from spoold.loop import Coroutine
 from spoold.store.database import Unavailable
 
@@ -21,16 +22,27 @@ _AFTER_TROUBLE = 1.0
 
 
 class Spool:
-    """A queue's open spool. It lasts as long as its path leads to the same, safe directory."""
+    """A queue's open spool. It lasts as long as its path leads to the same, safe directory.
+
+    `Spools` makes it and calls it, always through its worker. Only `survey` and `settling`, which
+    touch no file, are for the loop as well.
+    """
 
     def __init__(
-        self, queue: Queue, fd: int, context: IntakeContext, verify: Callable[[], object]
+        self,
+        queue: Queue,
+        fd: int,
+        context: IntakeContext,
+        worker: Worker,
+        verify: Callable[[], object],
     ) -> None:
         """`verify` is called when the directory has changed. It closes or reconfigures this."""
-        self._dir = SpoolDir(queue, fd, context)
+        status = fs.fstat(fd)
+        self.worker = worker
+        self._dir = SpoolDir(queue, fd, status.st_dev, context, worker)
         self._loop = context.loop
         self._verify = verify
-        self._identity = directory.identity(os.fstat(fd))
+        self._identity = directory.identity(status)
         self.settling = self._dir.settling
         self.mover = Mover(self._dir) if queue.hot_folder else None
         self._taker: Taker = (
@@ -45,7 +57,7 @@ class Spool:
         self._coroutines = [self.finder.keep_scanning(), self._taking]
         self._coroutines += [self.mover.keep_moving()] if self.mover else []
         for coroutine in self._coroutines:
-            self._loop.begin(coroutine)
+            worker.begin(coroutine)
 
     @property
     def queue(self) -> Queue:
@@ -54,16 +66,16 @@ class Spool:
     def is_unchanged(self) -> bool:
         """Tell whether its path leads to the directory that was opened, as that was then."""
         try:
-            return directory.identity(os.stat(self.queue.spool)) == self._identity
+            return directory.identity(fs.stat(self.queue.spool)) == self._identity
         except OSError:
             return False
 
     def reconfigure(self, queue: Queue, fd: int) -> bool:
         """Go on with a new config and a new inspection, if they leave it the same spool."""
         old = self.queue
-        if not os.path.sameopenfile(fd, self._dir.fd) or _kind(old) != _kind(queue):
+        if not fs.sameopenfile(fd, self._dir.fd) or _kind(old) != _kind(queue):
             return False
-        self._dir.queue, self._identity = queue, directory.identity(os.fstat(fd))
+        self._dir.queue, self._identity = queue, directory.identity(fs.fstat(fd))
         return True
 
     def survey(self) -> Survey:
@@ -79,16 +91,18 @@ class Spool:
             self._tidy()
 
     def stop_taking(self) -> None:
-        self._loop.abandon(self._taking)
+        self.worker.abandon(self._taking)
 
     def close(self) -> None:
         for coroutine in self._coroutines:
-            self._loop.abandon(coroutine)
+            self.worker.abandon(coroutine)
         self.finder.close()
         self.settling.clear()
+        if self.mover:
+            self.mover.close()
         self._taker.close()
         self._dir.context.guard.remove(self._dir.fd)
-        os.close(self._dir.fd)
+        fs.close(self._dir.fd)
 
     def _keep_taking(self) -> Coroutine:
         most = min(_GROUP, os.sysconf("SC_OPEN_MAX") // 4)  # each is held open

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from spoold.config.file import Queue
 from spoold.config.hot_folder import HotFolder
 from spoold.intake.guard import Protection, copies
+from spoold.io_thread import blocking
 from spoold.model.names import is_deleted, is_task_name, why_left_alone
 
 REJECTED = ".rejected"
@@ -36,6 +37,7 @@ class PastLimit(str):
     """A reason for leaving something alone that its uploader cannot expect, and so a trouble."""
 
 
+@blocking
 def look(
     queue: Queue, directory: int, path: str, is_directory: bool
 ) -> os.stat_result | str | None:
@@ -93,6 +95,7 @@ def why_unwanted(folder: HotFolder, path: str, name: str) -> str | None:
     return why or ("its name does not match" if folder.match else None)
 
 
+@blocking
 def has_marker(folder: HotFolder, directory: int, name: str) -> bool:
     with suppress(OSError):
         return stat.S_ISREG(os.lstat(name + folder.marker, dir_fd=directory).st_mode)
@@ -109,6 +112,7 @@ def _destinations(folder: HotFolder) -> set[str]:
     return {os.path.normpath(each) for each in (folder.directory_for(True), folder.failed)}
 
 
+@blocking
 def from_disk(queue: Queue) -> Survey:
     """Read a spool that no daemon keeps track of."""
     drops, left_alone = list[str](), dict[str, str]()

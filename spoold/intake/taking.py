@@ -7,6 +7,10 @@
 5. Commit the task and the claim. This is acceptance.
 6. Check as in step 3, and let go: a later writer would write into nothing, and exit 0.
 
+If step 6 finds a writer, the task is withdrawn. But where the spool's worker has a thread, the task
+may start during that step. So there the check is also made just before the commit, the task stands,
+and tidying sets aside what a later writer wrote.
+
 scripts.py and hot_folder/taking.py fill in what differs between the two kinds of drop.
 """
 
@@ -24,6 +28,7 @@ from spoold.intake import proposals
 from spoold.intake.claim import Busy, Held
 from spoold.intake.context import SpoolDir
 from spoold.intake.settling import PendingFile, signature
+from spoold.io_thread import blocking
 from spoold.loop import Coroutine, Steps
 from spoold.model.names import is_id
 from spoold.model.task import Kind, Proposal, Spec, Task
@@ -107,14 +112,15 @@ class Taker(ABC):
             held = {file: each for file in group if (each := self._hold_settled(file, stack))}
             if held and not group[0].folder:
                 self._claim_alone(held, stack)
-            for file in [file for file, each in held.items() if not each.is_intact()]:
-                self._settle_again(file, held.pop(file))
+            self._keep_intact(held)
             if held:
                 yield from self.sync(held)
                 drops = []
                 for file, each in held.items():
                     drops.append((yield from self.examine(file, each)))
-                self._accept(drops)
+                if self.spool.worker.is_threaded:
+                    self._keep_intact(held)
+                self._accept([drop for drop in drops if drop.file in held])
 
     def move_into(
         self, held: dict[PendingFile, Held], file: PendingFile, folder: str, fd: int, path: str
@@ -156,19 +162,21 @@ class Taker(ABC):
 
     def _claim_alone(self, held: dict[PendingFile, Held], stack: ExitStack) -> None:
         # The directory is its own lock: a lock file in it could be swapped for a link.
-        if not lock_descriptor(self.spool.fd, blocking=False):
+        if not blocking(lock_descriptor)(self.spool.fd, blocking=False):
             self._settling.wait(list(held), _WHILE_LOCKED)
             held.clear()
             return
         try:
             self.claim(held, stack)
         finally:
-            unlock_descriptor(self.spool.fd)
+            blocking(unlock_descriptor)(self.spool.fd)
 
-    def _settle_again(self, file: PendingFile, held: Held) -> None:
-        self.interrupt(file, held)
-        held.close()
-        self.spool.settle([file])
+    def _keep_intact(self, held: dict[PendingFile, Held]) -> None:
+        """Have each file that a writer has come back to settle again, and leave it out."""
+        for file in [file for file, each in held.items() if not each.is_intact()]:
+            self.interrupt(file, held[file])
+            held.pop(file).close()
+            self.spool.settle([file])
 
     def _accept(self, drops: list[Drop]) -> None:
         taken: dict[PendingFile, tuple[Drop, Task]] = {}
@@ -177,7 +185,13 @@ class Taker(ABC):
                 if task := self._enter(drop, taken):
                     self.record(drop, task)
                     taken[drop.file] = drop, task
-        if all(drop.objection or drop.held.is_intact() for drop, _ in taken.values()):
+        if self.spool.worker.is_threaded:
+            for file in taken:
+                self._settling.forget(file)
+            for drop, _ in taken.values():
+                if drop.objection or drop.held.is_intact():
+                    self.let_go(drop)
+        elif all(drop.objection or drop.held.is_intact() for drop, _ in taken.values()):
             for drop, _ in taken.values():
                 self._settling.forget(drop.file)
                 self.let_go(drop)

@@ -4,21 +4,31 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from spoold.intake import fs
+from spoold.io_thread import blocking
+
 _FLAGS = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+
+Maker = Callable[[int, str], None]
 
 
 @contextmanager
 def opened(
-    top: int,
-    path: str,
-    *,
-    way: list[os.stat_result] | None = None,
-    make: Callable[[int, str], None] | None = None,
+    top: int, path: str, *, way: list[os.stat_result] | None = None, make: Maker | None = None
 ) -> Iterator[int]:
     """Open a directory a step at a time. A link on the way raises NotADirectoryError.
 
     The status of each step is added to `way`. `make` is called for each one that is missing.
     """
+    fd = _walk(top, path, way, make)
+    try:
+        yield fd
+    finally:
+        fs.close(fd)
+
+
+@blocking
+def _walk(top: int, path: str, way: list[os.stat_result] | None, make: Maker | None) -> int:
     fd = os.open(".", _FLAGS, dir_fd=top)
     try:
         for name in filter(None, path.split("/")):
@@ -33,6 +43,7 @@ def opened(
             fd = inner
             if way is not None:
                 way.append(os.fstat(fd))
-        yield fd
-    finally:
+    except OSError:
         os.close(fd)
+        raise
+    return fd

@@ -10,6 +10,7 @@ from watchdog.observers.inotify_c import (
     InotifyConstants,
     InotifyFD,
     Mask,
+    Watch,
     WatchCallback,
     WatchDescriptor,
     inotify_add_watch,
@@ -17,6 +18,7 @@ from watchdog.observers.inotify_c import (
 )
 
 from spoold.errors import BadConfig
+from spoold.io_thread import blocking
 from spoold.loop import Loop
 
 NO_WATCH = (
@@ -44,6 +46,15 @@ class _Inotify(InotifyFD):
 
     def fileno(self) -> int:
         return self._inotify_fd
+
+    def add_callback(
+        self, path: bytes, mask: Mask, callback: WatchCallback, id_: CallbackId
+    ) -> WatchDescriptor:
+        """Do without watchdog's lock: a mount that hangs would keep it, and each event needs it."""
+        if (wd := blocking(inotify_add_watch)(self._inotify_fd, path, mask)) < 0:
+            self._raise_error()
+        self._watch_for_wd.setdefault(wd, Watch(wd, mask, path)).callbacks[id_] = callback
+        return WatchDescriptor(wd)
 
     def _check_inotify_fd(self, timeout_ms: int | None = None) -> bool:
         return super()._check_inotify_fd(0)

@@ -1,6 +1,5 @@
 """How long a file must stay unchanged, and what becomes of one that is replaced meanwhile."""
 
-import os
 import signal
 from unittest.mock import Mock
 
@@ -38,9 +37,8 @@ def test_settle_depends_on_how_a_file_came(daemon, monkeypatch, top, own, how, s
     daemon.configure(f"{top}\n[queues.q]\n{own}")
     monkeypatch.setattr(mounts, "is_shared", lambda _: "shared" in how)
     (path := daemon.scratch / "file").write_text("" if "empty" in how else "text")
-    context, fd = Mock(), os.open(daemon.scratch, os.O_RDONLY)
-    spool = SpoolDir(config_file.read(daemon.paths).queues["q"], fd, context)
-    os.close(fd)
+    context, queue = Mock(), config_file.read(daemon.paths).queues["q"]
+    spool = SpoolDir(queue, -1, path.stat().st_dev, context, Mock())
     file = spool.settling.see("", "file", path.stat())
     file.is_renamed = "renamed" in how
     spool.settle([file])

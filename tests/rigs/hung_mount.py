@@ -32,14 +32,14 @@ class HungMount:
     """
 
     def __init__(self, path, behind, server):
-        self.path, self.behind, self._server = path, behind, server
+        self.path, self.behind, self.server = path, behind, server
 
     def hang(self):
-        self._server.send_signal(signal.SIGSTOP)
-        until(lambda: processes.stat(self._server.pid)[0] == "T")
+        self.server.send_signal(signal.SIGSTOP)
+        until(lambda: processes.stat(self.server.pid)[0] == "T")
 
     def thaw(self):
-        self._server.send_signal(signal.SIGCONT)
+        self.server.send_signal(signal.SIGCONT)
 
 
 @contextmanager

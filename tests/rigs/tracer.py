@@ -80,6 +80,10 @@ class Tracer:
         """The process that has made the chosen step, and does nothing more."""
         return next((pid for pid, text in self._lines() if "stopped by SIGSTOP" in text), None)
 
+    def has_halted_again(self):
+        """Whether it was halted since the last such question, for a `halt` with number "1+"."""
+        return "--- SIGSTOP" in self._log.read()
+
     def steps(self):
         """Of a row of writes to one file only the first and the last: a torn and a whole commit."""
         counts, steps = Counter(), []

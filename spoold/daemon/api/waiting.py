@@ -7,6 +7,7 @@ from functools import cache, partial
 from spoold.backends.borrowed import BorrowedBackend, lineage
 from spoold.daemon.api.access import Caller
 from spoold.daemon.api.router import Router
+from spoold.intake.spools import Spools
 from spoold.loop import Callback, Loop, Steps
 from spoold.protocol import messages
 from spoold.protocol.messages import WaitProgress
@@ -72,8 +73,11 @@ class Enclosure:
 class Waiting:
     """Answers `wait` once its tasks have ended, and tells of progress meanwhile."""
 
-    def __init__(self, loop: Loop, scheduler: Scheduler, enclosure: Enclosure) -> None:
+    def __init__(
+        self, loop: Loop, scheduler: Scheduler, enclosure: Enclosure, spools: Spools
+    ) -> None:
         self._loop = loop
+        self._spools = spools
         self._db = scheduler.db
         self._waits = scheduler.waits
         self._enclosure = enclosure
@@ -98,4 +102,5 @@ class Waiting:
                     else lambda: waiter.wake_up() or waits.is_over(waiter)
                 )
             unsuccessful = history.unsuccessful_among(sorted(waiter.ids))
+        yield from self._spools.until_moved(waiter.ids)
         return Waited(unsuccessful[:_MOST_NAMED], [task.id for task in unsuccessful])

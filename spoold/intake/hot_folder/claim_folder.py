@@ -5,16 +5,18 @@ Only the daemon can list it. Each file has a directory of its own there, whose n
 
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 
 from spoold.config import mounts, trust
 from spoold.config.file import Queue
 from spoold.errors import BadConfig
-from spoold.intake import claim, survey
+from spoold.intake import claim, fs, survey
 from spoold.intake.context import SpoolDir
+from spoold.io_thread import blocking
 from spoold.store.data_files import DataFile
 
 
+@blocking
 def choose(spool: SpoolDir) -> str:
     """Return the path of the folder that files are now claimed into.
 
@@ -37,20 +39,30 @@ def of(file: DataFile) -> str:
 
 @contextmanager
 def opened(path: str, *, create: bool) -> Iterator[int]:
-    above, name = os.path.split(path)
-    with ExitStack() as stack:
-        stack.callback(os.close, parent := os.open(above, os.O_PATH | os.O_DIRECTORY))
-        fd = claim.own_directory(parent, name, survey.CLAIMED_MODE, create)
-        stack.callback(os.close, fd)
+    fd = _open(path, create)
+    try:
         yield fd
+    finally:
+        fs.close(fd)
 
 
+@blocking
 def make_room(folder: int, token: str, uid: int) -> None:
     """Make the directory that holds one file. Its handler, who is this user, may write there."""
     with suppress(FileExistsError):
         os.mkdir(token, 0o700, dir_fd=folder)
     if uid != os.geteuid():
         os.chown(token, uid, -1, dir_fd=folder)
+
+
+@blocking
+def _open(path: str, create: bool) -> int:
+    above, name = os.path.split(path)
+    parent = os.open(above, os.O_PATH | os.O_DIRECTORY)
+    try:
+        return claim.own_directory(parent, name, survey.CLAIMED_MODE, create)
+    finally:
+        os.close(parent)
 
 
 def _is_safe(queue: Queue, directory: str) -> bool:

@@ -2,23 +2,25 @@
 
 Where a file is to go is committed with its task's end, and the rename follows at once, before any
 `wait` is answered. A coroutine does the rest: it copies to other file systems, finishes what a
-crash has cut short, syncs, and only then records that the file has left.
+crash has cut short, syncs, and only then records that the file has left. Where a mount may hang,
+the coroutine also chooses the place and renames, and a `wait` waits for it.
 """
 
 import errno
 import os
 import stat
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Container, Generator, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 
 from spoold.config import accounts, trust
 from spoold.config.hot_folder import DELETE, HotFolder
 from spoold.errors import BadConfig
-from spoold.intake import walking
+from spoold.intake import fs, walking
 from spoold.intake.context import SpoolDir
 from spoold.intake.guard import copies
 from spoold.intake.hot_folder import claim_folder, transfer, vetting
+from spoold.io_thread import blocking
 from spoold.loop import Coroutine, Flag, Steps
 from spoold.model.task import State, Task
 from spoold.store import data_files, tasks
@@ -39,7 +41,7 @@ def follow(db: Database, task: Task, mover: "Mover | None") -> None:
         return
     if task.ended_at and file.stage == "claimed":
         file = file._replace(stage="leaving", place=None)
-        if mover:
+        if mover and mover.can_move_at_once(file):
             file = mover.with_place(file, task)
             db.on_commit(partial(mover.leave_at_once, file, task))
     elif file.stage == ("missing" if task.ended_at else "left"):
@@ -59,6 +61,7 @@ class Mover:
         self._db = self._acceptor.db
         self._has_work = Flag()
         self._has_work.set()
+        self._this_round, self._next_round = Flag(), Flag()
         self._is_retrying = False
 
     @property
@@ -74,9 +77,22 @@ class Mover:
     def wake(self) -> None:
         self._has_work.set()
 
+    def can_move_at_once(self, file: DataFile) -> bool:
+        """Tell whether a file's place can be chosen in a transaction, since no mount can hang."""
+        worker = self._spool.worker
+        return worker.is_inline and worker.can_reach([claim_folder.of(file)])
+
+    def next_round(self, task_ids: Container[int]) -> Flag | None:
+        """If any of these tasks' files is to leave, return a flag that is set once it was tried."""
+        files = data_files.under_way(self._db, self._spool.queue.name, "leaving")
+        if not any(file.task in task_ids for file in files if file.task):
+            return None
+        self.wake()
+        return self._next_round
+
     def with_place(self, file: DataFile, task: Task | None, *, apart: bool = False) -> DataFile:
         """Choose where a file goes: to its own path if that is free, and else to a numbered one."""
-        if self._is_deleted(task) or not os.path.lexists(file.path):
+        if self._is_deleted(task) or not fs.lexists(file.path):
             return file._replace(place=None)
         top = self.top(succeeded=_has_succeeded(task))
         stem, extension = os.path.splitext(file.name)
@@ -97,15 +113,25 @@ class Mover:
             yield self._has_work
             yield self._loop.after(_GATHERING)  # so that many files share a sync and a commit
             self._has_work.clear()
+            self._this_round, self._next_round = self._next_round, Flag()
             yield from self._move_all("leaving", self._send_off)
             yield from self._move_all("returning", self._bring_back)
             with suppress(OSError):  # unless it still holds any
-                os.rmdir(claim_folder.choose(self._spool))
+                fs.rmdir(claim_folder.choose(self._spool))
+            self._this_round.set()
+
+    def close(self) -> None:
+        self._this_round.set()
+        self._next_round.set()
 
     def _move_all(self, stage: Stage, step: Callable[[DataFile], Steps[DataFile]]) -> Coroutine:
         after, queue = "", self._spool.queue.name
         try:
             while files := data_files.under_way(self._db, queue, stage, after, _PIECE):
+                directories = {*map(claim_folder.of, files)}
+                directories |= {os.path.dirname(file.place) for file in files if file.place}
+                if not self._spool.worker.can_reach(directories):
+                    yield None
                 yield from self._move(files, step)
                 after = files[-1].token
         except (OSError, Unavailable) as error:
@@ -146,12 +172,12 @@ class Mover:
         if _is_free(os.path.dirname(file.path)):  # it has left at once, as most do
             return file._replace(stage="left")
         task = tasks.get(self._db, file.task or 0)
-        if not file.place and not self._is_deleted(task) and os.path.lexists(file.path):
+        if not file.place and not self._is_deleted(task) and fs.lexists(file.path):
             file = self._commit(self.with_place(file, task))
         try:
             yield from self._patiently(self._leave(file, task))
         except (FileExistsError, NotADirectoryError):  # someone has taken its place, or its way
-            if not os.path.lexists(file.path):
+            if not fs.lexists(file.path):
                 raise
             file = self._commit(self.with_place(file, task, apart=True))
             yield from self._patiently(self._leave(file, task))
@@ -168,11 +194,11 @@ class Mover:
                 source = stack.enter_context(walking.opened(folder, file.token))
             except FileNotFoundError:
                 return
-            entries = sorted(os.listdir(source), key=lambda entry: entry != name)
+            entries = sorted(fs.listdir(source), key=lambda entry: entry != name)
             if self._is_deleted(task):
                 for entry in {name, name + self.config.marker}.intersection(entries):
                     yield from _delete(source, entry)
-                entries = os.listdir(source)
+                entries = fs.listdir(source)
             if entries:
                 place = file.place or f"{self.top(succeeded=_has_succeeded(task))}/{file.name}"
                 parent, new_name = os.path.split(place)
@@ -186,7 +212,7 @@ class Mover:
                     if entry == name:
                         raise
                     yield from _carry(source, entry, target, f"{file.task}.{entry}", file.token)
-            os.rmdir(file.token, dir_fd=folder)
+            fs.rmdir(file.token, dir_fd=folder)
 
     def _return(self, file: DataFile, place: str) -> Move:
         """Move a file and its marker back to where its handler expects them."""
@@ -194,7 +220,7 @@ class Mover:
         name, way = os.path.basename(file.name), list[os.stat_result]()
         with ExitStack() as stack:
             source = stack.enter_context(self._opened(parent, make=False, way=way))
-            status = os.lstat(old_name, dir_fd=source)
+            status = fs.lstat(old_name, dir_fd=source)
             is_same = str(status.st_ino) == file.inode and stat.S_ISREG(status.st_mode)
             if not is_same and vetting.objection(self._spool.queue, way, status):
                 return
@@ -209,7 +235,7 @@ class Mover:
             with suppress(FileNotFoundError, NotADirectoryError, FileExistsError):
                 yield from self._patiently(self._return(file, file.place))
         with suppress(OSError):
-            if stat.S_ISREG(os.lstat(file.path).st_mode):
+            if stat.S_ISREG(fs.lstat(file.path).st_mode):
                 return file._replace(stage="claimed", place=None)
         return file._replace(stage="missing")
 
@@ -225,12 +251,13 @@ class Mover:
             if top.startswith(f"{spool}/"):
                 anchor, fd = spool, self._spool.fd
             else:
-                fd = trust.open_directory(anchor := trust.nearest_existing(top))
-                stack.callback(os.close, fd)
+                anchor = blocking(trust.nearest_existing)(top)
+                fd = blocking(trust.open_directory)(anchor)
+                stack.callback(fs.close, fd)
             maker = self._make_top if make else None
             fd = stack.enter_context(walking.opened(fd, top.removeprefix(anchor), make=maker))
             if way is not None:
-                way.append(os.fstat(fd))
+                way.append(fs.fstat(fd))
             maker = _make_like_parent if make else None
             yield stack.enter_context(
                 walking.opened(fd, path.removeprefix(top), way=way, make=maker)
@@ -277,7 +304,7 @@ def _has_succeeded(task: Task | None) -> bool:
 
 def _is_free(path: str) -> bool:
     try:
-        os.lstat(path)
+        fs.lstat(path)
     except OSError as error:
         return error.errno == errno.ENOENT
     return False
@@ -293,11 +320,11 @@ def _carry(source: int, name: str, target: int, new_name: str, token: str) -> Mo
 
 
 def _delete(directory: int, name: str) -> Move:
-    status = os.lstat(name, dir_fd=directory)
+    status = fs.lstat(name, dir_fd=directory)
     if status.st_size > _SLOW_TO_DELETE:
-        yield lambda fd: os.unlink(name, dir_fd=fd), (directory,)
+        yield lambda fd: fs.unlink(name, dir_fd=fd), (directory,)
     elif not stat.S_ISDIR(status.st_mode):
-        os.unlink(name, dir_fd=directory)
+        fs.unlink(name, dir_fd=directory)
 
 
 def _make_like_parent(parent: int, name: str) -> None:

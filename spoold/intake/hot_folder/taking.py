@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 from functools import partial
 
 from spoold.errors import Refusal
-from spoold.intake import proposals, survey, walking
+from spoold.intake import fs, proposals, survey, walking
 from spoold.intake.claim import Held
 from spoold.intake.context import SpoolDir
 from spoold.intake.hot_folder import claim_folder, transfer, vetting
@@ -54,7 +54,7 @@ class DataTaker(Taker):
             return held
         parent, _, name = file.path.rpartition("/")
         if parent not in self._directories:
-            way = [os.fstat(self.spool.fd)]
+            way = [fs.fstat(self.spool.fd)]
             fd = stack.enter_context(walking.opened(self.spool.fd, parent, way=way))
             self._directories[parent] = fd, way
         fd, way = self._directories[parent]
@@ -119,8 +119,10 @@ class DataTaker(Taker):
         row = self._rows[drop.file]
         self._ended.pop(drop.file, None)
         if task and (task := self.spool.context.acceptor.task(task.id)).ended_at:
-            row = self._mover.with_place(row._replace(stage="leaving", task=task.id), task)
-            self._ended[drop.file] = row, task
+            row = row._replace(stage="leaving", task=task.id)
+            if self._mover.can_move_at_once(row):
+                row = self._mover.with_place(row, task)
+                self._ended[drop.file] = row, task
             self._mover.wake()
         elif task:
             row = row._replace(stage="claimed", task=task.id)
@@ -137,6 +139,9 @@ class DataTaker(Taker):
         known = {row.token for row in self._rows.values()}
         rows = data_files.under_way(self.db, self.spool.queue.name, "taking")
         if not (rows := [row for row in rows if row.token not in known]):
+            return
+        if not self.spool.worker.can_reach({*map(claim_folder.of, rows)}):
+            self.needs_tidying = True
             return
         found = {row.token: self._take_up(row) for row in rows}
         self.spool.settle([*filter(None, found.values())])
@@ -157,10 +162,10 @@ class DataTaker(Taker):
         folder, (parent, _, name) = claim_folder.of(row), row.name.rpartition("/")
         with suppress(FileNotFoundError), claim_folder.opened(folder, create=False) as fd:
             try:
-                status = os.lstat(path := f"{row.token}/{name}", dir_fd=fd)
+                status = fs.lstat(path := f"{row.token}/{name}", dir_fd=fd)
             except FileNotFoundError:
                 with suppress(OSError):
-                    os.rmdir(row.token, dir_fd=fd)
+                    fs.rmdir(row.token, dir_fd=fd)
                 return None
             with suppress(OSError), walking.opened(self.spool.fd, parent) as origin:
                 self._claim_marker(origin, name, fd, row.token)
@@ -185,5 +190,5 @@ class DataTaker(Taker):
         uid = self.spool.queue.uid
         if held.fd is not None and held.status.st_nlink == 1 and not held.is_readable_by(uid):
             with suppress(PermissionError):  # as on NFS; the handler will then say so
-                os.fchown(held.fd, uid, -1)
-                held.status = os.fstat(held.fd)
+                fs.fchown(held.fd, uid, -1)
+                held.status = fs.fstat(held.fd)

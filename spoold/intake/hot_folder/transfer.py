@@ -4,11 +4,12 @@ import ctypes
 import errno
 import os
 import stat
-import threading
 from collections.abc import Callable, Collection
 from contextlib import ExitStack, suppress
 from typing import BinaryIO
 
+from spoold.intake import fs
+from spoold.io_thread import IoThread, blocking
 from spoold.loop import Coroutine, Loop
 from spoold.process.kernel import checked, libc
 
@@ -23,31 +24,18 @@ def in_thread(loop: Loop, work: Callable[..., object], *fds: int) -> Coroutine:
 
     A stop does not wait for the thread, so it gets copies of them, which it closes itself.
     """
-    outcome: list[Exception | None] = []
-
-    def run(copies: list[int], closer: ExitStack) -> None:
-        try:
-            with closer:
-                work(*copies)
-            outcome.append(None)
-        except Exception as error:
-            outcome.append(error)
-        loop.wake()
-
     with ExitStack() as stack:
         copies: list[int] = []
         for fd in fds:
             copies.append(os.dup(fd))
-            stack.callback(os.close, copies[-1])
+            stack.callback(fs.close, copies[-1])
         closer = stack.pop_all()
-    try:
-        threading.Thread(target=run, args=(copies, closer), daemon=True).start()
-    except RuntimeError:
-        closer.close()
-        raise OSError(errno.EAGAIN, "no thread can be started") from None
-    yield lambda: outcome
-    if outcome[0]:
-        raise outcome[0]
+
+    def run() -> None:
+        with closer:
+            work(*copies)
+
+    yield from IoThread(loop).do(run)
 
 
 def sync_files(directories: Collection[str], *fds: int) -> None:
@@ -71,6 +59,7 @@ def sync_directories(paths: Collection[str]) -> None:
                 os.close(fd)
 
 
+@blocking
 def rename_new(source: int, name: str, target: int, new_name: str) -> None:
     """Rename a file from one directory into another, or raise FileExistsError."""
     old, new = os.fsencode(name), os.fsencode(new_name)

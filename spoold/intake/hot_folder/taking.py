@@ -99,7 +99,7 @@ class DataTaker(Taker):
     def examine(self, file: PendingFile, held: Held) -> Steps[Drop]:
         queue, row = self.spool.queue, self._rows[file]
         task = self.new_task(file, "data", queue.uid, None)
-        spec = Spec({}, argv=self._mover.config.command(queue.shell, row.path))
+        spec = Spec({}, argv=self._mover.config.command(queue.command_shell, row.path))
         try:
             if not row.inode:
                 raise Refusal(self._objections.get(file) or vetting.UNREADABLE)

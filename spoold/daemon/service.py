@@ -68,7 +68,7 @@ class Service:
         self._paths = paths
         self._systemd = systemd
         self._health = Health()
-        wired = wire(loop, db, paths, config, self._health, open_files, self._reload)  # type: ignore[arg-type]
+        wired = wire(loop, db, paths, config, self._health, open_files, self._reload)
         self._scheduler = wired.scheduler
         self._dispatcher = wired.dispatcher
         self._router = wired.router

@@ -23,7 +23,7 @@ from spoold.daemon.api.waiting import Enclosure, Waiting
 from spoold.health import Health
 from spoold.intake.calendar import Calendar
 from spoold.intake.spools import Spools
-from spoold.loop import Loop
+from spoold.loop import Loop, Steps
 from spoold.model.launch import Result
 from spoold.model.options import Settings
 from spoold.scheduler.alerts import Alerts
@@ -55,7 +55,7 @@ def wire(
     config: Config,
     health: Health,
     open_files: int,
-    reload: Callable[[], list[str]],
+    reload: Callable[[], Steps[list[str]]],
 ) -> Wired:
     results: dict[str, Result] = {}
     backends = make_backends(loop, paths, results.setdefault, health, open_files)

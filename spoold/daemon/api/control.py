@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any
 
 from spoold import journal, text
 from spoold.config import accounts
@@ -42,7 +41,7 @@ class Control:
         self,
         scheduler: Scheduler,
         end_now: Callable[[Task], bool],
-        reload: Callable[[], Any],
+        reload: Callable[[], Steps[list[str]]],
         outlast_reuse: Callable[[], Iterable[Flag]],
     ) -> None:
         """Take `reload`, which reads the config again and returns the troubles that remain.

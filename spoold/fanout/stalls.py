@@ -52,11 +52,12 @@ def _awaited_by(pids: Collection[int]) -> set[PipeEnd]:
     for pid, each in ends.items():
         # One that has a pipe from its own child, as for `$(...)`, is reading that.
         has_inner_pipe = any(not is_out and (pipe, True) in own for pipe, is_out in each)
-        is_reading = not has_inner_pipe and _sleeping_in(pid).endswith(("pipe_read", "pipe_wait"))
         for (pipe, is_for_writing), path in each.items():
-            far = PipeEnd(pipe, not is_for_writing)
-            is_held_up = _is_full(path) if is_for_writing else is_reading and path.endswith("/0")
-            if is_held_up and far not in own:
+            if (far := PipeEnd(pipe, not is_for_writing)) in own:
+                continue
+            may_read = not is_for_writing and not has_inner_pipe and path.endswith("/0")
+            is_starved = may_read and _sleeping_in(pid).endswith(("pipe_read", "pipe_wait"))
+            if is_starved or (is_for_writing and _is_full(path)):
                 awaited.add(far)
     return awaited
 

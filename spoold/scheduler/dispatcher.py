@@ -54,7 +54,7 @@ class Dispatcher:
         self._borrowed = borrowed
         self._results = results
         self._selection = Selection(self._ledger, scheduler.holds, scheduler.gates, scheduler.waits)
-        self._hangs = Hangs(scheduler, health)
+        self._hangs = Hangs(scheduler, health, self._has_ready)
         self._reserved: list[Attempt] = []  # in the transaction that is under way
         self._alarm: Timer | None = None
         self._is_due = True
@@ -141,12 +141,12 @@ class Dispatcher:
     def _is_uncontested(self, name: str) -> bool:
         """Tell whether a slot that came free would be granted at once to any fan-out that asked."""
         usage = self._scheduler.waits.loans.usage(name)
-        lines = self._ledger.lines()[name]
-        if usage.taken > usage.slots or any(
-            tasks.ready(self._db, name, *each, 1) for each in lines
-        ):
+        if usage.taken > usage.slots or self._has_ready(name):
             return False
         return self._scheduler.gates.stays_open(name, self._scheduler.now())
+
+    def _has_ready(self, name: str) -> bool:
+        return any(tasks.ready(self._db, name, *line, 1) for line in self._ledger.lines()[name])
 
     def _finish(self, token: str, result: Result, now: float) -> None:
         task, attempt = self._ledger.occupancy().by_token[token]

@@ -3,6 +3,7 @@
 import os
 import shlex
 import signal
+import socket
 from contextlib import closing
 from datetime import datetime
 
@@ -173,12 +174,16 @@ def test_a_pipeline_may_span_sessions(terminal, serve, writer, reader):
 
 def test_a_stalled_job_that_cannot_lend_its_slot_is_a_trouble_while_work_waits(terminal, serve):
     daemon = serve(slots=1)
-    process = terminal.start("echo 100000 | spoold xargs seq")  # which we are slow to read
+    ours, theirs = socket.socketpair()  # no slot is lent through a socket
+    with theirs:
+        process = terminal.start("echo 200000 | spoold xargs seq", stdout=theirs)
     daemon.until_count("running", 1)
     other = terminal.start("spoold submit --wait -- true")
     until(lambda: daemon.ask(Status())["troubles"])
     assert "task 1 (seq) is stalled" in daemon.run("status", status=None).stdout
     assert other.poll() is None
+    with ours, ours.makefile() as output:
+        assert len(output.readlines()) == 200000
     assert terminal.finish(process).returncode == terminal.finish(other).returncode == 0
     assert not daemon.ask(Status())["troubles"]
 

@@ -12,7 +12,7 @@ from tests.rigs.waiting import until
 PAGE = (ROOT / "docs/how-to/replace-a-cron-script.md").read_text()
 SCRIPTS = dict(
     zip(
-        ["spoold_slot", "spoold_go", "FIFO", "xargs"],
+        ["spoold_slot", "pids", "spoold_go", "FIFO", "xargs"],
         re.findall(r"(?ms)^```bash\n(.*?)^```", PAGE),
         strict=True,
     )
@@ -39,7 +39,7 @@ def test_a_script_compresses_every_log(terminal, title):
     assert compressed(terminal) == sorted(NAMES)
 
 
-@pytest.mark.parametrize("title", ["spoold_go", "xargs"])
+@pytest.mark.parametrize("title", ["pids", "spoold_go", "xargs"])
 def test_a_script_does_the_rest_and_fails_when_one_command_does(terminal, title):
     install(terminal, title)
     (terminal / "logs/0-bad.log").mkdir()

@@ -273,11 +273,12 @@ def test_a_script_may_have_its_own_echo_printf_and_read(daemon):
 
 
 @pytest.mark.parametrize("shell", ["bash", "dash"])
-def test_a_command_that_is_asked_for_after_a_wait_is_named_by_the_next(terminal, shell):
+def test_a_command_that_is_asked_for_after_a_wait_warns_and_is_named_by_the_next(terminal, shell):
     code = "(await go; spoold_go false) & spoold_wait; echo $?; touch go; wait; spoold_wait"
     result = terminal.run([shell, "-c", f'eval "$(spoold shell)"; {code}'])
     assert (result.stdout, result.returncode) == ("0\n", 1)
-    assert result.stderr == "spoold: false: exit status 1\n"
+    warning, failure = result.stderr.splitlines()
+    assert "Write `wait; spoold_wait`" in warning and failure == "spoold: false: exit status 1"
 
 
 @pytest.mark.parametrize("shell", ["bash", "dash"])

@@ -21,7 +21,7 @@ LOCKS = "abcd"  # a task takes only one that comes after all those held round it
 
 
 class Round:
-    """Writes the scripts of one round. Each does one thing at a time, as a script in a slot does."""
+    """Writes the scripts of one round. Each does one thing at a time, as befits one slot."""
 
     def __init__(self, daemon, seed):
         self.random = random.Random(seed)

@@ -27,6 +27,7 @@ from spoold.process import tree
 
 _NEVER_EVALUATED_AFTER = 60.0
 _LONGEST_TEXT = 4096
+_TOO_LATE = "spoold_go was called in the background, after spoold_wait. Write `wait; spoold_wait`."
 
 
 class Broker:
@@ -50,6 +51,7 @@ class Broker:
         self._clients: dict[int, ShellClient] = {}
         self._jobs: dict[bytes, ShellJob] = {}
         self._at_barrier: set[ShellClient] = set()
+        self._unwaited: set[int] = set()  # the script's children when its last wait was over
         self._failures: list[tuple[ShellClient, str]] = []
         self._is_interrupted = False
         self._eval_timer = self._loop.call_later(_NEVER_EVALUATED_AFTER, lambda: None)
@@ -91,6 +93,9 @@ class Broker:
         elif verb == b"go" and self._is_interrupted:
             self._end_wait(client)
         elif verb == b"go":
+            if not self._unwaited.isdisjoint(client.lineage):
+                self._unwaited.difference_update(client.lineage)
+                client.say(_TOO_LATE)
             key = b"%d.%b" % (client.pid, words[0])
             text = " ".join(map(_quoted, words[1:]))[:_LONGEST_TEXT]
             job = GoJob(self._pool, client, key, text, self._over)
@@ -145,6 +150,8 @@ class Broker:
     def _end_wait(self, client: ShellClient) -> None:
         """Name the failures. One subshell must not take those that another has yet to wait for."""
         self._at_barrier.discard(client)
+        if client is self._script:
+            self._unwaited = client.children()
         status, failures, self._failures = 0, self._failures, []
         for owner, line in failures:
             is_unclaimed = client is self._script or owner.watcher.has_ended

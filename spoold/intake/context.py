@@ -33,6 +33,7 @@ class IntakeContext(NamedTuple):
     watcher: Watcher
     guard: Guard
     arrivals: Arrivals
+    daemon_id: str  # stands for the host and the state's path, so it outlasts the state
     # Returns the drops, still to be taken, that these patterns name for this user.
     pending: Callable[[Collection[str], int], list[PendingFile]]
 
@@ -53,7 +54,9 @@ class SpoolDir:
         # NFS and SMB refuse a lease just as if a writer were there.
         self.leases_work = not mounts.remote_type(device)
         # Daemons may share a spool, so each has claim folders of its own.
-        self.claim_prefix = f"{copies.PREFIX}{claims.state_id(context.acceptor.db)}-"
+        self.state_id = claims.state_id(context.acceptor.db)
+        self.state_prefix = f"{copies.PREFIX}{self.state_id}-"
+        self.claim_prefix = f"{self.state_prefix}{context.daemon_id}-"
 
     def settle(self, files: list[PendingFile], at_least: float = 0) -> None:
         """Have files wait for their `settle`. Those with the same one become ripe together."""

@@ -251,7 +251,7 @@ class Finder:
                         with suppress(FileNotFoundError):
                             directory.names.setdefault(name, signature(fs.lstat(name, dir_fd=fd)))
                     unseen.pop(name, None)
-                    if name.startswith(self._spool.claim_prefix) and directory is self.top:
+                    if name.startswith(self._spool.state_prefix) and directory is self.top:
                         self._adopt(name)
                     elif not self._spool.settling.find("", directory.prefix + name):
                         found += filter(None, [self._see(directory, fd, name, is_directory)])

@@ -1,6 +1,8 @@
 """One queue's directory, from the first sight of a file until it is a task."""
 
+import fcntl
 import os
+import struct
 from collections.abc import Callable
 
 from spoold.config.file import Queue
@@ -19,6 +21,7 @@ from spoold.store.database import Unavailable
 
 _GROUP = 256
 _AFTER_TROUBLE = 1.0
+_FLOCK = struct.Struct("hhqqi0q")
 
 
 class Spool:
@@ -43,6 +46,7 @@ class Spool:
         self._loop = context.loop
         self._verify = verify
         self._identity = directory.identity(status)
+        self.path, self.inode, self.is_shared = self.locate(), status.st_ino, self._dir.is_shared
         self.settling = self._dir.settling
         self.mover = Mover(self._dir) if queue.hot_folder else None
         self._taker: Taker = (
@@ -50,7 +54,9 @@ class Spool:
         )
         self.finder = Finder(self._dir, self._taker.adopt)
         self._is_taking = False
-        if not self.mover:
+        if self.mover:
+            self._lock_byte(fcntl.F_OFD_SETLK, fcntl.F_RDLCK, self._dir.state_id)
+        else:
             context.guard.add(fd, is_local=not self.finder.is_polled)
         self._tidy()
         self._taking = self._keep_taking()
@@ -62,6 +68,16 @@ class Spool:
     @property
     def queue(self) -> Queue:
         return self._dir.queue
+
+    def locate(self) -> str:
+        """Return the real path that the directory has now, even if it has been moved."""
+        return os.readlink(f"/proc/self/fd/{self._dir.fd}")
+
+    def is_served_by(self, state_id: str) -> bool:
+        """Tell whether a daemon with this state, on this kernel, has the same hot folder open."""
+        if not self.mover:
+            return False
+        return self._lock_byte(fcntl.F_OFD_GETLK, fcntl.F_WRLCK, state_id) == fcntl.F_RDLCK
 
     def is_unchanged(self) -> bool:
         """Tell whether its path leads to the directory that was opened, as that was then."""
@@ -103,6 +119,11 @@ class Spool:
         self._taker.close()
         self._dir.context.guard.remove(self._dir.fd)
         fs.close(self._dir.fd)
+
+    def _lock_byte(self, command: int, kind: int, state_id: str) -> int:
+        """Take or test the lock that stands for a state: one byte of the directory, at its id."""
+        request = _FLOCK.pack(kind, os.SEEK_SET, int(state_id, 16), 1, 0)
+        return int(_FLOCK.unpack(fcntl.fcntl(self._dir.fd, command, request))[0])
 
     def _keep_taking(self) -> Coroutine:
         most = min(_GROUP, os.sysconf("SC_OPEN_MAX") // 4)  # each is held open

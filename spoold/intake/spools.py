@@ -1,6 +1,7 @@
 """The spools of all queues. A fault in one takes only that one out of service."""
 
 import os
+import zlib
 from collections.abc import Collection, Container, Iterable, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -21,6 +22,7 @@ from spoold.intake.proposals import Check
 from spoold.intake.settling import PendingFile
 from spoold.intake.spool import Spool
 from spoold.intake.survey import Survey
+from spoold.intake.sweep import Sweep
 from spoold.intake.watch import Watcher
 from spoold.intake.worker import Worker
 from spoold.io_thread import STALLED, IoThread, blocking, within
@@ -48,9 +50,13 @@ class Spools:
         self._faults: dict[str, str] = {}
         self._guard = Guard(loop, paths, health)
         self._watcher = Watcher(loop)
+        daemon_id = f"{zlib.crc32(os.fsencode(f'{os.uname().nodename}:{paths.state}')):08x}"
         self._context = IntakeContext(
-            loop, acceptor, check, health, self._watcher, self._guard, Arrivals(), self.pending
+            *(loop, acceptor, check, health, self._watcher, self._guard, Arrivals()),
+            daemon_id,
+            self.pending,
         )
+        self._sweep = Sweep(self._context, self._open, self._closed_queues)
         self._health = health
         self._queues: dict[str, Queue] = {}
         self._in_turn = cycle(self._queues)
@@ -64,6 +70,8 @@ class Spools:
                 self._retire(name)
             if name not in queues:
                 self._mend(name)
+        if any(queue is not self._queues.get(name) for name, queue in queues.items()):
+            self._sweep.request()  # the config has been read anew
         changed = [name for name, queue in queues.items() if queue != self._queues.get(name)]
         self._queues, self._in_turn = queues, cycle(queues)
         self._assign_workers(queues)
@@ -173,9 +181,15 @@ class Spools:
         return found
 
     def _move_file(self, event: Event) -> None:
-        if event.task.kind == "data":
-            spool = self._open.get(event.task.queue)
-            moving.follow(self._context.acceptor.db, event.task, spool.mover if spool else None)
+        if (task := event.task).kind != "data":
+            return
+        spool = self._open.get(task.queue)
+        moving.follow(self._context.acceptor.db, task, spool.mover if spool else None)
+        if not (spool and spool.mover):
+            self._sweep.request()
+
+    def _closed_queues(self) -> list[Queue]:
+        return [queue for name, queue in self._queues.items() if name not in self._open]
 
     def _assign_workers(self, queues: Iterable[str]) -> None:
         """Give these queues workers. A new mount gets a new one: the old one may wait for ever."""
@@ -192,6 +206,7 @@ class Spools:
 
     def _retire(self, name: str) -> None:
         if spool := self._open.pop(name, None):
+            self._sweep.request(spool.locate())
             spool.settling.clear()  # at once, since commands and other drops may wait for these
         if worker := self._workers.pop(name, None):
             worker.retire(spool.close if spool else lambda: None)
@@ -242,6 +257,7 @@ class Spools:
         if not self._taking:
             spool.stop_taking()
         self._mend(name)
+        self._sweep.request()
         return spool
 
     def _verify_soon(self, name: str) -> None:
@@ -255,6 +271,7 @@ class Spools:
 
     def _close(self, name: str) -> None:
         if spool := self._open.pop(name, None):
+            self._sweep.request(spool.locate())
             spool.close()
 
 

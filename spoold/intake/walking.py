@@ -47,3 +47,13 @@ def _walk(top: int, path: str, way: list[os.stat_result] | None, make: Maker | N
         os.close(fd)
         raise
     return fd
+
+
+@contextmanager
+def opened_path(path: str) -> Iterator[int]:
+    """Open a directory by its path, with any links in it."""
+    fd = blocking(os.open)(path, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        yield fd
+    finally:
+        fs.close(fd)

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from spoold.config import mounts, trust
 from spoold.config.file import Queue
 from spoold.errors import BadConfig
-from spoold.intake import claim, fs, survey
+from spoold.intake import claim, fs, survey, walking
 from spoold.intake.context import SpoolDir
 from spoold.io_thread import blocking
 from spoold.store.data_files import DataFile
@@ -53,6 +53,49 @@ def make_room(folder: int, token: str, uid: int) -> None:
         os.mkdir(token, 0o700, dir_fd=folder)
     if uid != os.geteuid():
         os.chown(token, uid, -1, dir_fd=folder)
+
+
+@blocking
+def remove_if_empty(path: str) -> None:
+    with suppress(OSError):
+        os.rmdir(path)
+
+
+@blocking
+def tokens(path: str) -> list[str]:
+    with suppress(FileNotFoundError), opened(path, create=False) as fd:
+        return os.listdir(fd)
+    return []
+
+
+@blocking
+def entries(path: str, token: str) -> list[str]:
+    """Return the names in one file's directory."""
+    with (
+        suppress(FileNotFoundError),
+        opened(path, create=False) as folder,
+        walking.opened(folder, token) as fd,
+    ):
+        return os.listdir(fd)
+    return []
+
+
+@blocking
+def move_whole(file: DataFile) -> None:
+    """Rename a file's directory, which keeps it private, into the `.failed/` of its place."""
+
+    def make(parent: int, name: str) -> None:
+        os.mkdir(name, 0o755, dir_fd=parent)
+
+    assert file.place
+    above, name = os.path.split(os.path.dirname(os.path.dirname(file.place)))
+    with (
+        walking.opened_path(above) as parent,
+        walking.opened(parent, name, make=make) as target,
+        opened(of(file), create=False) as folder,
+    ):
+        os.rename(file.token, file.token, src_dir_fd=folder, dst_dir_fd=target)
+        os.fsync(target)
 
 
 @blocking

@@ -45,7 +45,7 @@ def follow(db: Database, task: Task, mover: "Mover | None") -> None:
             file = mover.with_place(file, task)
             db.on_commit(partial(mover.leave_at_once, file, task))
     elif file.stage == ("missing" if task.ended_at else "left"):
-        file = file._replace(stage="left" if task.ended_at else "returning")
+        file = file._replace(stage="left" if task.ended_at else "returning", queue=task.queue)
     data_files.save(db, file)
     if mover:
         mover.wake()
@@ -92,6 +92,8 @@ class Mover:
 
     def with_place(self, file: DataFile, task: Task | None, *, apart: bool = False) -> DataFile:
         """Choose where a file goes: to its own path if that is free, and else to a numbered one."""
+        if _is_free(os.path.dirname(file.path)):
+            return file._replace(place=file.path)
         if self._is_deleted(task) or not fs.lexists(file.path):
             return file._replace(place=None)
         top = self.top(succeeded=_has_succeeded(task))
@@ -116,8 +118,8 @@ class Mover:
             self._this_round, self._next_round = self._next_round, Flag()
             yield from self._move_all("leaving", self._send_off)
             yield from self._move_all("returning", self._bring_back)
-            with suppress(OSError):  # unless it still holds any
-                fs.rmdir(claim_folder.choose(self._spool))
+            with suppress(OSError):
+                claim_folder.remove_if_empty(claim_folder.choose(self._spool))
             self._this_round.set()
 
     def close(self) -> None:
@@ -133,6 +135,8 @@ class Mover:
                 if not self._spool.worker.can_reach(directories):
                     yield None
                 yield from self._move(files, step)
+                for folder in {*map(claim_folder.of, files)}:
+                    claim_folder.remove_if_empty(folder)
                 after = files[-1].token
         except (OSError, Unavailable) as error:
             self._report(error)
@@ -155,6 +159,8 @@ class Mover:
 
     def _record_arrival(self, file: DataFile) -> None:
         """Store where a file is now, and turn it round if its task has changed meanwhile."""
+        if not (stored := data_files.get(self._db, file.token)) or stored.path != file.path:
+            return  # the sweep has found it elsewhere
         if not (task := tasks.get(self._db, file.task or 0)) and file.stage != "claimed":
             data_files.remove(self._db, file.token)
             return
@@ -231,6 +237,11 @@ class Mover:
                 yield from _carry(source, old_name + suffix, target, name + suffix, file.token)
 
     def _bring_back(self, file: DataFile) -> Steps[DataFile]:
+        if file.place and not fs.lexists(file.path):  # its claim folder may be another by now
+            name = os.path.basename(file.path)
+            file = file._replace(path=f"{claim_folder.choose(self._spool)}/{file.token}/{name}")
+            with self._db.transaction():
+                data_files.relocate(self._db, file)
         if file.place:
             with suppress(FileNotFoundError, NotADirectoryError, FileExistsError):
                 yield from self._patiently(self._return(file, file.place))

@@ -71,12 +71,13 @@ class DataTaker(Taker):
     def claim(self, held: dict[PendingFile, Held], stack: ExitStack) -> None:
         queue, folder, rows = self.spool.queue, claim_folder.choose(self.spool), {}
         fd = self._open_folder(folder, stack)
+        inode = fs.fstat(self.spool.fd).st_ino  # tells whose a file is, even without its row
         with self.db.transaction():
             for file, each in held.items():
-                token = os.urandom(12).hex()
+                token = f"{os.urandom(12).hex()}-{inode}"
                 path = f"{folder}/{token}/{each.path}"
-                inode = None if self._objections[file] else str(each.status.st_ino)
-                rows[file] = DataFile(token, queue.name, file.name, path, inode=inode)
+                fit_inode = None if self._objections[file] else str(each.status.st_ino)
+                rows[file] = DataFile(token, queue.name, file.name, path, inode=fit_inode)
                 data_files.save(self.db, rows[file])
         for file, row in rows.items():
             parent, name = held[file].directory, held[file].path

@@ -22,4 +22,4 @@ class FileAway(Hold):
         if file.stage == "missing":
             where = f"no longer at {file.place}" if file.place else "gone"
             return Skip("file", f"its file is {where}. Drop it again")
-        return Wait(CAUSE, "its file is being moved back")
+        return Wait(CAUSE, "its file is yet to be moved back into its queue's hot folder")

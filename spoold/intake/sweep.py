@@ -1,0 +1,266 @@
+"""Accounting for every claimed file, whatever has become of the config, the spool or the state.
+
+The rule is that a claimed file belongs to an unfinished task. The sweep goes by what lies on disk.
+It follows such a file if it has been moved, and puts any other in `failed` or `.rejected/`.
+"""
+
+import os
+import re
+import stat
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+from functools import partial
+from pathlib import PurePath
+from typing import NamedTuple
+
+from spoold import text
+from spoold.config import mounts
+from spoold.config.file import DEFAULT_QUEUE, Queue
+from spoold.intake import claim, fs, walking
+from spoold.intake.context import IntakeContext
+from spoold.intake.hot_folder import claim_folder
+from spoold.intake.spool import Spool
+from spoold.io_thread import STALLED, IoThread, blocking
+from spoold.loop import Coroutine, Flag
+from spoold.model.names import is_deleted
+from spoold.model.task import Kind, Proposal, Spec, State, Task
+from spoold.store import claims, data_files, tasks
+from spoold.store.data_files import DataFile
+from spoold.store.database import Unavailable
+
+# The groups: the whole name, the state's id, the daemon's id (0.2.0 had none), and what it holds.
+_CLAIM_FOLDER = re.compile(r"(\.spoold-([0-9a-f]{12})-(?:([0-9a-f]{8})-)?(files|[0-9a-f]{12}))")
+_STRAY = (
+    "it was found in a claim folder with no task, as after the state is removed or restored. "
+    "It may have run already, so it is not run again. It is kept"
+)
+_AFTER_TROUBLE, _TROUBLE_LASTS = 10.0, 30.0
+_LONGEST_CLAIM = 60.0  # of scripts, by a daemon that is alive
+
+
+class _Stray(NamedTuple):
+    """A claimed data file that is not where an unfinished task expects it."""
+
+    token: str
+    path: str  # where it was found
+    row: DataFile | None
+    spool: Spool | None  # that it came from
+
+
+class Sweep:
+    """Looks in each place where a claim folder may lie: in and above spools, and where rows point.
+
+    `Spools` asks for a sweep when it opens or closes a spool, after a reload, and when a task ends
+    whose file no hot folder will move. A sweep that fails is made again.
+    """
+
+    def __init__(
+        self, context: IntakeContext, spools: dict[str, Spool], closed: Callable[[], list[Queue]]
+    ) -> None:
+        """`spools` are the open ones. `closed` returns the queues whose spools are not."""
+        self._context, self._db = context, context.acceptor.db
+        self._spools, self._closed = spools, closed
+        self._state_id = claims.state_id(self._db)
+        self._is_due = Flag()
+        self._former: set[str] = set()  # where spools were when they were closed
+        self._threads: dict[str, IoThread] = {}  # by place, for those that may hang
+        context.loop.begin(self._keep_sweeping())
+
+    def request(self, *former_spools: str) -> None:
+        self._former.update(former_spools)
+        self._is_due.set()
+
+    def _keep_sweeping(self) -> Coroutine:
+        while True:
+            yield self._is_due
+            self._is_due.clear()
+            try:
+                yield from self._sweep()
+            except Unavailable:  # the dispatcher reports the state's troubles
+                self._context.loop.call_later(_AFTER_TROUBLE, self.request)
+
+    def _sweep(self) -> Coroutine:
+        unseen = {file.token: file for file in data_files.not_left(self._db)}
+        places = {os.path.dirname(claim_folder.of(file)) for file in unseen.values()} | self._former
+        for spool in self._spools.values():
+            places.update([spool.path, *map(str, PurePath(spool.path).parents)])
+        is_complete = not any(queue.hot_folder for queue in self._closed())
+        for may_hang, place in sorted((mounts.may_hang(place), place) for place in places):
+            work = partial(self._sweep_place, place, unseen)
+            try:
+                if may_hang:
+                    thread = self._threads.setdefault(place, IoThread(self._context.loop))
+                    yield from thread.call(work, patience=STALLED)
+                else:
+                    work()
+                self._former.discard(place)
+            except OSError as error:
+                is_complete = False
+                self._alert(f"sweeping {place}", f"{text.os_error(error)}. It is tried again.")
+                self._context.loop.call_later(_AFTER_TROUBLE, self.request)
+        if is_complete:
+            with self._db.transaction():
+                for file in unseen.values():
+                    if file.stage == "claimed":
+                        self._note_missing(file)
+
+    def _sweep_place(self, place: str, unseen: dict[str, DataFile]) -> None:
+        for name, state_id, daemon_id, content in _claim_folders(place):
+            spool = next((each for each in self._spools.values() if each.path == place), None)
+            is_own = state_id == self._state_id
+            if not is_own and spool and spool.is_served_by(state_id):
+                continue
+            if not is_own and daemon_id not in (None, self._context.daemon_id):
+                if spool and not spool.is_shared:  # where the daemons of other hosts cannot be seen
+                    self._mention_foreign(spool, f"{place}/{name}")
+            elif content == "files":
+                self._sweep_uploads(os.path.join(place, name), unseen)
+            elif not (is_own and self._takes_scripts(place, spool)):  # which finishes the claim
+                self._reject_scripts(place, name, spool)
+
+    def _takes_scripts(self, place: str, spool: Spool | None) -> bool:
+        if spool:
+            return not spool.mover
+        return any(queue.spool == place and not queue.hot_folder for queue in self._closed())
+
+    def _mention_foreign(self, spool: Spool, folder: str) -> None:
+        """Report the folder of another daemon that is down. It may be back, so nothing is moved."""
+        with suppress(FileNotFoundError):
+            if spool.mover or time.time() - fs.lstat(folder).st_mtime > _LONGEST_CLAIM:
+                advice = "Start that daemon, or move the files out."
+                self._alert(
+                    folder, f"another daemon has claimed files, and is down. {advice}", spool
+                )
+
+    def _reject_scripts(self, place: str, name: str, spool: Spool | None) -> None:
+        with walking.opened_path(place) as fd, closing(claim.Folder(fd, name)) as folder:
+            accepted = claims.of(self._db, name)
+            files = [each for each in fs.listdir(folder.fd) if not is_deleted(each)]
+            with self._db.transaction():
+                for file in sorted(set(files) - accepted.keys()):
+                    kept = f"at {place}/{folder.aside}/{file.lstrip('.')}"
+                    self._reject("script", file, spool, kept)
+                    claims.add(self._db, name, file, None)
+            for file in files:
+                folder.move_aside(file, file.lstrip("."))
+            folder.remove()
+        with self._db.transaction():
+            claims.forget(self._db, name)
+
+    def _sweep_uploads(self, folder: str, unseen: dict[str, DataFile]) -> None:
+        strays: list[_Stray] = []
+        for token in claim_folder.tokens(folder):
+            file = unseen.pop(token, None)
+            if not file or file.stage != "claimed" or claim_folder.of(file) != folder:
+                strays += filter(None, [self._as_stray(folder, token)])
+        with self._db.transaction():
+            unattended = [file for stray in strays if (file := self._account_for(stray))]
+        for file in unattended:
+            claim_folder.move_whole(file)
+        with self._db.transaction():
+            for file in unattended:
+                if file == data_files.get(self._db, file.token):
+                    data_files.save(self._db, file._replace(stage="left"))
+        claim_folder.remove_if_empty(folder)
+
+    def _as_stray(self, folder: str, token: str) -> _Stray | None:
+        """Look at one directory in a claim folder. Return None if it needs nothing just now."""
+        file = data_files.get(self._db, token)
+        is_done_with = not file or file.stage in ("taking", "leaving", "left")
+        if file and file.stage != "left" and fs.lexists(os.path.dirname(file.path)):
+            own = self._spools.get(file.queue)
+            if (own and own.mover) or not is_done_with:
+                return None  # it is in good hands, or this is only a copy of it
+        if not (entries := claim_folder.entries(folder, token)) and is_done_with:
+            claim_folder.remove_if_empty(f"{folder}/{token}")
+            return None
+        spool = self._spool_of(folder, token, file)
+        closed = {queue.name for queue in self._closed() if queue.hot_folder}
+        if file.queue in closed if file else closed and not spool:
+            return None  # until its hot folder is back in service
+        name = os.path.basename(file.name) if file else min(entries, key=len)  # not its marker
+        return _Stray(token, f"{folder}/{token}/{name}", file, spool)
+
+    def _account_for(self, stray: _Stray) -> DataFile | None:
+        """Store what is to become of a file. Return its row if no hot folder will move it."""
+        token, path, file, spool = stray
+        if file != data_files.get(self._db, token):
+            self.request()  # it has moved on while a mount kept us waiting
+            return None
+        task = tasks.get(self._db, file.task or 0) if file else None
+        if file and task and not task.ended_at:
+            data_files.relocate(self._db, file._replace(path=path, stage="claimed", place=None))
+            if task.state == State.QUEUED:
+                self._context.acceptor.review(task)
+            return None
+
+        name, has_left = (
+            file.name if file else os.path.basename(path),
+            file and file.stage == "left",
+        )
+        found = DataFile(
+            token, _queue_name(spool), name, path, "leaving", inode=file and file.inode
+        )
+        mover = spool and spool.mover
+        above = spool.path if spool else os.path.dirname(claim_folder.of(found))
+        failed = mover.top(succeeded=False) if mover else os.path.join(above, ".failed")
+        if not task or (has_left and task.state == State.SUCCEEDED):
+            task = self._reject("data", name, spool, f"in {failed}")
+        elif has_left or not mover:
+            message = "files of ended tasks were left in a claim folder, and are moved here."
+            self._alert(failed, f"{message} `spoold show` says where each is.", spool)
+        place = None if mover else f"{failed}/{token}/{os.path.basename(path)}"
+        data_files.relocate(self._db, found := found._replace(task=task.id, place=place))
+        if mover:
+            mover.wake()
+        return None if mover else found
+
+    def _spool_of(self, folder: str, token: str, file: DataFile | None) -> Spool | None:
+        """Return the open spool that a claimed file came from. Several may share its folder."""
+        place, inode = os.path.dirname(folder), token.partition("-")[2]
+        below = [s for s in self._spools.values() if PurePath(s.path).is_relative_to(place)]
+        for spool in below:
+            if spool.path == place or str(spool.inode) == inode:
+                return spool
+        if file and file.queue in self._spools:
+            return self._spools[file.queue]
+        hot = [spool for spool in below if spool.mover]
+        return hot[0] if len(hot) == 1 and not inode else None  # 0.2.0's tokens have no inode
+
+    def _note_missing(self, file: DataFile) -> None:
+        """Skip a queued task whose file is nowhere, lest its handler run on nothing."""
+        task = tasks.get(self._db, file.task or 0)
+        if task and task.state == State.QUEUED and file == data_files.get(self._db, file.token):
+            data_files.save(self._db, file._replace(stage="missing", place=file.path))
+            self._context.acceptor.review(task)
+            message = (
+                "queued files are gone from here, so their tasks are skipped. If the state was "
+                "restored, look in `done` and `failed`. See: spoold list --state skipped"
+            )
+            self._alert(claim_folder.of(file), message, self._spools.get(file.queue))
+
+    def _reject(self, kind: Kind, name: str, spool: Spool | None, kept: str) -> Task:
+        uid = spool.queue.uid if spool else os.geteuid()
+        task = Task(0, kind, name, _queue_name(spool), uid, uid, time.time())
+        return self._context.acceptor.reject(Proposal(task, Spec({})), f"{_STRAY} {kept}")
+
+    def _alert(self, subject: str, message: str, spool: Spool | None = None) -> None:
+        self._context.health.report(subject, message, _TROUBLE_LASTS, queue=_queue_name(spool))
+
+
+def _queue_name(spool: Spool | None) -> str:
+    return spool.queue.name if spool else DEFAULT_QUEUE
+
+
+@blocking
+def _claim_folders(place: str) -> list[tuple[str, ...]]:
+    """Return the parsed name of each claim folder in a directory that the daemon's user made."""
+    found = []
+    with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+        for match in filter(None, map(_CLAIM_FOLDER.fullmatch, os.listdir(place))):
+            with suppress(FileNotFoundError):
+                status = os.lstat(os.path.join(place, match[0]))
+                if stat.S_ISDIR(status.st_mode) and status.st_uid == os.geteuid():
+                    found.append(match.groups())
+    return found

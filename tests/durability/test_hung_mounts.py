@@ -37,7 +37,7 @@ def test_tasks_that_cannot_reach_their_files_end_by_timeout_cancel_and_stop(daem
         daemon.run("submit", "--queue", "far", "--name", name, *hanging["directory"])
     mount.hang()
     daemon.run("resume", "far")
-    daemon.until_count("running", len(hanging) + 2)
+    daemon.until_count("queued", 0)
     daemon.run("cancel", "to-cancel")
     others_go_on(daemon)
 
@@ -101,21 +101,32 @@ def test_the_daemon_starts_and_a_queue_waits_until_its_links_can_be_followed(dae
     assert daemon.trace() == ["local"]
 
 
-def test_check_status_and_reload_name_a_path_that_does_not_answer(make_daemon, mount):
-    config = f"[queues.data]\nhandler = 'true'\ndone = '{mount.path}/done'\n"
-    running, stopped = make_daemon().start(), make_daemon().start(config)
-    stopped.stop()
-    running.configure(f"{config}[jobs.far]\ncommand = '{mount.path}/batch'")
+def test_commands_answer_and_name_the_path_that_does_not(make_daemon, mount):
+    config = f"[queues.data]\nhandler = 'true'\nsettle = 0.1\ndone = '{mount.path}/done'\n"
+    serving, edited, stopped = make_daemon().start(config), make_daemon().start(), make_daemon()
+    stopped.start(config).stop()
+    serving.drop("a.txt", "data", queue="data")
+    place = f"{mount.path}/done/a.txt"
+    until(lambda: serving.wait() and serving.show("a.txt")["file"] == place)
+    serving.configure(f"slots = 7\n{config}")
+    edited.configure(config)
+    (unused := make_daemon()).configure(f"jobs.far.command = '{mount.path}/batch'")
     mount.hang()
 
-    check, reload, status = running.begin("check"), running.begin("reload"), stopped.begin("status")
-    others_go_on(running)
-    silent = f"{mount.path}/done does not answer"
-    assert silent in reload.communicate(timeout=PATIENCE)[1] and reload.returncode == 78
-    assert silent in status.communicate(timeout=PATIENCE)[0]
-    faults = check.communicate(timeout=PATIENCE)[1]
-    assert silent in faults and f"{mount.path}/batch does not" in faults and check.returncode == 78
-    assert running.stop() == 0
+    reload = serving.begin("reload")
+    expected = [  # all at once, since each waits some seconds for the mount
+        (serving.begin("check"), 78, "done"),
+        (unused.begin("check"), 78, "batch"),
+        (edited.begin("reload"), 78, "done"),
+        (stopped.begin("status"), 69, "done"),
+    ]
+    assert serving.show("a.txt")["file"] == place
+    others_go_on(serving)
+    for command, status, name in expected:
+        said = "".join(command.communicate(timeout=PATIENCE))
+        assert f"{mount.path}/{name} does not answer" in said and command.returncode == status
+    assert reload.wait(PATIENCE) == 0 and serving.json("status")["queues"][0]["slots"] == 7
+    assert serving.stop() == 0
 
 
 HOLDS_A_FILE = """

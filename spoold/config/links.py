@@ -69,6 +69,7 @@ def no_answer(path: str) -> str:
 
 def _followed(queue: Queue, real: Mapping[str, str]) -> Queue:
     if silent := [path for path in queue.directories if path not in real]:
-        return replace(queue, path_fault=no_answer(silent[0]))
+        # It has a fault already if its answer came late, and was refused.
+        return replace(queue, path_fault=queue.path_fault or no_answer(silent[0]))
     folder = queue.hot_folder and hot_folder.follow(queue.name, queue.spool, queue.hot_folder, real)
     return replace(queue, hot_folder=folder, path_fault=None)

@@ -57,7 +57,7 @@ class WatchedDirectory:
         self.is_gone = False
 
     def on_event(self, event: InotifyEvent) -> None:
-        if event.name and event.mask != In.IN_MODIFY:
+        if event.name:
             self.finder.note(self, os.fsdecode(event.name), event.mask)
 
     def on_watch_deleted(self, wd: WatchDescriptor) -> None:
@@ -129,7 +129,8 @@ class Finder:
         for name in self._empty_files():
             with suppress(OSError):
                 try:
-                    Held(self._spool.fd, name, self._spool.leases_work).close()
+                    bypass = self._spool.context.guard.bypass(self._spool.fd)
+                    Held(self._spool.fd, name, self._spool.leases_work, bypass).close()
                     self.notice([name])
                 except Busy:
                     self.top.left_alone.pop(name, None)
@@ -159,6 +160,10 @@ class Finder:
 
     def note(self, directory: WatchedDirectory, name: str, mask: int) -> None:
         """Take in one event."""
+        if not mask & (_GONE | In.IN_ISDIR):
+            self._spool.context.guard.note_write(self._spool.fd, name)
+        if mask == In.IN_MODIFY:
+            return
         if mask & In.IN_ISDIR and name in directory.children:
             self._forget(directory.children.pop(name))
         folder, path = self._spool.queue.hot_folder, directory.prefix + name

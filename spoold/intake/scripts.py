@@ -12,8 +12,7 @@ from spoold.errors import Refusal
 from spoold.intake import fs, proposals
 from spoold.intake.claim import Busy, Folder, Held, stamp
 from spoold.intake.context import SpoolDir
-from spoold.intake.guard import copies, keeper
-from spoold.intake.guard.opens import TAIL_WITHIN
+from spoold.intake.guard import copies
 from spoold.intake.settling import PendingFile
 from spoold.intake.taking import Drop, Taker
 from spoold.io_thread import blocking
@@ -34,6 +33,11 @@ _FLAWS = {
     f"mix of two scripts. {_ADVICE}",
     copies.LOST: "it is lost: its name was written again before it could be kept. Unless that was "
     "an append, drop it again, and give each script a name of its own, or use `spoold submit`.",
+    copies.REPLACED: "it was replaced: another file in the spool was renamed over it, as by "
+    "`sed -i` or `mv`, and that one runs. If this one should run too, drop it again.",
+    copies.LAPSE: "scripts may have been lost: the spool was written while its guard was dead, "
+    "stalled or overrun. If a name was written more than once just then, see which scripts ran, "
+    "and drop the others again.",
 }
 _NOT_FILES = {
     stat.S_IFLNK: "it is a symbolic link. Copy the file itself.",
@@ -51,7 +55,6 @@ class ScriptTaker(Taker):
         super().__init__(spool)
         self._folders: dict[str, Folder] = {}
         self._in_use: Folder | None = None
-        self._guard_has_seen = False
         self._began = 0  # the present group, in nanoseconds
 
     def close(self) -> None:
@@ -60,7 +63,6 @@ class ScriptTaker(Taker):
 
     def take(self, group: list[PendingFile]) -> Coroutine:
         self._in_use, self._began = self._folders.get(group[0].folder), time.time_ns()
-        self._guard_has_seen = False
         try:
             yield from super().take(group)
         finally:
@@ -70,16 +72,14 @@ class ScriptTaker(Taker):
         if file.folder and not self._in_use:  # someone has emptied it
             raise FileNotFoundError
         directory = self._in_use.fd if self._in_use else self.spool.fd
-        # One open in each group goes through the guard, which then catches up with its events.
-        is_quick = self._guard_has_seen and not self._in_use
-        bypass = self.spool.context.guard.bypass(directory) if is_quick else None
+        bypass = self.spool.context.guard.bypass(directory)
         held = Held(directory, file.path, self.spool.leases_work, bypass)
         stack.callback(held.close)
-        self._guard_has_seen |= held.fd is not None
         is_empty = held.fd is not None and not held.status.st_size
         return None if is_empty and not file.folder and not file.copy else held
 
     def claim(self, held: dict[PendingFile, Held], stack: ExitStack) -> None:
+        self.spool.context.guard.catch_up()  # it may have to set one of them aside
         name = self.spool.claim_prefix + os.urandom(6).hex()
         self._in_use = self._folders[name] = Folder(self.spool.fd, name, create=True)
         for file in list(held):
@@ -94,7 +94,7 @@ class ScriptTaker(Taker):
     def interrupt(self, file: PendingFile, held: Held) -> None:
         """Read the file while the lease still holds the writer up. The guard may have missed it."""
         if held.fd is not None and held.is_in_place():
-            file.interrupted = blocking(keeper.snapshot)(held.fd), self._began
+            file.interrupted = blocking(copies.snapshot)(held.fd), self._began
 
     def examine(self, file: PendingFile, held: Held) -> Steps[Drop]:
         queue = self.spool.queue
@@ -181,20 +181,22 @@ class ScriptTaker(Taker):
         """Drop again what a writer overwrote during the claim, unless the guard has done so."""
         if file.interrupted and held.fd is not None:
             (earlier, claimed_at), file.interrupted = file.interrupted, None
-            now = blocking(keeper.snapshot)(held.fd)
+            now = blocking(copies.snapshot)(held.fd)
+            self.spool.context.guard.catch_up()
             self.spool.context.watcher.catch_up()
             if file.copied_at < claimed_at and not now.content.startswith(earlier.content):
-                saver = blocking(keeper.Keeper)(self.spool.fd, f"{self.spool.claim_prefix}draft")
-                blocking(saver.keep)(copies.KEPT, file.name, earlier)
+                draft = f"{self.spool.claim_prefix}draft"
+                blocking(copies.keep)(self.spool.fd, copies.KEPT, file.name, earlier, draft)
 
     def _seems_a_tail(self, file: PendingFile, source: bytes) -> bool:
         """Judge by content where the guard cannot see that a file was opened for appending."""
         if source.startswith(b"#!") or file.copy:
             return False
-        if self.spool.context.guard.protection(self.spool.fd) == "full":
+        if self.spool.context.guard.bypass(self.spool.fd):
             return False
+        since = time.time() - copies.TAIL_WITHIN
         last = History(self.db, 0).newest(file.name, self.spool.queue.name)
-        if not last or not time.time() - TAIL_WITHIN < last.accepted_at < file.arrived / 1e9:
+        if not last or not since < last.accepted_at < file.arrived / 1e9:
             return False
         is_headless = not script.tidy(source).startswith(b"#!")
         return is_headless and tasks.source(self.db, last.id).startswith(b"#!")
@@ -206,7 +208,7 @@ def _name(file_name: str) -> str:
 
 
 def _is_lost(file_name: str) -> bool:
-    return bool((copy := copies.parse(file_name)) and copy.kind == copies.LOST)
+    return bool((copy := copies.parse(file_name)) and copy.kind in (copies.LOST, copies.LAPSE))
 
 
 def _set_aside(folder: Folder, name: str) -> None:

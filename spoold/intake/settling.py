@@ -8,7 +8,7 @@ from functools import partial
 from itertools import count
 
 from spoold.intake.guard import copies
-from spoold.intake.guard.keeper import Snapshot
+from spoold.intake.guard.copies import Snapshot
 from spoold.loop import Flag, Loop
 from spoold.model.names import natural
 

@@ -48,8 +48,8 @@ class Spools:
         self._workers: dict[str, Worker] = {}
         self._open: dict[str, Spool] = {}
         self._faults: dict[str, str] = {}
-        self._guard = Guard(loop, paths, health)
         self._watcher = Watcher(loop)
+        self._guard = Guard(loop, paths, health, self._watcher.catch_up)
         daemon_id = f"{zlib.crc32(os.fsencode(f'{os.uname().nodename}:{paths.state}')):08x}"
         self._context = IntakeContext(
             *(loop, acceptor, check, health, self._watcher, self._guard, Arrivals()),

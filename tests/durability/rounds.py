@@ -45,7 +45,7 @@ def overwritten_drop(daemon, name):
     fcntl.flock(spool := os.open(daemon.spool, os.O_RDONLY), fcntl.LOCK_EX)
     daemon.drop(name, _body(daemon, name, 7))
     daemon.drop(name, "").unlink()
-    (copy,) = daemon.spool.glob(f".spoold-kept-*-{name}")
+    (copy,) = until(lambda: [*daemon.spool.glob(f".spoold-kept-*-{name}")])
     disk.sync(copy)
     os.fsync(spool)
     os.close(spool)

@@ -40,7 +40,7 @@ _FAILURES = [
 _PROTECTION = {
     "full": "each write to a name in its spool is kept",
     "partial": "a script that is overwritten at once may be lost, and is then reported. "
-    "Full protection needs root and a local file system",
+    "Full protection needs root, a local file system and enough descriptors",
     "none": "a script that is overwritten before it is taken is lost unseen",
 }
 _MOST_NAMED = 5

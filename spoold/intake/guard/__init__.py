@@ -1,7 +1,10 @@
 """The guard: a small process that keeps a dropped script when its name is written again.
 
 It is a process of its own so that it never waits for the daemon, and works on through a restart.
-It tells the daemon nothing: what it saves, it leaves in the spool, under the names in copies.py.
+What it saves, and each loss that it sees, it leaves in the spool under the names in copies.py.
+
+A script can be lost in two ways. Its name may be given to another file, which names.py follows.
+Or it may be overwritten in place, which opens.py sees coming if the guard may use fanotify.
 """
 
 from typing import Literal

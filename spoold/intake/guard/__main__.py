@@ -5,6 +5,6 @@ import sys
 
 sys.path.append(os.path.normpath(f"{__file__}/../../../.."))
 
-from spoold.intake.guard.server import serve
+from spoold.intake.guard.server import main
 
-serve(socket_path=sys.argv[1])
+main(*sys.argv[1:])

@@ -2,38 +2,44 @@
 
 import ctypes
 import fcntl
+import io
+import mmap
 import os
 import re
 import signal
 import struct
 import time
+from collections import Counter
 from contextlib import suppress
+from typing import NamedTuple
 
-from spoold.process.kernel import checked
+from spoold.process.kernel import checked, memfd_create, signalfd
 
-_FAN_CLOEXEC, _FAN_NONBLOCK, _FAN_CLASS_CONTENT, _FAN_REPORT_TID = 0x1, 0x2, 0x4, 0x100
-_FAN_UNLIMITED_QUEUE, _FAN_UNLIMITED_MARKS = 0x10, 0x20
-_FAN_MARK_ADD, _FAN_MARK_REMOVE, _FAN_MARK_MOUNT = 0x1, 0x2, 0x10
-_IGNORE = 0x20 | 0x40  # FAN_MARK_IGNORED_MASK, and also after a write
-_FAN_OPEN_PERM, _FAN_EVENT_ON_CHILD, _FAN_ALLOW = 0x10000, 0x8000000, 1
+CLOSE_WRITE, CLOSE_NOWRITE, OPEN_PERM = 0x8, 0x10, 0x10000
+_CLOSES, _CREATE, _ON_CHILD = CLOSE_WRITE | CLOSE_NOWRITE, 0x100, 0x8000000
+_GROUP = 0x1 | 0x2 | 0x10 | 0x20 | 0x100  # CLOEXEC, NONBLOCK, both UNLIMITED, and REPORT_TID
+_CLASS_PRE_CONTENT, _REPORT_DFID_NAME = 0x8, 0xC00
+_ADD, _REMOVE, _MOUNT, _IGNORE, _ALLOW = 0x1, 0x2, 0x10, 0x20 | 0x40, 1
 _AT_FDCWD, _AT_EMPTY_PATH, _SYS_OPEN_TREE, _OPEN_TREE_CLONE = -100, 0x1000, 428, 1
 _OLDEST_LINUX = [5, 10]  # an older one would have the guard wait for its own opens
 
-_FANOTIFY_EVENT = struct.Struct("16xii")
+_EVENT = struct.Struct("8xQii")
+_CREATION = struct.Struct("I16xi12xI4x")  # its length, its thread, and the length of a handle
+_SIGNAL_INFO = struct.Struct("20xi104x")  # of which only the descriptor matters
 _FLOCK = struct.Struct("hhqqi4x")
-
-# The numbers of the calls that open a file, each with the position of its flags.
-_OPENS = {
-    "x86_64": {b"2": 2, b"257": 3},
-    "aarch64": {b"56": 3},
-    "riscv64": {b"56": 3},
-    "armv7l": {b"5": 2, b"322": 3},
-    "i686": {b"5": 2, b"295": 3},
-    "ppc64le": {b"5": 2, b"286": 3},
-    "s390x": {b"5": 2, b"288": 3},
-}.get(os.uname().machine, {})
+# Flags that do not change what an open is for. The numbers are O_LARGEFILE on ARM and elsewhere.
+_IDLE_FLAGS = os.O_CLOEXEC | os.O_NOCTTY | os.O_NONBLOCK | 0o400000 | 0o100000
+_MOST_CREATORS = 10_000  # one that made a link never opens it, and so would stay for ever
 
 _libc = ctypes.CDLL("librt.so.1", use_errno=True)  # it brings the rest of the C library with it
+
+
+class Event(NamedTuple):
+    """An open that waits to be allowed, or a close."""
+
+    mask: int
+    fd: int
+    thread: int  # 0 if it is in another pid namespace
 
 
 class Fanotify:
@@ -42,9 +48,12 @@ class Fanotify:
     def __init__(self) -> None:
         if [*map(int, re.findall(r"\d+", os.uname().release)[:2])] < _OLDEST_LINUX:
             raise OSError("this kernel is too old")
-        flags = _FAN_CLOEXEC | _FAN_NONBLOCK | _FAN_CLASS_CONTENT | _FAN_REPORT_TID
-        flags |= _FAN_UNLIMITED_QUEUE | _FAN_UNLIMITED_MARKS
-        self.fd = checked(_libc.fanotify_init(flags, os.O_RDONLY | os.O_NONBLOCK | os.O_LARGEFILE))
+        # This class is asked before that of 0.2.0's guard, which so never sees what we hold.
+        # With O_NONBLOCK, the kernel would refuse every open of a file that has a write lease.
+        flags = os.O_RDONLY | os.O_LARGEFILE | os.O_CLOEXEC
+        self.fd = checked(_libc.fanotify_init(_GROUP | _CLASS_PRE_CONTENT, flags))
+        self._creations = io.FileIO(checked(_libc.fanotify_init(_GROUP | _REPORT_DFID_NAME, 0)))
+        self._created: dict[int, bytes] = {}  # the last name that each thread has made
 
     def add(self, directory: int) -> int:
         """Hold the opens in a directory. Return a bypass: a descriptor of it for opens that go on.
@@ -54,34 +63,100 @@ class Fanotify:
         flags = _OPEN_TREE_CLONE | _AT_EMPTY_PATH | os.O_CLOEXEC
         mount = checked(_libc.syscall(_SYS_OPEN_TREE, directory, b"", flags))
         try:
-            self._mark(_FAN_MARK_ADD | _FAN_MARK_MOUNT | _IGNORE, _FAN_OPEN_PERM, mount)
-            self._mark(_FAN_MARK_ADD, _FAN_OPEN_PERM | _FAN_EVENT_ON_CHILD, directory)
-            return os.open(".", os.O_RDONLY, dir_fd=mount)
+            _mark(self.fd, _ADD | _MOUNT | _IGNORE, OPEN_PERM | _CLOSES, mount)
+            bypass = os.open(".", os.O_RDONLY, dir_fd=mount)
+            _mark(self.fd, _ADD, OPEN_PERM | _CLOSES | _ON_CHILD, directory)
+            return bypass
         finally:
             os.close(mount)
 
-    def remove(self, directory: int) -> None:
-        with suppress(OSError):  # the mark went when the directory was deleted
-            self._mark(_FAN_MARK_REMOVE, _FAN_OPEN_PERM | _FAN_EVENT_ON_CHILD, directory)
+    def follow_creators(self, directory: int) -> bool:
+        """Have `has_created` work for a directory, and tell whether its file system allows that."""
+        with suppress(OSError):
+            _mark(self._creations.fileno(), _ADD, _CREATE, directory)
+            return True
+        return False
 
-    def read(self, most: int) -> list[tuple[int, int]]:
-        """Return the opens that have begun to wait: a descriptor of the file, and the thread."""
+    def remove(self, directory: int) -> None:
+        with suppress(OSError):  # the marks went when the directory was deleted
+            _mark(self.fd, _REMOVE, OPEN_PERM | _CLOSES | _ON_CHILD, directory)
+            _mark(self._creations.fileno(), _REMOVE, _CREATE, directory)
+
+    def follow_closes(self, fd: int) -> None:
+        """Report the closes of a file even after it has left its directory."""
+        _mark(self.fd, _ADD, _CLOSES, fd)
+
+    def ignore(self, fd: int) -> None:
+        _mark(self.fd, _ADD | _IGNORE, OPEN_PERM | _CLOSES, fd)
+
+    def read(self) -> Event | None:
+        """Return the next event. The kernel opens its file for us, and so waits out any lease."""
         try:
-            return [*_FANOTIFY_EVENT.iter_unpack(os.read(self.fd, most * _FANOTIFY_EVENT.size))]
+            return Event(*_EVENT.unpack(os.read(self.fd, _EVENT.size)))
         except OSError:
-            return []
+            return None
 
     def allow(self, fd: int) -> None:
+        os.close(fd)  # first, or the opener could not take a write lease
         with suppress(FileNotFoundError):  # the opener was killed
-            os.write(self.fd, struct.pack("iI", fd, _FAN_ALLOW))
-        os.close(fd)
+            os.write(self.fd, struct.pack("iI", fd, _ALLOW))
 
-    def _mark(self, flags: int, mask: int, fd: int) -> None:
-        checked(
-            _libc.fanotify_mark(
-                self.fd, flags, ctypes.c_uint64(mask), _AT_FDCWD, path_of(fd).encode()
-            )
-        )
+    def has_created(self, thread: int, name: str) -> bool:
+        """Tell whether the open that a thread waits in has made the file of this name."""
+        if len(self._created) > _MOST_CREATORS:
+            self._created.clear()
+        while data := self._creations.read(4096):
+            while data:
+                length, creator, handle = _CREATION.unpack_from(data)
+                self._created[creator] = data[_CREATION.size + handle : length].partition(b"\0")[0]
+                data = data[length:]
+        return self._created.pop(thread, None) == os.fsencode(name)
+
+
+class Canary:
+    """Tells whether a file has been truncated, even if it was then filled with the same bytes.
+
+    It is a private, altered copy of the file's first page, which the kernel drops at a truncation.
+    """
+
+    _scratch = memfd_create("canary")
+
+    def __init__(self, fd: int) -> None:
+        self._page = mmap.mmap(fd, 1, access=mmap.ACCESS_COPY)
+        self._page[0] ^= 0xFF
+        self._altered = self._page[:]
+
+    def is_dead(self) -> bool:
+        try:
+            os.pwrite(self._scratch, self._page, 0)  # to read it ourselves might raise SIGBUS
+        except OSError:
+            return True
+        return os.pread(self._scratch, 1, 0) != self._altered
+
+
+class Tallies:
+    """Counts events through dnotify, since inotify reports several equal ones in a row as one."""
+
+    def __init__(self) -> None:
+        self.counts = Counter[int]()  # by the descriptor that `add` returned
+        self.before: dict[int, int] = {}  # the counts that the last `update` changed, as they were
+        self._signals = io.FileIO(signalfd(signal.SIGRTMIN))
+
+    def add(self, directory: int, kind: int) -> int:
+        fd = os.open(".", os.O_RDONLY, dir_fd=directory)
+        self.update()
+        self.counts[fd] = 0
+        with suppress(OSError):  # without dnotify, the count never rises
+            fcntl.fcntl(fd, fcntl.F_SETSIG, signal.SIGRTMIN)
+            fcntl.fcntl(fd, fcntl.F_NOTIFY, kind | fcntl.DN_MULTISHOT)
+        return fd
+
+    def update(self) -> None:
+        self.before = {}
+        while data := self._signals.read(64 * _SIGNAL_INFO.size):
+            for (fd,) in _SIGNAL_INFO.iter_unpack(data):
+                self.before.setdefault(fd, self.counts[fd])
+                self.counts[fd] += 1
 
 
 class DeadMansSwitch:
@@ -97,31 +172,19 @@ class DeadMansSwitch:
         checked(_libc.timer_settime(self._timer, 0, setting, None))
 
 
-def reopen(fd: int, flags: int) -> int:
-    """Open the file behind a descriptor again, though it may have no name any more."""
-    return os.open(path_of(fd), flags | os.O_NONBLOCK)
+def seems_to_append(thread: int) -> bool:
+    """Tell whether an argument of the call that a thread waits in has the flags of `>>`.
 
-
-def flags_of_open(thread: int) -> int | None:
-    """Return the flags of the open that a thread waits in, if /proc shows them."""
-    with suppress(OSError, IndexError):
-        fd = os.open(f"/proc/{thread}/syscall", os.O_RDONLY)
-        try:
-            deadline = time.monotonic() + 0.1
-            while (call := os.pread(fd, 256, 0).split())[0] == b"running":  # about to sleep
-                if time.monotonic() > deadline:
-                    return None
-                time.sleep(1e-5)
-        finally:
-            os.close(fd)
-        if call[0] in _OPENS:
-            return int(call[_OPENS[call[0]]], 16)
-    return None
-
-
-def is_alive(thread: int) -> bool:
-    """Tell whether a thread exists. One in another pid namespace shows as 0, and counts."""
-    return not thread or os.path.exists(f"/proc/{thread}")
+    This is a guess, since no event has an open's flags. It may only serve to reject a file.
+    """
+    deadline, flags = time.monotonic() + 0.1, os.O_WRONLY | os.O_CREAT | os.O_APPEND
+    with suppress(OSError), open(f"/proc/{thread}/syscall", "rb", buffering=0) as file:
+        while (call := os.pread(file.fileno(), 256, 0).split()) == [b"running"]:
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(1e-5)  # it is about to sleep
+        return any(int(word, 16) & ~_IDLE_FLAGS == flags for word in call[2:4])
+    return False
 
 
 def lock_alone(directory: int) -> bool:
@@ -136,3 +199,8 @@ def lock_alone(directory: int) -> bool:
 def path_of(fd: int) -> str:
     """Return a path that leads to what is open under this descriptor, wherever that now is."""
     return f"/proc/self/fd/{fd}"
+
+
+def _mark(group: int, flags: int, mask: int, fd: int) -> None:
+    path = path_of(fd).encode()
+    checked(_libc.fanotify_mark(group, flags, ctypes.c_uint64(mask), _AT_FDCWD, path))

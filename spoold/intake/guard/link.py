@@ -1,22 +1,25 @@
-"""The daemon's end of the guard: starting or adopting it, and telling it the spools."""
+"""The daemon's end of the guard: starting it, telling it the spools, and reporting its lapses."""
 
 import os
 import socket
+import struct
 import subprocess
-import sys
+import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 
 from spoold import channel, journal
 from spoold.config.file import DEFAULT_QUEUE
 from spoold.config.paths import Paths
 from spoold.health import Health
-from spoold.intake.guard import Protection, server
-from spoold.loop import Loop
+from spoold.intake.guard import Protection, copies, server
+from spoold.loop import Loop, Timer
+from spoold.model.names import why_left_alone
 
-_COMMAND = [sys.executable, "-I", "-S", "-Xutf8", f"{os.path.dirname(__file__)}/__main__.py"]
 _PATIENCE = 10.0  # for its start: one that has stalled is dead within two seconds
+_CHECKED_WITHIN = 0.05  # of a write
 _SUBJECT = "the guard of the spools"
 _UNGUARDED = "A script whose name is written again before it is taken may be lost."
 _TOO_OFTEN = 60.0  # for three deaths
@@ -24,83 +27,95 @@ _PROTECTIONS: dict[bytes, Protection] = {server.FULL: "full", server.PARTIAL: "p
 
 
 class Guard:
-    """Keeps a guard running, and knows how well that protects each spool."""
+    """Keeps a guard running. Spools are known here by their descriptors.
 
-    def __init__(self, loop: Loop, paths: Paths, health: Health) -> None:
+    A spool that was written stays in `_written` until the guard has said that all is safe. If the
+    guard is gone before that, the spool gets one record of a lapse, which becomes a rejected task.
+    Nothing here waits for a file system that is not local.
+    """
+
+    def __init__(
+        self, loop: Loop, paths: Paths, health: Health, read_events: Callable[[], None]
+    ) -> None:
+        """`read_events` has `note_write` called for every write so far."""
         self._loop = loop
         self._path = f"{paths.state}/guard.sock"
         self._log = paths.runner_log
         self._health = health
+        self._read_events = read_events
         self._socket: socket.socket | None = None
         self._process: subprocess.Popen[bytes] | None = None
         self._deaths: deque[float] = deque(maxlen=3)
-        self._orders: dict[int, bytes] = {}  # by the descriptor of each spool
-        self._answers: dict[int, bytes] = {}
-        self._bypasses: dict[int, int | None] = {}
-
-    def protection(self, spool: int) -> Protection:
-        return _PROTECTIONS.get(self._answers.get(spool, server.NONE), "none")
+        self._is_local: dict[int, bool] = {}
+        self._bypasses: dict[int, int] = {}
+        self._written: set[int] = set()
+        self._reported: set[int] | None = None  # during a lapse, the spools that know of it
+        self._check: Timer | None = None
 
     def add(self, spool: int, is_local: bool) -> None:
         """Have a spool guarded: at once if there is a guard, and else at the next `ensure`."""
-        self._orders[spool] = server.ADD if is_local else server.ADD_REMOTE
-        self._answers[spool] = self._ask(self._orders[spool], spool)
+        self._is_local[spool] = is_local
+        self._ask(server.ADD if is_local else server.ADD_REMOTE, spool)
+
+    def remove(self, spool: int) -> None:
+        if self._is_local.pop(spool, None) is not None:
+            self._written.discard(spool)
+            self._ask(server.REMOVE, spool)
+            if spool in self._bypasses:
+                os.close(self._bypasses.pop(spool))
 
     def bypass(self, spool: int) -> int | None:
         """Return a descriptor of a spool through which files open without asking the guard."""
-        if spool not in self._bypasses and self.protection(spool) == "full":
-            self._bypasses[spool] = None
-            self._ask(server.BYPASS, spool)
         return self._bypasses.get(spool)
 
-    def remove(self, spool: int) -> None:
-        if self._orders.pop(spool, None):
-            self._answers.pop(spool, None)
-            self._close_bypass(spool)
-            self._ask(server.REMOVE, spool)
+    def protection(self, spool: int) -> Protection:
+        return _PROTECTIONS.get(self._ask(server.ASK, spool), "none")
+
+    def catch_up(self) -> None:
+        """Return once the guard has dealt with every write so far."""
+        self._ask(server.ASK)
+
+    def note_write(self, spool: int, name: str) -> None:
+        if spool not in self._written and spool in self._is_local and not why_left_alone(name):
+            self._written.add(spool)
+            self._check_soon()
 
     def ensure(self) -> None:
-        """Adopt the guard that an earlier daemon left, or else start one."""
-        if self._socket or not self._orders:
+        """Start a guard, unless ours is running. It relieves any that an earlier daemon left."""
+        if self._socket or not self._is_local:
             return
         try:
-            if not self._connect():
-                self._start()
+            self._start()
         except OSError as error:
+            self._disconnect()
             message = f"it cannot be started: {error}. {_UNGUARDED}"
             self._health.report(_SUBJECT, message, queue=DEFAULT_QUEUE)
             return
         self._health.clear(_SUBJECT)
-        self._answers = {spool: self._ask(order, spool) for spool, order in self._orders.items()}
-        self._ask(server.REMOVE_OTHERS)
+        if self._reported is not None:
+            self._read_events()
+            self._report_lapse()
+            self._reported = None
 
     def close(self) -> None:
         """End the guard, and wait until it is gone."""
-        self._orders = {}
-        self._ask(server.QUIT)
+        self._is_local, self._written = {}, set()
+        if self._socket:
+            _dismiss(self._socket)
+        self._disconnect()
         with suppress(OSError):
             os.unlink(self._path)
 
-    def _connect(self) -> bool:
-        try:
-            self._socket = channel.connect(self._path)
-            self._socket.settimeout(_PATIENCE)
-            greeting = self._socket.recv(len(server.GREETING))
-        except OSError:
-            greeting = b""
-        if self._socket and greeting == server.GREETING:
-            self._loop.watch(self._socket.fileno(), self._notice_end)
-            return True
-        self._ask(server.QUIT)  # it is of another version
-        return False
-
     def _start(self) -> None:
+        earlier = None
+        with suppress(OSError):
+            earlier = channel.connect(self._path)
         with suppress(FileNotFoundError):
             os.unlink(self._path)
         # Not our stderr: it outlives us, and would hold open a pipe that someone waits on.
         with channel.listen(self._path) as listener, open(self._log, "ab") as log:
             self._process = subprocess.Popen(
-                [*_COMMAND, self._path],
+                [*server.COMMAND, self._path],
                 stdin=listener.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=log,
@@ -108,26 +123,63 @@ class Guard:
                 env={},
                 start_new_session=True,  # out of reach of Ctrl-C
             )
-        if not self._connect():
+        self._socket = channel.connect(self._path)
+        self._socket.settimeout(_PATIENCE)
+        self._loop.watch(self._socket.fileno(), self.catch_up)  # which notices its end
+        if earlier:  # ours holds the writers back until that one has gone, so there is no gap
+            self._ask(server.STAND_BY)
+        for spool, is_local in self._is_local.items():
+            self.add(spool, is_local)
+        if earlier and self._socket:
+            with earlier:
+                _dismiss(earlier)
+            self._ask(server.TAKE_OVER)
+        if not self._socket:
             raise OSError(f"see {self._log}")
 
-    def _ask(self, order: bytes, *fds: int) -> bytes:
-        answer = b""
-        if self._socket:
-            with suppress(OSError):
-                socket.send_fds(self._socket, [order], fds)
-                answer, received, _, _ = socket.recv_fds(self._socket, 1, 1)
-                for bypass in received:
-                    os.set_inheritable(bypass, False)
-                    self._bypasses[fds[0]] = bypass
-            if not answer:
-                self._disconnect()
-        return answer
+    def _ask(self, order: bytes, spool: int = -1) -> bytes:
+        """Give an order, and return the spool's protection."""
+        if not self._socket:
+            return server.NONE
+        try:
+            fds = [spool] if order in (server.ADD, server.ADD_REMOTE) else []
+            socket.send_fds(self._socket, [server.ORDER.pack(order, spool)], fds)
+            answer, received, _, _ = socket.recv_fds(self._socket, server.ANSWER.size, 1)
+            protection, is_safe = server.ANSWER.unpack(answer)
+        except (OSError, struct.error):
+            self._disconnect()
+            self._loop.call_later(0, self._restart)
+            return server.NONE
+        for bypass in received:
+            os.set_inheritable(bypass, False)
+            self._bypasses[spool] = bypass
+        if is_safe and self._reported is None:
+            self._written.clear()
+        return bytes(protection)
 
-    def _notice_end(self) -> None:
+    def _check_soon(self) -> None:
+        def check() -> None:
+            self._check = None
+            self.catch_up()
+            if self._reported is not None:
+                self._report_lapse()
+            elif self._written:
+                self._check_soon()
+
+        self._check = self._check or self._loop.call_later(_CHECKED_WITHIN, check)
+
+    def _report_lapse(self) -> None:
+        assert self._reported is not None
+        for spool in self._written - self._reported:
+            if self._is_local[spool]:
+                copies.record_lapse(spool)
+            else:
+                threading.Thread(target=_record_lapse, args=[os.dup(spool)], daemon=True).start()
+        self._reported |= self._written
+        self._written = set()
+
+    def _restart(self) -> None:
         """Start a guard again at once; but leave one that keeps dying to the patrol, and say so."""
-        if self._ask(server.REMOVE_OTHERS):
-            return
         self._deaths.append(now := time.monotonic())
         if len(self._deaths) == self._deaths.maxlen and now - self._deaths[0] < _TOO_OFTEN:
             message = f"it keeps dying or stalling; see {self._log}. {_UNGUARDED}"
@@ -136,13 +188,9 @@ class Guard:
             journal.warning(f"{_SUBJECT} has died or stalled, and is started again")
             self.ensure()
 
-    def _close_bypass(self, spool: int) -> None:
-        if (bypass := self._bypasses.pop(spool, None)) is not None:
-            os.close(bypass)
-
     def _disconnect(self) -> None:
-        for spool in list(self._bypasses):
-            self._close_bypass(spool)
+        while self._bypasses:
+            os.close(self._bypasses.popitem()[1])
         if self._socket:
             self._loop.unwatch(self._socket.fileno())
             self._socket.close()
@@ -150,4 +198,18 @@ class Guard:
             self._process.kill()
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(1)
-        self._socket, self._process, self._answers = None, None, {}
+        self._socket, self._process, self._reported = None, None, self._reported or set()
+
+
+def _dismiss(guard: socket.socket) -> None:
+    """Tell a guard to quit, and wait until it has."""
+    with suppress(OSError):
+        guard.settimeout(_PATIENCE)
+        guard.send(server.QUIT)
+        while guard.recv(64):
+            pass
+
+
+def _record_lapse(spool: int) -> None:
+    copies.record_lapse(spool)
+    os.close(spool)

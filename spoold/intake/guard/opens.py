@@ -1,136 +1,177 @@
-"""Deciding on each open that fanotify holds: what must be saved first, and whether it must wait."""
+"""Letting the opens of a drop go on in turn, and keeping the script that a writer overwrites.
 
+The kernel does not say what an open is for. So the script is read before each open that may write,
+and is kept if it is then truncated, or changed in any way but by appending.
+"""
+
+import math
 import os
 import time
 from contextlib import suppress
+from typing import NamedTuple
 
 from spoold.intake import leases
-from spoold.intake.guard import copies, keeper, kernel
-from spoold.intake.guard.tracked import Tracked
-from spoold.intake.guard.tracker import Tracker
-from spoold.model.names import why_left_alone
-from spoold.process import procfs
+from spoold.intake.guard import copies, kernel
+from spoold.intake.guard.files import File
+from spoold.intake.guard.kernel import Event, Fanotify
+from spoold.intake.guard.names import Names
+from spoold.process import inotify
 
-# What is appended to a name this soon after it was taken is a tail; so is what the same session
-# appends within a day.
-TAIL_WITHIN, _TAIL_OF_SESSION_WITHIN = 60.0, 86400.0
+_LONGEST_WAIT = 1.4  # of an open, for a writer to close the file
 
-# These never make a file by appending, and what they read of an old file is no edit of it.
-_COPIERS = ("cp", "install", "mv", "tar", "rsync", "rclone")
-_MOST_READERS = 16
+
+class HeldOpen(NamedTuple):
+    event: Event
+    file: File
+    is_creator: bool
+    since: float
 
 
 class Opens:
-    """Tells readers, appenders and overwriters apart, by the flags of their opens."""
+    """Handles fanotify's events. A drop has one writer at a time, unless that one is too slow."""
 
-    def __init__(self, tracker: Tracker) -> None:
-        self._tracker = tracker
-        self._awaited: set[Tracked] = set()  # by an open that waits for another writer
-        self._last_program = -1, False  # a thread, and whether it is one of the copiers
+    def __init__(self, fanotify: Fanotify, names: Names, most_waiting: int) -> None:
+        self.waiting: list[HeldOpen] = []  # oldest first
+        self.rewritten: set[File] = set()  # drops that a writer has open, and may overwrite
+        self._fanotify = fanotify
+        self._names = names
+        self._most_waiting = most_waiting
 
-    def catch_up(self) -> bool:
-        """Have the tracker catch up, and forget the writers that had ended before it did.
-
-        Such a writer's open has failed, which raises no event.
-        """
-        ended = {each for f in self._awaited for each in f.writers if not kernel.is_alive(each)}
-        had_events = self._tracker.catch_up()
-        while self._awaited:
-            file = self._awaited.pop()
-            file.writers = tuple(each for each in file.writers if each not in ended)
-        return had_events
-
-    def set_tails_aside(self) -> None:
-        """Rename each tail of a script, now that a daemon is about to take files."""
-        for file in self._tracker.tails:
-            found, _ = file.read() if file.has_name else (None, False)
-            if found and found.content and not found.content.startswith(b"#!"):
-                file.spool.keeper.set_aside(copies.TAIL, file.name)
-
-    def is_being_written(self, fd: int) -> bool:
-        """Tell cheaply whether an open that has waited for a writer must go on waiting."""
-        if (file := self._tracker.find(os.fstat(fd))) and file.writers:
-            self._awaited.add(file)
-        return file in self._awaited
-
-    def prepare_for(self, fd: int, thread: int, *, can_wait: bool) -> bool:
-        """Save what an open is about to overwrite. Return False if it should wait for a writer."""
-        if not (file := self._tracker.find(status := os.fstat(fd))):
-            return True
-        is_new, file.is_unopened = file.is_unopened and not status.st_size, False
-        if is_new:
-            _begin_writing(file, thread)
-            self._suspect_tail(file, thread)
-            return True
-        if (flags := kernel.flags_of_open(thread)) is None:
-            flags = os.O_WRONLY if leases.has_writer(fd) else os.O_RDONLY
-        if not flags & os.O_ACCMODE:
-            self._note_reader(file, thread)
-        elif flags & (os.O_APPEND | os.O_NOCTTY) and not flags & os.O_TRUNC:  # NOCTTY is touch
-            self._tracker.watch_closes(file)
-            file.writers += (thread,)
-        elif why_left_alone(file.name):
-            _begin_writing(file, thread)
-        elif can_wait and {*file.writers} - {thread}:
-            self._awaited.add(file)
-            return False
+    def handle(self, event: Event) -> None:
+        if not event.mask & kernel.OPEN_PERM:
+            status = os.fstat(event.fd)
+            if file := self._names.by_inode.get((status.st_dev, status.st_ino)):
+                self._note_close(file, event)
+            os.close(event.fd)
+        elif file := self._names.find(event.fd):
+            is_creator = self._fanotify.has_created(event.thread, file.name)
+            self.waiting.append(HeldOpen(event, file, is_creator, time.monotonic()))
         else:
-            self._prepare_overwriting(file, fd, thread, flags)
-        return True
+            self._fanotify.allow(event.fd)
+        self.let_in()
 
-    def _note_reader(self, file: Tracked, thread: int) -> None:
-        if file.is_tail:  # the reader may be another daemon that shares the spool
-            self.set_tails_aside()
-        if thread != file.author and not self._is_copier(thread):
-            file.readers = (thread, *file.readers)[:_MOST_READERS]
-
-    def _prepare_overwriting(self, file: Tracked, fd: int, thread: int, flags: int) -> None:
-        file.writers = tuple(filter(kernel.is_alive, file.writers))
-        if {*file.writers} - {thread}:
-            if file.has_name:
-                file.spool.keeper.set_aside(copies.MIXED, file.name)
+    def let_in(self) -> None:
+        """Allow each open that need not, or may not, wait any longer."""
+        opens, self.waiting, now = self.waiting, [], time.monotonic()
+        for held in opens:
+            can_wait = now < held.since + _LONGEST_WAIT and len(self.waiting) < self._most_waiting
+            if can_wait and self._should_wait(held, now):
+                self.waiting.append(held)
             else:
-                file.spool.keeper.record_loss(file.name)
+                self._prepare_for(held, now)
+                self._fanotify.allow(held.event.fd)
+
+    def tidy(self) -> None:
+        """Let go of files that are gone, or long open: a canary keeps others from a write lease."""
+        now = time.monotonic()
+        for file in list(self.rewritten):
+            if not file.inode or not file.earlier:
+                self._end_rewrite(file)
+            elif now > file.opened_at + _LONGEST_WAIT and file.canary and not file.canary.is_dead():
+                file.canary = None
+
+    def _should_wait(self, held: HeldOpen, now: float) -> bool:
+        file, (_, fd, thread) = held.file, held.event
+        if not file.is_drop:
+            return False
+        if self._names.saved_by_other is not None:
+            return leases.has_writer(fd)
+        is_writer_itself = thread and thread in file.writers
+        return bool(file.writers) and not is_writer_itself and now < file.opened_at + _LONGEST_WAIT
+
+    def _prepare_for(self, held: HeldOpen, now: float) -> None:
+        file, (_, fd, thread) = held.file, held.event
+        if file.was_empty is None:
+            file.was_empty = not os.fstat(fd).st_size
+            if file.was_empty:  # the usual case: a new file, with nothing in it to lose
+                file.writers, file.opened_at = (thread,), now
+                if file.spool.taken.get(file.name, -math.inf) > now - copies.TAIL_WITHIN:
+                    file.is_tail = kernel.seems_to_append(thread)
+                return
+        if not leases.has_writer(fd):  # an open that waits counts as a writer if it is one
+            self._end_writing(file, fd)
+            file.readers += (thread,)
             return
-        self._tracker.watch_closes(file)
-        if not file.writers and thread not in file.readers:
-            old = keeper.snapshot(fd)
-            if flags & (os.O_TRUNC | os.O_EXCL):
-                file.keep(old)
-                file.is_tail, file.earlier = False, None
-            else:  # what it then does will show whether it overwrites
-                file.earlier, file.writes = old, 0
-            if flags & os.O_CREAT and not file.earlier:
-                _truncate(file)
-        _begin_writing(file, thread)
+        if not file.writers:
+            file.opened_at = now
+        if file.is_drop and file.is_settled:  # it was replaced just as this open began
+            copies.record_loss(file.spool.fd, file.name)
+        elif file.is_drop and file.writers:
+            file.shared = file.shared or copies.snapshot(fd)
+        elif file.is_drop:
+            self._begin_rewrite(file, fd, held.is_creator and file.was_empty)
+        file.writers += (thread,)
 
-    def _suspect_tail(self, file: Tracked, thread: int) -> None:
-        """Note whether a new file is being appended to a name that was taken a short while ago."""
-        if not (taken := self._tracker.taken.get((file.spool, file.name))):
-            return
-        within = _TAIL_OF_SESSION_WITHIN if taken.session == file.session else TAIL_WITHIN
-        if time.monotonic() > taken.time + within or self._is_copier(thread):
-            return
-        if (kernel.flags_of_open(thread) or 0) & os.O_APPEND and not why_left_alone(file.name):
-            file.is_tail = True
-            self._tracker.tails.add(file)
+    def _begin_rewrite(self, file: File, fd: int, is_creator: bool) -> None:
+        file.earlier, file.modifications = copies.snapshot(fd), 0
+        if not file.earlier.content:
+            file.earlier = None
+        elif is_creator:  # it was overtaken, and the kernel truncates nothing for a file's creator
+            file.keep_earlier()
+            if not _truncate(file):
+                self._reject(file, copies.MIXED)
+        else:
+            self.rewritten.add(file)
+            with suppress(OSError):
+                self._fanotify.follow_closes(fd)  # the daemon may be claiming it just now
+                file.canary = kernel.Canary(fd)
+                # Its events fall between the spool's, so that inotify merges none of those.
+                file.watch = file.watch or self._names.inotify.add(
+                    kernel.path_of(fd), inotify.MODIFY
+                )
 
-    def _is_copier(self, thread: int) -> bool:
-        if thread != self._last_program[0]:
-            self._last_program = thread, procfs.name(thread) in _COPIERS
-        return self._last_program[1]
+    def _note_close(self, file: File, event: Event) -> None:
+        if event.mask & kernel.CLOSE_NOWRITE and event.thread in file.readers:
+            file.readers = _without(file.readers, event.thread)
+        elif event.mask & kernel.CLOSE_NOWRITE:
+            file.writers = _without(file.writers, event.thread)
+        if event.mask & kernel.CLOSE_WRITE and file.writers:
+            # A child may close what its parent opened.
+            opener = event.thread if event.thread in file.writers else file.writers[0]
+            file.writers = _without(file.writers, opener)
+            file.writes += 1
+        if not file.writers or not leases.has_writer(event.fd):  # an open that fails has no close
+            self._end_writing(file, event.fd)
+
+    def _end_writing(self, file: File, fd: int) -> None:
+        if file.earlier or file.shared:
+            now = copies.snapshot(fd)
+            if file.earlier and file.is_overwritten(now):
+                file.keep_earlier()
+            if file.shared and file.writes > 1 and not _were_appends(file.shared, now):
+                self._reject(file, copies.MIXED)
+            self._end_rewrite(file)
+        if file.is_tail and os.pread(fd, 2, 0) not in (b"", b"#!"):
+            self._reject(file, copies.TAIL)
+        file.writers, file.writes, file.shared, file.is_tail = (), 0, None, False
+
+    def _end_rewrite(self, file: File) -> None:
+        self.rewritten.discard(file)
+        if file.watch:
+            self._names.inotify.remove(file.watch)
+        file.earlier, file.canary, file.watch = None, None, 0
+
+    def _reject(self, file: File, kind: str) -> None:
+        file.is_settled = True
+        if file.has_name:
+            copies.set_aside(file.spool.fd, kind, file.name)
+        else:
+            copies.record_loss(file.spool.fd, file.name)
 
 
-def _begin_writing(file: Tracked, thread: int) -> None:
-    file.author, file.readers = thread, ()
-    file.writers = (thread, *file.writers)
-    with suppress(OSError):
-        file.session = os.getsid(thread)
+def _truncate(file: File) -> bool:
+    if file.fd is not None and not file.is_orphan:
+        with suppress(OSError):
+            os.close(os.open(kernel.path_of(file.fd), os.O_WRONLY | os.O_TRUNC | os.O_NONBLOCK))
+            return True
+    return False
 
 
-def _truncate(file: Tracked) -> None:
-    """Empty a file for a writer. The kernel does not if that writer made it, and was overtaken."""
-    assert file.fd is not None
-    with suppress(OSError):
-        os.close(kernel.reopen(file.fd, os.O_WRONLY | os.O_TRUNC))
-        file.writers += (os.getpid(),)  # until we read of this close
+def _were_appends(shared: copies.Snapshot, now: copies.Snapshot) -> bool:
+    return bool(shared.content) and now.content.startswith(shared.content)
+
+
+def _without(threads: tuple[int, ...], thread: int) -> tuple[int, ...]:
+    """Return these threads, with one mention fewer of this one."""
+    place = threads.index(thread) if thread in threads else len(threads)
+    return threads[:place] + threads[place + 1 :]

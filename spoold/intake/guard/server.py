@@ -1,231 +1,288 @@
-"""The guard's loop: it answers the opens that wait, and the daemon.
+"""The guard's loop: it answers the opens that wait, and the daemon."""
 
-The daemon sends one byte, with a directory's descriptor where that applies, and gets one back.
-"""
-
+import errno
 import os
 import resource
 import select
 import signal
 import socket
 import struct
+import sys
+import threading
 import time
-from contextlib import ExitStack, suppress
-from typing import NamedTuple
+from collections import deque
+from contextlib import suppress
 
-from spoold import __version__
 from spoold.intake.guard import kernel
-from spoold.intake.guard.kernel import DeadMansSwitch, Fanotify
+from spoold.intake.guard.files import Spool
+from spoold.intake.guard.names import Names
 from spoold.intake.guard.opens import Opens
-from spoold.intake.guard.tracker import Tracker
-from spoold.process.inotify import Inotify
-from spoold.process.kernel import set_name
+from spoold.process.kernel import set_name, spawn, vector
 
-GREETING = __version__.encode().ljust(32)
-ADD, ADD_REMOTE, REMOVE, REMOVE_OTHERS, BYPASS, QUIT = b"+", b"r", b"-", b"=", b"b", b"q"
+COMMAND = [sys.executable, "-I", "-S", "-Xutf8", f"{os.path.dirname(__file__)}/__main__.py"]
+
+# An order is a letter and the daemon's number for a spool. The answer is that spool's protection,
+# and whether all that was written so far is safe. ADD sends a descriptor, and gets a bypass.
+ORDER, ANSWER = struct.Struct("=ci"), struct.Struct("=c?")
+ADD, ADD_REMOTE, REMOVE, ASK, STAND_BY, TAKE_OVER = b"+", b"r", b"-", b"?", b"s", b"t"
+QUIT = b"q"  # a guard of any version obeys this one
 FULL, PARTIAL, NONE = b"f", b"p", b"n"
 
 _LONGEST_HOLD = 1.9  # after which the kernel kills a guard that has stalled, and so frees all opens
-_LONGEST_WAIT = 1.4  # of one writer for another
-_TICK, _BUSY_TICK = 0.6, 0.02
-_BURST_MILLISECONDS = 1
+_TICK, _BUSY_TICK = 0.5, 0.02
+_LONGEST_READ = 0.05  # after which another thread carries on
+_HANDOVER = 0.3  # at most, for one guard to finish its work, and for the next to get its locks
 _LINGER = 60.0  # without a daemon
-_OPENS_AT_ONCE, _MOST_WAITING = 32, 1000  # each costs a descriptor
-
-Key = tuple[int, int]  # a directory's device and inode
+_EVENTS_AT_ONCE, _MOST_WAITING = 256, 1000
 
 
-class HeldOpen(NamedTuple):
-    """An open that has yet to be allowed."""
-
-    fd: int
-    thread: int
-    since: float
-
-
-class GuardedDirectory:
-    """A spool that the daemon has named. It has no `watch` while another guard has it."""
-
-    def __init__(self, fd: int, is_local: bool) -> None:
-        self.fd = os.open(".", os.O_RDONLY, dir_fd=fd)  # anew, so that its lock is ours alone
-        self.is_local = is_local
-        self.watch: int | None = None
-        self.bypass: int | None = None
-
-
-def serve(socket_path: str) -> None:
+def main(socket_path: str, remote_spool: str | None = None) -> None:
+    """Serve the socket that is our stdin, or guard the remote spool that has this descriptor."""
     set_name(b"spoold-guard")
     signal.signal(signal.SIGIO, signal.SIG_IGN)  # sent when a writer breaks a lease
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     os.umask(0o077)
     with suppress(OSError):
         os.nice(-10)  # writers wait for us
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    server = GuardServer(socket.socket(fileno=0), socket_path, most_files)
-    server.run()
-    os._exit(0)  # all at once, since the daemon takes the end of its connection for ours
+    if remote_spool:
+        _guard_remote(int(remote_spool))
+    else:
+        Server(socket.socket(fileno=0), socket_path).run()
 
 
-class GuardServer:
-    """Serves one daemon at a time, and lingers for the next when that one goes."""
+def _guard_remote(fd: int) -> None:
+    """Guard a spool whose server may hang, until the other end of our stdout is closed."""
+    names = Names(most_descriptors=0)  # NFS cannot remove a file that we hold
+    poll, directory = select.poll(), None
+    poll.register(1, 0)
+    poll.register(names.inotify.fd, select.POLLIN)
+    while True:
+        with suppress(OSError):  # its server may answer better later
+            directory = directory or Directory(fd)
+            if not directory.spool and kernel.lock_alone(directory.fd):
+                directory.spool = names.add(directory.fd, None)
+        if 1 in dict(poll.poll(1000 * (_TICK if names.pause is None else names.pause))):
+            return
+        names.catch_up()
+        names.finish()
 
-    def __init__(self, listener: socket.socket, path: str, most_files: int) -> None:
-        self._listener = listener
-        self._path = path
+
+class Directory:
+    """A spool that the daemon has named. It has no `spool` while another guard has it."""
+
+    def __init__(self, fd: int) -> None:
+        self.fd = os.open(".", os.O_RDONLY, dir_fd=fd)  # anew, so that its lock is ours alone
+        self.spool: Spool | None = None
+        self.knows_creators = True
+
+
+class Server:
+    """Serves the daemon that started it, and lingers until the next one has started its own.
+
+    Only the thread that holds `_turn` touches anything here. It lets go while it reads an event,
+    which lasts as long as a write lease on that file does, so that another thread can carry on.
+    """
+
+    def __init__(self, listener: socket.socket, path: str) -> None:
+        self._listener, self._path = listener, path
         self._daemon: socket.socket | None = None
-        self._daemon_pid = -1
         self._alone_since = time.monotonic()
-        self._inotify = Inotify()
-        self._fanotify: Fanotify | None = None
+        self._quit_by: float | None = None
+        self._directories: dict[int, Directory] = {}
+        self._remote: dict[int, int] = {}  # for each, the pipe whose closing ends its own guard
+        self._switch = kernel.DeadMansSwitch()
+        self._turn = threading.Lock()
+        self._late: deque[kernel.Event] = deque()  # from threads that had lost their turn
+        self._most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (self._most_files, self._most_files))
+        self._fanotify: kernel.Fanotify | None = None
         with suppress(OSError):  # it needs CAP_SYS_ADMIN
-            self._fanotify = Fanotify()
-        if not self._fanotify:  # then it races each writer, so it should run as soon as it is woken
+            self._fanotify = kernel.Fanotify()
+        ignore = self._fanotify.ignore if self._fanotify else None
+        self._names = Names(self._most_files // 2, ignore)
+        self._everything, self._events = select.poll(), select.poll()
+        for fd in (listener.fileno(), self._names.inotify.fd):
+            self._everything.register(fd, select.POLLIN)
+        self._opens: Opens | None = None
+        if self._fanotify:
+            most_waiting = min(_MOST_WAITING, self._most_files // 8)
+            self._opens = Opens(self._fanotify, self._names, most_waiting)
+            for poll in (self._everything, self._events):
+                poll.register(self._fanotify.fd, select.POLLIN)
+        else:  # it races each writer, so it should run as soon as it is woken
             with suppress(OSError):
                 os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))
-        # The kernel refuses an open that it cannot give us a descriptor for.
-        self._most_waiting = min(_MOST_WAITING, most_files // 4)
-        room = most_files - self._most_waiting - 2 * _OPENS_AT_ONCE
-        self._tracker = Tracker(self._inotify, room)
-        self._opens = Opens(self._tracker)
-        self._switch = DeadMansSwitch()
-        self._waiting: list[HeldOpen] = []
-        self._directories: dict[Key, GuardedDirectory] = {}
-        self._shared: set[Key] = set()  # those that another guard has for now
-        self._named: set[Key] = set()  # by the present daemon
-        self._everything, self._opens_only = select.poll(), select.poll()
-        for fd in (listener.fileno(), self._inotify.fd):
-            self._everything.register(fd, select.POLLIN)
-        if self._fanotify:
-            for poll in (self._everything, self._opens_only):
-                poll.register(self._fanotify.fd, select.POLLIN)
 
     def run(self) -> None:
-        last_tick, in_burst = 0.0, False
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGALRM])
+        threading.excepthook = _crash
         while True:
-            now = time.monotonic()
-            if now > last_tick + _TICK / 4 or self._waiting:
-                last_tick, in_burst = now, False
-                oldest = self._waiting[0].since if self._waiting else now
+            if self._turn.acquire(blocking=False):
+                threading.Thread(target=self._serve).start()
+            signal.sigwait([signal.SIGALRM])
+
+    def _serve(self) -> None:
+        last_tick = 0.0
+        while True:
+            now, waiting = time.monotonic(), self._opens and self._opens.waiting
+            if now > last_tick + _TICK / 4 or waiting or self._quit_by:
+                last_tick, oldest = now, waiting[0].since if waiting else now
                 self._switch.set(max(oldest + _LONGEST_HOLD - now, 0.3))
-                if not self._tick(now):
-                    return
-            # In a burst, each open brings us up to date: the other events need not wake us.
-            if not (in_burst and self._opens_only.poll(_BURST_MILLISECONDS)):
-                pause = _BUSY_TICK if self._waiting or self._tracker.has_work else _TICK
-                for fd, _ in self._everything.poll(0 if self._tracker.is_behind else 1000 * pause):
-                    if fd == self._listener.fileno():
-                        self._accept()
-                    elif self._daemon and fd == self._daemon.fileno() and not self._obey():
-                        return
-            in_burst = self._answer_opens()
+                self._tick(now)
+            pause = self._names.pause
+            if pause is None:
+                pause = _BUSY_TICK if waiting or self._quit_by else _TICK
+            ready = dict(self._everything.poll(1000 * pause))
+            self._catch_up()
+            if self._daemon and self._daemon.fileno() in ready:
+                self._obey(self._daemon)
+            elif self._listener.fileno() in ready:
+                self._hang_up()
+                self._daemon, _ = self._listener.accept()
+                self._everything.register(self._daemon, select.POLLIN)
+            elif any(pipe in ready for pipe in self._remote.values()):
+                os._exit(1)  # the daemon reports the lapse, and starts all guards again
 
-    def _answer_opens(self) -> bool:
-        """Let each open go on, unless it waits for a writer. Tell whether more are likely."""
-        if not (fanotify := self._fanotify):
-            self._tracker.catch_up()
-            return False
-        new, now = fanotify.read(_OPENS_AT_ONCE), time.monotonic()
-        had_events = self._opens.catch_up()  # second, so it covers all that came before those
-        opens, self._waiting = self._waiting + [HeldOpen(*each, now) for each in new], []
-        for each in opens:
-            can_wait = now < each.since + _LONGEST_WAIT and len(self._waiting) < self._most_waiting
-            if self._may_go_on(each, can_wait, has_waited=each.since < now):
-                fanotify.allow(each.fd)
-            else:
-                self._waiting.append(each)
-        return not self._waiting and (bool(new) or had_events) and not self._tracker.has_moved_in
+    def _catch_up(self) -> None:
+        for _ in range(_EVENTS_AT_ONCE):
+            has_event = self._late or self._events.poll(0)
+            self._names.catch_up()  # second, so that it covers all that came before that event
+            if not has_event or not self._opens:
+                break
+            if event := self._late.popleft() if self._late else self._read_event():
+                self._opens.handle(event)
+        self._names.finish()
+        if self._opens and self._opens.waiting:
+            self._opens.let_in()
 
-    def _may_go_on(self, held: HeldOpen, can_wait: bool, has_waited: bool) -> bool:
-        with suppress(OSError):
-            if held.thread == self._daemon_pid:
-                self._opens.set_tails_aside()
-            elif can_wait and has_waited and self._opens.is_being_written(held.fd):
-                return False
-            else:
-                return self._opens.prepare_for(held.fd, held.thread, can_wait=can_wait)
-        return True
+    def _read_event(self) -> kernel.Event | None:
+        assert self._fanotify
+        # The kernel refuses an open that it cannot give us a descriptor for. Better that we die.
+        os.close(os.dup(0))
+        signal.setitimer(signal.ITIMER_REAL, _LONGEST_READ, _LONGEST_READ)
+        self._turn.release()
+        event = self._fanotify.read()
+        if not self._turn.acquire(blocking=False):
+            self._late.extend([event] if event else [])
+            raise SystemExit  # of this thread alone
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        return event
 
-    def _tick(self, now: float) -> bool:
-        """Take over from other guards that have ended, and tell whether to go on."""
-        for key in list(self._shared):
-            self._guard(key)
-        is_expected = now < self._alone_since + _LINGER
-        return bool(self._daemon) or (is_expected and os.path.exists(self._path))
+    def _is_safe(self) -> bool:
+        """Tell whether no script exists only in our memory, or only through our descriptors."""
+        return not self._names.displaced and not (self._opens and self._opens.rewritten)
 
-    def _accept(self) -> None:
-        self._hang_up()
-        with suppress(OSError):
-            self._daemon, _ = self._listener.accept()
-            self._everything.register(self._daemon, select.POLLIN)
-            self._daemon.setblocking(False)
-            credentials = self._daemon.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-            self._daemon_pid, self._named = struct.unpack("3i", credentials)[0], set()
-            self._daemon.send(GREETING)
+    def _tick(self, now: float) -> None:
+        if self._opens:
+            self._opens.tidy()
+        for each in self._directories.values():
+            if not each.spool:  # the other guard may have ended
+                self._guard(each)
+        if self._quit_by:
+            is_done = self._is_safe() or now > self._quit_by
+        else:
+            is_expected = now < self._alone_since + _LINGER
+            is_done = not self._daemon and not (is_expected and os.path.exists(self._path))
+        if is_done:
+            self._names.abandon(list(self._names.displaced))
+            os._exit(0)
 
     def _hang_up(self) -> None:
         if self._daemon:
             self._everything.unregister(self._daemon)
             self._daemon.close()
-            self._daemon, self._daemon_pid, self._alone_since = None, -1, time.monotonic()
+            self._daemon, self._alone_since = None, time.monotonic()
+            if self._names.saved_by_other is not None:  # the earlier guard was never told to quit
+                os._exit(0)
 
-    def _obey(self) -> bool:
-        """Do what the daemon asks, and tell whether to go on."""
-        assert self._daemon
+    def _obey(self, daemon: socket.socket) -> None:
         try:
-            order, fds, _, _ = socket.recv_fds(self._daemon, 1, 1)
-            if order != QUIT:
-                answer, bypass = self._carry_out(order, fds)
-                socket.send_fds(self._daemon, [answer], [bypass] if bypass else [])
-        except BlockingIOError:
-            return True
-        except OSError:
-            order = b""
-        if not order:
+            message, fds, _, _ = socket.recv_fds(daemon, ORDER.size, 1)
+            if message == QUIT:
+                self._quit_by = time.monotonic() + _HANDOVER
+                return
+            order, number = ORDER.unpack(message)
+            self._carry_out(order, number, fds)
+            spool = self._directories[number].spool if number in self._directories else None
+            bypass = [spool.fd] if order == ADD and spool and spool.holds_opens else []
+            answer = ANSWER.pack(self._protection(number), self._is_safe())
+            socket.send_fds(daemon, [answer], bypass)
+        except (OSError, struct.error):
             self._hang_up()
-        return order != QUIT
 
-    def _carry_out(self, order: bytes, fds: list[int]) -> tuple[bytes, int | None]:
-        """Return the answer, and any descriptor that goes with it."""
-        for key in self._directories.keys() - self._named if order == REMOVE_OTHERS else ():
-            self._remove(key)
+    def _carry_out(self, order: bytes, number: int, fds: list[int]) -> None:
         for fd in fds:
-            with suppress(OSError), ExitStack() as stack:
-                stack.callback(os.close, fd)
-                key = (status := os.fstat(fd)).st_dev, status.st_ino
-                if order in (ADD, ADD_REMOTE):
-                    if key not in self._directories:
-                        self._directories[key] = GuardedDirectory(fd, is_local=order == ADD)
-                    self._named.add(key)
-                    return self._guard(key), None
-                if order == BYPASS and key in self._directories:
-                    return NONE, self._directories[key].bypass
-                if order == REMOVE and key in self._directories:
-                    self._remove(key)
-        return NONE, None
+            with suppress(OSError):
+                if order == ADD_REMOTE:
+                    self._remote[number] = self._start_remote(fd)
+                elif fd < self._most_files * 3 // 4:  # the rest are for events
+                    self._directories[number] = Directory(fd)
+                    self._guard(self._directories[number])
+            os.close(fd)
+        if order == REMOVE and number in self._remote:
+            self._everything.unregister(self._remote[number])
+            os.close(self._remote.pop(number))
+        elif order == REMOVE and number in self._directories:
+            self._unguard(self._directories[number])
+            os.close(self._directories.pop(number).fd)
+        elif order == STAND_BY:
+            self._names.saved_by_other = []
+        elif order == TAKE_OVER:
+            deadline = time.monotonic() + _HANDOVER  # a process's descriptors close one by one
+            for each in self._directories.values():
+                while not (is_ours := kernel.lock_alone(each.fd)) and time.monotonic() < deadline:
+                    time.sleep(0.001)
+                if not is_ours:
+                    self._unguard(each)
+            self._names.take_over()
 
-    def _guard(self, key: Key) -> bytes:
+    def _protection(self, number: int) -> bytes:
+        if not (each := self._directories.get(number)):
+            return PARTIAL if number in self._remote else NONE
+        if not each.spool:
+            return NONE if kernel.lock_alone(each.fd) else FULL if self._fanotify else PARTIAL
+        is_full = each.spool.holds_opens and each.knows_creators
+        lacks_descriptors = any(file.spool is each.spool for file in self._names.unheld)
+        return FULL if is_full and not lacks_descriptors else PARTIAL
+
+    def _start_remote(self, directory: int) -> int:
+        ours, theirs = os.pipe()
+        words = [os.fsencode(word) for word in (*COMMAND, self._path, "3")]
+        spawn(words[0], vector(words), vector([]), {0: theirs, 1: theirs, 3: directory})
+        os.close(theirs)
+        self._everything.register(ours, select.POLLIN)
+        return ours
+
+    def _guard(self, each: Directory) -> None:
         """Guard a directory, unless another daemon's guard does: two would each keep a copy."""
-        each = self._directories[key]
-        self._shared.discard(key)
-        if each.watch is None:
-            try:
-                if not kernel.lock_alone(each.fd):
-                    self._shared.add(key)
-                    return FULL if each.is_local and self._fanotify else PARTIAL
-                if self._fanotify and each.is_local and not each.bypass:
-                    with suppress(OSError):
-                        each.bypass = self._fanotify.add(each.fd)
-                each.watch = self._tracker.add(each.bypass or each.fd, bool(each.bypass))
-            except OSError:
-                return NONE
-        return FULL if each.bypass else PARTIAL
+        if self._names.saved_by_other is None and not kernel.lock_alone(each.fd):
+            return
+        bypass = None
+        if self._fanotify:
+            with suppress(OSError):
+                bypass = self._fanotify.add(each.fd)
+                each.knows_creators = self._fanotify.follow_creators(each.fd)
+        try:
+            each.spool = self._names.add(each.fd, bypass)
+        except OSError:
+            self._unmark(each, bypass)
 
-    def _remove(self, key: Key) -> None:
-        each = self._directories.pop(key)
-        self._shared.discard(key)
-        if each.watch is not None:
-            self._tracker.remove(each.watch)
-        if self._fanotify and each.bypass:
+    def _unguard(self, each: Directory) -> None:
+        if spool := each.spool:
+            self._names.remove(spool)
+            self._unmark(each, spool.fd if spool.holds_opens else None)
+            each.spool = None
+
+    def _unmark(self, each: Directory, bypass: int | None) -> None:
+        if self._fanotify and bypass:
             self._fanotify.remove(each.fd)
-            os.close(each.bypass)
-        os.close(each.fd)
+            os.close(bypass)
+
+
+def _crash(failure: threading.ExceptHookArgs) -> None:
+    """End the whole guard with a thread that has failed. The daemon reports the lapse."""
+    if failure.exc_type is SystemExit:
+        return
+    if getattr(failure.exc_value, "errno", None) != errno.EMFILE:  # which is no bug
+        threading.__excepthook__(failure)
+    os._exit(1)

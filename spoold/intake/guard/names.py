@@ -1,0 +1,387 @@
+"""Following the names in the spools through inotify, and keeping a script that loses its own."""
+
+import os
+import stat
+import time
+from collections import OrderedDict
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+from spoold.intake import leases
+from spoold.intake.guard import copies, kernel
+from spoold.intake.guard.copies import Snapshot
+from spoold.intake.guard.files import File, Spool
+from spoold.model.names import why_left_alone
+from spoold.process import inotify
+
+_ARRIVED = inotify.CREATE | inotify.MOVED_TO
+_LEFT = inotify.DELETE | inotify.MOVED_FROM
+_OF_A_SPOOL = _ARRIVED | _LEFT | inotify.MODIFY | inotify.CLOSE_WRITE | inotify.EXCL_UNLINK
+_BACK_WITHIN = 0.25  # from the removal of a name to its return, as by install and tar
+_COUNTED_WITHIN = 0.02  # an event and its signal are not queued at quite the same time
+_LARGEST_IN_MEMORY = 1 << 20
+_PIECE = 1000
+
+
+class Displaced(NamedTuple):
+    """A script whose name was given to another file, and that is yet to be kept."""
+
+    file: File
+    name: str
+    kind: str  # of the copy to make
+    at: int  # in nanoseconds; it gives the copy its place in the order of drops
+    deadline: float  # for an open to show us the file, if we were too late to find it by name
+
+
+class Names:
+    """Holds a `File` for each name in the spools, and a descriptor of the newest files.
+
+    The server calls `catch_up` before it handles an open or a close, and `finish` when none waits.
+    After both, each drop that was displaced and has no writer is kept, or is recorded as lost.
+    """
+
+    def __init__(self, most_descriptors: int, ignore: Callable[[int], None] | None = None) -> None:
+        """`ignore` is given a descriptor of each thing that is no regular file."""
+        self.inotify = inotify.Inotify()
+        self.by_inode: dict[tuple[int, int], File] = {}
+        self.displaced: list[Displaced] = []
+        self.unheld: set[File] = set()  # drops for which there is no descriptor to spare
+        # While an earlier guard is still at work, we save nothing, and list what it has saved.
+        self.saved_by_other: list[tuple[Spool, str]] | None = None
+        self._most_descriptors = most_descriptors
+        self._ignore = ignore
+        self._tallies = kernel.Tallies()  # each holds the signals less the events: those merged
+        self._spools: dict[int, Spool] = {}  # by watch
+        self._held: OrderedDict[File, None] = OrderedDict()  # those with a descriptor, oldest first
+        self._unexamined: dict[File, None] = {}
+        # Files that left a name just now, by that and by the cookie of a rename, with deadlines.
+        self._left: OrderedDict[int | tuple[Spool, str], tuple[File, float]] = OrderedDict()
+        self._nameless: OrderedDict[File, float] = OrderedDict()
+        self._moved_in: dict[Spool, tuple[set[str], float]] = {}  # names, and when to count them
+
+    @property
+    def pause(self) -> float | None:
+        """Return how soon time alone gives `catch_up` or `finish` something to do, if it does."""
+        if self._unexamined and self.saved_by_other is None:
+            return 0
+        has_work = self.displaced or self._left or self._nameless or self._moved_in
+        return _COUNTED_WITHIN if has_work else None
+
+    def add(self, directory: int, bypass: int | None) -> Spool:
+        watch = self.inotify.add(kernel.path_of(directory), _OF_A_SPOOL)
+        spool = self._spools[watch] = Spool(directory, bypass, self._tallies)
+        try:
+            self._list(spool)
+        except OSError:
+            self.remove(spool)
+            raise
+        self.catch_up()
+        return spool
+
+    def remove(self, spool: Spool) -> None:
+        (watch,) = [watch for watch, each in self._spools.items() if each is spool]
+        self.inotify.remove(watch)
+        del self._spools[watch]
+        self._moved_in.pop(spool, None)
+        for tally in {spool.arrivals, spool.modifications} - {-1}:
+            os.close(tally)
+        self.abandon([each for each in self.displaced if each.file.spool is spool])
+        for file in [*spool.files.values(), *self._nameless]:
+            if file.spool is spool:
+                self._forget(file)
+
+    def abandon(self, displaced: list[Displaced]) -> None:
+        for each in displaced:
+            copies.record_loss(each.file.spool.fd, each.name)
+            self.displaced.remove(each)
+
+    def take_over(self) -> None:
+        """Begin to save scripts, now that the earlier guard has ended, but none that it saved."""
+        self.catch_up()
+        saved, self.saved_by_other = self.saved_by_other or [], None
+        for spool, name in saved:
+            if twins := [d for d in self.displaced if (d.file.spool, d.name) == (spool, name)]:
+                self.displaced.remove(twins[0])
+            elif file := spool.files.get(name):
+                file.earlier, file.writes = None, max(file.writes - 1, 0)
+
+    def find(self, fd: int) -> File | None:
+        """Return the file that an open is for, even if it has lost its name before we looked."""
+        status = os.fstat(fd)
+        if (inode := (status.st_dev, status.st_ino)) in self.by_inode:
+            return self.by_inode[inode]
+        name = os.path.basename(os.readlink(kernel.path_of(fd)))
+        for spool in self._spools.values():
+            if file := spool.files.get(name):
+                self._unexamined[file] = None
+        self.catch_up()
+        if inode in self.by_inode or os.fstat(fd).st_nlink:
+            return self.by_inode.get(inode)
+        return self._adopt_orphan(fd, status)
+
+    def catch_up(self) -> None:
+        """Learn what has happened, and get hold of new files."""
+        self._read_events()
+        if not self._unexamined:
+            return
+        count = min(len(self._unexamined), _PIECE, max(self._most_descriptors // 4, 1))
+        files = [self._unexamined.popitem()[0] for _ in range(count)]
+        found = [(file, file.events, file.fd is None, self._look_at(file)) for file in files]
+        for spool in {file.spool for file in files}:
+            _await_events(spool)
+        self._read_events()
+        for file, events, was_by_name, snapshot in found:
+            if file.events != events:
+                if was_by_name:  # so we may have found its successor
+                    self._close(file)
+                if file.has_name:
+                    self._unexamined[file] = None
+                continue
+            if was_by_name and file.fd is not None:
+                self._identify(file, file.fd)
+            if snapshot and file.writes and self.saved_by_other is not None:
+                self._unexamined[file] = None
+            elif snapshot:
+                file.account_for_writes(snapshot, self._tallies.counts[file.spool.modifications])
+        while len(self._held) > self._most_descriptors:
+            self._close(file := next(iter(self._held)))
+            if file.is_drop and file.has_name:
+                self.unheld.add(file)
+
+    def finish(self) -> None:
+        """Keep the scripts that were displaced, and forget the files that are gone."""
+        if self.saved_by_other is not None:
+            return
+        now = time.monotonic()
+        self.displaced = [each for each in self.displaced if not self._rescue(each, now)]
+        for spool in [spool for spool, (_, due) in self._moved_in.items() if due < now]:
+            self._report_merged_arrivals(spool, self._moved_in.pop(spool)[0])
+        while self._left and next(iter(self._left.values()))[1] < now:
+            self._left.popitem(last=False)
+        while self._nameless and next(iter(self._nameless.values())) < now:
+            file, _ = self._nameless.popitem(last=False)
+            is_awaited = any(each.file is file for each in self.displaced)
+            if is_awaited or (file.writers and file.fd is not None and _has_writer(file)):
+                self._nameless[file] = now + _BACK_WITHIN
+            else:
+                self._forget(file)
+        room = max(self._most_descriptors - len(self._held), 0)
+        for _ in range(min(room, len(self.unheld))):
+            self._unexamined[self.unheld.pop()] = None
+
+    def _read_events(self) -> None:
+        tallies = self._tallies.counts
+        self._tallies.update()  # first, so that no tally is too high
+        for watch, mask, cookie, name in self.inotify.read():
+            if mask & inotify.Q_OVERFLOW:
+                for each in self._spools.values():
+                    copies.record_lapse(each.fd)
+                    self._list(each)
+            if not (spool := self._spools.get(watch)):
+                continue
+            if mask & (_ARRIVED | inotify.MODIFY):
+                tallies[spool.arrivals if mask & _ARRIVED else spool.modifications] -= 1
+            if name.startswith(copies.PREFIX):
+                if self.saved_by_other is not None and (copy := copies.parse(name)):
+                    self.saved_by_other += [(spool, copy.name)] if mask & _ARRIVED else []
+            elif mask & _ARRIVED:
+                self._arrive(spool, name, cookie)
+            elif not (file := spool.files.get(name)):
+                continue
+            elif mask & _LEFT:
+                self._leave(file, cookie)
+            else:
+                self._note_write(file, mask)
+
+    def _list(self, spool: Spool) -> None:
+        """Start afresh from what a directory holds."""
+        for file in spool.files.values():
+            self._forget(file)
+        self._tallies.update()
+        self._tallies.counts[spool.arrivals] = 0
+        spool.files = {}
+        with os.scandir(spool.fd) as entries:
+            for entry in entries:
+                if not entry.name.startswith(copies.PREFIX):
+                    file = spool.files[entry.name] = File(spool, entry.name)
+                    file.is_listed = True
+                    if file.is_drop or not entry.is_file(follow_symlinks=False):
+                        self._unexamined[file] = None
+
+    def _note_write(self, file: File, mask: int) -> None:
+        if mask & inotify.MODIFY:
+            if not file.modifications:
+                tally = file.spool.modifications
+                file.merged_before = self._tallies.before.get(tally, self._tallies.counts[tally])
+            file.modifications += 1
+            if file.canary and file.canary.is_dead():
+                file.keep_earlier()
+        if not file.spool.holds_opens:
+            file.events += 1
+            if mask & inotify.CLOSE_WRITE:
+                file.writes += file.is_open
+                self._unexamined[file] = None
+            file.is_open = bool(mask & inotify.MODIFY)
+
+    def _leave(self, file: File, cookie: int) -> None:
+        """Note that a file was removed or, if it has a cookie, renamed, as when it is taken."""
+        del file.spool.files[file.name]
+        self._note_nameless(file)
+        self._left.pop(place := cookie or (file.spool, file.name), None)
+        self._left[place] = file, self._nameless[file]
+        if cookie and file.is_drop:
+            taken, now = file.spool.taken, time.monotonic()
+            taken[file.name] = now
+            taken.move_to_end(file.name)
+            while next(iter(taken.values())) < now - copies.TAIL_WITHIN:
+                taken.popitem(last=False)
+
+    def _arrive(self, spool: Spool, name: str, cookie: int) -> None:
+        """Note a name's new file, which was made there or, if it has a cookie, renamed."""
+        kind = copies.KEPT
+        if cookie in self._left:
+            file, deadline = self._left.pop(cookie)
+            self._nameless.pop(file, None)
+            file.spool.taken.pop(file.name, None)
+            was_drop, file.is_drop = file.is_drop, not why_left_alone(name)
+            if was_drop and not file.is_drop:  # as good as removed, as by `cp --backup`
+                self._left[file.spool, file.name] = file, deadline
+            elif was_drop and file.spool is spool:  # this is also how `sed -i` saves an edit
+                kind = copies.REPLACED
+            elif not was_drop:  # how a draft was written does not count
+                file.earlier, file.writes, file.modifications = None, 1, 0
+            file.spool, file.name = spool, name
+        else:
+            file = File(spool, name)
+            if cookie:
+                file.writes, due = 1, time.monotonic() + _COUNTED_WITHIN
+                self._moved_in.setdefault(spool, (set(), due))[0].add(name)
+        old = spool.files.get(name)
+        spool.files[name] = file
+        self._unexamined[file] = None
+        if old:
+            self._note_nameless(old)
+        if not (old and cookie):  # no file is made over another: that one had left unseen
+            old = self._left.pop((spool, name), (None, 0))[0]
+        if old and old is not file and file.is_drop and not (old.has_name and old.is_drop):
+            deadline = time.monotonic() + _BACK_WITHIN
+            self.displaced.append(Displaced(old, name, kind, time.time_ns(), deadline))
+
+    def _note_nameless(self, file: File) -> None:
+        file.events += 1
+        self.unheld.discard(file)
+        self._unexamined.pop(file, None)
+        self._nameless[file] = time.monotonic() + _BACK_WITHIN
+
+    def _look_at(self, file: File) -> Snapshot | None:
+        """Get hold of a file. Where opens are not held, also read it unless it is open."""
+        with suppress(OSError):
+            if file.fd is None:
+                file.fd = os.open(file.name, os.O_PATH | os.O_NOFOLLOW, dir_fd=file.spool.fd)
+                self._held[file] = None
+            needs_reading = file.is_drop and not file.spool.holds_opens and not file.is_open
+            if needs_reading and stat.S_ISREG(os.fstat(file.fd).st_mode):
+                with file.opened() as fd:
+                    return copies.snapshot(fd, _LARGEST_IN_MEMORY)
+        return None
+
+    def _identify(self, file: File, fd: int) -> None:
+        self.unheld.discard(file)
+        with suppress(OSError):
+            status = os.fstat(fd)
+            file.inode = status.st_dev, status.st_ino
+            self.by_inode[file.inode] = file
+            file.is_settled = not stat.S_ISREG(status.st_mode)
+            if file.is_settled and self._ignore:  # to open a FIFO, the kernel would wait
+                self._ignore(fd)
+
+    def _adopt_orphan(self, fd: int, status: os.stat_result) -> File | None:
+        """Match the open of a deleted file with a name whose file we were too late to find."""
+        directory, name = os.path.split(os.readlink(kernel.path_of(fd)).removesuffix(" (deleted)"))
+        for spool in [each for each in self._spools.values() if each.path == directory]:
+            # A path can be forged in a mount namespace, but an owner cannot.
+            if status.st_uid not in (0, os.fstat(spool.fd).st_uid):
+                continue
+            _await_events(spool)
+            self._read_events()
+            for file in self._nameless:
+                if (file.spool, file.name, file.inode, file.is_settled) == (
+                    spool,
+                    name,
+                    None,
+                    False,
+                ):
+                    file.fd, file.is_orphan, self._held[file] = os.dup(fd), True, None
+                    self._identify(file, fd)
+                    return file
+            if not why_left_alone(name) and leases.has_writer(fd):
+                copies.record_loss(spool.fd, name)
+        return None
+
+    def _rescue(self, displaced: Displaced, now: float) -> bool:
+        """Keep a displaced script or record its loss. Return False if it is too early for that."""
+        file, name, kind, at, deadline = displaced
+        if file.is_settled or (file.is_listed and not file.inode):
+            return True
+        if not file.inode and file.spool.holds_opens and now < deadline:
+            return False
+        last = None if file.spool.holds_opens or file.writes or file.is_open else file.earlier
+        if file.fd is not None:
+            with suppress(OSError), file.opened() as fd:
+                if leases.has_writer(fd):
+                    return False
+                last = copies.snapshot(fd)
+        if last and not file.spool.holds_opens:
+            file.account_for_writes(last, self._tallies.counts[file.spool.modifications])
+        elif last and file.earlier and file.is_overwritten(last):
+            file.keep_earlier()
+        if last:
+            copies.keep(file.spool.fd, kind, name, last._replace(made_at=at))
+        else:
+            copies.record_loss(file.spool.fd, name)
+        file.is_settled, file.earlier, file.canary = not file.has_name, None, None
+        return True
+
+    def _report_merged_arrivals(self, spool: Spool, names: set[str]) -> None:
+        """Record a loss for each file that was moved in over another within one event."""
+        tallies = self._tallies.counts
+        if tallies[spool.arrivals] <= 0:
+            return
+        _await_events(spool)  # a rename may have sent its signal, and not yet its event
+        before = tallies[spool.arrivals]
+        self._read_events()
+        merged = max(min(before, tallies[spool.arrivals]), 0)
+        tallies[spool.arrivals] -= merged
+        scripts = sorted(name for name in names if not why_left_alone(name))
+        for _ in range(merged if scripts else 0):
+            copies.record_loss(spool.fd, " or ".join(scripts[:3]))
+
+    def _close(self, file: File) -> None:
+        if file.fd is not None:
+            os.close(file.fd)
+            file.fd = None
+            del self._held[file]
+
+    def _forget(self, file: File) -> None:
+        self._note_nameless(file)
+        del self._nameless[file]
+        self._close(file)
+        if file.inode and self.by_inode.get(file.inode) is file:
+            del self.by_inode[file.inode]
+        file.inode = None
+
+
+def _has_writer(file: File) -> bool:
+    with suppress(OSError), file.opened() as fd:
+        return leases.has_writer(fd)
+    return False
+
+
+def _await_events(spool: Spool) -> None:
+    """Wait until each change of a name that can already be seen has raised its event.
+
+    The kernel locks the directory for both, and so it does for this call, which always fails.
+    """
+    with suppress(OSError):
+        os.rmdir(copies.PREFIX, dir_fd=spool.fd)

@@ -1,0 +1,127 @@
+"""The guard, or its daemon, is dead, stalled, replaced or short of descriptors."""
+
+import os
+import resource
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from tests.guard.writers import HELD, bash, guard_of, protection, rejected, take_all
+from tests.packaging.project import PROJECT
+from tests.rigs import needs, processes
+from tests.rigs.waiting import PATIENCE, until
+
+pytestmark = [pytest.mark.root, pytest.mark.slow]
+
+
+@pytest.mark.root
+def test_writes_are_kept_while_the_daemon_is_stalled_or_dead(daemon):
+    daemon.start(HELD)
+    copies = "for n in {1..10}; do make $p$n > task; cp task $S/task.sh; done"
+    daemon.process.send_signal(signal.SIGSTOP)
+    bash(daemon, f"p=stalled; {copies}")
+    daemon.kill()
+    bash(daemon, f"p=dead; {copies}")
+    daemon.start('settle = "10ms"\nslots = 1').wait()
+    assert daemon.trace() == [f"{state}{n}" for state in ("stalled", "dead") for n in range(1, 11)]
+    assert len(daemon.processes("spoold-guard")) == 1
+    daemon.stop()
+    assert not daemon.processes("spoold-guard")
+
+
+@pytest.mark.parametrize("blow", [signal.SIGSTOP, signal.SIGKILL, None], ids=str)
+def test_a_lapse_hangs_no_writer_and_is_reported_once(daemon, blow):
+    daemon.start(f"{HELD}on_failure = '{daemon.mark('alert')}'")
+    daemon.process.send_signal(signal.SIGSTOP)  # so nothing but the kernel can help
+    if blow:
+        os.kill(guard_of(daemon), blow)
+    else:
+        resource.prlimit(guard_of(daemon), resource.RLIMIT_NOFILE, (5, 5))
+    bash(daemon, "make lost > $S/task.sh; make first > $S/task.sh; make other > $S/other.sh")
+    daemon.process.send_signal(signal.SIGCONT)
+    until(lambda: "is started again" in daemon.journal())
+    assert protection(daemon) == "full"
+    bash(daemon, "make second > $S/task.sh")
+    daemon.configure(f"settle = 0.01\non_failure = '{daemon.mark('alert')}'")
+    daemon.restart()
+    assert "scripts may have been lost" in daemon.wait(status=1).stderr
+    until(lambda: sorted(daemon.trace()) == ["alert", "first", "other", "second"])
+    assert rejected(daemon) == ["lost-scripts"]
+
+
+def test_a_lapse_in_which_nothing_is_written_is_no_failure(daemon):
+    daemon.start('settle = "10ms"')
+    daemon.drop("before.sh", ":")
+    daemon.wait()
+    os.kill(guard_of(daemon), signal.SIGKILL)
+    until(lambda: "is started again" in daemon.journal())
+    assert protection(daemon) == "full"
+    daemon.drop("after.sh", ":")
+    daemon.wait()
+
+
+def test_with_more_files_than_descriptors_each_write_is_kept_or_reported(daemon):
+    daemon.spool.mkdir(0o700)
+    for number in range(300):
+        daemon.drop(f"{number}.sh", ":")
+    daemon.start(HELD, wrapper=["prlimit", "--nofile=256:256"])
+    bash(daemon, "for n in {1..20}; do make $n > task; cp task $S/task.sh; done")
+    assert protection(daemon) == "partial"
+    bash(daemon, "for n in {0..299}; do echo : > $S/.draft; mv $S/.draft $S/$n.sh; done")
+    protection(daemon)  # by now the guard has seen it all
+    assert len([*daemon.spool.glob(".spoold-kept-*-task.sh")]) == 19
+    assert len([*daemon.spool.glob(".spoold-*-[0-9]*.sh")]) == 300 + 19
+    bash(daemon, "rm $S/[0-9]*.sh")
+    until(lambda: protection(daemon) == "full")
+
+
+def command_of_release(commit, directory):
+    needs.tools("git")
+    archive = subprocess.run(["git", "archive", commit, "spoold"], cwd=PROJECT, capture_output=True)
+    if archive.returncode:
+        pytest.skip(f"needs the commit {commit}; run: git fetch --unshallow")
+    subprocess.run(["tar", "x"], input=archive.stdout, cwd=directory, check=True)
+    return ["env", f"PYTHONPATH={directory}", sys.executable, "-m", "spoold"]
+
+
+@pytest.mark.parametrize("release", [None, "8e2158d"], ids=["of-this-version", "of-0.2.0"])
+def test_a_restart_replaces_the_guard_and_loses_nothing(daemon, tmp_path, release):
+    ours = daemon.command
+    if release:
+        daemon.command = command_of_release(release, tmp_path)
+    daemon.start(HELD)
+    daemon.command, old = ours, guard_of(daemon)
+    loop = f"""n=0; until [ -e enough ]; do
+        echo "{daemon.mark("$0$n")}" > $0; $0 $0 {daemon.spool}/$0.sh
+        echo $0$n >> written; n=$((n + 1)); sleep 0.005
+    done"""
+    writers = [daemon.popen(["sh", "-ec", loop, way]) for way in ("cp", "install")]
+    until(lambda: [*daemon.spool.glob(".spoold-kept-*")])
+    daemon.restart()
+    until(lambda: old not in daemon.processes("spoold-guard"))
+    daemon.open("enough")
+    assert [writer.wait(PATIENCE) for writer in writers] == [0, 0]
+    take_all(daemon)
+    assert sorted(daemon.trace()) == sorted((daemon.scratch / "written").read_text().split())
+
+
+@pytest.mark.rig
+def test_a_mount_that_hangs_leaves_the_other_spools_guarded(daemon, mount):
+    daemon.start(f"{HELD}[queues.far]\nspool = '{mount.path}/far'")
+    until(lambda: len(daemon.processes("spoold-guard")) == 2)
+    guards = daemon.processes("spoold-guard")
+    far = mount.path / "far"
+    # The guard of that spool is to meet the hang in the middle of its work.
+    (of_far,) = [each for each in guards if int(processes.stat(each)[1]) in guards]
+    until(lambda: processes.descriptors(of_far) >= 10)  # it has taken up its spool
+    os.kill(of_far, signal.SIGSTOP)
+    (far / "far.sh").write_text(":")
+    mount.hang()
+    os.kill(of_far, signal.SIGCONT)
+    bash(daemon, "for n in 1 2 3; do make $n > $S/task.sh; done")
+    until(lambda: len([*daemon.spool.glob(".spoold-kept-*")]) == 2)
+    assert daemon.processes("spoold-guard") == guards
+    mount.thaw()
+    daemon.stop()

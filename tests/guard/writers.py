@@ -1,0 +1,39 @@
+"""What the tests of the guard share."""
+
+import os
+import shlex
+import subprocess
+
+from tests.rigs.waiting import PATIENCE
+
+# Nothing is taken until the config is changed, however slow the machine is.
+HELD = 'settle = "1h"\nslots = 1\n'
+WITHOUT_FANOTIFY = ["setpriv", "--bounding-set=-sys_admin"] if not os.geteuid() else []
+
+
+def bash(daemon, script):
+    """Run commands. $S is the spool, and `make WORD` prints a script that marks that word."""
+    prelude = (
+        f"S={daemon.spool}; make() {{ echo {shlex.quote(daemon.mark('WORD'))} | sed s/WORD/$1/; }}"
+    )
+    command = ["bash", "-ec", f"{prelude}\n{script}"]
+    subprocess.run(command, check=True, cwd=daemon.scratch, env=daemon.env, timeout=2 * PATIENCE)
+
+
+def take_all(daemon, status=0):
+    daemon.configure('settle = "10ms"\nslots = 1')
+    daemon.restart()
+    return daemon.wait(status=status)
+
+
+def protection(daemon):
+    return daemon.json("status")["queues"][0]["protection"]
+
+
+def guard_of(daemon):
+    (guard,) = daemon.processes("spoold-guard")
+    return guard
+
+
+def rejected(daemon):
+    return [task["name"] for task in daemon.tasks() if task["state"] == "rejected"]

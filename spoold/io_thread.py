@@ -52,6 +52,11 @@ def blocking(function: Callable[P, T]) -> Callable[P, T]:
     return marked
 
 
+def is_current() -> bool:
+    """Tell whether the caller runs within `IoThread.call`, and so may make any `blocking` call."""
+    return _current.owner is not None
+
+
 def within(seconds: float, work: Callable[[], T], path: str) -> T:
     """Call `work`, or raise TimeoutError if `path` has kept it for this long.
 
@@ -76,11 +81,15 @@ class IoThread:
     def __init__(
         self, loop: Loop, health: Health | None = None, place: str = "", queue: str | None = None
     ) -> None:
-        """With `health`, a stall is a trouble that names `place`, and an alert for `queue`."""
+        """With `health`, a stall is a trouble that names `place`.
+
+        With `queue`, it is that queue's one trouble, whatever else is wrong there, and an alert.
+        """
         self._loop = loop
         self._health = health
         self._place = place
         self._queue = queue
+        self._subject = f'queue "{queue}"' if queue else f"access to {place}"
         self._jobs: deque[tuple[Callable[[], Any], Future[Any], Flag]] = deque()
         self._has_answer = threading.Event()  # the thread wants its turn
         self._threads_turn, self._loops_turn = threading.Semaphore(0), threading.Semaphore(0)
@@ -178,10 +187,10 @@ class IoThread:
         end = time.monotonic() + _LONGEST_VISIT
         while not future.done() and time.monotonic() < end and self._has_answer.wait(_LINGER):
             self._has_answer.clear()
+            self._end_trouble()
             self._threads_turn.release()
             self._loops_turn.acquire()
             self._answered_at = time.monotonic()
-        self._end_trouble()
 
     def _require_answer(self, patience: float) -> None:
         if self._silence() >= patience:
@@ -202,14 +211,13 @@ class IoThread:
     def _report(self, *, is_alarming: bool) -> None:
         if self._health:
             self._is_reported = True
-            message = "it does not answer. The work that needs it waits."
-            queue = self._queue if is_alarming else None
-            self._health.report(f"access to {self._place}", message, queue=queue)
+            message = f"{self._place} does not answer. Check its mount. Its work waits for it."
+            self._health.report(self._subject, message, queue=self._queue if is_alarming else None)
 
     def _end_trouble(self) -> None:
         if self._health and self._is_reported:
             self._is_reported = False
-            self._health.clear(f"access to {self._place}")
+            self._health.clear(self._subject)
 
 
 def _carry_out(work: Callable[[], T], future: Future[T]) -> None:

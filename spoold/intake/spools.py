@@ -111,9 +111,9 @@ class Spools:
         for name in queues:
             try:
                 seen = yield from self._survey(name, STALLED if whole else _PATIENCE)
-            except TimeoutError as error:
+            except (TimeoutError, BadConfig) as error:
                 if whole:
-                    raise Refusal(f'queue "{name}" takes no drops: {os_error(error)}.') from None
+                    raise Refusal(f'queue "{name}" takes no drops: {_sentence(error)}') from None
                 seen = self._open[name].survey() if name in self._open else None
             if seen:
                 found[name] = seen
@@ -195,8 +195,7 @@ class Spools:
         """Give these queues workers. A new mount gets a new one: the old one may wait for ever."""
         loop, served = self._context.loop, mounts.served()
         for name in self._queues.keys() & queues:
-            queue = self._queues[name]
-            directories = [queue.spool, *(queue.hot_folder.outside() if queue.hot_folder else ())]
+            directories = self._queues[name].directories
             mount_ids = mounts.entered(directories, served)
             if name in self._workers and self._workers[name].mount_ids != mount_ids:
                 self._retire(name)
@@ -220,6 +219,8 @@ class Spools:
             return (yield from self._survey(name, patience))
         if spool := self._open.get(name):
             return spool.survey()
+        if fault := self._queues[name].path_fault:
+            raise BadConfig(fault)
         return (yield from worker.call(partial(survey.from_disk, self._queues[name]), patience))
 
     def _refresh(self, name: str) -> Flag | None:
@@ -238,9 +239,8 @@ class Spools:
         try:
             return self._reopen(name)
         except (BadConfig, OSError) as error:
-            fault = f"{os_error(error)}." if isinstance(error, OSError) else str(error)
             self._close(name)
-            self._faults[name] = fault
+            self._faults[name] = fault = _sentence(error)
             self._health.report(f'queue "{name}"', f"no drop is taken: {fault}", queue=name)
             return None
 
@@ -273,6 +273,10 @@ class Spools:
         if spool := self._open.pop(name, None):
             self._sweep.request(spool.locate())
             spool.close()
+
+
+def _sentence(error: Exception) -> str:
+    return f"{os_error(error)}." if isinstance(error, OSError) else str(error)
 
 
 def _prepare_early(queues: list[Queue]) -> None:

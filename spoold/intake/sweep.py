@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import PurePath
 from typing import NamedTuple
 
-from spoold import text
+from spoold import io_thread, text
 from spoold.config import mounts
 from spoold.config.file import DEFAULT_QUEUE, Queue
 from spoold.intake import claim, fs, walking
@@ -64,7 +64,9 @@ class Sweep:
         self._state_id = claims.state_id(self._db)
         self._is_due = Flag()
         self._former: set[str] = set()  # where spools were when they were closed
-        self._threads: dict[str, IoThread] = {}  # by place, for those that may hang
+        # The places that hold a file whose row points to a mount that may hang, with that mount.
+        self._leads_to: dict[str, set[int]] = {}
+        self._threads: dict[frozenset[int], IoThread] = {}  # by the mounts that may stall each
         context.loop.begin(self._keep_sweeping())
 
     def request(self, *former_spools: str) -> None:
@@ -86,18 +88,24 @@ class Sweep:
         for spool in self._spools.values():
             places.update([spool.path, *map(str, PurePath(spool.path).parents)])
         is_complete = not any(queue.hot_folder for queue in self._closed())
-        for may_hang, place in sorted((mounts.may_hang(place), place) for place in places):
+        served = mounts.served()
+        queues = [*self._closed(), *(spool.queue for spool in self._spools.values())]
+        watched = mounts.entered([queue.spool for queue in queues], served)
+        needs = {p: mounts.entered([p], served) | self._leads_to.get(p, set()) for p in places}
+        for place in sorted(places, key=lambda place: (len(needs[place]), place)):
             work = partial(self._sweep_place, place, unseen)
             try:
-                if may_hang:
-                    thread = self._threads.setdefault(place, IoThread(self._context.loop))
+                if key := frozenset(needs[place]):
+                    thread = self._threads.setdefault(key, IoThread(self._context.loop))
                     yield from thread.call(work, patience=STALLED)
                 else:
                     work()
                 self._former.discard(place)
             except OSError as error:
                 is_complete = False
-                self._alert(f"sweeping {place}", f"{text.os_error(error)}. It is tried again.")
+                # If a queue's mount does not answer, that queue's own trouble says so.
+                if not (isinstance(error, TimeoutError) and needs[place] & watched):
+                    self._alert(f"sweeping {place}", f"{text.os_error(error)}. It is tried again.")
                 self._context.loop.call_later(_AFTER_TROUBLE, self.request)
         if is_complete:
             with self._db.transaction():
@@ -167,6 +175,10 @@ class Sweep:
     def _as_stray(self, folder: str, token: str) -> _Stray | None:
         """Look at one directory in a claim folder. Return None if it needs nothing just now."""
         file = data_files.get(self._db, token)
+        if file and not io_thread.is_current() and mounts.may_hang(file.path):
+            self._leads_to[os.path.dirname(folder)] = mounts.entered([file.path], mounts.served())
+            self.request()  # the next sweep comes here on a thread
+            return None
         is_done_with = not file or file.stage in ("taking", "leaving", "left")
         if file and file.stage != "left" and fs.lexists(os.path.dirname(file.path)):
             own = self._spools.get(file.queue)

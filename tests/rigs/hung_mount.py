@@ -50,8 +50,9 @@ def mounted():
     if not os.access("/dev/fuse", os.R_OK | os.W_OK):
         pytest.skip("needs /dev/fuse")
     with ExitStack() as stack:
-        home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="spoold-mount-")))
-        home = home.resolve()
+        # A daemon that outlives the mount may make its spool again while this is being removed.
+        temporary = tempfile.TemporaryDirectory(prefix="spoold-mount-", ignore_cleanup_errors=True)
+        home = Path(stack.enter_context(temporary)).resolve()
         home.chmod(0o755)
         path, behind = home / "mount", home / "behind"
         path.mkdir()

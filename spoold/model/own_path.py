@@ -102,10 +102,12 @@ def require_standalone(text: bytes) -> None:
 
     It would find nothing there, or leave its work there, and could still end in success.
     """
-    if found := _ASKS_FOR_DIRECTORY.search(_code(text).partition(b"\0")[0]):
+    code = _code(text).partition(b"\0")[0]
+    if found := _ASKS_FOR_DIRECTORY.search(code):
+        line = code.count(b"\n", 0, found.start()) + 1
         raise Refusal(
-            f"it asks for its own directory ({found[0].decode(errors='replace')}), and its copy "
-            "would run in an empty one. Give its path to `spoold submit`, or put "
+            f"it asks for its own directory on line {line}, and its copy would run in an empty "
+            "one. Give its path to `spoold submit`, or put "
             '"# spoold: standalone" at its top if a copy is fine.'
         )
 

@@ -140,7 +140,7 @@ def test_links_and_fifos_in_its_folder_get_a_task_nothing(daemon):
     secret = daemon.root / "private" / "secret"
     secret.parent.mkdir(0o700)
     secret.write_text("exit 0 - 1\n")
-    daemon.start(f'{SLURM}user = "nobody"')
+    daemon.start(f'{SLURM}user = "nobody"\nstandalone = true')
     plant = f"ln -s {secret} stdout.0; ln -s {secret} result; ln -s {secret.parent} d"
     daemon.drop("a.sh", f'cd "${{0%/*}}"; cd ..; {plant}; mkfifo stderr.0; sleep 0.5; exit 3')
     daemon.wait(status=1)
@@ -227,7 +227,7 @@ def test_max_output_keeps_what_it_would_on_the_host_and_bounds_the_folder(daemon
     daemon.start(f'max_output = "{limit}"\n[queues.far]\nbackend = "slurm"')
     script = f"seq 1000000; {daemon.mark('$SPOOLD_TASK_ID')}; {daemon.gate()}; seq 2000000"
     daemon.submit(script)
-    daemon.submit(f'{script}; du -sb "${{0%/*}}/.." >&2', "--queue", "far")
+    daemon.submit(f'{script}; du -sb "${{0%/*}}/.." >&2', "--queue", "far", "--standalone")
     daemon.until_marked("1", "2")
     daemon.restart(signal.SIGKILL)
     daemon.open()

@@ -50,6 +50,7 @@ class File:
     readers: tuple[int, ...] = ()  # the threads that have it open, and surely not for writing
     writers: tuple[int, ...] = ()  # the other threads that have it open
     opened_at = 0.0  # by the first of those
+    closes = 0  # since then, by those that did open it for writing
     shared: Snapshot | None = None  # what it held when the second was let in
 
     def __init__(self, spool: Spool, name: str) -> None:

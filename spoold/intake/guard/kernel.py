@@ -172,6 +172,14 @@ class DeadMansSwitch:
         checked(_libc.timer_settime(self._timer, 0, setting, None))
 
 
+def may_have_writer(fd: int) -> bool:
+    """Tell whether anyone has a file open for writing or is opening it so, or we cannot know."""
+    with suppress(OSError):
+        fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+        return False
+    return True
+
+
 def seems_to_append(thread: int) -> bool:
     """Tell whether an argument of the call that a thread waits in has the flags of `>>`.
 

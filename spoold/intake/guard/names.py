@@ -1,6 +1,7 @@
 """Following the names in the spools through inotify, and keeping a script that loses its own."""
 
 import os
+import select
 import stat
 import time
 from collections import OrderedDict
@@ -51,6 +52,8 @@ class Names:
         self.saved_by_other: list[tuple[Spool, str]] | None = None
         self._most_descriptors = most_descriptors
         self._ignore = ignore
+        self._has_events = select.poll()
+        self._has_events.register(self.inotify.fd, select.POLLIN)
         self._tallies = kernel.Tallies()  # each holds the signals less the events: those merged
         self._spools: dict[int, Spool] = {}  # by watch
         self._held: OrderedDict[File, None] = OrderedDict()  # those with a descriptor, oldest first
@@ -128,7 +131,7 @@ class Names:
         count = min(len(self._unexamined), _PIECE, max(self._most_descriptors // 4, 1))
         files = [self._unexamined.popitem()[0] for _ in range(count)]
         found = [(file, file.events, file.fd is None, self._look_at(file)) for file in files]
-        for spool in {file.spool for file in files}:
+        for spool in {file.spool for file, _, was_by_name, _ in found if was_by_name}:
             _await_events(spool)
         self._read_events()
         for file, events, was_by_name, snapshot in found:
@@ -171,6 +174,8 @@ class Names:
             self._unexamined[self.unheld.pop()] = None
 
     def _read_events(self) -> None:
+        if not self._has_events.poll(0):
+            return
         tallies = self._tallies.counts
         self._tallies.update()  # first, so that no tally is too high
         for watch, mask, cookie, name in self.inotify.read():
@@ -345,11 +350,11 @@ class Names:
 
     def _report_merged_arrivals(self, spool: Spool, names: set[str]) -> None:
         """Record a loss for each file that was moved in over another within one event."""
+        self._tallies.update()
         tallies = self._tallies.counts
-        if tallies[spool.arrivals] <= 0:
+        if (before := tallies[spool.arrivals]) <= 0:
             return
         _await_events(spool)  # a rename may have sent its signal, and not yet its event
-        before = tallies[spool.arrivals]
         self._read_events()
         merged = max(min(before, tallies[spool.arrivals]), 0)
         tallies[spool.arrivals] -= merged

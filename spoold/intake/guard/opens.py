@@ -10,7 +10,6 @@ import time
 from contextlib import suppress
 from typing import NamedTuple
 
-from spoold.intake import leases
 from spoold.intake.guard import copies, kernel
 from spoold.intake.guard.files import File
 from spoold.intake.guard.kernel import Event, Fanotify
@@ -48,7 +47,8 @@ class Opens:
             self.waiting.append(HeldOpen(event, file, is_creator, time.monotonic()))
         else:
             self._fanotify.allow(event.fd)
-        self.let_in()
+        if self.waiting:
+            self.let_in()
 
     def let_in(self) -> None:
         """Allow each open that need not, or may not, wait any longer."""
@@ -75,7 +75,7 @@ class Opens:
         if not file.is_drop:
             return False
         if self._names.saved_by_other is not None:
-            return leases.has_writer(fd)
+            return kernel.may_have_writer(fd)
         is_writer_itself = thread and thread in file.writers
         return bool(file.writers) and not is_writer_itself and now < file.opened_at + _LONGEST_WAIT
 
@@ -88,7 +88,7 @@ class Opens:
                 if file.spool.taken.get(file.name, -math.inf) > now - copies.TAIL_WITHIN:
                     file.is_tail = kernel.seems_to_append(thread)
                 return
-        if not leases.has_writer(fd):  # an open that waits counts as a writer if it is one
+        if not kernel.may_have_writer(fd):  # an open that waits counts as a writer if it is one
             self._end_writing(file, fd)
             file.readers += (thread,)
             return
@@ -129,8 +129,10 @@ class Opens:
             # A child may close what its parent opened.
             opener = event.thread if event.thread in file.writers else file.writers[0]
             file.writers = _without(file.writers, opener)
-            file.writes += 1
-        if not file.writers or not leases.has_writer(event.fd):  # an open that fails has no close
+            file.closes += 1
+        if not file.writers or not kernel.may_have_writer(
+            event.fd
+        ):  # an open that fails has no close
             self._end_writing(file, event.fd)
 
     def _end_writing(self, file: File, fd: int) -> None:
@@ -138,12 +140,12 @@ class Opens:
             now = copies.snapshot(fd)
             if file.earlier and file.is_overwritten(now):
                 file.keep_earlier()
-            if file.shared and file.writes > 1 and not _were_appends(file.shared, now):
+            if file.shared and file.closes > 1 and not _were_appends(file.shared, now):
                 self._reject(file, copies.MIXED)
             self._end_rewrite(file)
         if file.is_tail and os.pread(fd, 2, 0) not in (b"", b"#!"):
             self._reject(file, copies.TAIL)
-        file.writers, file.writes, file.shared, file.is_tail = (), 0, None, False
+        file.writers, file.closes, file.shared, file.is_tail = (), 0, None, False
 
     def _end_rewrite(self, file: File) -> None:
         self.rewritten.discard(file)

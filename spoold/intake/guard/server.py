@@ -30,6 +30,7 @@ FULL, PARTIAL, NONE = b"f", b"p", b"n"
 
 _LONGEST_HOLD = 1.9  # after which the kernel kills a guard that has stalled, and so frees all opens
 _TICK, _BUSY_TICK = 0.5, 0.02
+_BURST_MILLISECONDS = 1
 _LONGEST_READ = 0.05  # after which another thread carries on
 _HANDOVER = 0.3  # at most, for one guard to finish its work, and for the next to get its locks
 _LINGER = 60.0  # without a daemon
@@ -92,6 +93,7 @@ class Server:
         self._remote: dict[int, int] = {}  # for each, the pipe whose closing ends its own guard
         self._switch = kernel.DeadMansSwitch()
         self._turn = threading.Lock()
+        self._has_read = threading.Event()  # a read has begun since `run` last looked
         self._late: deque[kernel.Event] = deque()  # from threads that had lost their turn
         self._most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (self._most_files, self._most_files))
@@ -100,26 +102,28 @@ class Server:
             self._fanotify = kernel.Fanotify()
         ignore = self._fanotify.ignore if self._fanotify else None
         self._names = Names(self._most_files // 2, ignore)
-        self._everything, self._events = select.poll(), select.poll()
+        self._everything, self._urgent = select.poll(), select.poll()
         for fd in (listener.fileno(), self._names.inotify.fd):
             self._everything.register(fd, select.POLLIN)
         self._opens: Opens | None = None
         if self._fanotify:
             most_waiting = min(_MOST_WAITING, self._most_files // 8)
             self._opens = Opens(self._fanotify, self._names, most_waiting)
-            for poll in (self._everything, self._events):
+            for poll in (self._everything, self._urgent):
                 poll.register(self._fanotify.fd, select.POLLIN)
         else:  # it races each writer, so it should run as soon as it is woken
             with suppress(OSError):
                 os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))
 
     def run(self) -> None:
-        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGALRM])
+        """Start a thread that serves, and another whenever that one is stuck in a read."""
         threading.excepthook = _crash
         while True:
-            if self._turn.acquire(blocking=False):
+            if not self._has_read.is_set() and self._turn.acquire(blocking=False):
                 threading.Thread(target=self._serve).start()
-            signal.sigwait([signal.SIGALRM])
+            self._has_read.wait()
+            self._has_read.clear()
+            time.sleep(_LONGEST_READ)
 
     def _serve(self) -> None:
         last_tick = 0.0
@@ -139,18 +143,23 @@ class Server:
             elif self._listener.fileno() in ready:
                 self._hang_up()
                 self._daemon, _ = self._listener.accept()
-                self._everything.register(self._daemon, select.POLLIN)
+                for poll in (self._everything, self._urgent):
+                    poll.register(self._daemon, select.POLLIN)
             elif any(pipe in ready for pipe in self._remote.values()):
                 os._exit(1)  # the daemon reports the lapse, and starts all guards again
 
     def _catch_up(self) -> None:
+        linger, deadline = 0, time.monotonic() + _TICK / 4
         for _ in range(_EVENTS_AT_ONCE):
-            has_event = self._late or self._events.poll(0)
+            # In a burst another open is about to come, so a change of a name need not wake us.
+            ready = dict(self._urgent.poll(linger))
+            has_event = self._late or (self._fanotify and self._fanotify.fd in ready)
             self._names.catch_up()  # second, so that it covers all that came before that event
-            if not has_event or not self._opens:
+            if not has_event or not self._opens or time.monotonic() > deadline:
                 break
             if event := self._late.popleft() if self._late else self._read_event():
                 self._opens.handle(event)
+            linger = _BURST_MILLISECONDS
         self._names.finish()
         if self._opens and self._opens.waiting:
             self._opens.let_in()
@@ -159,13 +168,13 @@ class Server:
         assert self._fanotify
         # The kernel refuses an open that it cannot give us a descriptor for. Better that we die.
         os.close(os.dup(0))
-        signal.setitimer(signal.ITIMER_REAL, _LONGEST_READ, _LONGEST_READ)
         self._turn.release()
+        if not self._has_read.is_set():
+            self._has_read.set()
         event = self._fanotify.read()
         if not self._turn.acquire(blocking=False):
             self._late.extend([event] if event else [])
             raise SystemExit  # of this thread alone
-        signal.setitimer(signal.ITIMER_REAL, 0)
         return event
 
     def _is_safe(self) -> bool:
@@ -189,7 +198,8 @@ class Server:
 
     def _hang_up(self) -> None:
         if self._daemon:
-            self._everything.unregister(self._daemon)
+            for poll in (self._everything, self._urgent):
+                poll.unregister(self._daemon)
             self._daemon.close()
             self._daemon, self._alone_since = None, time.monotonic()
             if self._names.saved_by_other is not None:  # the earlier guard was never told to quit

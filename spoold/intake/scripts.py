@@ -155,7 +155,9 @@ class ScriptTaker(Taker):
             self.spool.settle(seen)
             for name in accepted.keys() & names:
                 self._dispose(folder, name, accepted[name])
-            if not waiting:
+            if any(map(is_deleted, names)):  # it cannot be removed until that file is closed
+                self.needs_tidying = True
+            elif not waiting:
                 folder.remove()
                 with self.db.transaction():
                     claims.forget(self.db, folder.name)

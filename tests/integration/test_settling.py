@@ -8,6 +8,8 @@ import pytest
 from spoold.config import file as config_file
 from spoold.config import mounts
 from spoold.intake.context import SpoolDir
+from spoold.intake.settling import REPLACED, Settling
+from spoold.store import claims, migrations
 from tests.rigs.waiting import until
 
 HANDLER = "handler = 'cat \"$1\"'\n"
@@ -110,3 +112,20 @@ def test_the_litter_of_desktops_and_file_servers_is_left_alone(daemon):
         daemon.drop(path, "data")
     daemon.wait()
     assert daemon.states() == {"in/real.csv": "succeeded"}
+
+
+def test_where_no_event_comes_a_new_inode_shows_a_replacement(tmp_path):
+    settling = Settling(Mock(), compares_inodes=True)
+    for name in ("first", "first", "second"):
+        (tmp_path / name).touch()
+        settling.see("", "export.csv", (tmp_path / name).stat())
+    assert [file.folder for file in settling.by_name["export.csv"]] == ["", REPLACED]
+
+
+def test_what_nfs_leaves_of_a_deleted_script_is_neither_run_nor_a_trouble(daemon):
+    daemon.start().stop()
+    state_id = claims.state_id(migrations.open_to_read(daemon.paths))
+    (folder := daemon.spool / f".spoold-{state_id}-{'b' * 12}").mkdir(0o700)
+    (folder / ".nfs0000000000a1b2c300000001").write_text(daemon.mark("ran"))
+    daemon.start().wait()
+    assert daemon.tasks() == [] and daemon.json("status")["troubles"] == []

@@ -176,7 +176,8 @@ class Mover:
 
     def _send_off(self, file: DataFile) -> Steps[DataFile]:
         if _is_free(os.path.dirname(file.path)):  # it has left at once, as most do
-            return file._replace(stage="left")
+            is_lost = not file.place and not self.can_move_at_once(file)
+            return file._replace(stage="left", place=file.path if is_lost else file.place)
         task = tasks.get(self._db, file.task or 0)
         if not file.place and not self._is_deleted(task) and fs.lexists(file.path):
             file = self._commit(self.with_place(file, task))

@@ -257,6 +257,8 @@ class Spools:
         if not self._taking:
             spool.stop_taking()
         self._mend(name)
+        if worker.is_threaded:  # `configure` is over by now, and may have found nothing to guard
+            self._context.loop.call_later(0, self._guard.ensure)
         self._sweep.request()
         return spool
 

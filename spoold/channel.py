@@ -81,7 +81,7 @@ def _short_address(path: str) -> Iterator[str]:
     directory, name = os.path.split(path)
     fd = os.open(directory, os.O_PATH | os.O_DIRECTORY)
     try:
-        yield f"/proc/self/fd/{fd}/{name}"
+        yield f"/proc/thread-self/fd/{fd}/{name}"
     finally:
         os.close(fd)
 

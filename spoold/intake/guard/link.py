@@ -17,6 +17,7 @@ from spoold.health import Health
 from spoold.intake.guard import Protection, copies, server
 from spoold.loop import Loop, Timer
 from spoold.model.names import why_left_alone
+from spoold.process import helpers
 
 _PATIENCE = 10.0  # for its start: one that has stalled is dead within two seconds
 _CHECKED_WITHIN = 0.05  # of a write
@@ -106,15 +107,10 @@ class Guard:
         with suppress(OSError):
             os.unlink(self._path)
 
-    def _start(self) -> None:
-        earlier = None
-        with suppress(OSError):
-            earlier = channel.connect(self._path)
-        with suppress(FileNotFoundError):
-            os.unlink(self._path)
+    def _spawn(self) -> "subprocess.Popen[bytes]":
         # Not our stderr: it outlives us, and would hold open a pipe that someone waits on.
         with channel.listen(self._path) as listener, open(self._log, "ab") as log:
-            self._process = subprocess.Popen(
+            return subprocess.Popen(
                 [*server.COMMAND, self._path],
                 stdin=listener.fileno(),
                 stdout=subprocess.DEVNULL,
@@ -123,6 +119,14 @@ class Guard:
                 env={},
                 start_new_session=True,  # out of reach of Ctrl-C
             )
+
+    def _start(self) -> None:
+        earlier = None
+        with suppress(OSError):
+            earlier = channel.connect(self._path)
+        with suppress(FileNotFoundError):
+            os.unlink(self._path)
+        self._process = helpers.apart(self._spawn)
         self._socket = channel.connect(self._path)
         self._socket.settimeout(_PATIENCE)
         self._loop.watch(self._socket.fileno(), self.catch_up)  # which notices its end

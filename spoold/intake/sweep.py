@@ -89,8 +89,7 @@ class Sweep:
             places.update([spool.path, *map(str, PurePath(spool.path).parents)])
         is_complete = not any(queue.hot_folder for queue in self._closed())
         served = mounts.served()
-        queues = [*self._closed(), *(spool.queue for spool in self._spools.values())]
-        watched = mounts.entered([queue.spool for queue in queues], served)
+        watched = mounts.entered([queue.spool for queue in self._queues()], served)
         needs = {p: mounts.entered([p], served) | self._leads_to.get(p, set()) for p in places}
         for place in sorted(places, key=lambda place: (len(needs[place]), place)):
             work = partial(self._sweep_place, place, unseen)
@@ -112,6 +111,9 @@ class Sweep:
                 for file in unseen.values():
                     if file.stage == "claimed":
                         self._note_missing(file)
+
+    def _queues(self) -> list[Queue]:
+        return [*self._closed(), *(spool.queue for spool in self._spools.values())]
 
     def _sweep_place(self, place: str, unseen: dict[str, DataFile]) -> None:
         for name, state_id, daemon_id, content in _claim_folders(place):
@@ -181,8 +183,9 @@ class Sweep:
             return None
         is_done_with = not file or file.stage in ("taking", "leaving", "left")
         if file and file.stage != "left" and fs.lexists(os.path.dirname(file.path)):
-            own = self._spools.get(file.queue)
-            if (own and own.mover) or not is_done_with:
+            # Open or not: a hot folder that opens while we look takes up its own claims.
+            is_served = any(q.name == file.queue and q.hot_folder for q in self._queues())
+            if is_served or not is_done_with:
                 return None  # it is in good hands, or this is only a copy of it
         if not (entries := claim_folder.entries(folder, token)) and is_done_with:
             claim_folder.remove_if_empty(f"{folder}/{token}")

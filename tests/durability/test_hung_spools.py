@@ -137,12 +137,12 @@ def test_a_hung_spool_alerts_once_holds_up_no_command_and_goes_on_afterwards(dae
     assert not daemon.json("status")["troubles"]
 
 
-@pytest.mark.parametrize("call", ["rename", "unlink"])
-def test_a_script_runs_once_though_its_claim_hangs_and_the_daemon_is_restarted(daemon, mount, call):
-    daemon.start(queue("far", mount.path / "far"))
+@pytest.mark.parametrize(("kind", "call"), [("script", "unlink"), ("data", "rename")])
+def test_a_drop_runs_once_though_its_claim_hangs_across_a_restart(daemon, mount, kind, call):
+    daemon.start(queue("far", mount.path / "far", handler(daemon) if kind == "data" else ""))
     calls = f"?{call},?{call}at"
     with Tracer(mount.server.pid, calls, halt=Step(calls, 1), children=True) as tracer:
-        put(mount.behind / "far/job.sh", daemon.mark("job"))
+        put(mount.behind / "far/job", "job" if kind == "data" else daemon.mark("job"))
         daemon.begin("status")  # which has the spool scanned
         until(tracer.halted)
     runs_local_work(daemon, "first")
@@ -157,7 +157,7 @@ def test_a_script_runs_once_though_its_claim_hangs_and_the_daemon_is_restarted(d
     until(lambda: not daemon.json("status")["troubles"])
     daemon.wait()
     assert sorted(daemon.trace()) == ["first", "job", "second"]
-    until(lambda: not list((mount.behind / "far").iterdir()))
+    until(lambda: not list((mount.behind / "far").glob(".spoold-*")))
 
 
 def test_a_spool_goes_on_once_another_mount_takes_the_place_of_the_hung_one(daemon, mount):

@@ -59,4 +59,4 @@ def test_idle_queues_cost_no_thread_or_inotify_instance(daemon):
     process = Path(f"/proc/{daemon.process.pid}")
     targets = [os.path.realpath(fd) for fd in (process / "fd").iterdir()]
     assert sum("inotify" in target for target in targets) == 1
-    assert len([*(process / "task").iterdir()]) == 1
+    assert len([*(process / "task").iterdir()]) == 2  # the loop's, and one that starts helpers

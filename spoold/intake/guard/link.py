@@ -70,6 +70,8 @@ class Guard:
         return self._bypasses.get(spool)
 
     def protection(self, spool: int) -> Protection:
+        if self._reported is None:  # the first spool may have been added in this very turn
+            self.ensure()
         return _PROTECTIONS.get(self._ask(server.ASK, spool), "none")
 
     def catch_up(self) -> None:

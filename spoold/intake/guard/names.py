@@ -48,8 +48,7 @@ class Names:
         self.by_inode: dict[tuple[int, int], File] = {}
         self.displaced: list[Displaced] = []
         self.unheld: set[File] = set()  # drops for which there is no descriptor to spare
-        # While an earlier guard is still at work, we save nothing, and list what it has saved.
-        self.saved_by_other: list[tuple[Spool, str]] | None = None
+        self.is_standing_by = False  # while an earlier guard is still at work, we save nothing
         self._most_descriptors = most_descriptors
         self._ignore = ignore
         self._has_events = select.poll()
@@ -66,7 +65,7 @@ class Names:
     @property
     def pause(self) -> float | None:
         """Return how soon time alone gives `catch_up` or `finish` something to do, if it does."""
-        if self._unexamined and self.saved_by_other is None:
+        if self._unexamined and not self.is_standing_by:
             return 0
         has_work = self.displaced or self._left or self._nameless or self._moved_in
         return _COUNTED_WITHIN if has_work else None
@@ -98,16 +97,6 @@ class Names:
         for each in displaced:
             copies.record_loss(each.file.spool.fd, each.name)
             self.displaced.remove(each)
-
-    def take_over(self) -> None:
-        """Begin to save scripts, now that the earlier guard has ended, but none that it saved."""
-        self.catch_up()
-        saved, self.saved_by_other = self.saved_by_other or [], None
-        for spool, name in saved:
-            if twins := [d for d in self.displaced if (d.file.spool, d.name) == (spool, name)]:
-                self.displaced.remove(twins[0])
-            elif file := spool.files.get(name):
-                file.earlier, file.writes = None, max(file.writes - 1, 0)
 
     def find(self, fd: int) -> File | None:
         """Return the file that an open is for, even if it has lost its name before we looked."""
@@ -143,7 +132,7 @@ class Names:
                 continue
             if was_by_name and file.fd is not None:
                 self._identify(file, file.fd)
-            if snapshot and file.writes and self.saved_by_other is not None:
+            if snapshot and file.writes and self.is_standing_by:
                 self._unexamined[file] = None
             elif snapshot:
                 file.account_for_writes(snapshot, self._tallies.counts[file.spool.modifications])
@@ -154,7 +143,7 @@ class Names:
 
     def finish(self) -> None:
         """Keep the scripts that were displaced, and forget the files that are gone."""
-        if self.saved_by_other is not None:
+        if self.is_standing_by:
             return
         now = time.monotonic()
         self.displaced = [each for each in self.displaced if not self._rescue(each, now)]
@@ -188,8 +177,8 @@ class Names:
             if mask & (_ARRIVED | inotify.MODIFY):
                 tallies[spool.arrivals if mask & _ARRIVED else spool.modifications] -= 1
             if name.startswith(copies.PREFIX):
-                if self.saved_by_other is not None and (copy := copies.parse(name)):
-                    self.saved_by_other += [(spool, copy.name)] if mask & _ARRIVED else []
+                if self.is_standing_by and mask & _ARRIVED and (copy := copies.parse(name)):
+                    self._note_saved(spool, copy.name)
             elif mask & _ARRIVED:
                 self._arrive(spool, name, cookie)
             elif not (file := spool.files.get(name)):
@@ -213,6 +202,15 @@ class Names:
                     file.is_listed = True
                     if file.is_drop or not entry.is_file(follow_symlinks=False):
                         self._unexamined[file] = None
+
+    def _note_saved(self, spool: Spool, name: str) -> None:
+        """Do not save again what the earlier guard has just saved."""
+        if same := [
+            each for each in self.displaced if (each.file.spool, each.name) == (spool, name)
+        ]:
+            self.displaced.remove(same[0])
+        elif (file := spool.files.get(name)) and file.writes:
+            file.earlier, file.writes = None, file.writes - 1
 
     def _note_write(self, file: File, mask: int) -> None:
         if mask & inotify.MODIFY:
@@ -256,7 +254,7 @@ class Names:
                 kind = copies.REPLACED
             elif not was_drop:  # how a draft was written does not count
                 file.earlier, file.writes, file.modifications = None, 1, 0
-            file.spool, file.name = spool, name
+            file.spool, file.name, file.is_listed = spool, name, False
         else:
             file = File(spool, name)
             if cookie:

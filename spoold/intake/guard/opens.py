@@ -74,7 +74,7 @@ class Opens:
         file, (_, fd, thread) = held.file, held.event
         if not file.is_drop:
             return False
-        if self._names.saved_by_other is not None:
+        if self._names.is_standing_by:
             return kernel.may_have_writer(fd)
         is_writer_itself = thread and thread in file.writers
         return bool(file.writers) and not is_writer_itself and now < file.opened_at + _LONGEST_WAIT

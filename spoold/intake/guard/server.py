@@ -202,7 +202,7 @@ class Server:
                 poll.unregister(self._daemon)
             self._daemon.close()
             self._daemon, self._alone_since = None, time.monotonic()
-            if self._names.saved_by_other is not None:  # the earlier guard was never told to quit
+            if self._names.is_standing_by:  # the earlier guard was never told to quit
                 os._exit(0)
 
     def _obey(self, daemon: socket.socket) -> None:
@@ -236,7 +236,7 @@ class Server:
             self._unguard(self._directories[number])
             os.close(self._directories.pop(number).fd)
         elif order == STAND_BY:
-            self._names.saved_by_other = []
+            self._names.is_standing_by = True
         elif order == TAKE_OVER:
             deadline = time.monotonic() + _HANDOVER  # a process's descriptors close one by one
             for each in self._directories.values():
@@ -244,7 +244,8 @@ class Server:
                     time.sleep(0.001)
                 if not is_ours:
                     self._unguard(each)
-            self._names.take_over()
+            self._names.catch_up()
+            self._names.is_standing_by = False
 
     def _protection(self, number: int) -> bytes:
         if not (each := self._directories.get(number)):
@@ -265,7 +266,7 @@ class Server:
 
     def _guard(self, each: Directory) -> None:
         """Guard a directory, unless another daemon's guard does: two would each keep a copy."""
-        if self._names.saved_by_other is None and not kernel.lock_alone(each.fd):
+        if not self._names.is_standing_by and not kernel.lock_alone(each.fd):
             return
         bypass = None
         if self._fanotify:

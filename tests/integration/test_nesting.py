@@ -165,7 +165,7 @@ def test_a_bare_wait_leaves_out_the_job_that_is_stalled_on_its_input(daemon):
     "waiting",
     [
         "spoold submit --wait --weight 0 -- sh -c '{}'",
-        "spoold-cron -c '{}'",
+        "env -u SPOOLD_QUEUE spoold-cron -c '{}'",
         "spoold submit --weight 0 --lock a -- sh -c '{}'; spoold submit --wait --lock a -- true",
     ],
 )

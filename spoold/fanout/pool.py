@@ -195,7 +195,8 @@ class Pool:
     def report(self, job: PoolJob) -> None:
         """Tell the daemon which process a job is, and which others it cannot end without."""
         if self._borrower and job.weight:
-            self._borrower.note(self.running[job], job.pid, job.asker, job.guests | job.awaited)
+            guests = job.guests | job.awaited
+            self._borrower.note(self.running[job], job.pid, job.asker, guests, job.is_stalled)
 
     def withdraw(self, job: PoolJob) -> None:
         """Forget a job that has not started."""
@@ -326,17 +327,14 @@ class Pool:
         """Lend the slot of each job that is stalled on a pipe. Slow down while none starts."""
         began, self._is_looking = time.process_time(), False
         older = {job: job.processes() for job, key in self.running.items() if key <= newest}
-        stalled, stuck = stalls.find(older), []
+        stalled = stalls.find(older)
         is_unread = not is_ready(1, select.POLLOUT)  # our output may be a socket or a terminal
         for job, pids in older.items():
             job.awaited = frozenset(stalled.get(job, ()))
-            self.report(job)
             traffic = [procfs.read(f"{pid}/io") for pid in pids if job in stalled or is_unread]
-            if traffic and traffic == job.traffic:  # a slow reader is no hang
-                stuck.append(self.running[job])
+            job.is_stalled = bool(traffic) and traffic == job.traffic  # a slow reader is no hang
             job.traffic = traffic
-        if self._borrower:
-            self._borrower.note_stalled(stuck)
+            self.report(job)
         slower = min(2 * self._look_interval, _SLOWEST_LOOK)
         interval = slower if newest == self._last_key else _FIRST_LOOK
         self._look_interval = max(interval, (time.process_time() - began) / _LOOKING_SHARE)

@@ -29,6 +29,7 @@ class PoolJob:
     guests: frozenset[int] = frozenset()  # the processes that may run a job in its slot
     awaited: frozenset[int] = frozenset()  # those that it is stalled on, which may do so too
     traffic: Sequence[bytes] = ()  # how much its processes had read and written, when last seen
+    is_stalled = False  # on its input or output, with no traffic between two looks
     is_cancelled = False
 
     def describe(self) -> tuple[str, str]:

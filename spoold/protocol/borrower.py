@@ -57,7 +57,6 @@ class SlotClient:
         self._reuses: dict[int, slots.Reused] = {}
         self._running: dict[int, slots.Running] = {}
         self._returns: dict[int, slots.Returned] = {}
-        self._stalled: list[int] = []
         self._unsent = SlotUpdate([], [], [], [])
         self._grants: dict[int, bool] = {}  # heard in this turn of the loop, and not yet used
         self._reusable: set[int] = set()  # the keys that hold one whole slot of their own
@@ -83,17 +82,11 @@ class SlotClient:
             self._asks[key] = key, name, command, weight, priority, asker
             self._unsent.asks.append(self._asks[key])
 
-    def note(self, key: int, pid: int, asker: int, guests: Collection[int] = ()) -> None:
+    def note(self, key: int, pid: int, asker: int, guests: Collection[int], stalled: bool) -> None:
         """Say which process holds a slot, and which others may run a command in it."""
-        if (running := (key, pid, asker, sorted(guests))) != self._running.get(key):
+        if (running := (key, pid, asker, sorted(guests), stalled)) != self._running.get(key):
             self._running[key] = running
             self._unsent.running.append(running)
-
-    def note_stalled(self, keys: list[int]) -> None:
-        """Say which commands are stuck on their input or output."""
-        changed = set(keys).symmetric_difference(self._stalled)
-        self._unsent.running += [self._running[key] for key in changed if key in self._running]
-        self._stalled = keys
 
     def give_back(self, key: int, ending: str, exit_code: int | None, signal: int | None) -> None:
         """Return a slot, or withdraw the request for it with the ending "postponed"."""
@@ -136,7 +129,6 @@ class SlotClient:
             unsent.returns.append(self._spares.popleft())
         if self._channel and (unsent.asks or unsent.reuses or unsent.running or unsent.returns):
             unsent.running = [each for each in unsent.running if each[0] in self._running]
-            unsent.stalled = self._stalled
             self._channel.send(*messages.encode(unsent))
             self._unsent = SlotUpdate([], [], [], [])
 

@@ -4,7 +4,7 @@ A key is the number that a fan-out gives to one of its commands. An asker is the
 that waits for a command to start, or 0 for the fan-out itself. Times are on the monotonic clock.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from spoold.protocol.messages import Request
@@ -37,7 +37,7 @@ class SlotNews(NamedTuple):
 
 Wanted = tuple[int, str, str, int, int, int]  # key, name, command, weight, priority, asker
 Reused = tuple[int, str, str, int, float]  # key, name, command, whose slot it took (key), when
-Running = tuple[int, int, int, list[int]]  # key, pid, asker, who may run a command in its slot
+Running = tuple[int, int, int, list[int], bool]  # key, pid, asker, guests, whether it is stalled
 Returned = tuple[int, str, int | None, int | None, float]  # key, ending, exit code, signal, when
 
 
@@ -49,7 +49,6 @@ class SlotUpdate(Request[SlotNews]):
     reuses: list[Reused]
     running: list[Running]
     returns: list[Returned]
-    stalled: list[int] = field(default_factory=list)  # keys that are stuck on input or output
 
 
 def token_of(handle: str, key: int) -> str:

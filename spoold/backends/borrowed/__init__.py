@@ -83,10 +83,10 @@ class BorrowedBackend(Supervisor):
                 ask = Ask(borrower, key, name, command, weight, priority, asker, last_id)
                 borrower.asks[key] = ask
         self._add_reuses(borrower, request)
-        for key, pid, asker, guests in request.running:
+        for key, pid, asker, guests, is_stalled in request.running:
             if holder := borrower.holder(key):
                 holder.pid, holder.asker, holder.guests = pid, asker, guests[:_MOST_GUESTS]
-                holder.is_stalled = key in request.stalled
+                holder.is_stalled = is_stalled
                 self.has_news |= bool(guests)
         if request.running:
             self._index()

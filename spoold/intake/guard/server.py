@@ -135,7 +135,9 @@ class Server:
                 self._tick(now)
             pause = self._names.pause
             if pause is None:
-                pause = _BUSY_TICK if waiting or self._quit_by else _TICK
+                has_stuck_thread = threading.active_count() > 2
+                is_busy = waiting or has_stuck_thread or self._quit_by
+                pause = _BUSY_TICK if is_busy else _TICK
             ready = dict(self._everything.poll(1000 * pause))
             self._catch_up()
             if self._daemon and self._daemon.fileno() in ready:

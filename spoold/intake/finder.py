@@ -18,18 +18,21 @@ from spoold.intake import fs, survey, walking
 from spoold.intake.claim import Busy, Held
 from spoold.intake.context import SpoolDir
 from spoold.intake.settling import PendingFile, Signature, signature
-from spoold.intake.survey import PastLimit
+from spoold.intake.survey import Empty, PastLimit
 from spoold.intake.watch import NO_WATCH
 from spoold.loop import Coroutine, Flag
 
 MAX_DIRECTORIES = 100_000
 
-_TOO_MANY = PastLimit(f"the spool has more than {MAX_DIRECTORIES:,} directories")
 _GONE = In.IN_MOVED_FROM | In.IN_DELETE
 _WRITTEN = In.IN_CLOSE_WRITE | In.IN_MOVED_TO
 _SCAN_SHARE = 0.02  # of the time, at most, goes into scans that repeat
 _PIECE = 500
 _TIME_GRAIN = 2_000_000_000  # two changes within this many ns may give a directory the same time
+
+
+class TooMany(PastLimit):
+    """The reason for leaving alone a directory for which there may be room later."""
 
 
 @dataclass(slots=True)
@@ -311,7 +314,7 @@ class Finder:
         """Have a new directory watched and scanned, or say why not."""
         if name not in parent.children and not parent.is_gone:
             if self._directories >= MAX_DIRECTORIES:
-                return _TOO_MANY
+                return TooMany(f"the spool has more than {MAX_DIRECTORIES:,} directories")
             self._directories += 1
             parent.children[name] = WatchedDirectory(self, f"{parent.prefix}{name}/")
             self.request_scan(parent.children[name])
@@ -322,7 +325,7 @@ class Finder:
         assert self._past_limit
         directory, path = self._past_limit
         why = None if directory.is_gone else directory.left_alone.get(path)
-        if why and (why is not _TOO_MANY or self._directories >= MAX_DIRECTORIES):
+        if why and (not isinstance(why, TooMany) or self._directories >= MAX_DIRECTORIES):
             return
         self._past_limit = None
         self._spool.clear_trouble("searching")
@@ -336,7 +339,9 @@ class Finder:
             self._spool.context.arrivals.note(self._spool.queue.uid, files)
 
     def _empty_files(self) -> list[str]:
-        return [name for name, why in self.top.left_alone.items() if why == survey.EMPTY][:_PIECE]
+        return [name for name, why in self.top.left_alone.items() if isinstance(why, Empty)][
+            :_PIECE
+        ]
 
     def _watch(self, directory: WatchedDirectory, fd: int) -> None:
         mask = In.IN_CREATE | _WRITTEN | _GONE | In.IN_ONLYDIR

@@ -16,7 +16,6 @@ from spoold.io_thread import blocking
 from spoold.model.names import is_deleted, is_task_name, why_left_alone
 
 REJECTED = ".rejected"
-EMPTY = "it is empty"
 # The mode of the directory that holds a hot folder's claimed files. It cannot be listed, and the
 # sticky bit marks it as ours whatever an uploader renames it to.
 CLAIMED_MODE = 0o1711
@@ -31,6 +30,10 @@ class Survey(NamedTuple):
     drops: Collection[str]
     left_alone: dict[str, str]  # with the reason for each
     protection: Protection | None = None
+
+
+class Empty(str):
+    """The reason for leaving alone a script that may yet be written."""
 
 
 class PastLimit(str):
@@ -57,7 +60,7 @@ def look(
         status = os.lstat(name, dir_fd=directory)
     except OSError:
         return None
-    return EMPTY if stat.S_ISREG(status.st_mode) and not status.st_size else status
+    return Empty("it is empty") if stat.S_ISREG(status.st_mode) and not status.st_size else status
 
 
 def _look_at_data(

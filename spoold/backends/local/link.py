@@ -167,8 +167,8 @@ class Link:
                 self.connect()
                 return
             if not (is_held and self._is_worth_waiting()) and (result := self._final_result()):
-                place = salvage(self._work, self.record())
-                is_news = place and place not in (result.note or "")
+                place = salvage(self._work, record := self.record())
+                is_news = not (record and record.result)  # or the runner has noted the place
                 self._heard(self, work.noted(result, place) if place and is_news else result)
                 return
         except OSError:

@@ -1,7 +1,7 @@
 """What a TASK on the command line means, given the tasks and what lies in the spools."""
 
 from spoold.errors import NotFound, Refusal
-from spoold.intake.survey import EMPTY, Survey
+from spoold.intake.survey import Empty, Survey
 from spoold.model import names
 from spoold.store.history import History
 from spoold.text import unicode
@@ -36,7 +36,7 @@ def _refuse_left_alone(pattern: str, surveys: dict[str, Survey], anything_else: 
     for queue, survey in surveys.items():
         left_alone = survey.left_alone
         for name in names.among(pattern, left_alone):
-            if name == pattern or left_alone[name] == EMPTY or not anything_else:
+            if name == pattern or isinstance(left_alone[name], Empty) or not anything_else:
                 raise Refusal(
                     f'"{name}" lies in the spool of queue "{queue}" and will not run: '
                     f"{left_alone[name]}."

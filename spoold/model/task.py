@@ -137,6 +137,7 @@ class Spec(NamedTuple):
     variables: dict[str, str] | None = None  # a hook's, which outrank the SPOOLD_ ones
     output: str | None = None  # a hook's output directory
     real_path: str | None = None  # where a submitted script lay, with all links followed
+    is_submitted: bool = False  # its text came from a caller, even if it has the name of a job
 
 
 class Body(NamedTuple):

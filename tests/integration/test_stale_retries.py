@@ -77,3 +77,19 @@ def test_a_job_whose_command_was_edited_is_refused(daemon):
     assert "spoold submit --job j" in refusal(daemon, run)
     assert retried(daemon, run, "--as-submitted") == "old\n"
     retried(daemon, namesake)
+
+
+@pytest.mark.root
+def test_in_a_queue_with_a_user_only_the_jobs_own_runs_go_stale(daemon):
+    (lines := daemon.scratch / "b.tasks").write_text("false\n")
+    daemon.start("user = 'nobody'\njobs.j.command = 'false'")
+    run = failed(daemon, "--job=j")
+    namesakes = [
+        failed(daemon, "--name=j", *rest) for rest in (["--", "sh", "-c", "false"], [lines])
+    ]
+    daemon.reload("user = 'nobody'\njobs.j.command = 'true'")
+    refusal(daemon, run)
+    for namesake in namesakes:
+        retried(daemon, namesake)
+    lines.write_text("true\n")
+    assert "b.tasks no longer has" in refusal(daemon, namesakes[1])

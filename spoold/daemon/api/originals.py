@@ -49,7 +49,7 @@ def require_current_command(db: Database, config: Config, task: Task) -> None:
     if not (run and job and job.command and config.job_of(run)):
         return
     spec = tasks.spec(db, run)
-    if spec.context:  # it was submitted under the job's name, and did not come from the config
+    if spec.is_submitted or spec.context:  # in format 2, only a context tells
         return
     if run.kind == "command" and spec.argv:
         is_stale = spec.argv[-2:-1] == ["-c"] and spec.argv[-1] != job.command

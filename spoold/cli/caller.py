@@ -31,8 +31,11 @@ def session() -> CallerSession:
 
 
 def _session() -> int:
-    """On a terminal, sudo leads a new session for each command. Take the one that it came from."""
-    own = os.getsid(0)
-    leader = procfs.stat(own) if procfs.name(own) == "sudo" else None
-    parent = procfs.stat(leader.parent) if leader else None
-    return parent.session if parent and leader and leader.is_copy else own
+    """Return the caller's session or, if that merely relays a terminal, the one that it came from.
+
+    sudo opens a terminal for each command, and leads its session with a fork of itself. A login's
+    leader has started a program of its own, and a daemon has no terminal.
+    """
+    leader = procfs.stat(own := os.getsid(0))
+    parent = procfs.stat(leader.parent) if leader and leader.is_copy and leader.terminal else None
+    return parent.session if parent else own

@@ -12,7 +12,7 @@ ASLEEP, STOPPED, ZOMBIE = "S", "T", "Z"
 TICKS_A_SECOND = os.sysconf("SC_CLK_TCK")
 
 _FORKED_WITHOUT_EXEC = 0x40  # among a process's flags
-_NUMBERS = itemgetter(1, 3, 6, 17, 19, 30, 49)  # of a Stat, counted from the state
+_NUMBERS = itemgetter(1, 3, 4, 6, 17, 19, 30, 49)  # of a Stat, counted from the state
 
 
 class Stat(NamedTuple):
@@ -21,6 +21,7 @@ class Stat(NamedTuple):
     state: str  # the letter that `ps` shows
     parent: int
     session: int
+    terminal: int  # the device that controls its session, or 0
     flags: int
     threads: int
     started: int  # in ticks since boot

@@ -6,6 +6,7 @@ import re
 import shutil
 import signal
 import subprocess
+import sys
 
 import pytest
 
@@ -48,6 +49,16 @@ def test_a_bare_wait_answers_for_no_other_sessions_past(daemon):
     assert script(daemon, "spoold wait; echo $?") == ["0", "0"]
     assert script(daemon, "spoold wait") == ["0"]
     assert script(daemon, f"{FAIL.replace('fail.sh', 'other.sh')} spoold wait") == ["1"]
+
+
+def test_a_bare_wait_looks_through_a_relayed_terminal_as_sudos_but_not_through_a_daemon(daemon):
+    (daemon.scratch / "relay.py").write_text("""if True:
+        import os, subprocess, sys
+        child, _ = os.forkpty() if sys.argv[1] == "terminal" else (os.fork() or os.setsid(), None)
+        sys.exit(bool(os.wait()[1]) if child else subprocess.call(["spoold", "wait"]))
+    """)
+    waits = f"for how in daemon terminal terminal; do {sys.executable} relay.py $how; echo $?; done"
+    assert script(daemon.start(), FAIL + waits) == ["0", "1", "0", "0"]
 
 
 def test_a_bare_wait_looks_back_though_the_leader_of_its_session_has_ended(daemon):

@@ -28,7 +28,16 @@ _USAGE = "spoold-cron -c LINE. Cron calls it so, if a crontab has SHELL=/usr/bin
 _COMMENT = re.compile(rf"(?<![^\s;&]){script.HEADER_MARK}(?=(.*)\Z)", re.IGNORECASE)
 # A word of the shell's, short of those that hold a command and so may hold spaces anywhere.
 _WORD = r"""(?:[^\s'"\\;&|<>(){}`]|\$\{\w+\}|\\.|'[^']*'|"[^"\\(`{]*")+"""
-_PREAMBLE = re.compile(rf"\s*(?:(?:\w+=(?:{_WORD})?\s|cd\s+{_WORD}\s*(?:&&|;))\s*)*")
+# What starts the program that follows it. After any other flag, the next word might be a value.
+_LAUNCHER = rf"""(?:[\w./-]*/)? (?:
+    (?:nice|ionice|timeout|nohup|setsid|time|chronic|env|exec)
+      (?:\s+(?:-[cn]|-?[cn]?[\d.]+[smhd]?))*
+    | flock (?:\s+(?:-[nsxw]+|\d+))* \s+(?=/){_WORD}
+    | (?:ba|da)?sh | perl | ruby | node | (?:php|python)[\d.]*
+    ) \s+ (?![-\d\s])"""
+_PREAMBLE = re.compile(
+    rf"(?x) \s* (?: (?: \w+=(?:{_WORD})?\s | cd\s+{_WORD}\s*(?:&&|;) | {_LAUNCHER} ) \s* )*"
+)
 _PROGRAM = re.compile(r"""["']?(?:[\w.+~${}/-]*/)?(\w[\w.+-]{0,99})["']?(?![^\s;&|<>])""")
 
 
@@ -69,7 +78,7 @@ def real_shell(variables: Mapping[str, str]) -> str:
 
 
 def program_of(line: str) -> str:
-    """Return the base name of a line's first word after assignments and a `cd`, or else "sh"."""
+    """Return the name of a line's first word after assignments, `cd` and launchers, or "sh"."""
     preamble = _PREAMBLE.match(line)
     found = _PROGRAM.match(line, preamble.end() if preamble else 0)
     return found[1] if found else "sh"

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -25,16 +25,16 @@ _SYNTAX = re.compile(
 )
 
 
-def notes(root: Path = Path("/")) -> Iterator[str]:
-    """Yield a sentence for each such line, of the crontabs that the caller may read."""
+def notes(watched: Collection[str], root: Path = Path("/")) -> Iterator[str]:
+    """Yield a sentence for each such line that the caller may read. `watched` names jobs."""
     for pattern, has_users in _CRONTABS.items():
         with suppress(OSError):
             for path in sorted(root.glob(pattern)):
                 if not names.why_left_alone(path.name):
-                    yield from _notes_on(path, has_users)
+                    yield from _notes_on(path, has_users, watched)
 
 
-def _notes_on(path: Path, has_users: bool) -> Iterator[str]:
+def _notes_on(path: Path, has_users: bool, watched: Collection[str]) -> Iterator[str]:
     try:
         content = path.read_bytes() if path.is_file() else b""
     except OSError:
@@ -46,7 +46,7 @@ def _notes_on(path: Path, has_users: bool) -> Iterator[str]:
             variables[line.name] = line.value
             was_taken_over |= line.name == "SHELL" and "spoold-cron" in line.value
         elif isinstance(line, crontab.Entry) and was_taken_over:
-            problem = _problem(line.command, variables)
+            problem = _problem(line.command, variables) or _missed_job(line.command, watched)
             if problem:
                 yield f"{path}:{line.number} ({program_of(line.command)}) {problem}"
 
@@ -63,6 +63,16 @@ def _problem(command: str, variables: dict[str, str]) -> str | None:
     if _is_plain_sh(shell) and (syntax := _bash_syntax(command)):
         remedy = "Put SPOOLD_SHELL=/bin/bash above it."
         return f'needs bash for "{syntax}", and runs with {shell}. {remedy}'
+    return None
+
+
+def _missed_job(command: str, watched: Collection[str]) -> str | None:
+    """Warn of a line that seems to run a job's program, but is named after another word."""
+    if program_of(command) in watched or re.search(r"#.*\bname=", command):
+        return None
+    for word in map(os.path.basename, re.split(r"""[\s;&|()'"]+""", command)):
+        if word in watched:
+            return f'is not a run of job "{word}". If it should be, add: # spoold: name={word}'
     return None
 
 

@@ -32,7 +32,7 @@ def test_a_crontab_is_read_as_cron_reads_it_however_it_was_saved(text):
 def notes(root, text, path="var/spool/cron/crontabs/ann"):
     (root / path).parent.mkdir(parents=True, exist_ok=True)
     (root / path).write_text(text)
-    return [note.removeprefix(f"{root}/") for note in takeover.notes(root)]
+    return [note.removeprefix(f"{root}/") for note in takeover.notes({"backup.sh"}, root)]
 
 
 def test_check_names_each_line_after_a_shell_that_undoes_the_takeover(tmp_path):
@@ -41,6 +41,13 @@ def test_check_names_each_line_after_a_shell_that_undoes_the_takeover(tmp_path):
     assert notes(tmp_path, text, "etc/cron.d/db.dpkg-old") == []
     (note,) = notes(tmp_path, text, "etc/cron.d/db")
     assert note.startswith("etc/cron.d/db:5 (dump) ") and "SPOOLD_SHELL=/bin/bash" in note
+
+
+def test_check_names_a_line_that_the_job_of_its_program_does_not_cover(tmp_path):
+    missed = "test -e /mnt/x && /srv/backup.sh"
+    lines = [missed, "nice /srv/backup.sh", f"{missed} # spoold: name=other", "cat backup.sh.log"]
+    (note,) = notes(tmp_path, OURS + "".join(f"@daily {line}\n" for line in lines))
+    assert "ann:2 (test) " in note and note.endswith("# spoold: name=backup.sh")
 
 
 def test_check_says_that_cron_knows_no_comment_after_a_variable(tmp_path):

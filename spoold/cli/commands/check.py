@@ -53,7 +53,8 @@ def command(trial: str | None) -> int:
         print(printable(f"{path} {found}."))
     for line in _summary(config):
         print(printable(line))
-    for note in [*checkup.notes(paths, config), *takeover.notes()]:
+    watched = {name for name, job in config.jobs.items() if not job.command}
+    for note in [*checkup.notes(paths, config), *takeover.notes(watched)]:
         print(printable(f"note: {note}"))
     return 0
 

@@ -48,6 +48,7 @@ def serve(paths: Paths, slots: int | None) -> None:
         lock.release()
     finally:
         journal.flush()
+    startup.close_sockets()
 
 
 class Service:

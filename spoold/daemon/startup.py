@@ -36,6 +36,18 @@ def settle_process() -> int:
     return soft
 
 
+def close_sockets() -> None:
+    """Show runners and commands that the daemon has gone, just before it exits.
+
+    An exit closes nothing while the kernel keeps one thread waiting for a FUSE server.
+    """
+    with open(os.devnull, "wb") as null:
+        for fd in map(int, os.listdir("/proc/self/fd")):
+            with suppress(OSError):
+                if fd > 2 and os.readlink(f"/proc/self/fd/{fd}").startswith("socket:"):
+                    os.dup2(null.fileno(), fd)  # its object still closes this number
+
+
 def inspect(paths: Paths) -> None:
     """Raise what `establish` would about the directories, and change nothing."""
     for path in [*paths.modes, os.path.dirname(paths.socket)]:

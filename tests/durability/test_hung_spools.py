@@ -137,20 +137,22 @@ def test_a_hung_spool_alerts_once_holds_up_no_command_and_goes_on_afterwards(dae
     assert not daemon.json("status")["troubles"]
 
 
-@pytest.mark.parametrize(("kind", "call"), [("script", "unlink"), ("data", "rename")])
-def test_a_drop_runs_once_though_its_claim_hangs_across_a_restart(daemon, mount, kind, call):
-    daemon.start(queue("far", mount.path / "far", handler(daemon) if kind == "data" else ""))
-    calls = f"?{call},?{call}at"
+def test_a_restart_in_a_hung_claim_adopts_the_tasks_and_handles_the_file_once(daemon, mount):
+    daemon.start(queue("far", mount.path / "far", handler(daemon)))
+    calls = "?rename,?renameat,renameat2"
     with Tracer(mount.server.pid, calls, halt=Step(calls, 1), children=True) as tracer:
-        put(mount.behind / "far/job", "job" if kind == "data" else daemon.mark("job"))
+        put(mount.behind / "far/job", "job")
         daemon.begin("status")  # which has the spool scanned
         until(tracer.halted)
-    runs_local_work(daemon, "first")
+    adopted = daemon.submit(f"{daemon.mark('first')}; {daemon.gate()}")
+    daemon.until_marked("first")
     stopped = daemon.process
-    stopped.send_signal(signal.SIGTERM)
+    stopped.send_signal(signal.SIGUSR2)
     # The kernel keeps the one thread whose request the server has read, until that is answered.
     until(lambda: processes.stat(stopped.pid)[0] == "Z")
     daemon.start()
+    daemon.open()
+    until(lambda: daemon.show(adopted)["state"] == "succeeded")
     runs_local_work(daemon, "second")
     mount.thaw()
     assert stopped.wait(PATIENCE) == 0

@@ -8,16 +8,13 @@ import pytest
 from tests.rigs import self_aware
 from tests.rigs.clock import Clock
 from tests.rigs.daemon import BIN
-from tests.rigs.self_aware import NAMES, RIVALS, UNLIKE_WHEN_NEW, Site, compare
+from tests.rigs.self_aware import NAMES, RIVALS, UNLIKE_AS_DROPS, UNLIKE_WHEN_NEW, Site, compare
 from tests.rigs.waiting import until
 
 pytestmark = pytest.mark.slow
 
 CONFIG = "slots = 12\nsettle = 0.01\n"
 ALL_THE_SAME = set(), set()
-# A drop has no neighbours and a directory for each run, and the text of these does not show that
-# they mind. The manual lists their kinds.
-UNLIKE_AS_DROPS = {"library", "stack", "import", "main", "module", "file", "beside", "pgrep"}
 
 
 @pytest.fixture(scope="module")

@@ -77,6 +77,9 @@ _NEIGHBOURS = {
 NAMES = [*LONERS, *RIVALS]
 # The process of a new script is named after its interpreter, which only a library notices here.
 UNLIKE_WHEN_NEW = {"process"}
+# A drop has no neighbours and a directory for each run, and the text of these does not show that
+# they mind. The manual lists their kinds.
+UNLIKE_AS_DROPS = {"library", "stack", "import", "main", "module", "file", "beside", "pgrep"}
 
 
 class Site:

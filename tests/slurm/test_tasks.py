@@ -245,7 +245,7 @@ def test_its_slots_cannot_be_borrowed(daemon):
     assert not (daemon.scratch / "ran").exists()
 
 
-@pytest.mark.parametrize("how", ["installed", "changed"])
+@pytest.mark.parametrize("how", ["installed", "new", "changed"])
 def test_a_submitted_script_runs_as_by_hand_or_names_the_remedy(daemon, tmp_path, how):
     if how == "installed":  # as if it had been submitted long after it was written
         later = f"echo accepted_at={2**33} | tee -a {daemon.state}/slurm/*/orders >/dev/null"
@@ -256,6 +256,12 @@ def test_a_submitted_script_runs_as_by_hand_or_names_the_remedy(daemon, tmp_path
     different -= {"pgrep", "pidof", "ps"}  # they cannot see a run on the other node
     assert different == (set() if how == "installed" else self_aware.UNLIKE_WHEN_NEW)
     assert bool(refused) == (how == "changed")
+
+
+def test_a_drop_runs_as_by_hand_or_names_the_remedy(daemon, tmp_path):
+    results = self_aware.Site(daemon.scratch).drop(daemon.start(SLURM))
+    refused, different = self_aware.compare(self_aware.by_hand(tmp_path), results)
+    assert refused and different - {"pidof", "ps"} == self_aware.UNLIKE_AS_DROPS
 
 
 def test_a_script_has_its_stdin_and_fails_if_its_link_or_its_running_file_changes(daemon):

@@ -14,13 +14,16 @@ from dataclasses import dataclass
 from watchdog.observers.inotify_c import InotifyConstants as In
 from watchdog.observers.inotify_c import InotifyEvent, WatchDescriptor
 
+from spoold.config.hot_folder import HotFolder
 from spoold.intake import fs, survey, walking
 from spoold.intake.claim import Busy, Held
 from spoold.intake.context import SpoolDir
-from spoold.intake.settling import PendingFile, Signature, signature
+from spoold.intake.guard import copies
+from spoold.intake.settling import PendingFile
 from spoold.intake.survey import Empty, PastLimit
 from spoold.intake.watch import NO_WATCH
 from spoold.loop import Coroutine, Flag
+from spoold.model.names import why_left_alone
 
 MAX_DIRECTORIES = 100_000
 
@@ -52,8 +55,6 @@ class WatchedDirectory:
         self.prefix = prefix  # its path within the spool with a final slash, or nothing
         self.children: dict[str, WatchedDirectory] = {}
         self.left_alone: dict[str, str] = {}  # by path, with the reason for each
-        # In a hot folder, the names of its data files. One that a scan found has its signature.
-        self.names: dict[str, Signature | None] = {}
         self.watch: WatchDescriptor | None = None
         self.inode = 0
         self.scanned: tuple[int, int] | None = None  # while its inode and time stay, it is known
@@ -67,7 +68,7 @@ class WatchedDirectory:
         self.watch = None
 
     def on_queue_overflow(self) -> None:
-        self.scanned, self.names = None, {}
+        self.scanned = None
 
     def on_events_lost(self) -> None:
         self.finder.request_scan(self.finder.top)
@@ -163,22 +164,17 @@ class Finder:
 
     def note(self, directory: WatchedDirectory, name: str, mask: int) -> None:
         """Take in one event."""
-        if not mask & (_GONE | In.IN_ISDIR):
-            self._spool.context.guard.note_write(self._spool.fd, name)
+        folder, path = self._spool.queue.hot_folder, directory.prefix + name
+        if self._may_replace(path, name, mask):
+            self._spool.context.guard.note_write(self._spool.fd)
         if mask == In.IN_MODIFY:
             return
         if mask & In.IN_ISDIR and name in directory.children:
             self._forget(directory.children.pop(name))
-        folder, path = self._spool.queue.hot_folder, directory.prefix + name
         if mask & _GONE:
             directory.left_alone.pop(path, None)
-            directory.names.pop(name, None)
             if not folder or not self._spool.settling.find("", path):
                 return
-        elif not mask & In.IN_ISDIR and self._is_data(directory, name):
-            if mask & In.IN_MOVED_TO and self._held_another(directory, name):
-                self._spool.settling.note_replaced(path)
-            directory.names[name] = None
         hints = self._hints.setdefault(directory, {})
         writes = hints[name].writes if name in hints else 0
         hints[name] = Hint(
@@ -188,21 +184,11 @@ class Finder:
             hints.setdefault(name.removesuffix(folder.marker), Hint())
         self._watcher.afterwards.add(self._follow_hints_soon)
 
-    def _is_data(self, directory: WatchedDirectory, name: str) -> bool:
-        """Tell whether this names a data file, on a disk where events tell what becomes of it."""
-        if self._spool.is_shared or not (folder := self._spool.queue.hot_folder):
-            return False
-        return not survey.why_unwanted(folder, directory.prefix + name, name)
-
-    def _held_another(self, directory: WatchedDirectory, name: str) -> bool:
-        """Tell whether a name, to which a file has just been renamed, was in use before."""
-        if name not in directory.names:
-            return False
-        if found_as := directory.names[name]:  # a scan can be quicker than the event
-            with suppress(OSError):
-                status = os.lstat(directory.prefix + name, dir_fd=self._spool.fd)  # a local disk
-                return signature(status) != found_as
-        return True
+    def _may_replace(self, path: str, name: str, mask: int) -> bool:
+        """Tell whether an event may mean the loss of a drop, unless the guard has seen it too."""
+        if folder := self._spool.queue.hot_folder:
+            return mask == In.IN_MOVED_TO and not survey.why_unwanted(folder, path, name)
+        return not mask & (_GONE | In.IN_ISDIR) and not why_left_alone(name)
 
     def keep_scanning(self) -> Coroutine:
         while True:
@@ -255,9 +241,6 @@ class Finder:
             unseen, directory.left_alone = dict(directory.children), {}
             with closing(fs.entries(fd)) as entries:
                 for name, is_directory in entries:
-                    if directory.watch is not None and self._is_data(directory, name):
-                        with suppress(FileNotFoundError):
-                            directory.names.setdefault(name, signature(fs.lstat(name, dir_fd=fd)))
                     unseen.pop(name, None)
                     if name.startswith(self._spool.state_prefix) and directory is self.top:
                         self._adopt(name)
@@ -295,6 +278,8 @@ class Finder:
         self, directory: WatchedDirectory, fd: int, name: str, is_directory: bool
     ) -> PendingFile | None:
         path, queue = directory.prefix + name, self._spool.queue
+        if queue.hot_folder and (record := copies.parse(name)):
+            self._see_loss(queue.hot_folder, fd, directory.prefix, name, record)
         seen = survey.look(queue, fd, path, is_directory)
         directory.left_alone.pop(path, None)
         if isinstance(seen, os.stat_result):
@@ -309,6 +294,20 @@ class Finder:
                 self._past_limit = directory, path
                 self._spool.trouble("searching", f"{path[:200]} is left alone: {seen}.")
         return None
+
+    def _see_loss(
+        self, folder: HotFolder, fd: int, prefix: str, name: str, record: copies.Copy
+    ) -> None:
+        """Have the guard's record of a lost file rejected, or remove it if that was no drop."""
+        with suppress(OSError):
+            status, is_lapse = fs.lstat(name, dir_fd=fd), record.kind == copies.LAPSE
+            if status.st_size or status.st_uid != os.geteuid():  # then the guard did not make it
+                return
+            if is_lapse or not survey.why_unwanted(folder, prefix + record.name, record.name):
+                lost = prefix + ("lost-uploads" if is_lapse else record.name)
+                self._spool.settling.note_replaced(lost, prefix + name)
+            else:
+                fs.unlink(name, dir_fd=fd)
 
     def _enter(self, parent: WatchedDirectory, name: str) -> str | None:
         """Have a new directory watched and scanned, or say why not."""

@@ -83,9 +83,15 @@ class Settling:
         file.arrived = file.copy.made_at - _CLOCK_LAG if file.copy else status.st_ctime_ns
         return file
 
-    def note_replaced(self, name: str) -> None:
-        """Note a file that is gone because another has taken its name. It is to be rejected."""
-        file = PendingFile(REPLACED, str(next(self._turns)), name, (0, 0), arrived=0)
+    def note_replaced(self, name: str, record: str = "") -> None:
+        """Note a file that is gone because another has taken its name. It is to be rejected.
+
+        `record` is the path of the guard's record of that, if there is one.
+        """
+        if self.find(REPLACED, record):
+            return
+        copy = copies.parse(os.path.basename(record))
+        file = PendingFile(REPLACED, record or str(next(self._turns)), name, (0, 0), 0, copy)
         self._by_place.setdefault(REPLACED, {})[file.path] = file
         self.by_name.setdefault(name, []).append(file)
         self.wait([file], 0)

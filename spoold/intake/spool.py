@@ -13,7 +13,7 @@ from spoold.intake.finder import Finder
 from spoold.intake.hot_folder.moving import Mover
 from spoold.intake.hot_folder.taking import DataTaker
 from spoold.intake.scripts import ScriptTaker
-from spoold.intake.survey import Survey
+from spoold.intake.survey import Survey, destinations
 from spoold.intake.taking import Taker
 from spoold.intake.worker import Worker
 from spoold.loop import Coroutine
@@ -21,6 +21,10 @@ from spoold.store.database import Unavailable
 
 _GROUP = 256
 _AFTER_TROUBLE = 1.0
+_PARTLY_GUARDED = (
+    "it has too many directories, so an upload that another is renamed over may go unreported. "
+    "Raise LimitNOFILE or fs.inotify.max_user_watches, and restart."
+)
 _FLOCK = struct.Struct("hhqqi0q")
 
 
@@ -56,8 +60,10 @@ class Spool:
         self._is_taking = False
         if self.mover:
             self._lock_byte(fcntl.F_OFD_SETLK, fcntl.F_RDLCK, self._dir.state_id)
-        else:
+        if not queue.hot_folder:
             context.guard.add(fd, is_local=not self.finder.is_polled)
+        elif not self.is_shared:
+            context.guard.add_hot_folder(fd, destinations(queue.hot_folder))
         self._tidy()
         self._taking = self._keep_taking()
         self._coroutines = [self.finder.keep_scanning(), self._taking]
@@ -101,6 +107,8 @@ class Spool:
     def patrol(self) -> None:
         """Look for files that raise no event, and try again what has failed."""
         self.finder.patrol()
+        if self.mover and self._dir.context.guard.protection(self._dir.fd) == "partial":
+            self._dir.trouble("guarding", _PARTLY_GUARDED, lasting=60)
         if self._taker.needs_tidying and not self._is_taking:
             self._taker.needs_tidying = False
             self.finder.scan_again(self.finder.top)

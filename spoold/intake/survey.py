@@ -66,7 +66,7 @@ def look(
 def _look_at_data(
     folder: HotFolder, directory: int, path: str, name: str, is_directory: bool
 ) -> os.stat_result | str | None:
-    if name.startswith(copies.PREFIX) or path in _destinations(folder):
+    if name.startswith(copies.PREFIX) or path in destinations(folder):
         return None
     why = why_left_alone(name, is_data=True) if is_directory else why_unwanted(folder, path, name)
     if why:
@@ -111,7 +111,7 @@ def _patterns(globs: tuple[str, ...]) -> list[tuple[str, re.Pattern[str]]]:
 
 
 @cache
-def _destinations(folder: HotFolder) -> set[str]:
+def destinations(folder: HotFolder) -> set[str]:
     return {os.path.normpath(each) for each in (folder.directory_for(True), folder.failed)}
 
 

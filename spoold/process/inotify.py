@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from spoold.process.kernel import checked, libc
 
 MODIFY, CLOSE_WRITE, MOVED_FROM, MOVED_TO, CREATE, DELETE = 0x2, 0x8, 0x40, 0x80, 0x100, 0x200
-Q_OVERFLOW, EXCL_UNLINK, ONESHOT = 0x4000, 0x4000000, 0x80000000
+Q_OVERFLOW, EXCL_UNLINK, ISDIR, ONESHOT = 0x4000, 0x4000000, 0x40000000, 0x80000000
 
 _EVENT = struct.Struct("iIII")
 

@@ -1,5 +1,6 @@
 """How long a file must stay unchanged, and what becomes of one that is replaced meanwhile."""
 
+import os
 import signal
 from unittest.mock import Mock
 
@@ -10,6 +11,7 @@ from spoold.config import mounts
 from spoold.intake.context import SpoolDir
 from spoold.intake.settling import REPLACED, Settling
 from spoold.store import claims, migrations
+from tests.guard.writers import guard_of, rejected
 from tests.rigs.waiting import until
 
 HANDLER = "handler = 'cat \"$1\"'\n"
@@ -91,6 +93,48 @@ def test_a_file_that_another_is_renamed_over_is_a_rejected_task(daemon, first):
     daemon.restart()
     daemon.wait(status=1)
     assert len(daemon.tasks()) == 3 and daemon.log(3) == "3"
+
+
+def move_in(daemon, *paths):
+    for path in paths:
+        (daemon.scratch / "upload").write_text("data")
+        (daemon.scratch / "upload").rename(daemon.spool / path)
+
+
+def test_renames_that_the_kernel_reports_as_one_are_each_counted(daemon):
+    daemon.start(HANDLER + "settle = 0.01").process.send_signal(signal.SIGSTOP)
+    os.kill(guard := guard_of(daemon), signal.SIGSTOP)
+    move_in(daemon, "x.csv", "x.csv", "x.csv")
+    os.kill(guard, signal.SIGCONT)
+    daemon.process.send_signal(signal.SIGCONT)
+    daemon.wait(status=1)
+    assert rejected(daemon) == ["x.csv", "x.csv"] and len(daemon.tasks()) == 3
+
+
+def test_a_file_that_is_replaced_while_the_daemon_is_dead_is_a_rejected_task(daemon):
+    for directory in ("old", "done"):
+        (daemon.spool / directory).mkdir(parents=True)
+    paths = ["x.csv", "old/x.csv", "done/x.csv", "unwanted.log"]
+    move_in(daemon, *paths)
+    keys = HANDLER + "match = '*.csv'\ndone = 'done'\n"
+    daemon.start(keys + "settle = '1h'").kill()
+    (daemon.spool / "new").mkdir()
+    move_in(daemon, "new/x.csv", *paths)
+    until(lambda: [*daemon.spool.glob(".spoold-lost-*.log")])
+    move_in(daemon, "new/x.csv")
+    daemon.start(keys + "settle = 0.01").wait(status=1)
+    assert sorted(rejected(daemon)) == ["new/x.csv", "old/x.csv", "x.csv"]
+    assert not [*daemon.spool.rglob(".spoold-lost-*")]
+
+
+def test_uploads_during_a_lapse_of_the_guard_are_reported_once(daemon):
+    daemon.start(HANDLER + "settle = 0.01").process.send_signal(signal.SIGSTOP)
+    os.kill(guard_of(daemon), signal.SIGKILL)
+    move_in(daemon, "x.csv", "x.csv", "y.csv")
+    daemon.process.send_signal(signal.SIGCONT)
+    daemon.until_count("rejected", 1)
+    assert "uploads may have been lost" in daemon.wait(status=1).stderr
+    assert rejected(daemon) == ["lost-uploads"]
 
 
 def test_a_file_that_is_written_again_or_withdrawn_first_is_not_rejected(daemon):

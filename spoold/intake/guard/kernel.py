@@ -137,17 +137,18 @@ class Canary:
 class Tallies:
     """Counts events through dnotify, since inotify reports several equal ones in a row as one."""
 
-    def __init__(self) -> None:
+    def __init__(self, signal_number: int = signal.SIGRTMIN) -> None:
+        self._signal = signal_number
         self.counts = Counter[int]()  # by the descriptor that `add` returned
         self.before: dict[int, int] = {}  # the counts that the last `update` changed, as they were
-        self._signals = io.FileIO(signalfd(signal.SIGRTMIN))
+        self._signals = io.FileIO(signalfd(signal_number))
 
     def add(self, directory: int, kind: int) -> int:
         fd = os.open(".", os.O_RDONLY, dir_fd=directory)
         self.update()
         self.counts[fd] = 0
         with suppress(OSError):  # without dnotify, the count never rises
-            fcntl.fcntl(fd, fcntl.F_SETSIG, signal.SIGRTMIN)
+            fcntl.fcntl(fd, fcntl.F_SETSIG, self._signal)
             fcntl.fcntl(fd, fcntl.F_NOTIFY, kind | fcntl.DN_MULTISHOT)
         return fd
 
@@ -195,12 +196,21 @@ def seems_to_append(thread: int) -> bool:
     return False
 
 
+def await_events(directory: int) -> None:
+    """Wait until each change of a name that can already be seen has raised its event.
+
+    The kernel locks the directory for both, and so it does for this call, which always fails.
+    """
+    with suppress(OSError):
+        os.rmdir(".spoold-", dir_fd=directory)
+
+
 def lock_alone(directory: int) -> bool:
-    """Take a lock on a directory, unless another has it. It is not the flock that claims use."""
-    fcntl.fcntl(directory, fcntl.F_OFD_SETLK, _FLOCK.pack(fcntl.F_RDLCK, 0, 0, 0, 0))
-    other = fcntl.fcntl(directory, fcntl.F_OFD_GETLK, _FLOCK.pack(fcntl.F_WRLCK, 0, 0, 0, 0))
+    """Lock a directory's first byte, unless another has it. Daemons have locks of their own."""
+    fcntl.fcntl(directory, fcntl.F_OFD_SETLK, _FLOCK.pack(fcntl.F_RDLCK, 0, 0, 1, 0))
+    other = fcntl.fcntl(directory, fcntl.F_OFD_GETLK, _FLOCK.pack(fcntl.F_WRLCK, 0, 0, 1, 0))
     if not (alone := bool(_FLOCK.unpack(other)[0] == fcntl.F_UNLCK)):
-        fcntl.fcntl(directory, fcntl.F_OFD_SETLK, _FLOCK.pack(fcntl.F_UNLCK, 0, 0, 0, 0))
+        fcntl.fcntl(directory, fcntl.F_OFD_SETLK, _FLOCK.pack(fcntl.F_UNLCK, 0, 0, 1, 0))
     return alone
 
 

@@ -16,13 +16,12 @@ from spoold.config.paths import Paths
 from spoold.health import Health
 from spoold.intake.guard import Protection, copies, server
 from spoold.loop import Loop, Timer
-from spoold.model.names import why_left_alone
 from spoold.process import helpers
 
 _PATIENCE = 10.0  # for its start: one that has stalled is dead within two seconds
 _CHECKED_WITHIN = 0.05  # of a write
 _SUBJECT = "the guard of the spools"
-_UNGUARDED = "A script whose name is written again before it is taken may be lost."
+_UNGUARDED = "A file whose name is written again before it is taken may be lost."
 _TOO_OFTEN = 60.0  # for three deaths
 _PROTECTIONS: dict[bytes, Protection] = {server.FULL: "full", server.PARTIAL: "partial"}
 
@@ -48,6 +47,7 @@ class Guard:
         self._process: subprocess.Popen[bytes] | None = None
         self._deaths: deque[float] = deque(maxlen=3)
         self._is_local: dict[int, bool] = {}
+        self._skipped: dict[int, bytes] = {}  # for each hot folder, its `done` and `failed`
         self._bypasses: dict[int, int] = {}
         self._written: set[int] = set()
         self._reported: set[int] | None = None  # during a lapse, the spools that know of it
@@ -56,9 +56,17 @@ class Guard:
     def add(self, spool: int, is_local: bool) -> None:
         """Have a spool guarded: at once if there is a guard, and else at the next `ensure`."""
         self._is_local[spool] = is_local
-        self._ask(server.ADD if is_local else server.ADD_REMOTE, spool)
+        if spool in self._skipped:
+            self._ask(server.ADD_HOT, spool, self._skipped[spool])
+        else:
+            self._ask(server.ADD if is_local else server.ADD_REMOTE, spool)
+
+    def add_hot_folder(self, spool: int, skipped: set[str]) -> None:
+        self._skipped[spool] = os.fsencode("\0".join(skipped))
+        self.add(spool, is_local=True)
 
     def remove(self, spool: int) -> None:
+        self._skipped.pop(spool, None)
         if self._is_local.pop(spool, None) is not None:
             self._written.discard(spool)
             self._ask(server.REMOVE, spool)
@@ -78,8 +86,8 @@ class Guard:
         """Return once the guard has dealt with every write so far."""
         self._ask(server.ASK)
 
-    def note_write(self, spool: int, name: str) -> None:
-        if spool not in self._written and spool in self._is_local and not why_left_alone(name):
+    def note_write(self, spool: int) -> None:
+        if spool not in self._written and spool in self._is_local:
             self._written.add(spool)
             self._check_soon()
 
@@ -143,13 +151,13 @@ class Guard:
         if not self._socket:
             raise OSError(f"see {self._log}")
 
-    def _ask(self, order: bytes, spool: int = -1) -> bytes:
+    def _ask(self, order: bytes, spool: int = -1, more: bytes = b"") -> bytes:
         """Give an order, and return the spool's protection."""
         if not self._socket:
             return server.NONE
         try:
-            fds = [spool] if order in (server.ADD, server.ADD_REMOTE) else []
-            socket.send_fds(self._socket, [server.ORDER.pack(order, spool)], fds)
+            fds = [spool] if order in (server.ADD, server.ADD_REMOTE, server.ADD_HOT) else []
+            socket.send_fds(self._socket, [server.ORDER.pack(order, spool) + more], fds)
             answer, received, _, _ = socket.recv_fds(self._socket, server.ANSWER.size, 1)
             protection, is_safe = server.ANSWER.unpack(answer)
         except (OSError, struct.error):

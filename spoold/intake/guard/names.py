@@ -121,7 +121,7 @@ class Names:
         files = [self._unexamined.popitem()[0] for _ in range(count)]
         found = [(file, file.events, file.fd is None, self._look_at(file)) for file in files]
         for spool in {file.spool for file, _, was_by_name, _ in found if was_by_name}:
-            _await_events(spool)
+            kernel.await_events(spool.fd)
         self._read_events()
         for file, events, was_by_name, snapshot in found:
             if file.events != events:
@@ -306,7 +306,7 @@ class Names:
             # A path can be forged in a mount namespace, but an owner cannot.
             if status.st_uid not in (0, os.fstat(spool.fd).st_uid):
                 continue
-            _await_events(spool)
+            kernel.await_events(spool.fd)
             self._read_events()
             for file in self._nameless:
                 if (file.spool, file.name, file.inode, file.is_settled) == (
@@ -352,7 +352,7 @@ class Names:
         tallies = self._tallies.counts
         if (before := tallies[spool.arrivals]) <= 0:
             return
-        _await_events(spool)  # a rename may have sent its signal, and not yet its event
+        kernel.await_events(spool.fd)  # a rename may have sent its signal, and not yet its event
         self._read_events()
         merged = max(min(before, tallies[spool.arrivals]), 0)
         tallies[spool.arrivals] -= merged
@@ -379,12 +379,3 @@ def _has_writer(file: File) -> bool:
     with suppress(OSError), file.opened() as fd:
         return leases.has_writer(fd)
     return False
-
-
-def _await_events(spool: Spool) -> None:
-    """Wait until each change of a name that can already be seen has raised its event.
-
-    The kernel locks the directory for both, and so it does for this call, which always fails.
-    """
-    with suppress(OSError):
-        os.rmdir(copies.PREFIX, dir_fd=spool.fd)

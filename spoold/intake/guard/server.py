@@ -17,6 +17,7 @@ from spoold.intake.guard import kernel
 from spoold.intake.guard.files import Spool
 from spoold.intake.guard.names import Names
 from spoold.intake.guard.opens import Opens
+from spoold.intake.guard.uploads import Uploads
 from spoold.process.kernel import set_name, spawn, vector
 
 COMMAND = [sys.executable, "-I", "-S", "-Xutf8", f"{os.path.dirname(__file__)}/__main__.py"]
@@ -25,6 +26,7 @@ COMMAND = [sys.executable, "-I", "-S", "-Xutf8", f"{os.path.dirname(__file__)}/_
 # and whether all that was written so far is safe. ADD sends a descriptor, and gets a bypass.
 ORDER, ANSWER = struct.Struct("=ci"), struct.Struct("=c?")
 ADD, ADD_REMOTE, REMOVE, ASK, STAND_BY, TAKE_OVER = b"+", b"r", b"-", b"?", b"s", b"t"
+ADD_HOT = b"h"  # it is followed by the paths to skip, with a NUL between them
 QUIT = b"q"  # a guard of any version obeys this one
 FULL, PARTIAL, NONE = b"f", b"p", b"n"
 
@@ -34,7 +36,7 @@ _BURST_MILLISECONDS = 1
 _LONGEST_READ = 0.05  # after which another thread carries on
 _HANDOVER = 0.3  # at most, for one guard to finish its work, and for the next to get its locks
 _LINGER = 60.0  # without a daemon
-_EVENTS_AT_ONCE, _MOST_WAITING = 256, 1000
+_EVENTS_AT_ONCE, _MOST_WAITING, _LONGEST_ORDER = 256, 1000, 10_000
 
 
 def main(socket_path: str, remote_spool: str | None = None) -> None:
@@ -102,8 +104,9 @@ class Server:
             self._fanotify = kernel.Fanotify()
         ignore = self._fanotify.ignore if self._fanotify else None
         self._names = Names(self._most_files // 2, ignore)
+        self._uploads = Uploads(self._most_files // 4)
         self._everything, self._urgent = select.poll(), select.poll()
-        for fd in (listener.fileno(), self._names.inotify.fd):
+        for fd in (listener.fileno(), self._names.inotify.fd, self._uploads.inotify.fd):
             self._everything.register(fd, select.POLLIN)
         self._opens: Opens | None = None
         if self._fanotify:
@@ -133,7 +136,7 @@ class Server:
                 last_tick, oldest = now, waiting[0].since if waiting else now
                 self._switch.set(max(oldest + _LONGEST_HOLD - now, 0.3))
                 self._tick(now)
-            pause = self._names.pause
+            pause = 0 if self._uploads.is_busy else self._names.pause
             if pause is None:
                 has_stuck_thread = threading.active_count() > 2
                 is_busy = waiting or has_stuck_thread or self._quit_by
@@ -165,6 +168,7 @@ class Server:
         self._names.finish()
         if self._opens and self._opens.waiting:
             self._opens.let_in()
+        self._uploads.catch_up()
 
     def _read_event(self) -> kernel.Event | None:
         assert self._fanotify
@@ -209,12 +213,14 @@ class Server:
 
     def _obey(self, daemon: socket.socket) -> None:
         try:
-            message, fds, _, _ = socket.recv_fds(daemon, ORDER.size, 1)
+            message, fds, _, _ = socket.recv_fds(daemon, _LONGEST_ORDER, 1)
             if message == QUIT:
                 self._quit_by = time.monotonic() + _HANDOVER
                 return
-            order, number = ORDER.unpack(message)
-            self._carry_out(order, number, fds)
+            order, number = ORDER.unpack_from(message)
+            for fd in fds:
+                self._add(order, number, fd, message[ORDER.size :])
+            self._carry_out(order, number)
             spool = self._directories[number].spool if number in self._directories else None
             bypass = [spool.fd] if order == ADD and spool and spool.holds_opens else []
             answer = ANSWER.pack(self._protection(number), self._is_safe())
@@ -222,18 +228,23 @@ class Server:
         except (OSError, struct.error):
             self._hang_up()
 
-    def _carry_out(self, order: bytes, number: int, fds: list[int]) -> None:
-        for fd in fds:
-            with suppress(OSError):
-                if order == ADD_REMOTE:
-                    self._remote[number] = self._start_remote(fd)
-                elif fd < self._most_files * 3 // 4:  # the rest are for events
-                    self._directories[number] = Directory(fd)
-                    self._guard(self._directories[number])
-            os.close(fd)
+    def _add(self, order: bytes, number: int, fd: int, more: bytes) -> None:
+        with suppress(OSError):
+            if order == ADD_REMOTE:
+                self._remote[number] = self._start_remote(fd)
+            elif order == ADD_HOT:
+                self._uploads.add(number, fd, os.fsdecode(more).split("\0"))
+            elif fd < self._most_files * 3 // 4:  # the rest are for events
+                self._directories[number] = Directory(fd)
+                self._guard(self._directories[number])
+        os.close(fd)
+
+    def _carry_out(self, order: bytes, number: int) -> None:
         if order == REMOVE and number in self._remote:
             self._everything.unregister(self._remote[number])
             os.close(self._remote.pop(number))
+        elif order == REMOVE and number in self._uploads.tops:
+            self._uploads.remove(number)
         elif order == REMOVE and number in self._directories:
             self._unguard(self._directories[number])
             os.close(self._directories.pop(number).fd)
@@ -250,6 +261,8 @@ class Server:
             self._names.is_standing_by = False
 
     def _protection(self, number: int) -> bytes:
+        if top := self._uploads.tops.get(number):
+            return FULL if top.folder.is_whole else PARTIAL
         if not (each := self._directories.get(number)):
             return PARTIAL if number in self._remote else NONE
         if not each.spool:

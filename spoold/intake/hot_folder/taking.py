@@ -12,6 +12,7 @@ from spoold.errors import Refusal
 from spoold.intake import fs, proposals, survey, walking
 from spoold.intake.claim import Held
 from spoold.intake.context import SpoolDir
+from spoold.intake.guard import copies
 from spoold.intake.hot_folder import claim_folder, transfer, vetting
 from spoold.intake.hot_folder.moving import Mover
 from spoold.intake.settling import REPLACED, PendingFile
@@ -25,6 +26,11 @@ _FEW = 8  # files that are synced one by one; more are synced with their whole f
 _REPLACED = (
     "it is lost: another file took its name before it was taken. "
     "Upload it again, and give each upload a name of its own."
+)
+_LAPSE = (
+    "uploads may have been lost: files were renamed into place while the guard was dead, stalled "
+    "or overrun. If a name was used twice just then, see which files were handled, and upload "
+    "the others again."
 )
 
 
@@ -69,6 +75,7 @@ class DataTaker(Taker):
         return held
 
     def claim(self, held: dict[PendingFile, Held], stack: ExitStack) -> None:
+        self.spool.context.guard.catch_up()  # so that `wait` knows of the files that these replaced
         queue, folder, rows = self.spool.queue, claim_folder.choose(self.spool), {}
         fd = self._open_folder(folder, stack)
         inode = fs.fstat(self.spool.fd).st_ino  # tells whose a file is, even without its row
@@ -155,8 +162,13 @@ class DataTaker(Taker):
         with self.db.transaction():
             for file in files:
                 task = self.new_task(file, "data", self.spool.queue.uid, None)
-                self.spool.context.acceptor.reject(Proposal(task, Spec({})), _REPLACED)
+                why = _LAPSE if file.copy and file.copy.kind == copies.LAPSE else _REPLACED
+                self.spool.context.acceptor.reject(Proposal(task, Spec({})), why)
         for file in files:
+            if file.copy:
+                parent, _, name = file.path.rpartition("/")
+                with suppress(OSError), walking.opened(self.spool.fd, parent) as fd:
+                    fs.unlink(name, dir_fd=fd)
             self.spool.settling.forget(file)
 
     def _take_up(self, row: DataFile) -> PendingFile | None:

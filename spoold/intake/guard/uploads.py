@@ -1,0 +1,192 @@
+"""Noticing each file in a hot folder that has another renamed over it.
+
+Only names are followed: no upload is opened, held up or copied. A loss is recorded beside the file,
+where the daemon finds it. Whether the hot folder wanted such a file is for the daemon to say.
+"""
+
+import fcntl
+import os
+import signal
+import time
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from spoold.intake.guard import copies, kernel
+from spoold.model.names import why_left_alone
+from spoold.process import inotify
+
+_ARRIVED = inotify.CREATE | inotify.MOVED_TO
+_LEFT = inotify.DELETE | inotify.MOVED_FROM
+_LONGEST_WALK = 0.1  # at a time, since writers of scripts may be waiting
+_UNKNOWN = ""  # the name of a lost file, if that cannot be told
+
+
+@dataclass(eq=False)
+class HotFolder:
+    fd: int
+    skipped: list[str]  # the paths of `done` and `failed`
+    is_ours: bool = False  # of the guards that follow it, the one with its lock records the losses
+    is_whole: bool = True  # no directory has lacked a watch or a descriptor
+
+
+@dataclass(eq=False)
+class Directory:
+    folder: HotFolder
+    prefix: str  # its path within the hot folder with a final slash, or nothing
+    fd: int = -1  # which is also the number of its tally
+    watch: int = -1
+    files: set[str] = field(default_factory=set)
+    children: dict[str, "Directory"] = field(default_factory=dict)
+
+
+class Uploads:
+    """Holds the names of the files in each directory of the hot folders.
+
+    The server calls `catch_up`. After that, each loss so far is recorded, or is left to another
+    guard and stays in `_lost` until that one's record is seen.
+    """
+
+    def __init__(self, highest_descriptor: int) -> None:
+        self.inotify = inotify.Inotify()
+        self.tops: dict[int, Directory] = {}  # by the daemon's number
+        self._highest_descriptor = highest_descriptor
+        self._tallies = kernel.Tallies(signal.SIGRTMIN + 1)  # each holds signals less events
+        self._directories: dict[int, Directory] = {}  # by watch
+        self._unwatched: dict[Directory, tuple[int, str]] = {}  # each with its parent and name
+        self._listed: dict[tuple[Directory, str], int] = {}  # inodes, since events were last read
+        self._arrived: dict[Directory, set[str]] = {}  # in the last round; the names moved in
+        self._lost = Counter[tuple[Directory, str]]()
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._unwatched or self._arrived)
+
+    def add(self, number: int, fd: int, skipped: list[str]) -> None:
+        folder = HotFolder(os.open(".", os.O_RDONLY, dir_fd=fd), skipped)
+        self.tops[number] = Directory(folder, "")
+        self._unwatched[self.tops[number]] = folder.fd, "."
+        self.catch_up()
+
+    def remove(self, number: int) -> None:
+        self._forget(top := self.tops.pop(number))
+        top.folder.is_ours = False
+        os.close(top.folder.fd)
+
+    def catch_up(self) -> None:
+        if not self.tops:
+            return
+        deadline = time.monotonic() + _LONGEST_WALK
+        while self._unwatched and time.monotonic() < deadline:
+            directory, (parent, name) = self._unwatched.popitem()
+            self._watch(directory, parent, name)
+        folders = [top.folder for top in self.tops.values()]
+        gained = [each for each in folders if not each.is_ours and kernel.lock_alone(each.fd)]
+        # Twice, since merged events are counted in the round after their own.
+        recorded = self._read_events() + self._read_events()
+        self._lost -= recorded
+        for folder in gained:
+            folder.is_ours = True
+        for directory, name in [key for key in self._lost if key[0].folder.is_ours]:
+            count = self._lost.pop((directory, name))
+            if name == _UNKNOWN or directory.fd < 0:
+                copies.record_lapse(directory.folder.fd if directory.fd < 0 else directory.fd)
+            else:
+                for _ in range(count):
+                    copies.record_loss(directory.fd, name)
+
+    def _read_events(self) -> Counter[tuple[Directory, str]]:
+        """Note each loss, also where two renames were one event. Return other guards' records."""
+        earlier, self._arrived, tallies = self._arrived, {}, self._tallies.counts
+        for directory in earlier:
+            kernel.await_events(directory.fd)
+        self._tallies.update()  # so each event that was read before has had its signal
+        for directory in earlier:
+            tallies[directory.fd] = max(tallies[directory.fd], 0)
+            kernel.await_events(directory.fd)  # and each signal so far has its event
+        recorded = Counter[tuple[Directory, str]]()
+        for watch, mask, _, name in self.inotify.read():
+            if mask & inotify.Q_OVERFLOW:
+                self._start_afresh()
+            elif watch in self._directories and name:
+                self._note(directory := self._directories[watch], name, mask)
+                copy = mask & _ARRIVED and not directory.folder.is_ours and copies.parse(name)
+                if copy:
+                    recorded[directory, copy.name if copy.kind == copies.LOST else _UNKNOWN] += 1
+        for directory in earlier:
+            if (merged := tallies[directory.fd]) > 0:
+                names = earlier[directory] | self._arrived.get(directory, set())
+                self._lost[directory, names.pop() if len(names) == 1 else _UNKNOWN] += merged
+                tallies[directory.fd] = 0
+        self._listed = {}
+        return recorded
+
+    def _note(self, directory: Directory, name: str, mask: int) -> None:
+        if name in directory.children:
+            self._forget(directory.children.pop(name))
+        if mask & _LEFT:
+            directory.files.discard(name)
+            return
+        self._tallies.counts[directory.fd] -= 1
+        moved_in = self._arrived.setdefault(directory, set())
+        if mask & inotify.MOVED_TO:
+            moved_in.add(name)
+            if name in directory.files and not self._was_listed_first(directory, name):
+                self._lost[directory, name] += 1
+        self._enter(directory, name, bool(mask & inotify.ISDIR))
+
+    def _was_listed_first(self, directory: Directory, name: str) -> bool:
+        """Tell whether an event is only about the file that a listing has just found."""
+        with suppress(KeyError, OSError):
+            return self._listed.pop((directory, name)) == os.lstat(name, dir_fd=directory.fd).st_ino
+        return False
+
+    def _enter(self, parent: Directory, name: str, is_directory: bool) -> None:
+        path = parent.prefix + name
+        if not is_directory:
+            parent.files.add(name)
+        elif not why_left_alone(name, is_data=True) and path not in parent.folder.skipped:
+            parent.children[name] = Directory(parent.folder, f"{path}/")
+            self._unwatched[parent.children[name]] = parent.fd, name
+
+    def _watch(self, directory: Directory, parent: int, name: str) -> None:
+        try:
+            fd = os.open(name, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
+        except OSError:  # it has gone again
+            return
+        try:
+            if fd > self._highest_descriptor:
+                directory.folder.is_whole = False
+            elif os.fstat(fd).st_dev == os.fstat(parent).st_dev:
+                directory.watch = self.inotify.add(kernel.path_of(fd), _ARRIVED | _LEFT)
+                directory.fd = self._tallies.add(fd, fcntl.DN_CREATE)
+                self._directories[directory.watch] = directory
+                for entry in os.scandir(kernel.path_of(fd)):
+                    self._listed[directory, entry.name] = entry.inode()
+                    self._enter(directory, entry.name, entry.is_dir(follow_symlinks=False))
+                kernel.await_events(fd)
+        except (FileNotFoundError, PermissionError):  # the daemon cannot read it either
+            pass
+        except OSError:
+            directory.folder.is_whole = False
+        finally:
+            os.close(fd)
+
+    def _start_afresh(self) -> None:
+        for top in self.tops.values():
+            copies.record_lapse(top.folder.fd)
+            self._forget(top)
+            self._unwatched[top] = top.folder.fd, "."
+
+    def _forget(self, top: Directory) -> None:
+        stack = [top]
+        while stack:
+            stack += (directory := stack.pop()).children.values()
+            self._unwatched.pop(directory, None)
+            self._arrived.pop(directory, None)
+            if self._directories.get(directory.watch) is directory:
+                self.inotify.remove(directory.watch)
+                del self._directories[directory.watch]
+            if directory.fd >= 0:
+                os.close(directory.fd)
+            directory.fd, directory.files, directory.children = -1, set(), {}

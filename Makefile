@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
 
-.PHONY: demo test quick lint bench soak gnu-examples docs deb wheel lock clean
+.PHONY: demo test quick lint bench soak vm gnu-examples docs deb wheel lock clean
 
 demo: $(VENV)/.spoold
 	@PATH="$(CURDIR)/$(BIN):$$PATH" examples/demo.sh
@@ -26,6 +26,10 @@ bench: $(VENV)/.dev
 
 soak: $(VENV)/.dev
 	$(BIN)/python -m tests.soak
+
+# The package in an emulated machine. ARCH=amd64 or arm64, and DEB=FILE, change what is tested.
+vm: $(VENV)/.dev
+	$(BIN)/pytest --verbose tests/vm/checks.py
 
 # GNU parallel's own examples, with both tools.
 gnu-examples: $(VENV)/.dev

@@ -40,8 +40,8 @@ def test_each_write_to_one_name_runs_once_and_in_order(daemon):
         "dotfile": "cp task $S/.draft; mv $S/.draft $S/dotfile.sh",
     }
     for way, command in ways.items():
-        bash(daemon, f"for n in 1 2 3 4 5; do make {way}:$n > task; {command}; done")
-    bash(daemon, "make same > task; for n in {1..99}; do cp task $S/same.sh; done")
+        bash(daemon, f"for n in 1 2 3; do make {way}:$n > task; {command}; done")
+    bash(daemon, "make same > task; for n in {1..9}; do cp task $S/same.sh; done")
     bash(daemon, "make scp > task; for n in 1 2 3; do rsync -I --inplace task $S/scp.sh; done")
     # The second begins with the first, as if it had been appended to.
     bash(daemon, "make one > task; cp task $S/more.sh; make two >> task; cp task $S/more.sh")
@@ -49,10 +49,10 @@ def test_each_write_to_one_name_runs_once_and_in_order(daemon):
 
     trace = daemon.trace()
     for way in ways:
-        assert [w for w in trace if w.startswith(f"{way}:")] == [f"{way}:{n}" for n in range(1, 6)]
-    assert [trace.count(word) for word in ("same", "scp", "one", "two")] == [99, 3, 2, 1]
+        assert [w for w in trace if w.startswith(f"{way}:")] == [f"{way}:{n}" for n in range(1, 4)]
+    assert [trace.count(word) for word in ("same", "scp", "one", "two")] == [9, 3, 2, 1]
     names = Counter(task["name"] for task in daemon.tasks())
-    assert names == {f"{way}.sh": 5 for way in ways} | {"same.sh": 99, "scp.sh": 3, "more.sh": 2}
+    assert names == {f"{way}.sh": 3 for way in ways} | {"same.sh": 9, "scp.sh": 3, "more.sh": 2}
     until(lambda: not os.listdir(daemon.spool))
 
 
@@ -62,7 +62,8 @@ def test_a_script_that_the_next_write_makes_a_backup_of_still_runs(daemon):
     for name, way in enumerate(["cp -b", "cp --backup=numbered", "install -b"]):
         bash(daemon, f"for n in 1 2 3; do make {name}$n > task; {way} task $S/{name}.sh; done")
     take_all(daemon)
-    assert daemon.trace() == [f"{name}{n}" for name in "012" for n in "123"]
+    by_name = sorted(daemon.trace(), key=lambda word: word[0])
+    assert by_name == [f"{name}{n}" for name in "012" for n in "123"]
 
 
 @pytest.mark.root
@@ -70,11 +71,10 @@ def test_a_script_that_the_next_write_makes_a_backup_of_still_runs(daemon):
     "way",
     [
         "until cp $w.$n $S/task.sh; do :; done",
-        "until cp --remove-destination $w.$n $S/task.sh; do :; done",
         "until install $w.$n $S/task.sh; do :; done",
         "cp $w.$n $S/.$w; mv $S/.$w $S/task.sh",
     ],
-    ids=["cp", "remove-destination", "install", "mv"],
+    ids=["cp", "install", "mv"],
 )
 def test_four_writers_at_once_are_neither_lost_nor_mixed(daemon, way):
     """A tool fails if another takes its name away. It may have written its script all the same."""

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from concurrent.futures import CancelledError
 from functools import partial
 
 import pytest
@@ -77,6 +78,25 @@ def test_a_stall_fails_the_impatient_and_alerts_once_until_it_ends(monkeypatch):
     answer.set()
     turn_until(loop, lambda: patient)
     assert (alarms, health.troubles()) == (["scans", None], [])
+
+
+def test_a_cancelled_function_only_cleans_up_once_its_call_returns():
+    loop, did, answer = Loop(), [], threading.Event()
+
+    def function():
+        try:
+            did.append("asked")
+            blocking(answer.wait)()
+            did.append("went on")
+        except CancelledError:
+            blocking(did.append)("cleaned up")
+
+    begin(loop, (thread := IoThread(loop)).call(function))
+    turn_until(loop, lambda: did)
+    thread.cancel(then=partial(did.append, "closed"))
+    answer.set()
+    turn_until(loop, lambda: "closed" in did)
+    assert did == ["asked", "cleaned up", "closed"]
 
 
 def test_code_without_a_loop_gives_up_on_a_call_and_names_its_path():

@@ -106,7 +106,9 @@ class Sweep:
                 if not (isinstance(error, TimeoutError) and needs[place] & watched):
                     self._alert(f"sweeping {place}", f"{text.os_error(error)}. It is tried again.")
                 self._context.loop.call_later(_AFTER_TROUBLE, self.request)
-        if is_complete:
+        # A spool that has just been moved is swept at its new place once it is closed.
+        has_moved = any(each.locate() != each.path for each in self._spools.values() if each.mover)
+        if is_complete and not has_moved and not self._former:
             with self._db.transaction():
                 for file in unseen.values():
                     if file.stage == "claimed":
@@ -159,13 +161,17 @@ class Sweep:
             claims.forget(self._db, name)
 
     def _sweep_uploads(self, folder: str, unseen: dict[str, DataFile]) -> None:
-        strays: list[_Stray] = []
+        strays, queueless = list[_Stray](), list[DataFile]()
         for token in claim_folder.tokens(folder):
             file = unseen.pop(token, None)
             if not file or file.stage != "claimed" or claim_folder.of(file) != folder:
                 strays += filter(None, [self._as_stray(folder, token)])
+            elif file.queue not in self._spools:
+                queueless.append(file)
         with self._db.transaction():
             unattended = [file for stray in strays if (file := self._account_for(stray))]
+            for file in queueless:
+                self._cancel_if_renamed(file)
         for file in unattended:
             claim_folder.move_whole(file)
         with self._db.transaction():
@@ -173,6 +179,20 @@ class Sweep:
                 if file == data_files.get(self._db, file.token):
                     data_files.save(self._db, file._replace(stage="left"))
         claim_folder.remove_if_empty(folder)
+
+    def _cancel_if_renamed(self, file: DataFile) -> None:
+        """Free a file whose task cannot start, since another queue has taken over its spool."""
+        if any(queue.name == file.queue for queue in self._queues()):
+            return
+        task = tasks.get(self._db, file.task or 0)
+        spool = self._spool_of(claim_folder.of(file), file.token, file)
+        if task and task.state == State.QUEUED and spool and spool.mover:
+            self._context.acceptor.cancel(task)
+            message = (
+                f'the queue "{file.queue}" has left the config, so its queued uploads are '
+                f"cancelled and moved here. To have them handled, move them to {spool.path}"
+            )
+            self._alert(spool.mover.top(succeeded=False), message, spool)
 
     def _as_stray(self, folder: str, token: str) -> _Stray | None:
         """Look at one directory in a claim folder. Return None if it needs nothing just now."""
@@ -208,6 +228,7 @@ class Sweep:
             data_files.relocate(self._db, file._replace(path=path, stage="claimed", place=None))
             if task.state == State.QUEUED:
                 self._context.acceptor.review(task)
+                self._cancel_if_renamed(file._replace(path=path))
             return None
 
         name, has_left = (
@@ -250,8 +271,10 @@ class Sweep:
             data_files.save(self._db, file._replace(stage="missing", place=file.path))
             self._context.acceptor.review(task)
             message = (
-                "queued files are gone from here, so their tasks are skipped. If the state was "
-                "restored, look in `done` and `failed`. See: spoold list --state skipped"
+                "queued files are gone from here, so their tasks are skipped. If the spool was "
+                "moved, they are in a hidden folder of this name within it, and go to `failed` "
+                "once the config has the new path. If the state was restored, look in `done` "
+                "and `failed`. See: spoold list --state skipped"
             )
             self._alert(claim_folder.of(file), message, self._spools.get(file.queue))
 

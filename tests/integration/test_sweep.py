@@ -73,12 +73,31 @@ def test_a_queued_upload_runs_after_its_spool_is_moved(daemon, how):
 
 
 @both_places
-def test_the_upload_of_a_renamed_queue_goes_to_failed_when_its_task_ends(daemon, is_open):
+def test_the_upload_of_a_renamed_queue_goes_to_failed_with_an_alert(daemon, is_open):
     site = Site(daemon, is_open=is_open)
     daemon.reload(site.config("renamed"))
-    assert daemon.show(1)["file"] == str(site.claimed())
-    daemon.run("cancel", 1)
     site.ends_in(site.spool / ".failed/in")
+    daemon.until_marked(f"alert:{site.spool}/.failed")
+    assert daemon.states() == {"in/a.csv": "cancelled"}
+
+
+def test_an_upload_whose_spool_is_moved_unseen_is_found_once_the_config_names_it(daemon):
+    site = Site(daemon)
+    daemon.stop()
+    site.spool = site.spool.rename(daemon.root / "moved")
+    daemon.start()
+    until(lambda: "If the spool was moved" in daemon.journal())
+    daemon.reload(site.config())
+    site.ends_in(site.spool / ".failed/in")
+
+
+def test_a_sweep_that_comes_before_a_move_is_noticed_skips_no_task(daemon):
+    site = Site(daemon)
+    site.spool.rename(daemon.root / "moved")
+    (daemon.root / "other").rename(daemon.root / "gone")
+    daemon.run("wait", "--queue", "other")  # which opens that spool anew, and so asks for a sweep
+    until(lambda: daemon.show(1)["file"])
+    assert daemon.states() == {"in/a.csv": "queued"}
 
 
 @pytest.mark.parametrize("removed", ["queue", "handler"])

@@ -173,6 +173,8 @@ class Finder:
             self._forget(directory.children.pop(name))
         if mask & _GONE:
             directory.left_alone.pop(path, None)
+            if folder or why_left_alone(name):  # or it would be listed as left alone again
+                self._hints.get(directory, {}).pop(name, None)
             if not folder or not self._spool.settling.find("", path):
                 return
         hints = self._hints.setdefault(directory, {})
@@ -303,7 +305,8 @@ class Finder:
             status, is_lapse = fs.lstat(name, dir_fd=fd), record.kind == copies.LAPSE
             if status.st_size or status.st_uid != os.geteuid():  # then the guard did not make it
                 return
-            if is_lapse or not survey.why_unwanted(folder, prefix + record.name, record.name):
+            is_unsure = is_lapse or len(os.fsencode(name)) == copies.LONGEST_NAME  # it was cut
+            if is_unsure or not survey.why_unwanted(folder, prefix + record.name, record.name):
                 lost = prefix + ("lost-uploads" if is_lapse else record.name)
                 self._spool.settling.note_replaced(lost, prefix + name)
             else:

@@ -145,6 +145,7 @@ def test_a_file_that_is_written_again_or_withdrawn_first_is_not_rejected(daemon)
     daemon.process.send_signal(signal.SIGCONT)
     daemon.wait()
     assert len(daemon.tasks()) == 1 and daemon.log(1) == "whole"
+    assert "export.csv.part" not in daemon.run("status").stdout
 
 
 def test_the_litter_of_desktops_and_file_servers_is_left_alone(daemon):

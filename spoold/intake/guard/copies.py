@@ -19,7 +19,7 @@ TAIL_WITHIN = 60.0  # of the taking of the first part
 
 _KINDS = "|".join((KEPT, REPLACED, MIXED, TAIL, LOST, LAPSE))
 _COPY = re.compile(rf"(?s){re.escape(PREFIX)}({_KINDS})-([0-9]{{1,19}})-(.+)")
-_LONGEST_NAME = 255
+LONGEST_NAME = 255
 _LARGEST = 64 << 20  # of a script; importing that limit would double the size of the guard
 
 
@@ -50,7 +50,7 @@ def parse(file_name: str) -> Copy | None:
 def new_name(kind: str, name: str, made_at: int = 0) -> str:
     """Return a file name for a copy. A name that leaves no room loses its beginning."""
     head = f"{PREFIX}{kind}-{made_at or time.time_ns()}-"
-    return head + os.fsdecode(os.fsencode(name)[len(head) - _LONGEST_NAME :])
+    return head + os.fsdecode(os.fsencode(name)[len(head) - LONGEST_NAME :])
 
 
 def keep(spool: int, kind: str, name: str, old: Snapshot, draft: str = f"{PREFIX}draft") -> None:

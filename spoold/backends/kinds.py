@@ -4,8 +4,8 @@ from spoold.backends.interface import Backend, Report
 from spoold.backends.local import LocalBackend
 from spoold.backends.slurm import SlurmBackend
 from spoold.config.paths import Paths
-from spoold.health import Health
-from spoold.loop import Loop
+from spoold.reporting.health import Health
+from spoold.system.loop import Loop
 
 
 def make_backends(

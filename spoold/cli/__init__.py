@@ -10,7 +10,7 @@ from typing import NoReturn
 from spoold.cli.dying import die_of
 from spoold.cli.telling import tell
 from spoold.errors import BadConfig, Refusal
-from spoold.text import os_error
+from spoold.reporting.text import os_error
 
 # These take GNU's options, which click cannot parse, and start sooner without it.
 DROP_INS = ("xargs", "parallel", "sem")

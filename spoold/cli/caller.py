@@ -7,8 +7,8 @@ A terminal, an ssh command, a cron job, a service and a task each have one of th
 import os
 import time
 
-from spoold.process import procfs
 from spoold.protocol.queries import CallerSession
+from spoold.system import procfs
 
 
 def session_id() -> str:

@@ -7,7 +7,7 @@ from spoold.config import file
 from spoold.config.paths import Paths
 from spoold.errors import Refusal
 from spoold.protocol.queries import Metrics
-from spoold.text import printable
+from spoold.reporting.text import printable
 
 _NEWEST = 200
 _PATIENCE = 3.0

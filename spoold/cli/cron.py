@@ -19,10 +19,10 @@ from spoold.config import environment, paths
 from spoold.errors import NoAnswer, Refusal, WrongUsage
 from spoold.model import names, options, script
 from spoold.model.task import State, Task
-from spoold.process import kernel
 from spoold.protocol.commands import Submit
 from spoold.protocol.remote import checked_flags, submission
-from spoold.text import printable
+from spoold.reporting.text import printable
+from spoold.system import kernel
 
 _USAGE = "spoold-cron -c LINE. Cron calls it so, if a crontab has SHELL=/usr/bin/spoold-cron."
 _COMMENT = re.compile(rf"(?<![^\s;&]){script.HEADER_MARK}(?=(.*)\Z)", re.IGNORECASE)

@@ -8,7 +8,7 @@ import click
 from spoold import __version__
 from spoold.cli.dying import die_of
 from spoold.cli.flags import path_flags
-from spoold.text import printable, suggestion
+from spoold.reporting.text import printable, suggestion
 
 SECTIONS = {
     "Tasks": ("submit", "wait", "log", "cancel", "retry", "priority"),

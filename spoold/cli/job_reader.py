@@ -7,7 +7,7 @@ from spoold.cli import sources
 from spoold.config import accounts
 from spoold.errors import Refusal
 from spoold.process.spawn import drop_privileges
-from spoold.text import printable
+from spoold.reporting.text import printable
 
 
 def main() -> None:

@@ -8,7 +8,7 @@ from importlib import import_module
 from spoold.cli.telling import tell
 from spoold.config import environment
 from spoold.fanout.flags import Unsupported
-from spoold.process.kernel import IGNORED_BY_PYTHON
+from spoold.system.kernel import IGNORED_BY_PYTHON
 
 
 def run(tool: str, arguments: list[str]) -> int:

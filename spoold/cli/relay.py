@@ -14,7 +14,7 @@ from spoold.errors import OutputLost
 from spoold.model.launch import TOKEN_VARIABLE
 from spoold.protocol.output import Chunk, LogPage, Loss, OpenLog, read_log
 from spoold.protocol.queries import Waited
-from spoold.text import printable
+from spoold.reporting.text import printable
 
 # Turns a page into what is to be written, and to which descriptor.
 Layout = Callable[[LogPage], Iterator[tuple[int, bytes]]]

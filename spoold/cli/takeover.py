@@ -7,7 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from spoold.cli.cron import is_ours, program_of, real_shell
-from spoold.model import crontab, names
+from spoold.jobs import crontab
+from spoold.model import names
 
 # Where Debian's cron and cronie keep them, and whether their lines name a user.
 _CRONTABS = {

@@ -2,7 +2,7 @@
 
 import sys
 
-from spoold.text import printable
+from spoold.reporting.text import printable
 
 
 def tell(message: str) -> None:

@@ -20,7 +20,7 @@ from spoold.model import names, options, values
 from spoold.model.options import OPTIONS, Option, Settings
 from spoold.model.task import Task
 from spoold.model.window import Window
-from spoold.text import suggestion
+from spoold.reporting.text import suggestion
 
 DEFAULT_QUEUE = "default"
 MAX_QUEUES = 1000

@@ -6,7 +6,7 @@ import shlex
 from spoold.config import hot_folder
 from spoold.config.key import Key
 from spoold.model import cron, names, values, window
-from spoold.runner.output import MIN_LIMIT
+from spoold.output.stream import MIN_LIMIT
 
 MAX_SLOTS = 10_000
 BACKENDS = ("local", "slurm")

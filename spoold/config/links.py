@@ -11,9 +11,10 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
-from spoold.config import file, hot_folder, mounts, toml_files, trust
+from spoold.config import file, hot_folder, toml_files, trust
 from spoold.config.file import Config, Queue
 from spoold.config.paths import Paths
+from spoold.system import mounts
 
 _PATIENCE = 5.0
 

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from spoold import journal, text
-from spoold.loop import Coroutine, Loop
 from spoold.process import helpers
+from spoold.reporting import journal, text
 from spoold.scheduler.queues import Queues
+from spoold.system.loop import Coroutine, Loop
 
 _LONGEST_WAIT = 300.0
 _POLL = 0.5

@@ -10,20 +10,22 @@ from functools import partial
 from operator import sub
 from shlex import quote
 
+from spoold.alerts import audience
 from spoold.backends.kinds import make_backends
-from spoold.config import accounts, links, mounts, toml_files, trust
+from spoold.config import accounts, links, toml_files, trust
 from spoold.config.file import Config, Queue
 from spoold.config.paths import SYSTEM, Paths
 from spoold.daemon import requirements, startup
 from spoold.errors import BadConfig, NotAllowed, Refusal
-from spoold.health import Health
-from spoold.intake import directory, job_source
+from spoold.intake import directory
 from spoold.intake.watch import require_inotify
-from spoold.loop import Loop
-from spoold.scheduler.alerts import audience
+from spoold.jobs import source as job_source
+from spoold.reporting.health import Health
+from spoold.reporting.text import count, duration
 from spoold.store import migrations, tasks
 from spoold.store.database import Database
-from spoold.text import count, duration
+from spoold.system import mounts
+from spoold.system.loop import Loop
 
 _NAMES_ITS_FILE = re.compile(r"\$\{?[1@*]")
 _A_WEEK_OF_RUNS = 8  # of a daily job, which may rest at the weekend

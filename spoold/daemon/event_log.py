@@ -2,8 +2,8 @@
 
 from functools import partial
 
-from spoold import journal, text
 from spoold.model.task import FAILURES, Event
+from spoold.reporting import journal, text
 from spoold.store.database import Database
 
 

@@ -10,9 +10,9 @@ from spoold.config.paths import Paths
 from spoold.daemon import checkup
 from spoold.errors import BadConfig
 from spoold.intake import directory
-from spoold.io_thread import IoThread
-from spoold.loop import Coroutine, Loop
 from spoold.scheduler.queues import Queues
+from spoold.system.io_thread import IoThread
+from spoold.system.loop import Coroutine, Loop
 
 _PATIENCE = 30.0
 

@@ -1,8 +1,8 @@
 """What the daemon needs of its host. Without it, drops would be taken and then fail."""
 
 from spoold.errors import BadConfig
-from spoold.process import kernel
 from spoold.store import library
+from spoold.system import kernel
 
 
 def require() -> None:

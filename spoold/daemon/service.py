@@ -7,7 +7,7 @@ import socket
 from collections import Counter
 from contextlib import suppress
 
-from spoold import __version__, journal, text
+from spoold import __version__
 from spoold.config import file, links
 from spoold.config.file import Config
 from spoold.config.paths import Paths
@@ -17,14 +17,15 @@ from spoold.daemon.reloading import Reloader
 from spoold.daemon.systemd import Systemd
 from spoold.daemon.wiring import wire
 from spoold.errors import BadConfig, Refusal
-from spoold.health import Health
-from spoold.loop import Coroutine, Loop, Steps
 from spoold.model.task import FAILURES, State
 from spoold.process import helpers
+from spoold.reporting import journal, text
+from spoold.reporting.health import Health
 from spoold.scheduler.dispatcher import STATE
 from spoold.store import tasks
 from spoold.store.database import Database, Unavailable
 from spoold.store.history import History
+from spoold.system.loop import Coroutine, Loop, Steps
 
 _PATROL = 3.0
 _STATUS_LAG = 0.2

@@ -10,17 +10,17 @@ from typing import NamedTuple
 
 from filelock import FileLock, Timeout
 
-from spoold import journal
 from spoold.config import accounts, trust
 from spoold.config.paths import Paths
 from spoold.daemon import requirements
 from spoold.daemon.api import server
 from spoold.daemon.systemd import Systemd
 from spoold.errors import BadConfig, NotAllowed, Refusal
-from spoold.health import Health
-from spoold.loop import Loop
+from spoold.reporting import journal
+from spoold.reporting.health import Health
 from spoold.store import migrations
 from spoold.store.database import Database, Unavailable, release_reserve
+from spoold.system.loop import Loop
 
 _DISK_TROUBLE = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO)
 _ENOUGH_FILES = 65536

@@ -5,7 +5,7 @@ import time
 
 from sdnotify import SystemdNotifier
 
-from spoold.loop import Loop
+from spoold.system.loop import Loop
 
 _EXTENSION = 30  # seconds that each `not_done_yet` asks for
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+from spoold.alerts import Alerts
 from spoold.backends.borrowed import BorrowedBackend
 from spoold.backends.kinds import make_backends
 from spoold.backends.lock_files import LockFiles
@@ -20,21 +21,20 @@ from spoold.daemon.api.router import Router
 from spoold.daemon.api.slots import Lending
 from spoold.daemon.api.submission import Submission
 from spoold.daemon.api.waiting import Enclosure, Waiting
-from spoold.health import Health
-from spoold.intake.calendar import Calendar
 from spoold.intake.spools import Spools
-from spoold.loop import Loop, Steps
+from spoold.jobs.calendar import Calendar
+from spoold.jobs.watch import JobWatch
 from spoold.model.launch import Result
 from spoold.model.options import Settings
-from spoold.scheduler.alerts import Alerts
+from spoold.reporting.health import Health
 from spoold.scheduler.core import Scheduler
 from spoold.scheduler.dispatcher import Dispatcher
-from spoold.scheduler.jobs import JobWatch
 from spoold.scheduler.launcher import Launcher
 from spoold.scheduler.logins import Logins
 from spoold.scheduler.output_limit import OutputLimit
 from spoold.scheduler.pruning import Pruning
 from spoold.store.database import Database
+from spoold.system.loop import Loop, Steps
 
 
 class Wired(NamedTuple):

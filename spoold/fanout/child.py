@@ -8,11 +8,11 @@ from itertools import count
 from spoold.fanout.capture import Capture
 from spoold.fanout.pool_job import Outcome, PoolJob
 from spoold.fanout.reaper import Reaper, Spawn
-from spoold.loop import Timer
-from spoold.process import procfs
 from spoold.process.ending import Ending
 from spoold.process.tree import Process
 from spoold.process.watcher import exit_of
+from spoold.system import procfs
+from spoold.system.loop import Timer
 
 # All jobs share one subreaper, so only an orphan's environment says which of them it came from.
 _MARK = "SPOOLD_JOB"

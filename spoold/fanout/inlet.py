@@ -4,7 +4,7 @@ import os
 import select
 
 from spoold.fanout.outlet import is_ready
-from spoold.loop import Loop
+from spoold.system.loop import Loop
 
 _CHUNK = 64 * 1024
 

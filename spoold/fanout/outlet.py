@@ -4,8 +4,8 @@ import os
 import select
 
 from spoold.fanout.backlog import Backlog
-from spoold.loop import Loop
-from spoold.text import printable
+from spoold.reporting.text import printable
+from spoold.system.loop import Loop
 
 STDOUT, STDERR = 1, 2
 

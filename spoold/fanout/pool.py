@@ -23,10 +23,11 @@ from spoold.fanout import stalls
 from spoold.fanout.inlet import Inlet
 from spoold.fanout.outlet import Outlet, is_ready
 from spoold.fanout.pool_job import Outcome, PoolJob
-from spoold.loop import Loop, Timer
 from spoold.model.launch import TOKEN_VARIABLE
-from spoold.process import procfs, tree
+from spoold.process import tree
 from spoold.process.ending import Ending
+from spoold.system import procfs
+from spoold.system.loop import Loop, Timer
 
 if TYPE_CHECKING:
     from spoold.protocol.borrower import SlotClient

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from spoold.fanout.outlet import STDERR
 from spoold.fanout.pool import Pool
-from spoold.text import duration
+from spoold.reporting.text import duration
 
 _BAR = 20
 _REFRESH_ON_TERMINAL, _REFRESH_IN_LOG = 0.2, 5.0

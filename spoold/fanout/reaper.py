@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 from spoold.config import environment
 from spoold.fanout.pool import Pool
-from spoold.process import kernel, procfs, tree
+from spoold.process import tree
 from spoold.process.ending import Ending
-from spoold.process.kernel import Vector, vector
 from spoold.process.tree import Process
+from spoold.system import kernel, procfs
+from spoold.system.kernel import Vector, vector
 
 
 class Spawn(NamedTuple):

@@ -16,7 +16,8 @@ from functools import cache
 from typing import NamedTuple, TypeVar
 
 from spoold.fanout.outlet import is_ready
-from spoold.process import procfs, tree
+from spoold.process import tree
+from spoold.system import procfs
 
 J = TypeVar("J")
 

@@ -5,10 +5,10 @@ import stat
 from contextlib import suppress
 
 from spoold.config import accounts
-from spoold.intake import leases
 from spoold.intake.settling import signature
 from spoold.intake.survey import REJECTED
-from spoold.io_thread import blocking
+from spoold.system import leases
+from spoold.system.io_thread import blocking
 
 
 class Busy(Exception):

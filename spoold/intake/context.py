@@ -3,20 +3,20 @@
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
-from spoold.config import mounts
 from spoold.config.file import Queue
-from spoold.health import Health
+from spoold.guard import copies
+from spoold.guard.link import Guard
 from spoold.intake import proposals
 from spoold.intake.acceptor import Acceptor
 from spoold.intake.arrivals import Arrivals
-from spoold.intake.guard import copies
-from spoold.intake.guard.link import Guard
 from spoold.intake.settling import PendingFile, Settling
 from spoold.intake.watch import Watcher
 from spoold.intake.worker import Worker
-from spoold.loop import Loop
+from spoold.reporting.health import Health
+from spoold.reporting.text import os_error
 from spoold.store import claims
-from spoold.text import os_error
+from spoold.system import mounts
+from spoold.system.loop import Loop
 
 TAKING = "taking files from"  # the beginning of the subject of a trouble
 

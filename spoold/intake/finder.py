@@ -15,15 +15,15 @@ from watchdog.observers.inotify_c import InotifyConstants as In
 from watchdog.observers.inotify_c import InotifyEvent, WatchDescriptor
 
 from spoold.config.hot_folder import HotFolder
+from spoold.guard import copies
 from spoold.intake import fs, survey, walking
 from spoold.intake.claim import Busy, Held
 from spoold.intake.context import SpoolDir
-from spoold.intake.guard import copies
 from spoold.intake.settling import PendingFile
 from spoold.intake.survey import Empty, PastLimit
 from spoold.intake.watch import NO_WATCH
-from spoold.loop import Coroutine, Flag
 from spoold.model.names import why_left_alone
+from spoold.system.loop import Coroutine, Flag
 
 MAX_DIRECTORIES = 100_000
 

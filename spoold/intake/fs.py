@@ -8,7 +8,7 @@ import os
 from collections.abc import Generator
 from itertools import islice
 
-from spoold.io_thread import blocking
+from spoold.system.io_thread import blocking
 
 _PIECE = 500
 

@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 from spoold.config.file import Queue
 from spoold.errors import Refusal
-from spoold.loop import Steps
 from spoold.model import batch, launching, options, own_path, script
 from spoold.model.names import is_glob
 from spoold.model.options import Settings
 from spoold.model.task import Proposal
 from spoold.store.history import History
+from spoold.system.loop import Steps
 
 # Raises a Refusal if the queue's back end cannot honour the options.
 Check = Callable[[Queue, Settings], None]

@@ -5,24 +5,24 @@ import stat
 import time
 from contextlib import ExitStack, closing, suppress
 
-from spoold import journal
 from spoold.config import accounts
 from spoold.config.file import Queue
 from spoold.errors import Refusal
+from spoold.guard import copies
 from spoold.intake import fs, proposals
 from spoold.intake.claim import Busy, Folder, Held, stamp
 from spoold.intake.context import SpoolDir
-from spoold.intake.guard import copies
 from spoold.intake.settling import PendingFile
 from spoold.intake.taking import Drop, Taker
-from spoold.io_thread import blocking
-from spoold.loop import Coroutine, Steps
 from spoold.model import script
 from spoold.model.names import is_batch, is_deleted
 from spoold.model.task import Proposal, Spec, Task
+from spoold.reporting import journal
 from spoold.store import claims, tasks
 from spoold.store.database import Unavailable
 from spoold.store.history import History
+from spoold.system.io_thread import blocking
+from spoold.system.loop import Coroutine, Steps
 
 _REWRITTEN = "its name was written more than once before it settled"
 _ADVICE = "Write the script elsewhere, and then copy it in."

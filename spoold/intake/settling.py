@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
 
-from spoold.intake.guard import copies
-from spoold.intake.guard.copies import Snapshot
-from spoold.loop import Flag, Loop
+from spoold.guard import copies
+from spoold.guard.copies import Snapshot
 from spoold.model.names import natural
+from spoold.system.loop import Flag, Loop
 
 Signature = tuple[int, ...]
 

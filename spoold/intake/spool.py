@@ -16,8 +16,8 @@ from spoold.intake.scripts import ScriptTaker
 from spoold.intake.survey import Survey, destinations
 from spoold.intake.taking import Taker
 from spoold.intake.worker import Worker
-from spoold.loop import Coroutine
 from spoold.store.database import Unavailable
+from spoold.system.loop import Coroutine
 
 _GROUP = 256
 _AFTER_TROUBLE = 1.0

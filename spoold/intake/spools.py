@@ -7,16 +7,14 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from itertools import cycle, islice
 
-from spoold.config import mounts
 from spoold.config.file import Queue
 from spoold.config.paths import Paths
 from spoold.errors import BadConfig, Refusal
-from spoold.health import Health
+from spoold.guard.link import Guard
 from spoold.intake import directory, fs, survey
 from spoold.intake.acceptor import Acceptor
 from spoold.intake.arrivals import Arrivals
 from spoold.intake.context import IntakeContext
-from spoold.intake.guard.link import Guard
 from spoold.intake.hot_folder import moving
 from spoold.intake.proposals import Check
 from spoold.intake.settling import PendingFile
@@ -25,11 +23,13 @@ from spoold.intake.survey import Survey
 from spoold.intake.sweep import Sweep
 from spoold.intake.watch import Watcher
 from spoold.intake.worker import Worker
-from spoold.io_thread import STALLED, IoThread, blocking, within
-from spoold.loop import Coroutine, Flag, Loop, Steps
 from spoold.model import names
 from spoold.model.task import Event, Proposal
-from spoold.text import os_error
+from spoold.reporting.health import Health
+from spoold.reporting.text import os_error
+from spoold.system import mounts
+from spoold.system.io_thread import STALLED, IoThread, blocking, within
+from spoold.system.loop import Coroutine, Flag, Loop, Steps
 
 _INSPECTED = 10  # spools in each patrol have their parents inspected too, in turn
 _PATIENCE = 2.0  # after a spool has not answered for this long, a command goes on without it

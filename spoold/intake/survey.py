@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from spoold.config.file import Queue
 from spoold.config.hot_folder import HotFolder
-from spoold.intake.guard import Protection, copies
-from spoold.io_thread import blocking
+from spoold.guard import Protection, copies
 from spoold.model.names import is_deleted, is_task_name, why_left_alone
+from spoold.system.io_thread import blocking
 
 REJECTED = ".rejected"
 # The mode of the directory that holds a hot folder's claimed files. It cannot be listed, and the

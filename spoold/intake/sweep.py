@@ -14,20 +14,20 @@ from functools import partial
 from pathlib import PurePath
 from typing import NamedTuple
 
-from spoold import io_thread, text
-from spoold.config import mounts
 from spoold.config.file import DEFAULT_QUEUE, Queue
 from spoold.intake import claim, fs, walking
 from spoold.intake.context import IntakeContext
 from spoold.intake.hot_folder import claim_folder
 from spoold.intake.spool import Spool
-from spoold.io_thread import STALLED, IoThread, blocking
-from spoold.loop import Coroutine, Flag
 from spoold.model.names import is_deleted
 from spoold.model.task import Kind, Proposal, Spec, State, Task
+from spoold.reporting import text
 from spoold.store import claims, data_files, tasks
 from spoold.store.data_files import DataFile
 from spoold.store.database import Unavailable
+from spoold.system import io_thread, mounts
+from spoold.system.io_thread import STALLED, IoThread, blocking
+from spoold.system.loop import Coroutine, Flag
 
 # The groups: the whole name, the state's id, the daemon's id (0.2.0 had none), and what it holds.
 _CLAIM_FOLDER = re.compile(r"(\.spoold-([0-9a-f]{12})-(?:([0-9a-f]{8})-)?(files|[0-9a-f]{12}))")

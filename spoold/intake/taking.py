@@ -22,18 +22,18 @@ from dataclasses import dataclass
 
 from filelock import lock_descriptor, unlock_descriptor
 
-from spoold import journal
 from spoold.errors import BadState, Refusal
 from spoold.intake import proposals
 from spoold.intake.claim import Busy, Held
 from spoold.intake.context import SpoolDir
 from spoold.intake.settling import PendingFile, signature
-from spoold.io_thread import blocking
-from spoold.loop import Coroutine, Steps
 from spoold.model.names import is_id
 from spoold.model.task import Kind, Proposal, Spec, Task
+from spoold.reporting import journal
 from spoold.store.database import Unavailable
 from spoold.store.history import History
+from spoold.system.io_thread import blocking
+from spoold.system.loop import Coroutine, Steps
 
 _WHILE_BUSY = 0.5  # between looks at a file that is open for writing; its close is an event too
 _WHILE_LOCKED = 0.005

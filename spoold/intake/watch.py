@@ -18,8 +18,8 @@ from watchdog.observers.inotify_c import (
 )
 
 from spoold.errors import BadConfig
-from spoold.io_thread import blocking
-from spoold.loop import Loop
+from spoold.system.io_thread import blocking
+from spoold.system.loop import Loop
 
 NO_WATCH = (
     "Drops are then found seconds late. "

@@ -2,9 +2,9 @@
 
 import os
 
-from spoold.config import mounts
 from spoold.store import data_files
 from spoold.store.database import Database
+from spoold.system import mounts
 
 
 def of_task(db: Database, task_id: int) -> str | None:

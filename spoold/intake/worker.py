@@ -6,9 +6,9 @@ from concurrent.futures import CancelledError
 from contextlib import suppress
 from functools import partial
 
-from spoold.config import mounts
-from spoold.io_thread import IoThread
-from spoold.loop import Coroutine, Loop, Steps, T
+from spoold.system import mounts
+from spoold.system.io_thread import IoThread
+from spoold.system.loop import Coroutine, Loop, Steps, T
 
 
 class Worker:

@@ -14,7 +14,7 @@ from spoold.model import script
 from spoold.model.names import is_file_name, is_task_name
 from spoold.model.options import OPTIONS, Settings
 from spoold.model.task import State
-from spoold.text import count
+from spoold.reporting.text import count
 
 MAX_TASKS = 2_000_000
 LINE_SHELL = ["bash", "-o", "pipefail"]

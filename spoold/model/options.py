@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from spoold.errors import Refusal
 from spoold.model import values
-from spoold.text import suggestion
+from spoold.reporting.text import suggestion
 
 # The options that one source sets, by name, already parsed.
 Settings = dict[str, Any]

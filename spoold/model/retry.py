@@ -3,10 +3,10 @@
 import signal
 from typing import NamedTuple
 
-from spoold import text
 from spoold.model.launch import Result
 from spoold.model.options import Options
 from spoold.model.task import RETRIED, State
+from spoold.reporting import text
 
 _MOST_DOUBLINGS = 20
 

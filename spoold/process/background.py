@@ -5,8 +5,8 @@ import signal
 import stat
 from contextlib import suppress
 
-from spoold.process import procfs
 from spoold.process.tree import Process
+from spoold.system import procfs
 
 
 def jobs_among(left: list[Process], session: int, ignored_hangups: bool) -> list[Process]:

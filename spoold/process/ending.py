@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from spoold.loop import Callback, Loop
 from spoold.process.tree import Process, send
+from spoold.system.loop import Callback, Loop
 
 UNKILLABLE_AFTER = 5.0  # it is another user's process, or is stuck in the kernel
 

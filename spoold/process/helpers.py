@@ -14,9 +14,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from typing import IO, NamedTuple
 
-from spoold.loop import Flag, Loop, Steps, T
 from spoold.model.launch import Credentials
-from spoold.process import kernel
+from spoold.system import kernel
+from spoold.system.loop import Flag, Loop, Steps, T
 
 _CLONE_FILES = 0x400
 

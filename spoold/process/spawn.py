@@ -8,7 +8,8 @@ import sys
 from typing import NoReturn
 
 from spoold.model.launch import Launch
-from spoold.process import kernel, limits
+from spoold.process import limits
+from spoold.system import kernel
 
 # This starts one of spoold's small programs in a Python that heeds neither site nor environment.
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))

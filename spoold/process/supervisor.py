@@ -7,14 +7,15 @@ from collections.abc import Callable
 from functools import cache, partial
 from shutil import which
 
-from spoold.loop import Loop, Timer
 from spoold.model.launch import Cause, Launch, Result
-from spoold.process import background, kernel, procfs, tree
+from spoold.process import background, tree
 from spoold.process.ending import Ending
 from spoold.process.original import Original
 from spoold.process.spawn import spawn
 from spoold.process.watcher import exit_of
 from spoold.process.work import Work
+from spoold.system import kernel, procfs
+from spoold.system.loop import Loop, Timer
 
 _FIRST_LOOK, _SLOWEST_LOOK = 0.01, 2.0
 

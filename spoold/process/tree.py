@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
-from spoold.process import kernel, procfs
+from spoold.system import kernel, procfs
 
 
 class Process(NamedTuple):

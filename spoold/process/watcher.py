@@ -6,8 +6,8 @@ import select
 import struct
 from contextlib import suppress
 
-from spoold.loop import Callback, Loop
-from spoold.process import kernel, procfs
+from spoold.system import kernel, procfs
+from spoold.system.loop import Callback, Loop
 
 # struct pidfd_info: a mask of what is asked for and then known, and at its end the wait status.
 _INFO = struct.Struct("=Q52xi")

@@ -3,9 +3,9 @@
 import os
 from contextlib import suppress
 
-from spoold.disk import remove_tree
 from spoold.model.launch import Launch, Result
 from spoold.process import shared_copy, tree
+from spoold.system.disk import remove_tree
 
 SAVED = "saved"  # the name of the directory once it is among the attempt's output
 

@@ -10,10 +10,8 @@ from collections import deque
 from collections.abc import Callable, Collection
 from functools import partial
 
-from spoold.channel import Channel, Head
 from spoold.config.paths import Paths
 from spoold.errors import NoAnswer, NoDaemon, Refusal, TimedOut
-from spoold.loop import Loop, Timer
 from spoold.model.launch import TOKEN_VARIABLE
 from spoold.protocol import messages, slots
 from spoold.protocol.slots import REUSE_PERIOD, Borrow, SlotNews, SlotUpdate, token_of
@@ -24,6 +22,8 @@ from spoold.protocol.transport import (
     no_daemon,
     raise_if_refused,
 )
+from spoold.system.channel import Channel, Head
+from spoold.system.loop import Loop, Timer
 
 _LONGEST_NAME, _LONGEST_COMMAND = 255, 1000  # characters that the history keeps
 _GATHERING = REUSE_PERIOD / 4  # how long news is kept back while slots may be reused

@@ -27,9 +27,9 @@ from typing import (
 )
 
 from spoold import __version__
-from spoold.channel import BadMessage, Head
 from spoold.errors import WrongVersion
 from spoold.model.names import is_os_text
+from spoold.system.channel import BadMessage, Head
 
 REVISION = 3  # of the messages. Raise it in a release that changes any of them.
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple
 
+from spoold.output.reader import Cursor
 from spoold.protocol.messages import Request
-from spoold.runner.output_reader import Cursor
 
 
 class Chunk(NamedTuple):

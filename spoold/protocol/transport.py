@@ -6,13 +6,14 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from spoold import __version__, channel, errors
-from spoold.channel import Head
+from spoold import __version__, errors
 from spoold.config.paths import SYSTEM, Paths
 from spoold.errors import NoAnswer, NoDaemon, NotAllowed, Refusal, TimedOut, WrongVersion
 from spoold.model.launch import TOKEN_VARIABLE
 from spoold.protocol import messages
 from spoold.protocol.messages import Reply, Request, WaitProgress
+from spoold.system import channel
+from spoold.system.channel import Head
 
 PATIENCE = 20.0  # how long a daemon that was there is given to come back
 RETRY_INTERVAL = 0.05

@@ -13,8 +13,8 @@ import warnings  # noqa: F401  (os.execvp would import it late)
 from contextlib import suppress
 from typing import NoReturn
 
-from spoold.process import kernel, procfs
 from spoold.runner.resident import Runner
+from spoold.system import kernel, procfs
 
 
 def serve() -> None:

@@ -4,7 +4,7 @@ import os
 import resource
 import signal
 
-from spoold.process import kernel
+from spoold.system import kernel
 
 
 def shed(open_files: int) -> None:

@@ -10,9 +10,9 @@ import os
 from binascii import crc32
 from typing import Any, NamedTuple
 
-from spoold import compact_json
 from spoold.model.launch import Result
 from spoold.process.tree import Origin, Process
+from spoold.system import compact_json
 
 VERSION = 2
 

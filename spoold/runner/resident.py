@@ -12,14 +12,15 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from spoold.channel import Channel, Head
-from spoold.loop import Loop
 from spoold.model.launch import Launch, Result
-from spoold.process import kernel, procfs, tree, work
+from spoold.output.recorder import Recorder
+from spoold.process import tree, work
 from spoold.process.spawn import CannotStart
 from spoold.process.supervisor import TreeSupervisor
 from spoold.runner import lock_file
-from spoold.runner.recorder import Recorder
+from spoold.system import kernel, procfs
+from spoold.system.channel import Channel, Head
+from spoold.system.loop import Loop
 
 _LONGEST_PROBLEM = 500  # characters
 _GRACE_FOR_SERVERS = 1.0  # for one that has only just started to open the script again

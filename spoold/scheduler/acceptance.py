@@ -5,9 +5,9 @@ import json
 import os
 from collections.abc import Sequence
 
-from spoold import text
 from spoold.model.options import Options, Settings
 from spoold.model.task import Body, Event, Proposal, Skip, Spec, Task
+from spoold.reporting import text
 from spoold.scheduler.holds import Holds
 from spoold.scheduler.ledger import Ledger
 from spoold.scheduler.reasons import after

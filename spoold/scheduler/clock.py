@@ -2,9 +2,9 @@
 
 import time
 
-from spoold.process.procfs import boot_id
 from spoold.store import clock, starts, tasks
 from spoold.store.database import Database
+from spoold.system.procfs import boot_id
 
 _STEP = 1.0  # less than this is drift
 

@@ -7,15 +7,14 @@ A method that changes a task belongs inside a transaction.
 import time
 from collections.abc import Callable, Sequence
 
-from spoold import text
 from spoold.config.file import Config
 from spoold.errors import Refusal
-from spoold.loop import Steps
 from spoold.model import retry
 from spoold.model.launch import Result
 from spoold.model.options import Options
 from spoold.model.schedule import Wait, weight_in
 from spoold.model.task import Body, Change, Event, Proposal, Skip, State, Task
+from spoold.reporting import text
 from spoold.scheduler import acceptance, reasons
 from spoold.scheduler.batches import Batches
 from spoold.scheduler.clock import ClockWatch
@@ -41,6 +40,7 @@ from spoold.scheduler.reopening import Reopener
 from spoold.scheduler.waits import Waits
 from spoold.store import attempts, batches, locks, tasks
 from spoold.store.database import Database
+from spoold.system.loop import Steps
 
 _DEFAULTS = Options()
 _CANCELLED = "it was cancelled"

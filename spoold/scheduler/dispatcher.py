@@ -11,17 +11,17 @@ from functools import partial
 from spoold.backends.borrowed import BORROWED, Ask, BorrowedBackend
 from spoold.backends.interface import Backend, Supervisor
 from spoold.errors import Refusal
-from spoold.health import Health
-from spoold.loop import Loop, Timer
 from spoold.model import schedule
 from spoold.model.launch import Result
 from spoold.model.task import Attempt, Event, Task
+from spoold.reporting.health import Health
 from spoold.scheduler.core import Scheduler
 from spoold.scheduler.hangs import Hangs
 from spoold.scheduler.launcher import Launcher
 from spoold.scheduler.selection import MOST_STARTS, Selection
 from spoold.store import tasks
 from spoold.store.database import Unavailable
+from spoold.system.loop import Loop, Timer
 
 STATE = "the state"  # the subject of its troubles
 

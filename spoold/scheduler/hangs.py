@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection
 
 from spoold.backends.borrowed import Borrower
-from spoold.health import Health
+from spoold.reporting.health import Health
 from spoold.scheduler.core import Scheduler
 
 _TROUBLE_AFTER, _ALERT_AFTER = 5.0, 600.0

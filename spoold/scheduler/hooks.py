@@ -5,10 +5,10 @@ A hook is a task in a hidden queue, so it outlives the daemon and obeys a timeou
 
 from collections.abc import Callable
 
-from spoold.disk import remove_tree
 from spoold.model.task import HOOK_QUEUE, Body, Event, State, Task
 from spoold.scheduler.ledger import Ledger
 from spoold.store import tasks
+from spoold.system.disk import remove_tree
 
 TIMEOUT = 60.0
 

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 from spoold.config import accounts
 from spoold.config.file import DEFAULT_QUEUE
-from spoold.health import Health
-from spoold.loop import Coroutine, Loop
 from spoold.model.launch import Limits
 from spoold.process import helpers, limits
 from spoold.process.spawn import INTERPRETER
+from spoold.reporting.health import Health
+from spoold.system.loop import Coroutine, Loop
 
 _PATIENCE = 5.0
 _LIFE = 300.0  # a module may read something other than the files below

@@ -11,15 +11,16 @@ from contextlib import suppress
 
 from spoold.config.file import DEFAULT_QUEUE, Config
 from spoold.config.paths import Paths
-from spoold.health import Health
-from spoold.loop import Coroutine, Flag, Loop
 from spoold.model.task import Event
+from spoold.output import room as output_room
+from spoold.output import stream as output
 from spoold.protocol.reports import StoredOutput
-from spoold.runner import output, output_room
+from spoold.reporting.health import Health
+from spoold.reporting.text import size
 from spoold.scheduler.core import Scheduler
 from spoold.store import outputs
 from spoold.store.database import Database, Unavailable
-from spoold.text import size
+from spoold.system.loop import Coroutine, Flag, Loop
 
 _REST, _REST_WHILE_GROWING = 1.0, 0.2
 _DISK = "the disk of the state"

@@ -7,13 +7,13 @@ from functools import partial
 
 from spoold.config.file import DEFAULT_QUEUE, Config
 from spoold.config.paths import Paths
-from spoold.disk import remove_tree
-from spoold.loop import Coroutine, Loop, Steps
 from spoold.model.task import Task
 from spoold.scheduler.core import Scheduler
 from spoold.scheduler.output_limit import remove_output
 from spoold.store import batches, expiry, outputs, tasks
 from spoold.store.database import Unavailable
+from spoold.system.disk import remove_tree
+from spoold.system.loop import Coroutine, Loop, Steps
 
 _LONGEST_REST, _SHORTEST_REST = 600.0, 1.0
 

@@ -1,9 +1,9 @@
 """The queues as they stand: the config, and what commands have overridden."""
 
-from spoold import text
 from spoold.config.file import Config, Queue
 from spoold.errors import Refusal
 from spoold.model.task import HOOK_QUEUE
+from spoold.reporting import text
 from spoold.store import overrides
 from spoold.store.database import Database
 from spoold.store.overrides import Override

@@ -7,7 +7,6 @@ from functools import partial
 from itertools import islice
 
 from spoold.errors import BadConfig, Refusal
-from spoold.loop import Flag
 from spoold.model import schedule
 from spoold.model.task import Event, State, Task
 from spoold.scheduler.ledger import Ledger
@@ -15,6 +14,7 @@ from spoold.scheduler.loans import Loans
 from spoold.scheduler.queues import Queues
 from spoold.scheduler.reasons.lock import CAUSE as LOCK
 from spoold.store import batches, dependencies, locks, tasks
+from spoold.system.loop import Flag
 
 
 @dataclass(eq=False)

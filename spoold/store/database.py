@@ -8,9 +8,9 @@ from functools import cache
 from typing import Any, TypeVar
 from urllib.parse import quote
 
-from spoold import text
 from spoold.errors import BadState, Refusal
 from spoold.model.task import State
+from spoold.reporting import text
 
 Row = tuple[Any, ...]
 Action = Callable[[], object]

@@ -9,9 +9,9 @@ from spoold.errors import NotAllowed, NotFound, Refusal
 from spoold.model.names import is_glob, is_id, is_task_name
 from spoold.model.task import HOOK_QUEUE, Attempt, Task
 from spoold.protocol.summary import LONGEST_COMMAND, Filter, TaskSummary
+from spoold.reporting.text import suggestion, unicode
 from spoold.store import tasks, told
 from spoold.store.database import Database
-from spoold.text import suggestion, unicode
 
 MAX_MATCHES = 100_000
 PAGE = 1000

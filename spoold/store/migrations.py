@@ -8,11 +8,11 @@ import os
 from contextlib import closing, suppress
 
 from spoold.config.paths import Paths
-from spoold.disk import sync
 from spoold.errors import BadState, NotAllowed, Refusal
 from spoold.model.task import CHANGES
 from spoold.store import upgrading
 from spoold.store.database import Database, damaged
+from spoold.system.disk import sync
 
 VERSION = 3
 

@@ -3,10 +3,10 @@
 import json
 from collections.abc import Collection
 
-from spoold import compact_json
 from spoold.model import options
 from spoold.model.task import HOOK_QUEUE, Body, Context, Spec, Task
 from spoold.store.database import Database
+from spoold.system import compact_json
 
 _FIRST_HOOK = -(1 << 40)
 _READY = "state = 'queued' AND hold IS NULL AND kind != 'batch'"

@@ -131,7 +131,7 @@ def test_commands_answer_and_name_the_path_that_does_not(make_daemon, mount):
 
 HOLDS_A_FILE = """
 import os, sys
-from spoold.loop import Loop
+from spoold.system.loop import Loop
 from spoold.process import helpers
 
 def ask():

@@ -11,13 +11,13 @@ from pathlib import Path
 
 import pytest
 
-from spoold import channel
 from spoold.daemon.api import server
 from spoold.model import script
 from spoold.protocol import messages
 from spoold.protocol.commands import Cancel
 from spoold.protocol.output import OpenLog
 from spoold.protocol.queries import Find, Metrics, Status, WaitFor
+from spoold.system import channel
 from tests.rigs import processes
 from tests.rigs.users import Line, User, submission
 from tests.rigs.waiting import PATIENCE, until

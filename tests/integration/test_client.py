@@ -12,9 +12,10 @@ from datetime import datetime, timedelta
 import pytest
 
 import spoold
-from spoold import Client, channel
+from spoold import Client
 from spoold.protocol import messages
 from spoold.protocol.queries import Status
+from spoold.system import channel
 from tests.rigs import manual
 from tests.rigs.users import Line
 from tests.rigs.waiting import PATIENCE, until

@@ -7,10 +7,10 @@ from unittest.mock import Mock
 import pytest
 
 from spoold.config import file as config_file
-from spoold.config import mounts
 from spoold.intake.context import SpoolDir
 from spoold.intake.settling import REPLACED, Settling
 from spoold.store import claims, migrations
+from spoold.system import mounts
 from tests.guard.writers import guard_of, rejected
 from tests.rigs.waiting import until
 

@@ -6,7 +6,7 @@ from itertools import takewhile
 
 import pytest
 
-from spoold.intake.guard.copies import PREFIX
+from spoold.guard.copies import PREFIX
 from spoold.store import claims, migrations
 from tests.rigs import processes
 from tests.rigs.tracer import Step, Tracer, resume

@@ -8,8 +8,8 @@ from types import SimpleNamespace
 from spoold.backends.borrowed import BorrowedBackend
 from spoold.backends.lock_files import LockFiles
 from spoold.config import paths
-from spoold.health import Health
 from spoold.model.launch import Result
+from spoold.reporting.health import Health
 from spoold.scheduler.dispatcher import Dispatcher
 from spoold.store import tasks
 from spoold.store.database import Unavailable

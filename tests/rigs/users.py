@@ -7,9 +7,9 @@ import subprocess
 from dataclasses import replace
 from pathlib import Path
 
-from spoold import channel
 from spoold.protocol import messages
 from spoold.protocol.commands import Submit
+from spoold.system import channel
 from tests.rigs import bundle, needs
 from tests.rigs.waiting import PATIENCE
 

@@ -18,7 +18,7 @@ from spoold.backends.slurm.squeue_poller import SqueueEntry
 from spoold.model.launch import Result
 from spoold.model.options import Options
 from spoold.model.retry import judge
-from spoold.runner import output
+from spoold.output import stream as output
 
 LIMIT = output.MIN_LIMIT
 

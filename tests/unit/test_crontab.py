@@ -3,8 +3,8 @@
 import pytest
 
 from spoold.cli import takeover
-from spoold.model import crontab
-from spoold.model.crontab import BadLine, Entry, Variable
+from spoold.jobs import crontab
+from spoold.jobs.crontab import BadLine, Entry, Variable
 
 OURS = "SHELL=/usr/bin/spoold-cron\n"
 SAMPLE = """\

@@ -7,10 +7,10 @@ from functools import partial
 
 import pytest
 
-from spoold import io_thread
-from spoold.health import Health
-from spoold.io_thread import IoThread, blocking
-from spoold.loop import Loop
+from spoold.reporting.health import Health
+from spoold.system import io_thread
+from spoold.system.io_thread import IoThread, blocking
+from spoold.system.loop import Loop
 
 
 def begin(loop, steps):

@@ -1,7 +1,7 @@
 import os
 import signal
 
-from spoold.loop import Loop
+from spoold.system.loop import Loop
 
 
 def test_a_signal_that_came_too_late_for_the_poll_is_heard_in_the_same_turn():

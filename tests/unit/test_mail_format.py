@@ -6,8 +6,8 @@ import email.policy
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spoold import text
-from spoold.scheduler.alerts import report
+from spoold.alerts import report
+from spoold.reporting import text
 from spoold.store.letters import Letter
 
 PIECES = [

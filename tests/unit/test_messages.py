@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spoold import channel
-from spoold.channel import BadMessage
 from spoold.protocol import commands, messages, output, queries, slots
+from spoold.system import channel
+from spoold.system.channel import BadMessage
 
 LEAVES = st.none() | st.booleans() | st.integers() | st.floats() | st.text(st.characters())
 JSON = st.recursive(LEAVES, lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner))

@@ -9,10 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from spoold.model.launch import Launch
-from spoold.runner import output, output_reader
-from spoold.runner.output_files import OutputFiles
-from spoold.runner.output_order import interleave
-from spoold.runner.output_reader import Cursor
+from spoold.output import reader as output_reader
+from spoold.output import stream as output
+from spoold.output.order import interleave
+from spoold.output.reader import Cursor
+from spoold.output.writer import OutputFiles
 
 LIMIT = output.MIN_LIMIT
 NUMBERS = b"".join(b"%05d\n" % number for number in range(8000))

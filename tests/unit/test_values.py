@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spoold import text
 from spoold.config.keys import DAEMON_KEYS, QUEUE_KEYS, SLURM_KEYS
 from spoold.model import values
 from spoold.model.options import OPTIONS
 from spoold.model.values import BadValue
+from spoold.reporting import text
 
 
 @pytest.mark.parametrize(

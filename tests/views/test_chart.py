@@ -9,11 +9,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spoold import channel
 from spoold.cli.views.chart import captions, characters, layout, picture
 from spoold.cli.views.sheet import Grid, pieces
 from spoold.cli.views.widths import width
 from spoold.protocol.bars import MAX_BARS, MAX_NAME, Bar, TimelineReport
+from spoold.system import channel
 
 EPOCH = 1_900_000_000.0
 SVG = "{http://www.w3.org/2000/svg}"

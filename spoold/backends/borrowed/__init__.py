@@ -5,18 +5,18 @@ import socket
 import time
 from collections.abc import Callable, Collection, Iterator
 
-from spoold import channel
 from spoold.backends.borrowed.borrower import PREFIX, Ask, Borrower, Holder, lineage
 from spoold.backends.borrowed.reclaiming import Reclaimer
 from spoold.backends.interface import Report, Supervisor
 from spoold.backends.lock_files import LockFiles
-from spoold.channel import BadMessage, Channel
 from spoold.config.keys import MAX_SLOTS
-from spoold.loop import Callback, Flag, Loop
 from spoold.model import schedule
 from spoold.model.launch import Result
 from spoold.protocol import messages
 from spoold.protocol.slots import REUSE_PERIOD, Borrow, Lease, SlotNews, SlotUpdate
+from spoold.system import channel
+from spoold.system.channel import BadMessage, Channel
+from spoold.system.loop import Callback, Flag, Loop
 
 __all__ = ["BORROWED", "Ask", "BorrowedBackend", "Borrower", "lineage"]
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from spoold.channel import Channel
 from spoold.model.task import Proposal, Spec, Task
 from spoold.process import tree
 from spoold.protocol.slots import SlotNews, token_of
+from spoold.system.channel import Channel
 
 PREFIX = "borrower-"  # of its lock file's name, which goes on with its uid, its pid and a nonce
 

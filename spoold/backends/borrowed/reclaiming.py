@@ -6,10 +6,11 @@ from functools import partial
 from spoold.backends.borrowed.borrower import Borrower
 from spoold.backends.interface import Report
 from spoold.backends.lock_files import LockFiles
-from spoold.loop import Loop
 from spoold.model.launch import Result
-from spoold.process import procfs, tree, watcher
+from spoold.process import tree, watcher
 from spoold.process.ending import Ending
+from spoold.system import procfs
+from spoold.system.loop import Loop
 
 _GRACE = 10.0  # from TERM to KILL, as in a fan-out
 _CANCEL_BOUND = _GRACE + 5

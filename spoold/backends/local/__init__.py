@@ -4,7 +4,6 @@ import os
 import time
 from contextlib import suppress
 
-from spoold import channel, journal
 from spoold.backends.interface import Backend, Report
 from spoold.backends.local import scopes
 from spoold.backends.local.fork_server import ForkServer
@@ -15,11 +14,13 @@ from spoold.config import toml_files
 from spoold.config.file import Queue
 from spoold.config.paths import Paths
 from spoold.errors import BadConfig, Refusal
-from spoold.loop import Loop
 from spoold.model.launch import Launch, Result
 from spoold.model.options import Settings
 from spoold.process import tree
+from spoold.reporting import journal
 from spoold.runner import lock_file
+from spoold.system import channel
+from spoold.system.loop import Loop
 
 _PREFIX = "runner-"
 _IDLE_LIFE = 30.0

@@ -6,9 +6,9 @@ import signal
 import socket
 
 from spoold.config.paths import Paths
-from spoold.process import kernel
-from spoold.process.kernel import vector
 from spoold.process.spawn import INTERPRETER
+from spoold.system import kernel
+from spoold.system.kernel import vector
 
 _PASSED_ON = (b"PATH", b"XDG_RUNTIME_DIR", b"DBUS_SESSION_BUS_ADDRESS")  # for systemd-run
 

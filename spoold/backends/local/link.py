@@ -10,16 +10,16 @@ from math import inf
 from operator import ne
 from typing import Any
 
-from spoold import channel
 from spoold.backends.local.remains import read_record, salvage
 from spoold.backends.lock_files import LockFiles
-from spoold.channel import Channel, Head
-from spoold.loop import Loop
 from spoold.model.launch import TOKEN_VARIABLE, Cause, Launch, Result
-from spoold.process import procfs, tree, work
+from spoold.process import tree, work
 from spoold.process.ending import UNKILLABLE_AFTER
 from spoold.runner import lock_file
 from spoold.runner.lock_file import Record
+from spoold.system import channel, procfs
+from spoold.system.channel import Channel, Head
+from spoold.system.loop import Loop
 
 _POLL = 0.05
 _PATIENCE = UNKILLABLE_AFTER + 5  # how long after KILL was due a runner may take to report

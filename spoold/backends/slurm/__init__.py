@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 from spoold.backends.interface import Backend, Report
 from spoold.config.file import Queue
 from spoold.config.paths import Paths
-from spoold.health import Health
-from spoold.loop import Loop
 from spoold.model.launch import Launch
 from spoold.model.options import Settings
+from spoold.reporting.health import Health
+from spoold.system.loop import Loop
 
 if TYPE_CHECKING:
     from spoold.backends.slurm.backoff import Backoff

@@ -9,10 +9,10 @@ from spoold.backends.slurm.commands import SlurmReply
 from spoold.config import accounts, trust
 from spoold.config.file import Queue
 from spoold.errors import BadConfig
-from spoold.health import Health
-from spoold.loop import Coroutine, Loop
 from spoold.model.launch import Credentials
 from spoold.model.options import Options
+from spoold.reporting.health import Health
+from spoold.system.loop import Coroutine, Loop
 
 _COMMANDS = ("sbatch", "squeue", "scancel", "sinfo")
 

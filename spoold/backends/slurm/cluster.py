@@ -11,9 +11,9 @@ from spoold.backends.slurm import commands, job_dir, receipt, request
 from spoold.backends.slurm.commands import SlurmReply
 from spoold.backends.slurm.squeue_poller import SqueuePoller
 from spoold.config.file import Slurm
-from spoold.health import Health
-from spoold.io_thread import IoThread
-from spoold.loop import Coroutine, Loop, Steps
+from spoold.reporting.health import Health
+from spoold.system.io_thread import IoThread
+from spoold.system.loop import Coroutine, Loop, Steps
 
 RETRY = 5.0  # seconds between two calls of scancel for one job
 

@@ -5,9 +5,9 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from spoold.loop import Loop, Steps
 from spoold.model.launch import Credentials
 from spoold.process import helpers
+from spoold.system.loop import Loop, Steps
 
 _PATIENCE = 180.0  # sbatch itself tries a full controller for two minutes
 _LONGEST_MESSAGE = 500

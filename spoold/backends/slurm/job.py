@@ -19,8 +19,8 @@ from spoold.backends.slurm.receipt import Receipt
 from spoold.backends.slurm.squeue_poller import ENDS, SqueueEntry, SqueuePoller
 from spoold.config.file import Slurm
 from spoold.errors import Refusal
-from spoold.loop import Coroutine, Steps
 from spoold.model.launch import Launch, Result
+from spoold.system.loop import Coroutine, Steps
 
 _FASTEST_POLL, _SLOWEST_POLL = 0.05, 1.0
 _POLLS_A_SECOND = 200  # of all jobs' directories together

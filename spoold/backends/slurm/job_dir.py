@@ -21,9 +21,10 @@ from contextlib import contextmanager, suppress
 from typing import IO
 
 from spoold.config import trust
-from spoold.disk import remove_tree, sync
 from spoold.model.launch import Launch
-from spoold.runner import output, output_room
+from spoold.output import room as output_room
+from spoold.output import stream as output
+from spoold.system.disk import remove_tree, sync
 
 _MODE = 0o711  # of the directory: a task's user passes through it, and cannot list it
 _SWEEPS = 10

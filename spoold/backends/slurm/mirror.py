@@ -9,9 +9,10 @@ import os
 from contextlib import suppress
 
 from spoold.backends.slurm.job_dir import JobDir
-from spoold.disk import sync
 from spoold.model.launch import Result
-from spoold.runner import output, output_room
+from spoold.output import room as output_room
+from spoold.output import stream as output
+from spoold.system.disk import sync
 
 _LEAST_ON_NODE = 1 << 20  # each piece costs the wrapper several processes
 AT_ONCE = 4 << 20

@@ -8,7 +8,7 @@ import json
 import os
 from typing import NamedTuple
 
-from spoold.disk import sync
+from spoold.system.disk import sync
 
 
 class Receipt(NamedTuple):

@@ -5,8 +5,8 @@ import time
 from typing import NamedTuple
 
 from spoold.backends.slurm import commands, request
-from spoold.health import Health
-from spoold.loop import Coroutine, Loop
+from spoold.reporting.health import Health
+from spoold.system.loop import Coroutine, Loop
 
 _FASTEST, _SLOWEST = 2.0, 15.0
 # A name may hold line breaks. Cut to the length of ours, it cannot forge a line.

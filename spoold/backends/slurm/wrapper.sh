@@ -39,7 +39,7 @@ refuse() {
     finish - - "$1"
 }
 
-# Usage: keep STREAM. Stores stdin as runner/output.py does: a head, and the last two pieces.
+# Usage: keep STREAM. Stores stdin as output/stream.py does: a head, and the last two pieces.
 keep() {
     local offset=0 room=$((2 * quarter)) pieces=()
     trap '' TERM

@@ -10,7 +10,7 @@ import click
 from spoold.cli.flags import path_flags, where
 from spoold.cli.telling import tell
 from spoold.errors import BadConfig
-from spoold.text import count, duration, printable
+from spoold.reporting.text import count, duration, printable
 
 if TYPE_CHECKING:
     from spoold.config.file import Config

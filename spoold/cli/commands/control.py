@@ -26,7 +26,7 @@ from spoold.protocol.commands import Changed, Pause, Reload, Resize
 from spoold.protocol.queries import Find
 from spoold.protocol.summary import Filter
 from spoold.protocol.transport import Transport
-from spoold.text import count, printable
+from spoold.reporting.text import count, printable
 
 _UNFINISHED = (State.QUEUED, State.RUNNING)
 _FAILED = (State.FAILED, State.TIMED_OUT, State.INTERRUPTED)

@@ -8,7 +8,7 @@ import click
 from spoold.cli.flags import where
 from spoold.config import paths
 from spoold.errors import WrongUsage
-from spoold.text import printable
+from spoold.reporting.text import printable
 
 if TYPE_CHECKING:
     from spoold.installer.service import Installer

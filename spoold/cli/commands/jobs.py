@@ -9,7 +9,7 @@ from spoold.cli.session import Session
 from spoold.cli.telling import tell
 from spoold.cli.views import job_table, printing
 from spoold.protocol.jobs import ListJobs
-from spoold.text import count
+from spoold.reporting.text import count
 
 
 @click.command("jobs")

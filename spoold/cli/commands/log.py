@@ -15,7 +15,7 @@ from spoold.cli.session import Session
 from spoold.cli.telling import tell
 from spoold.errors import OutputLost, Refusal
 from spoold.protocol.output import Chunk, OpenLog
-from spoold.text import count, printable
+from spoold.reporting.text import count, printable
 
 _MOST_LOSSES = 10
 

@@ -7,7 +7,7 @@ from spoold.cli.session import Session
 from spoold.cli.telling import tell
 from spoold.errors import WrongUsage
 from spoold.protocol.output import Prune
-from spoold.text import count
+from spoold.reporting.text import count
 
 
 @click.command("prune")

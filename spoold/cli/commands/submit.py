@@ -20,7 +20,7 @@ from spoold.model.task import State
 from spoold.protocol.commands import Submit
 from spoold.protocol.remote import submission
 from spoold.protocol.summary import TaskSummary
-from spoold.text import size
+from spoold.reporting.text import size
 
 
 @click.command("submit", cls=task_flags.Command)

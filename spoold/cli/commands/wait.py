@@ -9,7 +9,7 @@ from spoold.cli.flags import DURATION, PAST, path_flags, queue_flag, tasks_argum
 from spoold.cli.session import Session
 from spoold.errors import TimedOut, WrongUsage
 from spoold.protocol.queries import Find, Waited
-from spoold.text import duration
+from spoold.reporting.text import duration
 
 
 @click.command("wait")

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterator
 
-from spoold import text
 from spoold.cli.views import sheet
 from spoold.cli.views.sheet import Block, Cell, Column, Grid
 from spoold.model.options import OPTIONS
 from spoold.model.task import State
 from spoold.protocol.reports import AttemptSummary, OptionSetting, TaskDetails
 from spoold.protocol.summary import TaskSummary
+from spoold.reporting import text
 
 _MOST_MEMBERS = 20
 _LONGEST_BAR = 20

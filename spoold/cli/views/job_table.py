@@ -2,11 +2,11 @@
 
 import time
 
-from spoold import text
 from spoold.cli.views import sheet
 from spoold.cli.views.sheet import Cell, Column, Grid
 from spoold.model.task import FAILURES, State
 from spoold.protocol.jobs import JobRun, JobStatus
+from spoold.reporting import text
 
 _BARS = "▁▂▃▄▅▆▇█"
 _CHARTED = 14

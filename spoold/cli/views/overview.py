@@ -3,12 +3,12 @@
 import math
 from collections.abc import Iterator, Mapping
 
-from spoold import text
 from spoold.cli.views import sheet
 from spoold.cli.views.sheet import Block, Cell, Column, Grid
 from spoold.model.task import FAILURES, State
 from spoold.protocol.reports import Pace, QueueStatus, RunningTask, StatusReport
 from spoold.protocol.summary import TaskSummary
+from spoold.reporting import text
 
 _QUEUES = [
     Column("QUEUE", share=1, names=True),

@@ -9,7 +9,7 @@ from itertools import repeat
 from spoold.cli.views.sheet import Block, Cell, Column, Grid, pieces
 from spoold.cli.views.widths import width
 from spoold.protocol.documents import document
-from spoold.text import printable
+from spoold.reporting.text import printable
 
 _WIDEST_PADDING = 40  # in a pipe nothing is cut, and one long name must not widen every row
 

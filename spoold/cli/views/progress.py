@@ -11,7 +11,7 @@ from rich.text import Text
 
 from spoold.protocol.messages import WaitProgress
 from spoold.protocol.transport import OnProgress
-from spoold.text import duration
+from spoold.reporting.text import duration
 
 _BAR = 30
 

@@ -13,7 +13,7 @@ from rich.live import Live
 
 from spoold.cli.views import printing, terminal
 from spoold.cli.views.dashboard import Dashboard
-from spoold.loop import Loop
+from spoold.system.loop import Loop
 
 _INTERVAL = 1.0
 _STDIN = 0

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from spoold import text
+from spoold.reporting import text
 
 STATE_STYLES = {
     "queued": "blue",

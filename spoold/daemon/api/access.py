@@ -5,11 +5,11 @@ import socket
 import struct
 from typing import NamedTuple
 
-from spoold.channel import Channel
 from spoold.config import accounts
 from spoold.config.accounts import Identity
 from spoold.config.file import Queue
 from spoold.errors import BadConfig, NotAllowed
+from spoold.system.channel import Channel
 
 _SO_PEERGROUPS = 59
 

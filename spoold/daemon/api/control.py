@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 
-from spoold import journal, text
 from spoold.config import accounts
 from spoold.config.file import DEFAULT_QUEUE
 from spoold.config.keys import QUEUE_KEYS
@@ -12,7 +11,6 @@ from spoold.daemon.api import access, originals
 from spoold.daemon.api.access import Caller
 from spoold.daemon.api.router import Router
 from spoold.errors import BadState, Refusal, kind_of
-from spoold.loop import Flag, Steps
 from spoold.model.options import OPTIONS
 from spoold.model.task import Event, Task
 from spoold.protocol.commands import (
@@ -28,10 +26,12 @@ from spoold.protocol.commands import (
     Retry,
 )
 from spoold.protocol.queries import ListOriginals
+from spoold.reporting import journal, text
 from spoold.scheduler.core import Scheduler
 from spoold.store import tasks
 from spoold.store.database import Unavailable
 from spoold.store.history import History
+from spoold.system.loop import Flag, Steps
 
 
 class Control:

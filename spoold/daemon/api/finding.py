@@ -3,8 +3,8 @@
 from spoold.errors import NotFound, Refusal
 from spoold.intake.survey import Empty, Survey
 from spoold.model import names
+from spoold.reporting.text import unicode
 from spoold.store.history import History
-from spoold.text import unicode
 
 Drop = tuple[str, str]  # a queue and a file's name
 

@@ -10,12 +10,13 @@ from spoold.config.paths import Paths
 from spoold.daemon.api.access import Caller
 from spoold.daemon.api.log_reader import LogReader
 from spoold.daemon.api.waiting import Enclosure
-from spoold.loop import Loop
 from spoold.model.task import Event
-from spoold.process import inotify
+from spoold.output import room as output_room
+from spoold.output import stream as output
 from spoold.protocol.output import Position
-from spoold.runner import output, output_room
 from spoold.scheduler.core import Scheduler
+from spoold.system import inotify
+from spoold.system.loop import Loop
 
 _NEXT_CHANGE = inotify.MODIFY | inotify.DELETE | inotify.ONESHOT
 _SECONDS_A_WAKE_UP = 0.01  # so that any number of followers takes a small part of the daemon's time

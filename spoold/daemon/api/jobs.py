@@ -5,22 +5,22 @@ import time
 from collections.abc import Callable, Collection
 from functools import partial
 
-from spoold import text
 from spoold.config.file import Config
 from spoold.daemon.api import access
 from spoold.daemon.api.access import Caller
 from spoold.daemon.api.router import Router
 from spoold.daemon.api.submission import submit_once
 from spoold.errors import NotAllowed, NotFound, Refusal
-from spoold.intake.calendar import Calendar
-from spoold.loop import Steps
+from spoold.jobs.calendar import Calendar
 from spoold.model import options
 from spoold.model.task import State, Task
 from spoold.protocol.jobs import MAX_OTHERS, JobList, JobRun, JobStatus, ListJobs, SubmitJob
+from spoold.reporting import text
 from spoold.scheduler.core import Scheduler
 from spoold.store import jobs
 from spoold.store.database import Database
 from spoold.store.jobs import Standing
+from spoold.system.loop import Steps
 
 _RECENT = 20
 _PIECE = 50  # jobs in one turn of the loop

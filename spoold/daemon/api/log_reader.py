@@ -4,14 +4,14 @@ import time
 from collections.abc import Callable, Generator, Iterator
 
 from spoold.config.paths import Paths
-from spoold.loop import Flag
 from spoold.model.task import State, Task
+from spoold.output import reader as output_reader
+from spoold.output.reader import Cursor
 from spoold.protocol.output import Chunk, LogPage, Loss, OpenLog, Position
-from spoold.runner import output_reader
-from spoold.runner.output_reader import Cursor
 from spoold.store import batches, outputs, tasks
 from spoold.store.database import Database
 from spoold.store.history import History
+from spoold.system.loop import Flag
 
 _PAGE_BYTES = 256 << 10
 _PAGE_SECONDS = 0.01

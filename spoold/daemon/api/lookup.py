@@ -6,11 +6,11 @@ from spoold.daemon.api.router import Router
 from spoold.errors import NotAllowed
 from spoold.intake.spools import Spools
 from spoold.intake.survey import Survey
-from spoold.loop import Steps
 from spoold.model.names import is_glob
 from spoold.protocol.queries import Arrived, Find, Found, Taken
 from spoold.scheduler.core import Scheduler
 from spoold.store.history import History
+from spoold.system.loop import Steps
 
 _PIECE = 500
 

@@ -11,7 +11,6 @@ from spoold.daemon.api.router import Router
 from spoold.errors import BadConfig, NoDaemon
 from spoold.intake import survey
 from spoold.intake.survey import Survey
-from spoold.loop import Steps
 from spoold.protocol import messages
 from spoold.protocol.messages import Reply, Request
 from spoold.protocol.queries import Find, Found
@@ -19,6 +18,7 @@ from spoold.protocol.transport import no_daemon
 from spoold.scheduler.core import Scheduler
 from spoold.store import migrations
 from spoold.store.history import History
+from spoold.system.loop import Steps
 
 
 class Offline:

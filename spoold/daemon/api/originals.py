@@ -6,7 +6,6 @@ import shlex
 from spoold.config.file import Config
 from spoold.daemon.api.access import Caller
 from spoold.errors import Refusal
-from spoold.loop import Steps
 from spoold.model import launching
 from spoold.model.task import Task
 from spoold.protocol.queries import ListOriginals, Original, OriginalsPage
@@ -14,6 +13,7 @@ from spoold.protocol.staleness import digest
 from spoold.store import batches, tasks
 from spoold.store.database import Database
 from spoold.store.history import History
+from spoold.system.loop import Steps
 
 _PIECE = 500  # tasks looked at for one page
 

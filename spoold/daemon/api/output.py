@@ -3,7 +3,6 @@
 from contextlib import ExitStack
 from functools import partial
 
-from spoold.channel import Channel
 from spoold.config.paths import Paths
 from spoold.daemon.api import access
 from spoold.daemon.api.access import Caller
@@ -11,12 +10,13 @@ from spoold.daemon.api.followers import Followers
 from spoold.daemon.api.log_reader import LogReader
 from spoold.daemon.api.router import Router
 from spoold.errors import WrongUsage
-from spoold.loop import Steps
 from spoold.protocol.output import LogPage, NextPage, OpenLog, Prune, Pruned, ReadLog
 from spoold.scheduler.core import Scheduler
 from spoold.scheduler.pruning import Pruning
 from spoold.store.database import Database
 from spoold.store.history import History
+from spoold.system.channel import Channel
+from spoold.system.loop import Steps
 
 
 class Outputs:

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from itertools import islice
 from typing import NamedTuple
 
-from spoold import __version__, text
+from spoold import __version__
+from spoold.alerts import audience
 from spoold.config import accounts
 from spoold.config.hot_folder import HotFolder
 from spoold.config.paths import Paths
@@ -16,9 +17,9 @@ from spoold.daemon.api.access import Caller
 from spoold.daemon.api.router import Router
 from spoold.intake import whereabouts
 from spoold.intake.survey import Survey
-from spoold.loop import Steps
 from spoold.model.schedule import Wait
 from spoold.model.task import Attempt, State, Task
+from spoold.output import stream as output
 from spoold.protocol.bars import TimelineReport
 from spoold.protocol.messages import Table
 from spoold.protocol.queries import (
@@ -50,12 +51,12 @@ from spoold.protocol.reports import (
     TaskDetails,
 )
 from spoold.protocol.summary import TaskSummary
-from spoold.runner import output
+from spoold.reporting import text
 from spoold.scheduler import output_limit
-from spoold.scheduler.alerts import audience
 from spoold.scheduler.core import Scheduler
 from spoold.store import batches, tasks
 from spoold.store.history import History
+from spoold.system.loop import Steps
 
 _LISTED = 100
 _ARRIVING = 5

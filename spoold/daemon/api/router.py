@@ -4,9 +4,9 @@ from collections.abc import Callable, Generator
 from typing import Any, Protocol, TypeVar, cast
 
 from spoold.daemon.api.access import Caller
-from spoold.loop import Steps
 from spoold.protocol import messages
 from spoold.protocol.messages import Reply, Request
+from spoold.system.loop import Steps
 
 R = TypeVar("R", bound=Request[Any])
 Asked = TypeVar("Asked", covariant=True)

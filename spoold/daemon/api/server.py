@@ -6,17 +6,18 @@ import socket
 import traceback
 from contextlib import suppress
 
-from spoold import channel, journal
-from spoold.channel import BadMessage, Channel, Head
 from spoold.config import trust
 from spoold.daemon.api.access import caller_of
 from spoold.daemon.api.router import NoReply, Router
 from spoold.errors import BadConfig, BadState, Refusal
-from spoold.health import Health
-from spoold.loop import Coroutine, Loop
 from spoold.protocol import messages
 from spoold.protocol.messages import Request
+from spoold.reporting import journal
+from spoold.reporting.health import Health
 from spoold.store.database import Database, Unavailable
+from spoold.system import channel
+from spoold.system.channel import BadMessage, Channel, Head
+from spoold.system.loop import Coroutine, Loop
 
 MAX_CONNECTIONS = 1024  # for each user
 MAX_BUFFERED = 256 << 20  # bytes on their way to and from each user

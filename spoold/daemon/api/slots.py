@@ -5,7 +5,6 @@ from functools import partial
 
 from spoold.backends.borrowed import BorrowedBackend, Borrower
 from spoold.backends.interface import Backend
-from spoold.channel import BadMessage, Channel
 from spoold.daemon.api import access
 from spoold.daemon.api.access import Caller
 from spoold.daemon.api.router import NoReply, Router
@@ -14,6 +13,7 @@ from spoold.errors import Refusal
 from spoold.protocol.slots import Borrow, SlotUpdate
 from spoold.scheduler.core import Scheduler
 from spoold.store import tasks
+from spoold.system.channel import BadMessage, Channel
 
 _OUT_OF_ORDER = "slots are borrowed once on a connection, and then updated."
 

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from functools import partial
 from itertools import chain
 
-from spoold.channel import BadMessage
 from spoold.config.file import DEFAULT_QUEUE
 from spoold.daemon.api import access
 from spoold.daemon.api.access import Caller
@@ -15,7 +14,6 @@ from spoold.daemon.api.router import Router
 from spoold.errors import BadState, NoDaemon, NotAllowed, NotFound, Refusal
 from spoold.intake import proposals
 from spoold.intake.spools import Spools
-from spoold.loop import Steps
 from spoold.model import names, options
 from spoold.model.task import Context, Kind, Proposal, Spec, Task
 from spoold.process import limits
@@ -24,6 +22,8 @@ from spoold.scheduler.core import Scheduler
 from spoold.store import submission_keys, tasks
 from spoold.store.database import Database, Unavailable
 from spoold.store.history import History
+from spoold.system.channel import BadMessage
+from spoold.system.loop import Steps
 
 MAX_COMMAND = 4 << 20  # twice what exec takes by default, and small enough to pass to a runner
 _LONGEST_KEY = 64

@@ -8,13 +8,13 @@ from spoold.backends.borrowed import BorrowedBackend, lineage
 from spoold.daemon.api.access import Caller
 from spoold.daemon.api.router import Router
 from spoold.intake.spools import Spools
-from spoold.loop import Callback, Loop, Steps
 from spoold.protocol import messages
 from spoold.protocol.messages import WaitProgress
 from spoold.protocol.queries import Waited, WaitFor
 from spoold.scheduler.core import Scheduler
 from spoold.scheduler.waits import Waiter
 from spoold.store.history import History
+from spoold.system.loop import Callback, Loop, Steps
 
 _PROGRESS_INTERVAL = 0.1
 _MOST_NAMED = 100

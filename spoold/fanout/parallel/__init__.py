@@ -13,7 +13,7 @@ from spoold.fanout.parallel.jobs import Input, Jobs
 from spoold.fanout.parallel.options import FLAGS, SEMAPHORE_FLAGS, ParallelOptions
 from spoold.fanout.parallel.template import Template
 from spoold.fanout.pool import Pool
-from spoold.text import os_error
+from spoold.reporting.text import os_error
 
 _ERROR = 255  # any lower status would be read as a count of failed jobs
 

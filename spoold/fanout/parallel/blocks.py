@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from spoold.errors import Refusal
 from spoold.fanout.parallel import values
 from spoold.fanout.parallel.options import ParallelOptions
-from spoold.text import size
+from spoold.reporting.text import size
 
 _LONGEST_BLOCK = 2 << 30
 

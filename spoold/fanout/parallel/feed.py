@@ -2,7 +2,7 @@
 
 import os
 
-from spoold.loop import Loop
+from spoold.system.loop import Loop
 
 
 class Feed:

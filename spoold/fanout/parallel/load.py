@@ -5,8 +5,8 @@ from glob import glob
 
 from spoold.fanout.parallel.options import ParallelOptions
 from spoold.fanout.pool import Pool
-from spoold.process import procfs
-from spoold.text import size
+from spoold.reporting.text import size
+from spoold.system import procfs
 
 _PAUSE = 0.25
 _KERNEL_THREAD = 0x200000

@@ -11,7 +11,6 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from spoold import text
 from spoold.errors import Refusal
 from spoold.fanout import flags
 from spoold.fanout.detaching import detach
@@ -23,8 +22,9 @@ from spoold.fanout.parallel.options import ParallelOptions
 from spoold.fanout.parallel.template import Template
 from spoold.fanout.pool import UNLIMITED, Pool
 from spoold.fanout.pool_job import Outcome
-from spoold.process import procfs
 from spoold.process.watcher import PidWatcher
+from spoold.reporting import text
+from spoold.system import procfs
 
 _FIRST_LOOK, _SLOWEST_LOOK = 0.005, 0.1
 

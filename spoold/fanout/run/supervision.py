@@ -16,11 +16,12 @@ from contextlib import suppress
 from typing import NoReturn
 
 from spoold.fanout.reaper import Reaper
-from spoold.loop import Loop
 from spoold.model.launch import Launch, Result
-from spoold.process import kernel, work
+from spoold.process import work
 from spoold.process.spawn import CannotStart
 from spoold.process.supervisor import TreeSupervisor
+from spoold.system import kernel
+from spoold.system.loop import Loop
 
 # These reach the whole process group. They stay blocked here, since `run` itself ends the tree.
 _LEFT_TO_RUN = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}

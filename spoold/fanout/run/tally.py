@@ -4,7 +4,7 @@ import time
 from collections import Counter
 
 from spoold.model.task import State
-from spoold.text import count, duration, printable
+from spoold.reporting.text import count, duration, printable
 
 
 class Tally:

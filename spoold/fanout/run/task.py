@@ -14,7 +14,7 @@ from spoold.fanout.run.supervision import Answer, Supervision
 from spoold.model import launching, retry
 from spoold.model.launch import Launch, Result
 from spoold.model.task import Body, Context, Spec, State
-from spoold.text import duration
+from spoold.reporting.text import duration
 
 _SHOWN = 60  # characters of a line, in the summary
 

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from spoold.fanout.outlet import Outlet
-from spoold.loop import Loop
 from spoold.process.watcher import PidWatcher
-from spoold.text import printable
+from spoold.reporting.text import printable
+from spoold.system.loop import Loop
 
 _PIPE_CAPACITY = 64 * 1024
 _NEARLY_A_PAGE = 4000  # /proc gives a long list a page at a time

@@ -9,11 +9,12 @@ from spoold.fanout.pool import Pool
 from spoold.fanout.pool_job import Outcome, PoolJob, with_descendants
 from spoold.fanout.shell.client import ShellClient
 from spoold.fanout.stalls import pipe_ends
-from spoold.loop import Callback, Loop, Timer
 from spoold.model.launch import TOKEN_VARIABLE
-from spoold.process import procfs, tree
+from spoold.process import tree
 from spoold.process.ending import Ending
 from spoold.process.watcher import PidWatcher
+from spoold.system import procfs
+from spoold.system.loop import Callback, Loop, Timer
 
 _GRACE = 10.0
 _FIRST_LOOK, _SLOWEST_LOOK = 0.02, 0.5

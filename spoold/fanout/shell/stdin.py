@@ -10,8 +10,8 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from spoold.fanout.shell.job import GoJob
-from spoold.loop import Coroutine, Loop
-from spoold.process import procfs
+from spoold.system import procfs
+from spoold.system.loop import Coroutine, Loop
 
 _FIRST_SAVED_FD = 10  # from here on, a shell keeps the descriptors that a redirection has replaced
 _POLL, _PATIENCE = 0.002, 1.0

@@ -7,13 +7,14 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from spoold.config import mounts, trust
+from spoold.config import trust
 from spoold.config.file import Queue
 from spoold.errors import BadConfig
 from spoold.intake import claim, fs, survey, walking
 from spoold.intake.context import SpoolDir
-from spoold.io_thread import blocking
 from spoold.store.data_files import DataFile
+from spoold.system import mounts
+from spoold.system.io_thread import blocking
 
 
 @blocking

@@ -16,16 +16,16 @@ from functools import partial
 from spoold.config import accounts, trust
 from spoold.config.hot_folder import DELETE, HotFolder
 from spoold.errors import BadConfig
+from spoold.guard import copies
 from spoold.intake import fs, walking
 from spoold.intake.context import SpoolDir
-from spoold.intake.guard import copies
 from spoold.intake.hot_folder import claim_folder, transfer, vetting
-from spoold.io_thread import blocking
-from spoold.loop import Coroutine, Flag, Steps
 from spoold.model.task import State, Task
 from spoold.store import data_files, tasks
 from spoold.store.data_files import DataFile, Stage
 from spoold.store.database import Database, Unavailable
+from spoold.system.io_thread import blocking
+from spoold.system.loop import Coroutine, Flag, Steps
 
 _GATHERING, _AFTER_TROUBLE = 0.15, 3.0
 _PIECE = 500

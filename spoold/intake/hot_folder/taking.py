@@ -9,18 +9,18 @@ from contextlib import ExitStack, suppress
 from functools import partial
 
 from spoold.errors import Refusal
+from spoold.guard import copies
 from spoold.intake import fs, proposals, survey, walking
 from spoold.intake.claim import Held
 from spoold.intake.context import SpoolDir
-from spoold.intake.guard import copies
 from spoold.intake.hot_folder import claim_folder, transfer, vetting
 from spoold.intake.hot_folder.moving import Mover
 from spoold.intake.settling import REPLACED, PendingFile
 from spoold.intake.taking import Drop, Taker
-from spoold.loop import Coroutine, Steps
 from spoold.model.task import Proposal, Spec, Task
 from spoold.store import data_files
 from spoold.store.data_files import DataFile
+from spoold.system.loop import Coroutine, Steps
 
 _FEW = 8  # files that are synced one by one; more are synced with their whole file system
 _REPLACED = (

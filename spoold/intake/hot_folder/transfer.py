@@ -9,9 +9,9 @@ from contextlib import ExitStack, suppress
 from typing import BinaryIO
 
 from spoold.intake import fs
-from spoold.io_thread import IoThread, blocking
-from spoold.loop import Coroutine, Loop
-from spoold.process.kernel import checked, libc
+from spoold.system.io_thread import IoThread, blocking
+from spoold.system.kernel import checked, libc
+from spoold.system.loop import Coroutine, Loop
 
 _RENAME_NOREPLACE = 1
 _PIECE = 1 << 20

@@ -1,8 +1,8 @@
 """The options `delay` and `at`, and the pause before a retry: a task waits for a time."""
 
-from spoold import text
 from spoold.model.schedule import Wait
 from spoold.model.task import Task
+from spoold.reporting import text
 from spoold.scheduler.reasons import PIECE, Hold
 from spoold.store import tasks
 from spoold.store.database import Database

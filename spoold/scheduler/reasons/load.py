@@ -2,11 +2,11 @@
 
 import os
 
-from spoold import text
 from spoold.config.file import Queue
 from spoold.model.schedule import Wait
-from spoold.process import procfs
+from spoold.reporting import text
 from spoold.scheduler.reasons import Gate
+from spoold.system import procfs
 
 _POLL = 1.0  # the kernel tells of neither
 

@@ -1,8 +1,8 @@
 """The key `rate`: a queue waits while it has had so many starts within the span."""
 
-from spoold import text
 from spoold.config.file import Queue
 from spoold.model.schedule import Wait
+from spoold.reporting import text
 from spoold.scheduler.reasons import Gate, Lane
 from spoold.store import starts
 from spoold.store.database import Database

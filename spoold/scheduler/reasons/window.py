@@ -1,9 +1,9 @@
 """The key `window`: a queue waits outside its hours."""
 
-from spoold import text
 from spoold.config.file import Queue
 from spoold.model.schedule import Wait
 from spoold.model.window import next_opening
+from spoold.reporting import text
 from spoold.scheduler.reasons import Gate
 
 

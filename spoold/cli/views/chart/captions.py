@@ -4,11 +4,11 @@ import math
 import time
 from collections.abc import Iterator
 
-from spoold import text
 from spoold.cli.views.chart.layout import Chart, Panel, StageSpan
 from spoold.cli.views.widths import shorten, width
 from spoold.model.task import FAILURES
 from spoold.protocol.bars import MAX_BARS, Bar
+from spoold.reporting import text
 
 RETRY = "↻"
 _SHORTEST_NAME = 5

@@ -5,13 +5,13 @@ import math
 from collections.abc import Iterator
 from itertools import groupby
 
-from spoold import text
 from spoold.cli.views import sheet
 from spoold.cli.views.chart import captions
 from spoold.cli.views.chart.layout import Chart, Panel, Piece
 from spoold.cli.views.sheet import Block, Cell, Column, Grid, Line
 from spoold.cli.views.widths import width
 from spoold.protocol.bars import Bar
+from spoold.reporting import text
 
 _MOST_ROWS = 32  # for a queue; beyond that, lanes share a row
 _FEWEST_COLUMNS = 10

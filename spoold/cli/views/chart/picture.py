@@ -3,10 +3,10 @@
 import math
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from spoold import text
 from spoold.cli.views.chart import captions
 from spoold.cli.views.chart.layout import Chart, Panel, Piece
 from spoold.cli.views.widths import width
+from spoold.reporting import text
 
 _WIDTH, _LEFT, _RIGHT = 880, 48, 24
 _PLOT = _WIDTH - _LEFT - _RIGHT

@@ -5,16 +5,16 @@ from collections.abc import Iterator
 from functools import partial
 from math import inf
 
-from spoold import text
 from spoold.config.job import Job
-from spoold.health import Alarm, Health
-from spoold.loop import Loop
 from spoold.model.task import Event, Skip, State, Task
+from spoold.reporting import text
+from spoold.reporting.health import Alarm, Health
 from spoold.scheduler import acceptance
 from spoold.scheduler.core import Scheduler
 from spoold.store import jobs, tasks
 from spoold.store.database import Unavailable
 from spoold.store.jobs import Standing
+from spoold.system.loop import Loop
 
 _BLOCKING_TOO_LONG = 86400.0
 _LONGEST_SLEEP = 3.0  # so soon is a step of the clock noticed

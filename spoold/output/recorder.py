@@ -2,10 +2,10 @@
 
 import os
 
-from spoold.loop import Loop, Timer
 from spoold.model.launch import Launch, Result
-from spoold.runner import output_order
-from spoold.runner.output_files import OutputFiles
+from spoold.output import order as output_order
+from spoold.output.writer import OutputFiles
+from spoold.system.loop import Loop, Timer
 
 _AT_ONCE = 1 << 16
 _PIPE_CAPACITY = 1 << 20  # the most that a task can raise it to

@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 from functools import cache
 
-from spoold.text import printable
+from spoold.reporting.text import printable
 
 _ERROR, _WARNING, _INFO = 3, 4, 6  # as in syslog(3)
 _LABELS = {_ERROR: "error: ", _WARNING: "warning: ", _INFO: ""}

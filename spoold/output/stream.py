@@ -14,7 +14,7 @@ import struct
 from contextlib import suppress
 from dataclasses import dataclass
 
-from spoold.disk import sync
+from spoold.system.disk import sync
 
 STREAMS = ("stdout", "stderr")
 INDEX = "index"

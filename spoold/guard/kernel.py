@@ -13,7 +13,7 @@ from collections import Counter
 from contextlib import suppress
 from typing import NamedTuple
 
-from spoold.process.kernel import checked, memfd_create, signalfd
+from spoold.system.kernel import checked, memfd_create, signalfd
 
 CLOSE_WRITE, CLOSE_NOWRITE, OPEN_PERM = 0x8, 0x10, 0x10000
 _CLOSES, _CREATE, _ON_CHILD = CLOSE_WRITE | CLOSE_NOWRITE, 0x100, 0x8000000

@@ -3,12 +3,12 @@
 import os
 import time
 
-from spoold import text
 from spoold.config import accounts
 from spoold.config.paths import Paths
-from spoold.health import Alarm
 from spoold.model.task import RETRIED, Task
-from spoold.runner import output
+from spoold.output import stream as output
+from spoold.reporting import text
+from spoold.reporting.health import Alarm
 from spoold.store import batches
 from spoold.store.history import History
 from spoold.store.letters import Letter

@@ -11,11 +11,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from spoold import compact_json
 from spoold.errors import Refusal, WrongVersion, kind_of
+from spoold.system import compact_json
 
 if TYPE_CHECKING:
-    from spoold.loop import Loop
+    from spoold.system.loop import Loop
 
 VERSION = 1  # of the frames. A runner outlives an upgrade, so this must not change.
 MAX_HEAD = 16 << 20

@@ -9,17 +9,17 @@ from collections.abc import KeysView
 from functools import partial
 from math import inf
 
-from spoold import journal, text
+from spoold.alerts import audience, report
 from spoold.config import accounts
 from spoold.config.file import DEFAULT_QUEUE
 from spoold.config.paths import Paths
-from spoold.health import Health
-from spoold.loop import Flag
 from spoold.model.task import Body, Spec, Task
-from spoold.scheduler.alerts import audience, report
+from spoold.reporting import journal, text
+from spoold.reporting.health import Health
 from spoold.scheduler.core import Scheduler
 from spoold.store import letters
 from spoold.store.letters import Letter, Recipient
+from spoold.system.loop import Flag
 
 _BETWEEN_MAILS = 60.0
 _FIRST_PAUSE = 2.0  # after a failure to send. It doubles, up to the time between mails

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from spoold import journal
+from spoold.reporting import journal
 
 
 class Alarm(NamedTuple):

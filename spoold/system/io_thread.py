@@ -13,8 +13,8 @@ from concurrent.futures import CancelledError, Future, wait
 from functools import wraps
 from typing import Any, ParamSpec
 
-from spoold.health import Health
-from spoold.loop import Coroutine, Flag, Loop, Steps, T, Timer
+from spoold.reporting.health import Health
+from spoold.system.loop import Coroutine, Flag, Loop, Steps, T, Timer
 
 P = ParamSpec("P")
 

@@ -13,12 +13,12 @@ import time
 from collections import deque
 from contextlib import suppress
 
-from spoold.intake.guard import kernel
-from spoold.intake.guard.files import Spool
-from spoold.intake.guard.names import Names
-from spoold.intake.guard.opens import Opens
-from spoold.intake.guard.uploads import Uploads
-from spoold.process.kernel import set_name, spawn, vector
+from spoold.guard import kernel
+from spoold.guard.files import Spool
+from spoold.guard.names import Names
+from spoold.guard.opens import Opens
+from spoold.guard.uploads import Uploads
+from spoold.system.kernel import set_name, spawn, vector
 
 COMMAND = [sys.executable, "-I", "-S", "-Xutf8", f"{os.path.dirname(__file__)}/__main__.py"]
 

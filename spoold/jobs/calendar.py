@@ -14,15 +14,16 @@ from math import inf
 from spoold.config.file import Config
 from spoold.config.job import Job
 from spoold.errors import BadState, Refusal
-from spoold.intake import job_source, proposals
+from spoold.intake import proposals
 from spoold.intake.acceptor import Acceptor
-from spoold.loop import Coroutine, Loop, Steps, Timer
+from spoold.jobs import source as job_source
 from spoold.model import cron, names, options
 from spoold.model.options import Settings
 from spoold.model.task import Proposal, Skip, Spec, Task
 from spoold.store import jobs
 from spoold.store.database import Unavailable
 from spoold.store.history import History
+from spoold.system.loop import Coroutine, Loop, Steps, Timer
 
 _PIECE = 100  # runs in one commit
 _LONGEST_SLEEP = 1.0  # so soon is a step of the clock noticed

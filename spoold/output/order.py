@@ -14,9 +14,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 
-from spoold.loop import Loop
 from spoold.model.launch import Credentials
-from spoold.process import kernel
+from spoold.system import kernel
+from spoold.system.loop import Loop
 
 _INFO = 128  # the size of a signalfd_siginfo, whose sixth 32-bit field is the descriptor
 _AT_ONCE = 128 * _INFO

@@ -4,9 +4,9 @@ from collections.abc import Generator, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from spoold.runner import output
-from spoold.runner.output import INDEX, RECORD, STREAMS, Segment
-from spoold.text import size
+from spoold.output import stream as output
+from spoold.output.stream import INDEX, RECORD, STREAMS, Segment
+from spoold.reporting.text import size
 
 _BLOCK = 256 << 10
 _RECORDS_AT_ONCE = 1024

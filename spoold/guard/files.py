@@ -6,8 +6,8 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from spoold.intake.guard import copies, kernel
-from spoold.intake.guard.copies import Snapshot
+from spoold.guard import copies, kernel
+from spoold.guard.copies import Snapshot
 from spoold.model.names import why_left_alone
 
 

@@ -10,11 +10,11 @@ import time
 from contextlib import suppress
 from typing import NamedTuple
 
-from spoold.intake.guard import copies, kernel
-from spoold.intake.guard.files import File
-from spoold.intake.guard.kernel import Event, Fanotify
-from spoold.intake.guard.names import Names
-from spoold.process import inotify
+from spoold.guard import copies, kernel
+from spoold.guard.files import File
+from spoold.guard.kernel import Event, Fanotify
+from spoold.guard.names import Names
+from spoold.system import inotify
 
 _LONGEST_WAIT = 1.4  # of an open, for a writer to close the file
 

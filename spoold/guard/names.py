@@ -9,12 +9,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
-from spoold.intake import leases
-from spoold.intake.guard import copies, kernel
-from spoold.intake.guard.copies import Snapshot
-from spoold.intake.guard.files import File, Spool
+from spoold.guard import copies, kernel
+from spoold.guard.copies import Snapshot
+from spoold.guard.files import File, Spool
 from spoold.model.names import why_left_alone
-from spoold.process import inotify
+from spoold.system import inotify, leases
 
 _ARRIVED = inotify.CREATE | inotify.MOVED_TO
 _LEFT = inotify.DELETE | inotify.MOVED_FROM

@@ -8,21 +8,21 @@ import os
 from functools import cache, partial
 from math import inf
 
-from spoold import journal, text
+from spoold.alerts import audience, report
+from spoold.alerts.audience import Audience
+from spoold.alerts.outbox import Outbox
 from spoold.config.file import default_shell
 from spoold.config.paths import Paths
-from spoold.health import Alarm, Health
-from spoold.loop import Coroutine, Flag, Loop
 from spoold.model.task import FAILURES, Body, Event, Spec, State, Task
-from spoold.scheduler.alerts import audience, report
-from spoold.scheduler.alerts.audience import Audience
-from spoold.scheduler.alerts.outbox import Outbox
+from spoold.reporting import journal, text
+from spoold.reporting.health import Alarm, Health
 from spoold.scheduler.core import Scheduler
 from spoold.store import alerts, tasks
 from spoold.store.alerts import Alert
 from spoold.store.database import Unavailable
 from spoold.store.history import History
 from spoold.store.letters import Letter
+from spoold.system.loop import Coroutine, Flag, Loop
 
 _PIECE = 20
 _AFTER_TROUBLE = 1.0

@@ -3,8 +3,8 @@
 import os
 import sys
 
-sys.path.append(os.path.normpath(f"{__file__}/../../../.."))
+sys.path.append(os.path.normpath(f"{__file__}/../../.."))
 
-from spoold.intake.guard.server import main
+from spoold.guard.server import main
 
 main(*sys.argv[1:])

@@ -10,13 +10,14 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
-from spoold import channel, journal
 from spoold.config.file import DEFAULT_QUEUE
 from spoold.config.paths import Paths
-from spoold.health import Health
-from spoold.intake.guard import Protection, copies, server
-from spoold.loop import Loop, Timer
+from spoold.guard import Protection, copies, server
 from spoold.process import helpers
+from spoold.reporting import journal
+from spoold.reporting.health import Health
+from spoold.system import channel
+from spoold.system.loop import Loop, Timer
 
 _PATIENCE = 10.0  # for its start: one that has stalled is dead within two seconds
 _CHECKED_WITHIN = 0.05  # of a write

@@ -8,15 +8,15 @@ import os
 import sys
 from functools import cache, partial
 
-from spoold import text
-from spoold.config import mounts
 from spoold.config.file import Queue
 from spoold.errors import Refusal
-from spoold.io_thread import IoThread
-from spoold.loop import Loop, Steps
 from spoold.model import names
 from spoold.model.task import Proposal
 from spoold.process import helpers
+from spoold.reporting import text
+from spoold.system import mounts
+from spoold.system.io_thread import IoThread
+from spoold.system.loop import Loop, Steps
 
 _PATIENCE = 30.0
 _LONGEST_NOTE = 1000

@@ -5,8 +5,9 @@ import os
 import time
 
 from spoold.model.launch import Launch, Result
-from spoold.runner import output, output_room
-from spoold.runner.output import EVERYTHING, MIN_LIMIT, RECORD, Writer
+from spoold.output import room as output_room
+from spoold.output import stream as output
+from spoold.output.stream import EVERYTHING, MIN_LIMIT, RECORD, Writer
 
 _SAME_TIME = 0.01  # writes to one stream within this span share a record of the index
 _TIME_TO_ATTACH = 10.0  # for a submitter who will read the output to set a bookmark

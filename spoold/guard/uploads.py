@@ -12,9 +12,9 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from spoold.intake.guard import copies, kernel
+from spoold.guard import copies, kernel
 from spoold.model.names import why_left_alone
-from spoold.process import inotify
+from spoold.system import inotify
 
 _ARRIVED = inotify.CREATE | inotify.MOVED_TO
 _LEFT = inotify.DELETE | inotify.MOVED_FROM

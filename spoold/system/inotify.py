@@ -6,7 +6,7 @@ import os
 import struct
 from collections.abc import Iterator
 
-from spoold.process.kernel import checked, libc
+from spoold.system.kernel import checked, libc
 
 MODIFY, CLOSE_WRITE, MOVED_FROM, MOVED_TO, CREATE, DELETE = 0x2, 0x8, 0x40, 0x80, 0x100, 0x200
 Q_OVERFLOW, EXCL_UNLINK, ISDIR, ONESHOT = 0x4000, 0x4000000, 0x40000000, 0x80000000

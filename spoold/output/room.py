@@ -11,7 +11,7 @@ import struct
 from contextlib import suppress
 from typing import NamedTuple
 
-from spoold.runner.output import EVERYTHING, MIN_LIMIT
+from spoold.output.stream import EVERYTHING, MIN_LIMIT
 
 SMALL = 8 << 10  # an attempt may print this much without a claim
 LEASE = 30.0  # seconds for which a claim or a bookmark holds unless it is renewed

@@ -1,0 +1,1 @@
+"""Storing, limiting and reading what tasks print."""

@@ -1,0 +1,1 @@
+"""What Linux offers and spoold builds on: the event loop, threads, sockets, /proc and inotify."""

@@ -2,7 +2,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from tests.views.terminal import Terminal
+from tests.cli.views.terminal import Terminal
 
 
 @pytest.fixture

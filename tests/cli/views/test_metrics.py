@@ -91,7 +91,7 @@ def test_an_output_that_cannot_be_replaced_is_refused(daemon, tmp_path):
 
 def test_the_manual_lists_exactly_the_metrics_that_there_are(daemon):
     daemon.start()
-    page = (Path(__file__).parents[2] / "docs" / "monitoring.md").read_text()
+    page = (Path(__file__).parents[3] / "docs" / "monitoring.md").read_text()
     listed = re.findall(r"^\| `(spoold_\w+)` \| (\w+)", page, re.MULTILINE)
     assert listed == re.findall(r"# TYPE (\w+) (\w+)", daemon.run("metrics").stdout)
 

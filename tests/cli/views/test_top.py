@@ -6,8 +6,8 @@ import pytest
 from spoold.cli.views.dashboard import _share
 from spoold.daemon.api.figures import pace
 from spoold.model.task import Attempt
+from tests.cli.views.terminal import ENTER_SCREEN, lines, widest
 from tests.rigs.waiting import until
-from tests.views.terminal import ENTER_SCREEN, lines, widest
 
 pytestmark = pytest.mark.slow
 

@@ -16,7 +16,7 @@ from tests.rigs.waiting import PATIENCE, until
 pytestmark = [pytest.mark.root, pytest.mark.rig]
 
 SLURM = 'backend = "slurm"\nslots = 10\n'
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = Path(__file__).parents[3] / "examples"
 
 
 def outcome(task):

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from rich.cells import cell_len
 
 from spoold.cli.views.widths import shorten, width
+from tests.cli.views.terminal import HIDE_CURSOR, SHOW_CURSOR, STYLE, has_colour, lines, widest
 from tests.rigs.waiting import until
-from tests.views.terminal import HIDE_CURSOR, SHOW_CURSOR, STYLE, has_colour, lines, widest
 
 LONG = f"begin-{'x' * 200}-17.sh"
 CHINESE = "每晚备份数据库并上传到远程服务器然后清理旧的文件和日志记录任务.sh"

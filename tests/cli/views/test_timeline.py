@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 
 from tests.rigs.daemon import clean_environment
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 SVG = "{http://www.w3.org/2000/svg}"
 
 

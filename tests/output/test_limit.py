@@ -4,8 +4,8 @@ from contextlib import suppress
 
 import pytest
 
-from tests.migration.test_formats import restore
 from tests.rigs.waiting import until
+from tests.store.test_migrations import restore
 
 pytestmark = pytest.mark.slow
 

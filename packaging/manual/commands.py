@@ -6,12 +6,11 @@ import re
 import textwrap
 from collections.abc import Iterable, Iterator
 from contextlib import redirect_stdout
-from importlib import import_module
 
 import click
 
 from blocks import Block, Code, Heading, Table
-from spoold.cli import DROP_INS
+from spoold.cli import DROP_INS, drop_ins
 from spoold.cli.group import SECTIONS, spoold
 
 _ROOT = click.Context(spoold, info_name="spoold", **spoold.context_settings)
@@ -62,7 +61,7 @@ def _flags(parameters: Iterable[click.Parameter], context: click.Context) -> Tab
 
 def _drop_in(name: str) -> Iterator[Block]:
     with redirect_stdout(io.StringIO()) as shown:
-        import_module(f"spoold.fanout.{name}").main(["--help"])
+        drop_ins.run(name, ["--help"])
     usage, *paragraphs = shown.getvalue().strip().split("\n\n")
     yield Code(usage.removeprefix("Usage: "))
     for paragraph in paragraphs:

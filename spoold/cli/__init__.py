@@ -4,7 +4,6 @@ import gc
 import os
 import signal
 import sys
-from importlib import import_module
 from typing import NoReturn
 
 from spoold.cli.dying import die_of
@@ -57,11 +56,13 @@ def _run(arguments: list[str]) -> int:
 
         return cron.main(arguments)
     if name in DROP_INS:
-        from spoold.cli import links
+        from spoold.cli import drop_ins
 
-        return links.run(name, arguments)
+        return drop_ins.run_as_link(name, arguments)
     if arguments and arguments[0] in DROP_INS:
-        return int(import_module(f"spoold.fanout.{arguments[0]}").main(arguments[1:]))
+        from spoold.cli import drop_ins
+
+        return drop_ins.run(arguments[0], arguments[1:])
     from spoold.cli import group
 
     return group.run(arguments)

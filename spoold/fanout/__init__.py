@@ -1,1 +1,1 @@
-"""The foreground pool, and its front ends: run, xargs, parallel and shell."""
+"""The foreground pool, and its two front ends: `spoold run` and `spoold shell`."""

@@ -1,7 +1,6 @@
 import pytest
 
 from tests.fanout.terminal import Terminal
-from tests.rigs import needs
 
 # Each runs the script ./job once for each of 1, 2, ..., at most two at a time.
 FRONT_ENDS = {
@@ -40,21 +39,3 @@ def serve(daemon, terminal):
         return daemon.start(f'slots = {slots}\nsettle = "20ms"')
 
     return start
-
-
-@pytest.fixture
-def like_gnu(terminal):
-    """Run GNU's tool and ours alike, and require the same output and status."""
-
-    def compare(tool, arguments, stdin=b"", *, with_stderr=False):
-        needs.tools(tool)
-        # The `exit` keeps bash there, as the calling shell.
-        script = ["bash", "-c", '"$@"; exit', "-"]
-        theirs = terminal.run([*script, tool, *arguments], stdin)
-        ours = terminal.run([*script, "spoold", tool, *arguments], stdin)
-        case = f"{tool} {arguments!r} < {stdin[:300]!r}: {ours.stderr!r} / {theirs.stderr!r}"
-        assert (ours.stdout, ours.returncode) == (theirs.stdout, theirs.returncode), case
-        if with_stderr:
-            assert ours.stderr == theirs.stderr, case
-
-    return compare

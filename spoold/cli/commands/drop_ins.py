@@ -1,10 +1,10 @@
 """xargs, parallel and sem, for the list of commands and for when --root stands before them."""
 
 import os
-from importlib import import_module
 
 import click
 
+from spoold.cli import drop_ins
 from spoold.cli.flags import where
 from spoold.config.paths import VARIABLES
 
@@ -21,8 +21,7 @@ class DropIn(click.Command):
         for name in VARIABLES:
             os.environ.pop(name, None)
         os.environ.update(environment)
-        status: int = import_module(f"spoold.fanout.{self.name}").main(ctx.args)
-        return status
+        return drop_ins.run(str(self.name), ctx.args)
 
 
 xargs = DropIn("xargs", short_help="Stand in for GNU xargs.")

@@ -1,6 +1,6 @@
 """The text of `spoold parallel --help`."""
 
-from spoold.fanout import flags
+from spoold.gnu import flags
 
 HELP = f"""\
 Usage: spoold parallel [OPTION]... [COMMAND]... [::: ARGUMENT... | :::: FILE...]...

@@ -1,4 +1,4 @@
-"""Being xargs, parallel or sem, when spoold is called through a link of that name."""
+"""The way into `gnu`: running xargs, parallel or sem, as a command or through a link."""
 
 import os
 import signal
@@ -7,14 +7,20 @@ from importlib import import_module
 
 from spoold.cli.telling import tell
 from spoold.config import environment
-from spoold.fanout.flags import Unsupported
+from spoold.gnu.flags import Unsupported
 from spoold.system.kernel import IGNORED_BY_PYTHON
 
 
 def run(tool: str, arguments: list[str]) -> int:
+    """Load our own version of a tool, run it, and return its exit status."""
+    status: int = import_module(f"spoold.gnu.{tool}").main(arguments)
+    return status
+
+
+def run_as_link(tool: str, arguments: list[str]) -> int:
     """Run our own version of a tool, or else, for what that lacks, the real one."""
     try:
-        return int(import_module(f"spoold.fanout.{tool}").main(arguments))
+        return run(tool, arguments)
     except Unsupported as unsupported:
         if not (real := _further_down(tool)):
             raise

@@ -7,16 +7,16 @@ from contextlib import suppress
 from functools import partial
 
 from spoold.errors import Refusal, WrongUsage
-from spoold.fanout import flags
 from spoold.fanout.child import Child
 from spoold.fanout.inlet import open_input
 from spoold.fanout.outlet import STDERR
 from spoold.fanout.pool import Pool
 from spoold.fanout.pool_job import Outcome
 from spoold.fanout.reaper import Reaper, Spawn
-from spoold.fanout.xargs.lines import command_lines
-from spoold.fanout.xargs.options import FLAGS, XargsOptions
-from spoold.fanout.xargs.trace import traced
+from spoold.gnu import flags
+from spoold.gnu.xargs.lines import command_lines
+from spoold.gnu.xargs.options import FLAGS, XargsOptions
+from spoold.gnu.xargs.trace import traced
 
 HELP = f"""\
 Usage: spoold xargs [OPTION]... [COMMAND [ARGUMENT]...]

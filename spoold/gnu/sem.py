@@ -2,7 +2,7 @@
 
 import sys
 
-from spoold.fanout import flags, parallel
+from spoold.gnu import flags, parallel
 
 HELP = f"""\
 Usage: spoold sem [OPTION]... [COMMAND]...

@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterable, Iterator
 
 from spoold.errors import Refusal
-from spoold.fanout.parallel.options import ParallelOptions
-from spoold.fanout.parallel.sources import Row
-from spoold.fanout.parallel.template import MAX_COMMAND, Template
+from spoold.gnu.parallel.options import ParallelOptions
+from spoold.gnu.parallel.sources import Row
+from spoold.gnu.parallel.template import MAX_COMMAND, Template
 
 
 def grouped(

@@ -4,9 +4,9 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 
 from spoold.errors import Refusal
-from spoold.fanout.records import records
-from spoold.fanout.xargs.options import XargsOptions
-from spoold.fanout.xargs.words import Word, Words
+from spoold.gnu.records import records
+from spoold.gnu.xargs.options import XargsOptions
+from spoold.gnu.xargs.words import Word, Words
 
 _POINTER = 8
 

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 
 from spoold.errors import Refusal
-from spoold.fanout.parallel import values
-from spoold.fanout.parallel.options import ParallelOptions
+from spoold.gnu.parallel import values
+from spoold.gnu.parallel.options import ParallelOptions
 from spoold.reporting.text import size
 
 _LONGEST_BLOCK = 2 << 30

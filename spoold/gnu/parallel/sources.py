@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from spoold.errors import Refusal
 from spoold.fanout.backlog import Backlog
-from spoold.fanout.flags import Unsupported
 from spoold.fanout.inlet import open_input
-from spoold.fanout.parallel.options import ParallelOptions
-from spoold.fanout.parallel.template import MAX_COMMAND
 from spoold.fanout.pool import Pool
-from spoold.fanout.records import records
+from spoold.gnu.flags import Unsupported
+from spoold.gnu.parallel.options import ParallelOptions
+from spoold.gnu.parallel.template import MAX_COMMAND
+from spoold.gnu.records import records
 
 Row = list[bytes]  # one argument from each source, or from each of its columns
 

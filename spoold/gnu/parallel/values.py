@@ -6,8 +6,8 @@ import re
 
 from spoold.config.environment import usable_cpus
 from spoold.errors import Refusal, WrongUsage
-from spoold.fanout.flags import Unsupported
 from spoold.fanout.pool import UNLIMITED
+from spoold.gnu.flags import Unsupported
 
 _DECIMAL = r"\d{1,18}(?:\.\d*)?|\.\d+"
 _ESCAPES = {b"t": b"\t", b"n": b"\n", b"r": b"\r", b"0": b"\0"}

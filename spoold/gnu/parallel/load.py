@@ -3,8 +3,8 @@
 import os
 from glob import glob
 
-from spoold.fanout.parallel.options import ParallelOptions
 from spoold.fanout.pool import Pool
+from spoold.gnu.parallel.options import ParallelOptions
 from spoold.reporting.text import size
 from spoold.system import procfs
 

@@ -8,10 +8,10 @@ from typing import NamedTuple
 from spoold.errors import WrongUsage
 from spoold.fanout.capture import Capture
 from spoold.fanout.outlet import STDERR, STDOUT
-from spoold.fanout.parallel.options import ParallelOptions
-from spoold.fanout.parallel.sources import Row
-from spoold.fanout.parallel.template import Template, Values
 from spoold.fanout.reaper import Reaper
+from spoold.gnu.parallel.options import ParallelOptions
+from spoold.gnu.parallel.sources import Row
+from spoold.gnu.parallel.template import Template, Values
 
 _LONGEST_NAME = 255
 

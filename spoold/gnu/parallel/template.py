@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-from spoold.fanout.parallel.options import ParallelOptions
-from spoold.fanout.parallel.quoting import Context, contexts, quote, quote_within
+from spoold.gnu.parallel.options import ParallelOptions
+from spoold.gnu.parallel.quoting import Context, contexts, quote, quote_within
 
 MAX_COMMAND = 128 * 1024 - 1  # the kernel's limit on the one argument that `sh -c` gets
 _MOST_GROWTH = 16  # quoting makes no byte longer than this

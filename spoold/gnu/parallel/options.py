@@ -5,7 +5,8 @@ import re
 from collections.abc import Callable
 
 from spoold.errors import WrongUsage
-from spoold.fanout.flags import (
+from spoold.fanout.pool import UNLIMITED
+from spoold.gnu.flags import (
     ATTACHED_VALUE,
     NOTHING,
     VALUE,
@@ -14,9 +15,8 @@ from spoold.fanout.flags import (
     Unsupported,
     number,
 )
-from spoold.fanout.parallel import values
-from spoold.fanout.parallel.halt import Halt
-from spoold.fanout.pool import UNLIMITED
+from spoold.gnu.parallel import values
+from spoold.gnu.parallel.halt import Halt
 
 # Any of these makes the command `sem`.
 SEMAPHORE_FLAGS: Table = {

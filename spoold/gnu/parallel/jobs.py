@@ -12,18 +12,18 @@ from spoold.fanout.backlog import Backlog
 from spoold.fanout.capture import Capture, most_captures
 from spoold.fanout.child import Child
 from spoold.fanout.outlet import STDERR, STDOUT
-from spoold.fanout.parallel.joblog import Joblog, JoblogEntry
-from spoold.fanout.parallel.options import ParallelOptions
-from spoold.fanout.parallel.shell import Shell
-from spoold.fanout.parallel.sources import Row
-from spoold.fanout.parallel.template import Template, Values
 from spoold.fanout.pool import Pool, Stopped
 from spoold.fanout.pool_job import Outcome
 from spoold.fanout.reaper import Reaper, Spawn
+from spoold.gnu.parallel.joblog import Joblog, JoblogEntry
+from spoold.gnu.parallel.options import ParallelOptions
+from spoold.gnu.parallel.shell import Shell
+from spoold.gnu.parallel.sources import Row
+from spoold.gnu.parallel.template import Template, Values
 
 if TYPE_CHECKING:  # what only one flag needs is loaded when it is given, for a quick start
-    from spoold.fanout.parallel.feed import Feed
-    from spoold.fanout.parallel.results import Results
+    from spoold.gnu.parallel.feed import Feed
+    from spoold.gnu.parallel.results import Results
 
 _KILL_AFTER = 0.35  # as long as GNU's TERM, TERM, TERM, KILL takes
 
@@ -113,7 +113,7 @@ class Jobs:
         if minds_host or options.tries > 1:
             self.pool.wait_for(lambda: self._unfinished < self.pool.jobs)
         if minds_host:
-            from spoold.fanout.parallel.load import wait_for_host
+            from spoold.gnu.parallel.load import wait_for_host
 
             wait_for_host(self.pool, options)
 
@@ -199,7 +199,7 @@ class _Job(Child):
                 os.makedirs(cwd, exist_ok=True)
             variables["PWD"] = os.path.abspath(cwd)
         if self._block:
-            from spoold.fanout.parallel.feed import Feed
+            from spoold.gnu.parallel.feed import Feed
 
             self._feed = Feed(self.pool.loop, self._block)
             stdin = self._feed.stdin

@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable
 
 from spoold.errors import WrongUsage
-from spoold.fanout.flags import ATTACHED_VALUE, NOTHING, VALUE, GivenFlag, Table, number
 from spoold.fanout.pool import UNLIMITED
+from spoold.gnu.flags import ATTACHED_VALUE, NOTHING, VALUE, GivenFlag, Table, number
 
 FLAGS: Table = {
     "-0 --null": NOTHING,

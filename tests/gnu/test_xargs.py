@@ -7,9 +7,9 @@ import signal
 import pytest
 
 from spoold.errors import Refusal
-from spoold.fanout import xargs
-from spoold.fanout.xargs.options import FLAGS
-from spoold.fanout.xargs.words import Words
+from spoold.gnu import xargs
+from spoold.gnu.xargs.options import FLAGS
+from spoold.gnu.xargs.words import Words
 
 
 def test_help_names_every_flag(terminal):

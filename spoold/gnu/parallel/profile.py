@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterator
 
 from spoold.errors import WrongUsage
-from spoold.fanout import flags
-from spoold.fanout.flags import GivenFlag, Table, Unsupported
+from spoold.gnu import flags
+from spoold.gnu.flags import GivenFlag, Table, Unsupported
 
 
 def parse(tool: str, table: Table, argv: list[str]) -> tuple[list[GivenFlag], list[bytes]]:

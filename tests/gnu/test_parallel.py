@@ -5,8 +5,8 @@ from itertools import pairwise
 
 import pytest
 
-from spoold.fanout.parallel.options import FLAGS
-from spoold.fanout.parallel.usage import HELP
+from spoold.gnu.parallel.options import FLAGS
+from spoold.gnu.parallel.usage import HELP
 from tests.rigs.processes import is_alive
 from tests.rigs.waiting import until
 

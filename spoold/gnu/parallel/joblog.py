@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from spoold.errors import Refusal
 from spoold.fanout.outlet import STDOUT, Outlet
-from spoold.fanout.parallel.options import ParallelOptions
 from spoold.fanout.pool_job import Outcome
+from spoold.gnu.parallel.options import ParallelOptions
 
 _HEADING = b"Seq\tHost\tStarttime\tJobRuntime\tSend\tReceive\tExitval\tSignal\tCommand\n"
 _ENTRY = rb"(\d{1,18})(?:\t[^\t]+){5}\t(-?\d+\t\d+)\t"

@@ -12,16 +12,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from spoold.errors import Refusal
-from spoold.fanout import flags
 from spoold.fanout.detaching import detach
-from spoold.fanout.flags import GivenFlag, Unsupported
-from spoold.fanout.parallel import values
-from spoold.fanout.parallel.halt import Halt
-from spoold.fanout.parallel.jobs import Input, Jobs
-from spoold.fanout.parallel.options import ParallelOptions
-from spoold.fanout.parallel.template import Template
 from spoold.fanout.pool import UNLIMITED, Pool
 from spoold.fanout.pool_job import Outcome
+from spoold.gnu import flags
+from spoold.gnu.flags import GivenFlag, Unsupported
+from spoold.gnu.parallel import values
+from spoold.gnu.parallel.halt import Halt
+from spoold.gnu.parallel.jobs import Input, Jobs
+from spoold.gnu.parallel.options import ParallelOptions
+from spoold.gnu.parallel.template import Template
 from spoold.process.watcher import PidWatcher
 from spoold.reporting import text
 from spoold.system import procfs

@@ -5,8 +5,8 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 
-from spoold.fanout.flags import Unsupported
-from spoold.fanout.parallel.quoting import quote
+from spoold.gnu.flags import Unsupported
+from spoold.gnu.parallel.quoting import quote
 from spoold.process import tree
 
 # These shells read quotes as POSIX says. Under any other an argument could become code.

@@ -6,13 +6,13 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from spoold.errors import Refusal, WrongUsage
-from spoold.fanout import flags
-from spoold.fanout.parallel import profile, shell, sources
-from spoold.fanout.parallel.grouping import grouped
-from spoold.fanout.parallel.jobs import Input, Jobs
-from spoold.fanout.parallel.options import FLAGS, SEMAPHORE_FLAGS, ParallelOptions
-from spoold.fanout.parallel.template import Template
 from spoold.fanout.pool import Pool
+from spoold.gnu import flags
+from spoold.gnu.parallel import profile, shell, sources
+from spoold.gnu.parallel.grouping import grouped
+from spoold.gnu.parallel.jobs import Input, Jobs
+from spoold.gnu.parallel.options import FLAGS, SEMAPHORE_FLAGS, ParallelOptions
+from spoold.gnu.parallel.template import Template
 from spoold.reporting.text import os_error
 
 _ERROR = 255  # any lower status would be read as a count of failed jobs
@@ -37,14 +37,14 @@ def _run(argv: list[str]) -> int:
     given, words = profile.parse("parallel", {**FLAGS, **SEMAPHORE_FLAGS}, argv)
     named = dict(given)
     if "--help" in named:
-        from spoold.fanout.parallel.usage import HELP
+        from spoold.gnu.parallel.usage import HELP
 
         sys.stdout.write(HELP)
         return 0
     options = ParallelOptions(given)
     shell.check_choice()
     if named.keys() & {spellings.split()[0] for spellings in SEMAPHORE_FLAGS}:
-        from spoold.fanout.parallel import semaphore
+        from spoold.gnu.parallel import semaphore
 
         _set_up_process(options)
         return semaphore.run(given, words, options)
@@ -74,7 +74,7 @@ def _run_jobs(
     columns: list[bytes] = []
     files: list[bytes] = []
     if options.pipes:
-        from spoold.fanout.parallel.blocks import Blocks
+        from spoold.gnu.parallel.blocks import Blocks
 
         template = Template(command, options)
         work = (([[b""]], block) for block in Blocks(pool.chunks(0), options))
@@ -87,7 +87,7 @@ def _run_jobs(
         work = ((group, b"") for group in grouped(rows, options, template, pool.jobs))
     results = None
     if options.results:
-        from spoold.fanout.parallel.results import Results
+        from spoold.gnu.parallel.results import Results
 
         results = Results(options, columns, files)
     Jobs(pool, options, template, results).run(work)

@@ -13,7 +13,7 @@ import time
 from collections import deque
 from contextlib import suppress
 
-from spoold.guard import kernel
+from spoold.guard import copies, kernel
 from spoold.guard.files import Spool
 from spoold.guard.names import Names
 from spoold.guard.opens import Opens
@@ -36,6 +36,7 @@ _BURST_MILLISECONDS = 1
 _LONGEST_READ = 0.05  # after which another thread carries on
 _HANDOVER = 0.3  # at most, for one guard to finish its work, and for the next to get its locks
 _LINGER = 60.0  # without a daemon
+_CLOCK_LAG = 0.02  # a file's times come from a coarser clock than ours
 _EVENTS_AT_ONCE, _MOST_WAITING, _LONGEST_ORDER = 256, 1000, 10_000
 
 
@@ -77,6 +78,13 @@ class Directory:
         self.fd = os.open(".", os.O_RDONLY, dir_fd=fd)  # anew, so that its lock is ours alone
         self.spool: Spool | None = None
         self.knows_creators = True
+        self.others_at: float | None = None  # when another guard was last seen to have it
+
+    def has_changed_since(self, moment: float) -> bool:
+        with suppress(FileNotFoundError):  # which is a change too
+            names = [".", *os.listdir(self.fd)]
+            return any(os.lstat(name, dir_fd=self.fd).st_ctime > moment for name in names)
+        return True
 
 
 class Server:
@@ -88,6 +96,7 @@ class Server:
 
     def __init__(self, listener: socket.socket, path: str) -> None:
         self._listener, self._path = listener, path
+        self._socket_file = os.stat(path)
         self._daemon: socket.socket | None = None
         self._alone_since = time.monotonic()
         self._quit_by: float | None = None
@@ -132,14 +141,14 @@ class Server:
         last_tick = 0.0
         while True:
             now, waiting = time.monotonic(), self._opens and self._opens.waiting
-            if now > last_tick + _TICK / 4 or waiting or self._quit_by:
+            if now > last_tick + _TICK / 4 or waiting or self._quit_by or not self._daemon:
                 last_tick, oldest = now, waiting[0].since if waiting else now
                 self._switch.set(max(oldest + _LONGEST_HOLD - now, 0.3))
                 self._tick(now)
             pause = 0 if self._uploads.is_busy else self._names.pause
             if pause is None:
                 has_stuck_thread = threading.active_count() > 2
-                is_busy = waiting or has_stuck_thread or self._quit_by
+                is_busy = waiting or has_stuck_thread or self._quit_by or not self._daemon
                 pause = _BUSY_TICK if is_busy else _TICK
             ready = dict(self._everything.poll(1000 * pause))
             self._catch_up()
@@ -197,10 +206,18 @@ class Server:
             is_done = self._is_safe() or now > self._quit_by
         else:
             is_expected = now < self._alone_since + _LINGER
-            is_done = not self._daemon and not (is_expected and os.path.exists(self._path))
+            is_done = not self._daemon and not (is_expected and self._can_be_reached())
         if is_done:
             self._names.abandon(list(self._names.displaced))
             os._exit(0)
+
+    def _can_be_reached(self) -> bool:
+        """Tell whether the next daemon can relieve us. If not, our locks would be in its way."""
+        with suppress(OSError):
+            if os.path.samestat(os.stat(self._path), self._socket_file):
+                return True
+        # A daemon connects before it puts its own guard's socket in the place of ours.
+        return self._listener.fileno() in dict(self._everything.poll(0))
 
     def _hang_up(self) -> None:
         if self._daemon:
@@ -257,6 +274,7 @@ class Server:
                     time.sleep(0.001)
                 if not is_ours:
                     self._unguard(each)
+                    each.others_at = time.time()
             self._names.catch_up()
             self._names.is_standing_by = False
 
@@ -282,6 +300,7 @@ class Server:
     def _guard(self, each: Directory) -> None:
         """Guard a directory, unless another daemon's guard does: two would each keep a copy."""
         if not self._names.is_standing_by and not kernel.lock_alone(each.fd):
+            each.others_at = time.time()
             return
         bypass = None
         if self._fanotify:
@@ -292,6 +311,11 @@ class Server:
             each.spool = self._names.add(each.fd, bypass)
         except OSError:
             self._unmark(each, bypass)
+            return
+        # Nobody has guarded it from the other guard's end until now.
+        if each.others_at and each.has_changed_since(each.others_at - _CLOCK_LAG):
+            copies.record_lapse(each.spool.fd)
+        each.others_at = None
 
     def _unguard(self, each: Directory) -> None:
         if spool := each.spool:

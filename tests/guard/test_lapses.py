@@ -125,3 +125,26 @@ def test_a_mount_that_hangs_leaves_the_other_spools_guarded(daemon, mount):
     assert daemon.processes("spoold-guard") == guards
     mount.thaw()
     daemon.stop()
+
+
+def test_a_guard_whose_state_was_replaced_leaves_the_spool_to_the_next(daemon):
+    daemon.start(HELD)
+    old = guard_of(daemon)
+    daemon.kill()
+    os.kill(old, signal.SIGSTOP)  # so it does not see that its socket is ever missing
+    daemon.state.rename(daemon.root / "away")
+    daemon.state.mkdir()
+    (daemon.state / "guard.sock").touch()
+    os.kill(old, signal.SIGCONT)
+    until(lambda: not processes.is_alive(old), timeout=30)  # it would linger for a minute
+
+
+def test_a_guard_that_gets_a_spool_from_another_reports_the_writes_in_between(make_daemon):
+    first, second = make_daemon(), make_daemon()
+    first.start(HELD)
+    second.start(f'spool = "{first.spool}"\n{HELD}')
+    os.kill(guard := guard_of(second), signal.SIGSTOP)
+    first.stop()
+    bash(first, "make lost > $S/task.sh; make last > $S/task.sh")
+    os.kill(guard, signal.SIGCONT)
+    until(lambda: any(first.spool.glob(".*lost-scripts")) or rejected(second))

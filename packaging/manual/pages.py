@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import commands as cli
 import tables
 from blocks import Block, Code, Heading, Table
-from spoold.config.keys import DAEMON_KEYS, JOB_KEYS, QUEUE_KEYS, SLURM_KEYS
+from spoold.config.reader import DAEMON_KEYS, JOB_KEYS, QUEUE_KEYS, SLURM_KEYS
 from spoold.model.options import OPTIONS
 
 

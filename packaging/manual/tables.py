@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from blocks import Table
 from spoold import errors
 from spoold.config import paths
-from spoold.config.key import Key
+from spoold.config.keys import Key
 from spoold.model.options import OPTIONS
 
 _STATUSES = {

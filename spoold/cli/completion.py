@@ -3,7 +3,7 @@
 from click.shell_completion import CompletionItem
 
 from spoold.cli.session import Session
-from spoold.config import file
+from spoold.config import reader
 from spoold.config.paths import Paths
 from spoold.errors import Refusal
 from spoold.protocol.queries import Metrics
@@ -31,7 +31,7 @@ def tasks(paths: Paths, typed: str) -> list[CompletionItem]:
 
 def _queue_names(paths: Paths) -> list[str]:
     try:
-        return list(file.read(paths).queues)
+        return list(reader.read(paths).queues)
     except Refusal:  # it may be private, or have a mistake that the daemon has not taken up
         session = Session(paths)
         with session.transport.within(_PATIENCE):

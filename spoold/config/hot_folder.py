@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Container, Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
-from spoold.config.key import Key
+from spoold.config.keys import arguments, key
 from spoold.errors import BadConfig
 from spoold.model import values
 
@@ -23,51 +24,55 @@ def _suffix(value: object) -> str:
     return values.word(value)
 
 
-KEYS = {
-    "handler": Key(
+@dataclass(frozen=True)
+class HotFolder:
+    """The keys of a queue that has a handler.
+
+    `done` and `failed` are relative to the spool if they lie within it, and otherwise absolute.
+    """
+
+    handler: str = key(
+        "",
         values.word,
         "A shell command that gets each dropped file as $1. Files are then data, and never run.",
         inherited=False,
-    ),
-    "match": Key(
+    )
+    match: tuple[str, ...] = key(
+        (),
         _globs,
         "With handler: globs of the names to take, in any letter case.",
         "all",
         inherited=False,
-    ),
-    "marker": Key(
+    )
+    marker: str = key(
+        "",
         _suffix,
         "With handler: a suffix such as .ok. A file is taken once its marker is there.",
         inherited=False,
-    ),
-    "done": Key(
+    )
+    done: str = key(
+        ".done",
         values.word,
         'With handler: where a file goes after a success, or "delete".',
         ".done/ in the spool",
         inherited=False,
-    ),
-    "failed": Key(
+    )
+    failed: str = key(
+        ".failed",
         values.word,
         "With handler: where a file goes after a failure.",
         ".failed/ in the spool",
         inherited=False,
-    ),
-}
+    )
 
-
-class HotFolder(NamedTuple):
-    """The keys of a queue that has a handler."""
-
-    handler: str
-    match: tuple[str, ...] = ()
-    marker: str = ""
-    # A directory within the spool is given relative to it, and any other by its absolute path.
-    done: str = ".done"
-    failed: str = ".failed"
+    def _replace(self, **changes: Any) -> "HotFolder":
+        return replace(self, **changes)
 
     def directory_for(self, succeeded: bool) -> str:
         """Return where files go. With "delete", that is for what a handler leaves beside one."""
-        return (".done" if self.done == DELETE else self.done) if succeeded else self.failed
+        if not succeeded:
+            return self.failed
+        return ".done" if self.done == DELETE else self.done
 
     def outside(self) -> list[str]:
         """Return those of `done` and `failed` that do not lie within the spool."""
@@ -84,27 +89,28 @@ class HotFolder(NamedTuple):
 
 def of_queue(name: str, spool: str, section: dict[str, Any]) -> HotFolder | None:
     """Gather these keys from a queue's parsed table. Return None for a queue of scripts."""
-    keys = {key: value for key, value in section.items() if key in KEYS}
+    keys = arguments(HotFolder, section)
     if keys and "handler" not in keys:
         raise BadConfig(f'queue "{name}" has "{next(iter(keys))}", which needs a "handler".')
     if keys.get("failed") == DELETE:
         raise BadConfig(f'queue "{name}": "failed" must be a directory, so that nothing is lost.')
-    for key in ("done", "failed"):
-        if keys.get(key, DELETE) != DELETE:
-            keys[key] = _directory(f'"{key}" of queue "{name}"', spool, keys[key])
+    for outcome in ("done", "failed"):
+        if keys.get(outcome, DELETE) != DELETE:
+            keys[outcome] = _directory(f'"{outcome}" of queue "{name}"', spool, keys[outcome])
     return HotFolder(**keys) if keys else None
 
 
 def follow(name: str, spool: str, folder: HotFolder, real: Mapping[str, str]) -> HotFolder:
-    """Return the folder with any `done` or `failed` that a link leads into its spool relative."""
+    """Make `done` and `failed` relative to the spool where a link leads them into it."""
 
-    def followed(key: str, path: str) -> str:
+    def followed(outcome: str, path: str) -> str:
         if not os.path.isabs(path):
             return path
-        return _within(f'"{key}" of queue "{name}"', real[spool], real[path]) or path
+        return _within(f'"{outcome}" of queue "{name}"', real[spool], real[path]) or path
 
-    done, failed = followed("done", folder.done), followed("failed", folder.failed)
-    return folder._replace(done=done, failed=failed)
+    done = followed("done", folder.done)
+    failed = followed("failed", folder.failed)
+    return replace(folder, done=done, failed=failed)
 
 
 def require_not_run(

@@ -3,22 +3,42 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from spoold.config import accounts
-from spoold.model import values
+from spoold.config import accounts, keys
+from spoold.config.keys import key
+from spoold.model import cron, values
 from spoold.model.cron import Schedule
 from spoold.model.options import Settings
 
 
 @dataclass(frozen=True)
 class Job:
-    """A job as it is configured. keys.py says what each key means."""
+    """A job as it is configured."""
 
     name: str
-    queue: str
-    command: str | None = None
-    schedule: Schedule | None = None
-    expect: float = 0
-    owner_name: str | None = None  # as the config spells it
+    command: str | None = key(
+        None,
+        keys.job_command,
+        "A shell command, or the absolute path of a .tasks file or a directory.",
+    )
+    schedule: Schedule | None = key(
+        None,
+        cron.parse,
+        "When it runs, in local time: cron's five fields, or @hourly, @daily and so on.",
+    )
+    expect: float = key(
+        0, values.duration, "Alert if no run has succeeded for this long; 0: never."
+    )
+    queue: str = key(
+        "default", values.word, "The queue in which the command runs, as a drop would.", "default"
+    )
+    owner_name: str | None = key(
+        None,
+        values.word,
+        "Whose tasks of its name count, beside root's.",
+        "the queue's user",
+        name="owner",
+    )
+
     owner: int | None = None
     fault: str | None = None  # its owner does not exist
     alerts: dict[str, Any] = field(default_factory=dict)  # the keys that outrank its queue's

@@ -1,6 +1,6 @@
 """Following the links in a config's spools, `done` and `failed`, any of which may hang.
 
-file.py knows only how these paths are spelt. A queue with a path that does not answer gets a
+reader.py knows only how these paths are spelt. A queue with a path that does not answer gets a
 `path_fault`, and takes no drops until it is known where that path leads.
 """
 
@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
-from spoold.config import file, hot_folder, toml_files, trust
+from spoold.config import hot_folder, reader, toml_files, trust
 from spoold.config.file import Config, Queue
 from spoold.config.paths import Paths
 from spoold.system import mounts
@@ -26,14 +26,14 @@ def follow(paths: Paths, config: Config, known: Mapping[str, str] | None = None)
     """
     named = [path for queue in config.queues.values() for path in queue.directories]
     answers = dict(known or {}) | real_paths([paths.state, paths.config, *named])
-    with file.blaming(toml_files.somewhere(paths)):
+    with reader.blaming(toml_files.somewhere(paths)):
         return apply(paths, config, answers)
 
 
 def apply(paths: Paths, config: Config, real: dict[str, str]) -> Config:
     """Do the same with these real paths, and touch no file."""
     queues = {name: _followed(queue, real) for name, queue in config.queues.items()}
-    file.require_separate(queues, paths, real)
+    reader.require_separate(queues, paths, real)
     return replace(config, queues=queues, real_paths=real)
 
 

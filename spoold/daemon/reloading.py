@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from spoold.config import file, links
+from spoold.config import links, reader
 from spoold.config.file import Config, Queue
 from spoold.config.paths import Paths
 from spoold.daemon import checkup
@@ -57,7 +57,7 @@ class Reloader:
 
     def _load(self, old: Config) -> Config:
         """Read the config again. An edit must bring no new fault, but an old one may stay."""
-        config = links.follow(self._paths, file.load(self._paths, self._slots), old.real_paths)
+        config = links.follow(self._paths, reader.load(self._paths, self._slots), old.real_paths)
         for name, queue in config.queues.items():
             if name not in old.queues or _whereabouts(old.queues[name]) != _whereabouts(queue):
                 checkup.require_accounts(self._paths, queue)

@@ -8,7 +8,7 @@ from collections import Counter
 from contextlib import suppress
 
 from spoold import __version__
-from spoold.config import file, links
+from spoold.config import links, reader
 from spoold.config.file import Config
 from spoold.config.paths import Paths
 from spoold.daemon import boot, checkup, startup
@@ -41,7 +41,7 @@ def serve(paths: Paths, slots: int | None) -> None:
     helpers.prepare()
     systemd = Systemd(loop)
     try:
-        config = links.follow(paths, file.load(paths, slots))
+        config = links.follow(paths, reader.load(paths, slots))
         lock, db, listener = startup.establish(paths, loop, systemd)
         os.chdir("/")
         Service(loop, db, paths, config, systemd, slots, open_files).run(listener)

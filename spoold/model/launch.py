@@ -1,6 +1,7 @@
 """What a back end is given to run, and what it gives back."""
 
-from typing import Literal, NamedTuple
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
 
 # Each process of an attempt has this variable, whose value no other attempt shares.
 TOKEN_VARIABLE = "SPOOLD_TOKEN"
@@ -45,16 +46,22 @@ class Launch(NamedTuple):
     need: Need | None = None
     accepted_at: float = 0
     limits: Limits | None = None  # None: those of whoever starts it
-    nice: int = 0  # 0: likewise
     weight: int = 1
-    memory: int | None = None
-    cpu: float | None = None
+    process_options: Mapping[str, Any] = {}  # such as nice; only those that the task sets
     # `spoold run` has no use for the rest.
     token: str = ""
     credentials: Credentials | None = None  # if not the daemon's
     output: str = ""
     max_output: int = 0
     relayed: bool = False  # its submitter reads the output as it comes, so none may be dropped
+
+    @property
+    def memory(self) -> int | None:
+        return self.process_options.get("memory")
+
+    @property
+    def cpu(self) -> float | None:
+        return self.process_options.get("cpu")
 
     def split(self, payload: bytes) -> tuple[bytes, bytes]:
         """Return the script and the standard input."""

@@ -64,10 +64,8 @@ def make(
         script_size=len(source) if file else 0,
         copy_is_reusable="BASH_ENV" not in env and own_path.never_sees_its_path(argv, source),
         limits=context.limits,
-        nice=options.nice,
         weight=options.weight,
-        memory=options.memory,
-        cpu=options.cpu,
+        process_options=options.of_process(),
         **more,
     )
     return launch, source + stdin if file else stdin

@@ -6,7 +6,7 @@ from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Sequence
 
 from spoold.errors import Refusal
-from spoold.model import options
+from spoold.model import options, values
 from spoold.model.options import Settings
 
 MAX_SIZE = 64 << 20
@@ -153,7 +153,9 @@ def header_pairs(line: str) -> list[tuple[str, object]]:
 
 
 def _bare(name: str) -> bool:
-    if options.canonical(name) in options.OPTIONS.keys() - {"unique", "keep_going", "standalone"}:
+    """Return the value of a name that stands alone, as only a switch may."""
+    option = options.OPTIONS.get(options.canonical(name))
+    if option and option.parse not in (values.switch, values.switch_or_word):
         raise Refusal(f"{name} has no value. Write {name}=VALUE.")
     return True
 

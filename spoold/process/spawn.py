@@ -25,7 +25,7 @@ class CannotStart(Exception):
 
 def spawn(launch: Launch, argv: list[str], streams: tuple[int, int, int], new_session: bool) -> int:
     """Start `argv` in place of the launch's own, and return its pid."""
-    is_plain = not (launch.credentials or launch.nice or launch.memory or launch.cpu)
+    is_plain = not (launch.credentials or launch.process_options)
     if not is_plain or (launch.limits and not limits.pass_on(launch.limits)):
         return _fork(launch._replace(argv=argv), streams, new_session)
     # posix_spawn takes a tenth of the time of a fork, but the child inherits these from us.
@@ -121,9 +121,9 @@ def _become(launch: Launch, report: int) -> NoReturn:
         doing = "cannot become its user"
         if launch.credentials:
             drop_privileges(*launch.credentials)
-        doing = f"cannot take nice {launch.nice}"
-        if launch.nice:
-            os.setpriority(os.PRIO_PROCESS, 0, launch.nice)
+        if nice := launch.process_options.get("nice"):
+            doing = f"cannot take nice {nice}"
+            os.setpriority(os.PRIO_PROCESS, 0, nice)
         doing = launch.argv[0]
         os.umask(launch.umask)
         _enter(launch.directories)

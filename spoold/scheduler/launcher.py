@@ -75,8 +75,8 @@ class Launcher:
         for name in VARIABLES:  # the submitter's may lead to another daemon
             if name not in variables:
                 launch.env.pop(name, None)
-        if login.nice and not (spec.context or launch.nice):
-            launch = launch._replace(nice=login.nice)
+        if login.nice and not spec.context:  # the task's own outranks it
+            launch = launch._replace(process_options={"nice": login.nice, **launch.process_options})
         return launch, payload
 
     def _credentials(self, identity: Identity) -> Identity | None:

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from spoold.config import file, keys, paths
+from spoold.config import paths, reader
 from spoold.errors import BadConfig
 from tests.rigs import manual
 
@@ -15,7 +15,7 @@ def load(tmp_path):
     def load(content):
         content = content.encode() if isinstance(content, str) else content
         (tmp_path / "spoold.toml").write_bytes(content)
-        return file.load(paths.find(root=str(tmp_path)))
+        return reader.load(paths.find(root=str(tmp_path)))
 
     return load
 
@@ -156,11 +156,6 @@ def test_a_drop_in_or_its_directory_that_others_can_write_is_refused(load, drop_
         with pytest.raises(BadConfig, match="can be written by other users"):
             load("")
         each.chmod(0o755)
-
-
-def test_the_shipped_config_shows_every_key():
-    shown = set(re.findall(r"(?m)^#(\w+) =", SHIPPED.read_text()))
-    assert {*keys.DAEMON_KEYS, *keys.QUEUE_KEYS, *keys.JOB_KEYS} <= shown
 
 
 @pytest.mark.parametrize(

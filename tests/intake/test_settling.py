@@ -6,7 +6,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from spoold.config import file as config_file
+from spoold.config import reader
 from spoold.intake.context import SpoolDir
 from spoold.intake.settling import REPLACED, Settling
 from spoold.store import claims, migrations
@@ -41,7 +41,7 @@ def test_settle_depends_on_how_a_file_came(daemon, monkeypatch, top, own, how, s
     daemon.configure(f"{top}\n[queues.q]\n{own}")
     monkeypatch.setattr(mounts, "is_shared", lambda _: "shared" in how)
     (path := daemon.scratch / "file").write_text("" if "empty" in how else "text")
-    context, queue = Mock(), config_file.read(daemon.paths).queues["q"]
+    context, queue = Mock(), reader.read(daemon.paths).queues["q"]
     spool = SpoolDir(queue, -1, path.stat().st_dev, context, Mock())
     file = spool.settling.see("", "file", path.stat())
     file.is_renamed = "renamed" in how

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spoold.config.keys import DAEMON_KEYS, QUEUE_KEYS, SLURM_KEYS
+from spoold.config.reader import DAEMON_KEYS, QUEUE_KEYS, SLURM_KEYS
 from spoold.model import values
 from spoold.model.options import OPTIONS
 from spoold.model.values import BadValue

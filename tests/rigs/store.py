@@ -3,7 +3,7 @@
 import os
 from itertools import count
 
-from spoold.config import file, paths
+from spoold.config import file, paths, reader
 from spoold.intake import proposals
 from spoold.model.task import Attempt, Proposal, Spec, Task
 from spoold.scheduler.core import Scheduler
@@ -23,7 +23,7 @@ def open_scheduler(root, **options):
     """With the config that lies under `root`, and with no syncs."""
     db = open_state(root)
     db.run("PRAGMA synchronous = OFF")
-    return Scheduler(db, file.read(paths.find(root=str(root))), **options)
+    return Scheduler(db, reader.read(paths.find(root=str(root))), **options)
 
 
 def complete(coroutine):

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 from spoold.backends.interface import Backend, Report
 from spoold.config.file import Queue
 from spoold.config.paths import Paths
+from spoold.errors import Refusal
 from spoold.model.launch import Launch
-from spoold.model.options import Settings
+from spoold.model.options import Options, Settings
 from spoold.reporting.health import Health
 from spoold.system.loop import Loop
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from spoold.backends.slurm.job import SlurmJob
 
 _PREFIX = "slurm-"
+_HONOURED = ("memory", "cpu", "nice")  # the options of a process that reach the job
 
 
 class SlurmBackend(Backend):
@@ -43,7 +45,9 @@ class SlurmBackend(Backend):
         checkup.examine(queue, self._directory(queue))
 
     def check(self, queue: Queue, options: Settings) -> None:
-        """Refuse nothing: only Slurm knows what it will refuse."""
+        for name in Options(**options).of_process():
+            if name not in _HONOURED:
+                raise Refusal(f'the option "{name}" does not work on Slurm. Use a local queue.')
 
     def reserve(self, queue: Queue, token: str) -> str:
         self._backoff(queue).admit()

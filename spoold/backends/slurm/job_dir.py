@@ -159,7 +159,7 @@ def _orders(launch: Launch, path: str, quarter: int, has_stdin: bool) -> bytes:
         "accepted_at": int(launch.accepted_at),
         "input": "stdin" if has_stdin else "/dev/null",
         "umask": f"{launch.umask:03o}",
-        "nice": launch.nice,
+        "nice": launch.process_options.get("nice", 0),
         "timeout": _seconds(launch.timeout) if launch.timeout else "",
         "kill_after": _seconds(launch.kill_after),
         "quarter": quarter,

@@ -35,14 +35,14 @@ def command(trial: str | None) -> int:
       sudo spoold check && sudo systemctl reload spoold
     """
     from spoold.cli import takeover
-    from spoold.config import file, links, toml_files
+    from spoold.config import links, reader, toml_files
     from spoold.daemon import checkup
 
     paths = where()
     if trial and not os.path.exists(trial):
         raise BadConfig(f"{trial}: there is no such file.")
     checkup.require_ours(paths)
-    config = links.follow(paths, file.load(paths, trial=trial))
+    config = links.follow(paths, reader.load(paths, trial=trial))
     faults = [*checkup.faults(paths, config)]
     for message in dict.fromkeys(map(str, faults)):
         tell(message)

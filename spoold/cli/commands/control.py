@@ -18,7 +18,7 @@ from spoold.cli.flags import (
 )
 from spoold.cli.session import Session
 from spoold.cli.telling import tell
-from spoold.config.keys import QUEUE_KEYS
+from spoold.config.keys import slot_count
 from spoold.errors import KINDS, WrongUsage
 from spoold.model.options import OPTIONS
 from spoold.model.task import State
@@ -191,7 +191,7 @@ def resume(queue: str | None) -> None:
 
 
 @click.command()
-@click.argument("number", metavar="N", type=Value("slots", QUEUE_KEYS["slots"].parse))
+@click.argument("number", metavar="N", type=Value("slots", slot_count))
 @_queue_argument
 @path_flags
 def slots(number: int, queue: str | None) -> None:

@@ -3,14 +3,14 @@
 import click
 
 from spoold.cli.flags import Value, path_flags, where
-from spoold.config.keys import QUEUE_KEYS
+from spoold.config.keys import slot_count
 
 
 @click.command("serve")
 @click.option(
     "--slots",
     metavar="N",
-    type=Value("slots", QUEUE_KEYS["slots"].parse),
+    type=Value("slots", slot_count),
     help="In place of the config's top-level slots.",
 )
 @path_flags

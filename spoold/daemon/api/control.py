@@ -6,7 +6,7 @@ from functools import partial
 
 from spoold.config import accounts
 from spoold.config.file import DEFAULT_QUEUE
-from spoold.config.keys import QUEUE_KEYS
+from spoold.config.keys import slot_count
 from spoold.daemon.api import access, originals
 from spoold.daemon.api.access import Caller
 from spoold.daemon.api.router import Router
@@ -156,7 +156,7 @@ class Control:
     def _resize(self, caller: Caller, request: Resize) -> Steps[QueueNames]:
         access.require_admin(caller)
         queue = self._queues.named(request.queue or DEFAULT_QUEUE)
-        self._queues.resize(queue, QUEUE_KEYS["slots"].parse(request.slots))
+        self._queues.resize(queue, slot_count(request.slots))
         _log(caller, f"gave queue {queue.name} {text.count(request.slots, 'slot')}")
         yield from self._outlast_reuse()
         return QueueNames([queue.name])

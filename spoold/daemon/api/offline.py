@@ -1,6 +1,6 @@
 """Answering from the state on disk, while no daemon runs."""
 
-from spoold.config import accounts, file, links
+from spoold.config import accounts, links, reader
 from spoold.config.paths import Paths
 from spoold.daemon.api import finding
 from spoold.daemon.api.access import Caller
@@ -31,9 +31,9 @@ class Offline:
         self._paths = paths
         troubles = []
         try:
-            self._config = links.follow(paths, file.read(paths))
+            self._config = links.follow(paths, reader.read(paths))
         except BadConfig as mistake:  # which may be just why the daemon is down
-            self._config = file.default(paths)
+            self._config = reader.default(paths)
             troubles = [str(mistake)]
         for name, queue in self._config.queues.items():
             if queue.path_fault:

@@ -10,7 +10,7 @@ from spoold.model import batch, launching, options, own_path, script
 from spoold.model.batch import Member
 from spoold.model.options import Options, Settings
 
-NEEDS_DAEMON = ("after", "unique", "lock", "memory", "cpu")
+NEEDS_DAEMON = [name for name, option in options.OPTIONS.items() if not option.in_run]
 
 
 class Step(NamedTuple):

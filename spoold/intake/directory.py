@@ -66,7 +66,8 @@ def prepare(queue: Queue) -> int:
         gid = status.st_gid if queue.drop_group is None else queue.drop_group
         if (status.st_uid, status.st_gid) != (queue.uid, gid):
             os.fchown(fd, queue.uid, gid)
-        if status.st_mode & 0o777 != (mode := 0o700 if queue.drop_group is None else 0o770):
+        mode = 0o700 if queue.drop_group is None else 0o770
+        if status.st_mode & 0o777 != mode:
             os.fchmod(fd, mode)
     except OSError as error:
         os.close(fd)
@@ -97,16 +98,6 @@ def _open_hot_folder(queue: Queue) -> int:
     return fd
 
 
-def _require_closed(queue: Queue, status: os.stat_result) -> None:
-    if status.st_mode & stat.S_IWOTH or (
-        status.st_mode & stat.S_IWGRP
-        and status.st_gid != queue.drop_group
-        and not accounts.is_private(status.st_gid, {queue.uid})
-    ):
-        path = queue.spool
-        raise BadConfig(f"{path} is not safe: other users can write it. Run: chmod 700 {path}")
-
-
 def _require_fit(queue: Queue, status: os.stat_result) -> None:
     path = queue.spool
     if not stat.S_ISDIR(status.st_mode):
@@ -117,7 +108,12 @@ def _require_fit(queue: Queue, status: os.stat_result) -> None:
         owner, user = accounts.user_name(status.st_uid), accounts.user_name(queue.uid)
         remedy = f"Run: chown {user} {path} && chmod 700 {path}"
         raise BadConfig(f"{path} is not safe: it belongs to {owner}. {remedy}")
-    _require_closed(queue, status)
+    if status.st_mode & stat.S_IWOTH or (
+        status.st_mode & stat.S_IWGRP
+        and status.st_gid != queue.drop_group
+        and not accounts.is_private(status.st_gid, {queue.uid})
+    ):
+        raise BadConfig(f"{path} is not safe: other users can write it. Run: chmod 700 {path}")
 
 
 def _require_ours_to_give(queue: Queue) -> None:

@@ -16,9 +16,9 @@ from watchdog.observers.inotify_c import InotifyEvent, WatchDescriptor
 
 from spoold.config.hot_folder import HotFolder
 from spoold.guard import copies
-from spoold.intake import fs, survey, walking
-from spoold.intake.claim import Busy, Held
+from spoold.intake import fs, survey
 from spoold.intake.context import SpoolDir
+from spoold.intake.held import Busy, Held
 from spoold.intake.settling import PendingFile
 from spoold.intake.survey import Empty, PastLimit
 from spoold.intake.watch import NO_WATCH
@@ -230,7 +230,7 @@ class Finder:
     def _scan(self, directory: WatchedDirectory, found: list[PendingFile]) -> Iterator[None]:
         if directory.is_gone:
             return
-        with walking.opened(self._spool.fd, directory.prefix) as fd:
+        with fs.open_below(self._spool.fd, directory.prefix) as fd:
             status = fs.fstat(fd)
             now = status.st_ino, status.st_mtime_ns
             if directory.inode != status.st_ino:  # it was replaced while events were lost
@@ -263,7 +263,7 @@ class Finder:
             if directory.is_gone:
                 continue
             try:
-                with walking.opened(self._spool.fd, directory.prefix) as fd:
+                with fs.open_below(self._spool.fd, directory.prefix) as fd:
                     for name, hint in names.items():
                         if file := self._see(directory, fd, name, hint.is_directory):
                             file.writes += hint.writes

@@ -10,8 +10,9 @@ from spoold.config.file import Queue
 from spoold.errors import Refusal
 from spoold.guard import copies
 from spoold.intake import fs, proposals
-from spoold.intake.claim import Busy, Folder, Held, stamp
 from spoold.intake.context import SpoolDir
+from spoold.intake.held import Busy, Held
+from spoold.intake.script_folder import ScriptFolder
 from spoold.intake.settling import PendingFile
 from spoold.intake.taking import Drop, Taker
 from spoold.model import script
@@ -47,15 +48,19 @@ _NOT_FILES = {
 
 
 class ScriptTaker(Taker):
-    """Takes the files of a spool of scripts. Each group passes through its own claim folder."""
+    """Takes the files of a spool of scripts. Each group passes through its own claim folder.
+
+    It holds the open claim folders. One stays until none of its files is pending, and the database
+    says which of them are accepted, so `adopt` can finish a folder that a crash has left.
+    """
 
     group_bytes = 1 << 20
 
     def __init__(self, spool: SpoolDir) -> None:
         super().__init__(spool)
-        self._folders: dict[str, Folder] = {}
-        self._in_use: Folder | None = None
-        self._began = 0  # the present group, in nanoseconds
+        self._folders: dict[str, ScriptFolder] = {}
+        self._in_use: ScriptFolder | None = None
+        self._began = 0  # when the present group began, in nanoseconds
 
     def close(self) -> None:
         for folder in self._folders.values():
@@ -81,7 +86,7 @@ class ScriptTaker(Taker):
     def claim(self, held: dict[PendingFile, Held], stack: ExitStack) -> None:
         self.spool.context.guard.catch_up()  # it may have to set one of them aside
         name = self.spool.claim_prefix + os.urandom(6).hex()
-        self._in_use = self._folders[name] = Folder(self.spool.fd, name, create=True)
+        self._in_use = self._folders[name] = ScriptFolder(self.spool.fd, name, create=True)
         for file in list(held):
             self.move_into(held, file, name, self._in_use.fd, file.path)
 
@@ -98,8 +103,9 @@ class ScriptTaker(Taker):
 
     def examine(self, file: PendingFile, held: Held) -> Steps[Drop]:
         queue = self.spool.queue
-        note = _REWRITTEN if file.writes > 1 and not file.copy else None
-        task = self.new_task(file, "script", _dropper(held, queue), note)
+        task = self.new_task(file, "script", _dropper(held, queue))
+        if file.writes > 1 and not file.copy:
+            task = task._replace(note=_REWRITTEN)
         self._keep_overwritten(file, held)
         try:
             if file.copy and file.copy.kind in _FLAWS:
@@ -120,7 +126,7 @@ class ScriptTaker(Taker):
 
     def record(self, drop: Drop, task: Task | None) -> None:
         if task:
-            read_as = None if drop.objection else stamp(drop.held.status)
+            read_as = None if drop.objection else _stamp(drop.held.status)
             claims.add(self.db, drop.file.folder, drop.file.path, read_as)
         else:
             claims.remove(self.db, drop.file.folder, drop.file.path)
@@ -136,7 +142,7 @@ class ScriptTaker(Taker):
     def adopt(self, folder: str) -> None:
         if folder not in self._folders:
             with suppress(OSError):  # then it is not ours
-                self._folders[folder] = Folder(self.spool.fd, folder)
+                self._folders[folder] = ScriptFolder(self.spool.fd, folder)
                 self._tidy(self._folders[folder])
 
     def tidy(self) -> None:
@@ -144,7 +150,7 @@ class ScriptTaker(Taker):
             if folder is not self._in_use and not self.spool.settling.has_any_in(folder.name):
                 self._tidy(folder)
 
-    def _tidy(self, folder: Folder) -> None:
+    def _tidy(self, folder: ScriptFolder) -> None:
         """Have the files in a folder that are not accepted taken, and remove the others and it."""
         settling, waiting = self.spool.settling, []
         try:
@@ -167,9 +173,9 @@ class ScriptTaker(Taker):
         if not waiting:  # if it is still there, the next scan opens it again
             self._folders.pop(folder.name).close()
 
-    def _dispose(self, folder: Folder, name: str, read_as: str | None) -> None:
+    def _dispose(self, folder: ScriptFolder, name: str, read_as: str | None) -> None:
         with suppress(Busy), closing(Held(folder.fd, name, self.spool.leases_work)) as held:
-            if read_as == stamp(held.status) and held.is_intact():
+            if read_as == _stamp(held.status) and held.is_intact():
                 folder.unlink(name)
                 return
         _set_aside(folder, name)
@@ -204,6 +210,11 @@ class ScriptTaker(Taker):
         return is_headless and tasks.source(self.db, last.id).startswith(b"#!")
 
 
+def _stamp(status: os.stat_result) -> str:
+    """Return what is stored with a claim, to tell later whether its file has changed."""
+    return f"{status.st_size} {status.st_mtime_ns}"
+
+
 def _name(file_name: str) -> str:
     """Return the name under which a rejected file is kept: a copy's is no longer hidden."""
     return file_name.removeprefix(copies.PREFIX)
@@ -213,7 +224,7 @@ def _is_lost(file_name: str) -> bool:
     return bool((copy := copies.parse(file_name)) and copy.kind in (copies.LOST, copies.LAPSE))
 
 
-def _set_aside(folder: Folder, name: str) -> None:
+def _set_aside(folder: ScriptFolder, name: str) -> None:
     if _is_lost(name):
         folder.unlink(name)
     else:

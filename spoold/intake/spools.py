@@ -1,6 +1,7 @@
 """The spools of all queues. A fault in one takes only that one out of service."""
 
 import os
+import threading
 import zlib
 from collections.abc import Collection, Container, Iterable, Sequence
 from contextlib import ExitStack, suppress
@@ -28,7 +29,7 @@ from spoold.model.task import Event, Proposal
 from spoold.reporting.health import Health
 from spoold.reporting.text import os_error
 from spoold.system import mounts
-from spoold.system.io_thread import STALLED, IoThread, blocking, within
+from spoold.system.io_thread import STALLED, IoThread, blocking
 from spoold.system.loop import Coroutine, Flag, Loop, Steps
 
 _INSPECTED = 10  # spools in each patrol have their parents inspected too, in turn
@@ -247,7 +248,7 @@ class Spools:
     def _reopen(self, name: str) -> Spool:
         queue, worker, spool = self._queues[name], self._workers[name], self._open.get(name)
         with ExitStack() as stack:
-            stack.callback(fs.close, fd := blocking(directory.prepare)(queue))
+            fd = stack.enter_context(fs.Directory(blocking(directory.prepare)(queue)))
             if spool and spool.reconfigure(queue, fd):
                 return spool
             self._close(name)
@@ -286,9 +287,10 @@ def _prepare_early(queues: list[Queue]) -> None:
 
     def prepare() -> None:
         for queue in queues:
-            with suppress(BadConfig):  # its worker meets the fault too, and reports it
+            with suppress(BadConfig, OSError):  # its worker meets the fault too, and reports it
                 os.close(directory.prepare(queue))
 
     if queues:
-        with suppress(TimeoutError):
-            within(_PATIENCE / 4, prepare, queues[0].spool)
+        thread = threading.Thread(target=prepare, daemon=True)
+        thread.start()
+        thread.join(_PATIENCE / 4)

@@ -15,9 +15,10 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from spoold.config.file import DEFAULT_QUEUE, Queue
-from spoold.intake import claim, fs, walking
+from spoold.intake import fs
 from spoold.intake.context import IntakeContext
 from spoold.intake.hot_folder import claim_folder
+from spoold.intake.script_folder import ScriptFolder
 from spoold.intake.spool import Spool
 from spoold.model.names import is_deleted
 from spoold.model.task import Kind, Proposal, Spec, State, Task
@@ -146,7 +147,7 @@ class Sweep:
                 )
 
     def _reject_scripts(self, place: str, name: str, spool: Spool | None) -> None:
-        with walking.opened_path(place) as fd, closing(claim.Folder(fd, name)) as folder:
+        with fs.open_path(place) as fd, closing(ScriptFolder(fd, name)) as folder:
             accepted = claims.of(self._db, name)
             files = [each for each in fs.listdir(folder.fd) if not is_deleted(each)]
             with self._db.transaction():
@@ -162,7 +163,7 @@ class Sweep:
 
     def _sweep_uploads(self, folder: str, unseen: dict[str, DataFile]) -> None:
         strays, queueless = list[_Stray](), list[DataFile]()
-        for token in claim_folder.tokens(folder):
+        for token in claim_folder.listing(folder):
             file = unseen.pop(token, None)
             if not file or file.stage != "claimed" or claim_folder.of(file) != folder:
                 strays += filter(None, [self._as_stray(folder, token)])
@@ -178,7 +179,7 @@ class Sweep:
             for file in unattended:
                 if file == data_files.get(self._db, file.token):
                     data_files.save(self._db, file._replace(stage="left"))
-        claim_folder.remove_if_empty(folder)
+        fs.remove_if_empty(folder)
 
     def _cancel_if_renamed(self, file: DataFile) -> None:
         """Free a file whose task cannot start, since another queue has taken over its spool."""
@@ -207,8 +208,8 @@ class Sweep:
             is_served = any(q.name == file.queue and q.hot_folder for q in self._queues())
             if is_served or not is_done_with:
                 return None  # it is in good hands, or this is only a copy of it
-        if not (entries := claim_folder.entries(folder, token)) and is_done_with:
-            claim_folder.remove_if_empty(f"{folder}/{token}")
+        if not (entries := claim_folder.listing(folder, token)) and is_done_with:
+            fs.remove_if_empty(f"{folder}/{token}")
             return None
         spool = self._spool_of(folder, token, file)
         closed = {queue.name for queue in self._closed() if queue.hot_folder}

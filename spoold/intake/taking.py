@@ -24,8 +24,8 @@ from filelock import lock_descriptor, unlock_descriptor
 
 from spoold.errors import BadState, Refusal
 from spoold.intake import proposals
-from spoold.intake.claim import Busy, Held
 from spoold.intake.context import SpoolDir
+from spoold.intake.held import Busy, Held
 from spoold.intake.settling import PendingFile, signature
 from spoold.model.names import is_id
 from spoold.model.task import Kind, Proposal, Spec, Task
@@ -39,6 +39,8 @@ _WHILE_BUSY = 0.5  # between looks at a file that is open for writing; its close
 _WHILE_LOCKED = 0.005
 _WHILE_UNCLAIMABLE = 10.0
 
+_lock, _unlock = blocking(lock_descriptor), blocking(unlock_descriptor)
+
 
 @dataclass(eq=False, slots=True)
 class Drop:
@@ -49,9 +51,16 @@ class Drop:
     proposal: Proposal
     objection: str | None = None  # why it is to be rejected
 
+    def is_as_accepted(self) -> bool:
+        return bool(self.objection) or self.held.is_intact()
+
 
 class Taker(ABC):
-    """Takes one spool's files."""
+    """Takes one spool's files.
+
+    `Spool` gives it one group at a time, all from one folder, and calls `tidy` after each. What it
+    needs after a crash is on disk or in the database.
+    """
 
     group_bytes = float("inf")  # after this many, a group gets no more files
 
@@ -139,9 +148,9 @@ class Taker(ABC):
         del held[file]
         return False
 
-    def new_task(self, file: PendingFile, kind: Kind, submitter: int, note: str | None) -> Task:
+    def new_task(self, file: PendingFile, kind: Kind, submitter: int) -> Task:
         queue = self.spool.queue
-        return Task(0, kind, file.name, queue.name, queue.uid, submitter, time.time(), note=note)
+        return Task(0, kind, file.name, queue.name, queue.uid, submitter, time.time())
 
     def _hold_settled(self, file: PendingFile, stack: ExitStack) -> Held | None:
         try:
@@ -162,14 +171,14 @@ class Taker(ABC):
 
     def _claim_alone(self, held: dict[PendingFile, Held], stack: ExitStack) -> None:
         # The directory is its own lock: a lock file in it could be swapped for a link.
-        if not blocking(lock_descriptor)(self.spool.fd, blocking=False):
+        if not _lock(self.spool.fd, blocking=False):
             self._settling.wait(list(held), _WHILE_LOCKED)
             held.clear()
             return
         try:
             self.claim(held, stack)
         finally:
-            blocking(unlock_descriptor)(self.spool.fd)
+            _unlock(self.spool.fd)
 
     def _keep_intact(self, held: dict[PendingFile, Held]) -> None:
         """Have each file that a writer has come back to settle again, and leave it out."""
@@ -185,18 +194,15 @@ class Taker(ABC):
                 if task := self._enter(drop, taken):
                     self.record(drop, task)
                     taken[drop.file] = drop, task
-        if self.spool.worker.is_threaded:
-            for file in taken:
-                self._settling.forget(file)
-            for drop, _ in taken.values():
-                if drop.objection or drop.held.is_intact():
-                    self.let_go(drop)
-        elif all(drop.objection or drop.held.is_intact() for drop, _ in taken.values()):
-            for drop, _ in taken.values():
-                self._settling.forget(drop.file)
-                self.let_go(drop)
-        else:
+        is_final = self.spool.worker.is_threaded  # then a task may start during any call on a file
+        if not is_final and not all(drop.is_as_accepted() for drop, _ in taken.values()):
             self._withdraw(list(taken.values()))
+            return
+        for file in taken:
+            self._settling.forget(file)
+        for drop, _ in taken.values():
+            if not is_final or drop.is_as_accepted():
+                self.let_go(drop)
 
     def _withdraw(self, taken: list[tuple[Drop, Task]]) -> None:
         """Undo a whole group, in which one may depend on another. Nothing has started yet."""

@@ -9,7 +9,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import CancelledError, Future, wait
+from concurrent.futures import CancelledError, Future
 from functools import wraps
 from typing import Any, ParamSpec
 
@@ -55,18 +55,6 @@ def blocking(function: Callable[P, T]) -> Callable[P, T]:
 def is_current() -> bool:
     """Tell whether the caller runs within `IoThread.call`, and so may make any `blocking` call."""
     return _current.owner is not None
-
-
-def within(seconds: float, work: Callable[[], T], path: str) -> T:
-    """Call `work`, or raise TimeoutError if `path` has kept it for this long.
-
-    This is for code that has no loop, or cannot yield. The work may still be done later.
-    """
-    future: Future[T] = Future()
-    threading.Thread(target=_carry_out, args=(work, future), daemon=True).start()
-    if not wait([future], seconds).done:
-        raise _no_answer(path)
-    return future.result()
 
 
 class IoThread:
@@ -180,7 +168,10 @@ class IoThread:
 
     def _run(self, function: Callable[[], T], future: Future[T]) -> None:
         self.acquire_loop()
-        _carry_out(function, future)
+        try:
+            future.set_result(function())
+        except Exception as error:
+            future.set_exception(error)
         self.release_loop()
 
     def _give_turns(self, future: Future[Any]) -> None:
@@ -195,7 +186,7 @@ class IoThread:
     def _require_answer(self, patience: float) -> None:
         if self._silence() >= patience:
             self._report(is_alarming=False)
-            raise _no_answer(self._place)
+            raise TimeoutError(errno.ETIMEDOUT, "it does not answer", self._place)
 
     def _silence(self) -> float:
         """Return how long the present call has had no answer."""
@@ -218,14 +209,3 @@ class IoThread:
         if self._health and self._is_reported:
             self._is_reported = False
             self._health.clear(self._subject)
-
-
-def _carry_out(work: Callable[[], T], future: Future[T]) -> None:
-    try:
-        future.set_result(work())
-    except Exception as error:
-        future.set_exception(error)
-
-
-def _no_answer(path: str) -> TimeoutError:
-    return TimeoutError(errno.ETIMEDOUT, "it does not answer", path)

@@ -5,8 +5,6 @@ import time
 from concurrent.futures import CancelledError
 from functools import partial
 
-import pytest
-
 from spoold.reporting.health import Health
 from spoold.system import io_thread
 from spoold.system.io_thread import IoThread, blocking
@@ -97,11 +95,3 @@ def test_a_cancelled_function_only_cleans_up_once_its_call_returns():
     answer.set()
     turn_until(loop, lambda: "closed" in did)
     assert did == ["asked", "cleaned up", "closed"]
-
-
-def test_code_without_a_loop_gives_up_on_a_call_and_names_its_path():
-    answer = threading.Event()
-    with pytest.raises(TimeoutError, match="/mnt/far"):
-        io_thread.within(0.05, answer.wait, "/mnt/far")
-    answer.set()
-    assert io_thread.within(20, lambda: 7, "/mnt/far") == 7

@@ -4,13 +4,13 @@ Only the daemon can list it. Each file has a directory of its own there, whose n
 """
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
+from pathlib import PurePath
 
 from spoold.config import trust
 from spoold.config.file import Queue
 from spoold.errors import BadConfig
-from spoold.intake import claim, fs, survey, walking
+from spoold.intake import fs, survey
 from spoold.intake.context import SpoolDir
 from spoold.store.data_files import DataFile
 from spoold.system import mounts
@@ -28,9 +28,11 @@ def choose(spool: SpoolDir) -> str:
     if queue.backend == "local" and not _is_safe(queue, queue.spool):
         path = os.path.realpath(queue.spool)
         mount = mounts.mount_id(path)
-        while path != "/" and mounts.mount_id(path := os.path.dirname(path)) == mount:
-            if _is_safe(queue, path) and os.access(path, os.W_OK):
-                return os.path.join(path, name)
+        for above in map(str, PurePath(path).parents):
+            if mounts.mount_id(above) != mount:
+                break
+            if _is_safe(queue, above) and os.access(above, os.W_OK):
+                return os.path.join(above, name)
     return os.path.join(queue.spool, name)
 
 
@@ -38,13 +40,8 @@ def of(file: DataFile) -> str:
     return os.path.dirname(os.path.dirname(file.path))
 
 
-@contextmanager
-def opened(path: str, *, create: bool) -> Iterator[int]:
-    fd = _open(path, create)
-    try:
-        yield fd
-    finally:
-        fs.close(fd)
+def opened(path: str, *, create: bool = False) -> fs.Directory:
+    return fs.open_own(None, path, survey.CLAIMED_MODE, create=create)
 
 
 @blocking
@@ -56,28 +53,10 @@ def make_room(folder: int, token: str, uid: int) -> None:
         os.chown(token, uid, -1, dir_fd=folder)
 
 
-@blocking
-def remove_if_empty(path: str) -> None:
-    with suppress(OSError):
-        os.rmdir(path)
-
-
-@blocking
-def tokens(path: str) -> list[str]:
-    with suppress(FileNotFoundError), opened(path, create=False) as fd:
-        return os.listdir(fd)
-    return []
-
-
-@blocking
-def entries(path: str, token: str) -> list[str]:
-    """Return the names in one file's directory."""
-    with (
-        suppress(FileNotFoundError),
-        opened(path, create=False) as folder,
-        walking.opened(folder, token) as fd,
-    ):
-        return os.listdir(fd)
+def listing(path: str, token: str = "") -> list[str]:
+    """Return the tokens in a claim folder, or the names in the directory of one token."""
+    with suppress(FileNotFoundError), opened(path) as folder, fs.open_below(folder, token) as fd:
+        return fs.listdir(fd)
     return []
 
 
@@ -91,22 +70,12 @@ def move_whole(file: DataFile) -> None:
     assert file.place
     above, name = os.path.split(os.path.dirname(os.path.dirname(file.place)))
     with (
-        walking.opened_path(above) as parent,
-        walking.opened(parent, name, make=make) as target,
-        opened(of(file), create=False) as folder,
+        fs.open_path(above) as parent,
+        fs.open_below(parent, name, make=make) as target,
+        opened(of(file)) as folder,
     ):
         os.rename(file.token, file.token, src_dir_fd=folder, dst_dir_fd=target)
         os.fsync(target)
-
-
-@blocking
-def _open(path: str, create: bool) -> int:
-    above, name = os.path.split(path)
-    parent = os.open(above, os.O_PATH | os.O_DIRECTORY)
-    try:
-        return claim.own_directory(parent, name, survey.CLAIMED_MODE, create)
-    finally:
-        os.close(parent)
 
 
 def _is_safe(queue: Queue, directory: str) -> bool:

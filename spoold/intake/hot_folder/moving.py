@@ -9,15 +9,15 @@ the coroutine also chooses the place and renames, and a `wait` waits for it.
 import errno
 import os
 import stat
-from collections.abc import Callable, Container, Generator, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Callable, Container
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 
 from spoold.config import accounts, trust
 from spoold.config.hot_folder import DELETE, HotFolder
 from spoold.errors import BadConfig
 from spoold.guard import copies
-from spoold.intake import fs, walking
+from spoold.intake import fs
 from spoold.intake.context import SpoolDir
 from spoold.intake.hot_folder import claim_folder, transfer, vetting
 from spoold.model.task import State, Task
@@ -25,14 +25,11 @@ from spoold.store import data_files, tasks
 from spoold.store.data_files import DataFile, Stage
 from spoold.store.database import Database, Unavailable
 from spoold.system.io_thread import blocking
-from spoold.system.loop import Coroutine, Flag, Steps
+from spoold.system.loop import Coroutine, Flag, Steps, Timer
 
 _GATHERING, _AFTER_TROUBLE = 0.15, 3.0
 _PIECE = 500
 _SLOW_TO_DELETE = 16 << 20
-
-# Each yield of a move is work for a thread: a function, and the descriptors that it takes.
-Move = Generator[tuple[Callable[..., None], tuple[int, ...]], None, None]
 
 
 def follow(db: Database, task: Task, mover: "Mover | None") -> None:
@@ -44,25 +41,31 @@ def follow(db: Database, task: Task, mover: "Mover | None") -> None:
         if mover and mover.can_move_at_once(file):
             file = mover.with_place(file, task)
             db.on_commit(partial(mover.leave_at_once, file, task))
-    elif file.stage == ("missing" if task.ended_at else "left"):
-        file = file._replace(stage="left" if task.ended_at else "returning", queue=task.queue)
+    elif task.ended_at and file.stage == "missing":
+        file = file._replace(stage="left", queue=task.queue)
+    elif not task.ended_at and file.stage == "left":
+        file = file._replace(stage="returning", queue=task.queue)
     data_files.save(db, file)
     if mover:
         mover.wake()
 
 
 class Mover:
-    """Moves the files of one hot folder."""
+    """Moves the files of one hot folder.
+
+    It holds no files: its work is the queue's rows that are `leaving` or `returning`. A place is
+    committed before a file is moved there, and each move can be repeated, so a crash loses nothing.
+    `follow`, the taker and the sweep wake it, and `Spool` runs `keep_moving` on its worker.
+    """
 
     def __init__(self, spool: SpoolDir) -> None:
         self._spool = spool
         self._loop = spool.context.loop
-        self._acceptor = spool.context.acceptor
-        self._db = self._acceptor.db
+        self._db = spool.context.acceptor.db
         self._has_work = Flag()
         self._has_work.set()
         self._this_round, self._next_round = Flag(), Flag()
-        self._is_retrying = False
+        self._retry: Timer | None = None
 
     @property
     def config(self) -> HotFolder:
@@ -119,7 +122,7 @@ class Mover:
             yield from self._move_all("leaving", self._send_off)
             yield from self._move_all("returning", self._bring_back)
             with suppress(OSError):
-                claim_folder.remove_if_empty(claim_folder.choose(self._spool))
+                fs.remove_if_empty(claim_folder.choose(self._spool))
             self._this_round.set()
 
     def close(self) -> None:
@@ -136,7 +139,7 @@ class Mover:
                     yield None
                 yield from self._move(files, step)
                 for folder in {*map(claim_folder.of, files)}:
-                    claim_folder.remove_if_empty(folder)
+                    fs.remove_if_empty(folder)
                 after = files[-1].token
         except (OSError, Unavailable) as error:
             self._report(error)
@@ -152,7 +155,7 @@ class Mover:
                 self._report(error)
         paths = {os.path.dirname(path) for f in moved for path in (f.place, f.path) if path}
         paths |= set(map(claim_folder.of, moved))
-        yield from transfer.in_thread(self._loop, partial(transfer.sync_directories, paths))
+        yield from transfer.in_thread(self._loop, partial(transfer.sync, paths))
         with self._db.transaction():
             for file in moved:
                 self._record_arrival(file)
@@ -172,7 +175,7 @@ class Mover:
         if stage in ("leaving", "returning"):
             self.wake()
         elif task and not task.ended_at:
-            self._acceptor.review(task)
+            self._spool.context.acceptor.review(task)
 
     def _send_off(self, file: DataFile) -> Steps[DataFile]:
         if _is_free(os.path.dirname(file.path)):  # it has left at once, as most do
@@ -182,60 +185,58 @@ class Mover:
         if not file.place and not self._is_deleted(task) and fs.lexists(file.path):
             file = self._commit(self.with_place(file, task))
         try:
-            yield from self._patiently(self._leave(file, task))
+            yield from self._leave(file, task)
         except (FileExistsError, NotADirectoryError):  # someone has taken its place, or its way
             if not fs.lexists(file.path):
                 raise
             file = self._commit(self.with_place(file, task, apart=True))
-            yield from self._patiently(self._leave(file, task))
+            yield from self._leave(file, task)
         return file._replace(stage="left")
 
-    def _leave(self, file: DataFile, task: Task | None) -> Move:
-        """Empty and remove a file's claim directory, and yield each piece of slow work."""
+    def _leave(self, file: DataFile, task: Task | None) -> Coroutine:
+        """Empty and remove a file's claim directory. It yields only if there is slow work."""
         name = os.path.basename(file.name)
         with ExitStack() as stack:
             try:
-                folder = stack.enter_context(
-                    claim_folder.opened(claim_folder.of(file), create=False)
-                )
-                source = stack.enter_context(walking.opened(folder, file.token))
+                folder = stack.enter_context(claim_folder.opened(claim_folder.of(file)))
+                source = stack.enter_context(fs.open_below(folder, file.token))
             except FileNotFoundError:
                 return
             entries = sorted(fs.listdir(source), key=lambda entry: entry != name)
             if self._is_deleted(task):
                 for entry in {name, name + self.config.marker}.intersection(entries):
-                    yield from _delete(source, entry)
+                    yield from self._delete(source, entry)
                 entries = fs.listdir(source)
             if entries:
                 place = file.place or f"{self.top(succeeded=_has_succeeded(task))}/{file.name}"
                 parent, new_name = os.path.split(place)
-                target = stack.enter_context(self._opened(parent, make=True))
+                target = stack.enter_context(self._open(parent, make=True))
             for entry in entries:
                 # Its marker, and whatever its handler has left beside it, go with it.
                 wanted = new_name + entry[len(name) :] if entry.startswith(name) else entry
                 try:
-                    yield from _carry(source, entry, target, wanted, file.token)
+                    yield from self._carry(source, entry, target, wanted, file)
                 except FileExistsError:
                     if entry == name:
                         raise
-                    yield from _carry(source, entry, target, f"{file.task}.{entry}", file.token)
+                    yield from self._carry(source, entry, target, f"{file.task}.{entry}", file)
             fs.rmdir(file.token, dir_fd=folder)
 
-    def _return(self, file: DataFile, place: str) -> Move:
+    def _return(self, file: DataFile, place: str) -> Coroutine:
         """Move a file and its marker back to where its handler expects them."""
         parent, old_name = os.path.split(place)
-        name, way = os.path.basename(file.name), list[os.stat_result]()
-        with ExitStack() as stack:
-            source = stack.enter_context(self._opened(parent, make=False, way=way))
+        name = os.path.basename(file.name)
+        way: list[os.stat_result] = []
+        with self._open(parent, make=False, way=way) as source:
             status = fs.lstat(old_name, dir_fd=source)
             is_same = str(status.st_ino) == file.inode and stat.S_ISREG(status.st_mode)
             if not is_same and vetting.objection(self._spool.queue, way, status):
                 return
-            folder = stack.enter_context(claim_folder.opened(claim_folder.of(file), create=True))
-            claim_folder.make_room(folder, file.token, self._spool.queue.uid)
-            target = stack.enter_context(walking.opened(folder, file.token))
-            for suffix in dict.fromkeys(["", self.config.marker]):
-                yield from _carry(source, old_name + suffix, target, name + suffix, file.token)
+            with claim_folder.opened(claim_folder.of(file), create=True) as folder:
+                claim_folder.make_room(folder, file.token, self._spool.queue.uid)
+                with fs.open_below(folder, file.token) as target:
+                    for end in dict.fromkeys(["", self.config.marker]):
+                        yield from self._carry(source, old_name + end, target, name + end, file)
 
     def _bring_back(self, file: DataFile) -> Steps[DataFile]:
         if file.place and not fs.lexists(file.path):  # its claim folder may be another by now
@@ -245,51 +246,55 @@ class Mover:
                 data_files.relocate(self._db, file)
         if file.place:
             with suppress(FileNotFoundError, NotADirectoryError, FileExistsError):
-                yield from self._patiently(self._return(file, file.place))
+                yield from self._return(file, file.place)
         with suppress(OSError):
             if stat.S_ISREG(fs.lstat(file.path).st_mode):
                 return file._replace(stage="claimed", place=None)
         return file._replace(stage="missing")
 
-    @contextmanager
-    def _opened(
+    def _open(
         self, path: str, *, make: bool, way: list[os.stat_result] | None = None
-    ) -> Iterator[int]:
+    ) -> fs.Directory:
         """Open a directory in `done` or `failed`, following no link that an uploader may make."""
-        spool = self._spool.queue.spool
         tops = [self.top(succeeded=True), self.top(succeeded=False)]
         top = next((each for each in tops if f"{path}/".startswith(f"{each}/")), path)
-        with ExitStack() as stack:
-            if top.startswith(f"{spool}/"):
-                anchor, fd = spool, self._spool.fd
-            else:
-                anchor = blocking(trust.nearest_existing)(top)
-                fd = blocking(trust.open_directory)(anchor)
-                stack.callback(fs.close, fd)
-            maker = self._make_top if make else None
-            fd = stack.enter_context(walking.opened(fd, top.removeprefix(anchor), make=maker))
+        with self._open_top(top, make) as fd:
             if way is not None:
                 way.append(fs.fstat(fd))
             maker = _make_like_parent if make else None
-            yield stack.enter_context(
-                walking.opened(fd, path.removeprefix(top), way=way, make=maker)
-            )
+            return fs.open_below(fd, path.removeprefix(top), way=way, make=maker)
+
+    def _open_top(self, top: str, make: bool) -> fs.Directory:
+        spool, maker = self._spool.queue.spool, self._make_top if make else None
+        if top.startswith(f"{spool}/"):
+            return fs.open_below(self._spool.fd, top.removeprefix(spool), make=maker)
+        anchor = blocking(trust.nearest_existing)(top)
+        with fs.Directory(blocking(trust.open_directory)(anchor)) as fd:
+            return fs.open_below(fd, top.removeprefix(anchor), make=maker)
 
     def _make_top(self, parent: int, name: str) -> None:
         account = accounts.account(self._spool.queue.uid)
         _make(parent, name, self._spool.queue.uid, account.identity.gid if account else -1, 0o750)
 
-    def _patiently(self, steps: Move) -> Coroutine:
-        """Do the slow steps in a thread, and let the code that asked for each see its error."""
-        with closing(steps), suppress(StopIteration):
-            work, fds = next(steps)
-            while True:
-                try:
-                    yield from transfer.in_thread(self._loop, work, *fds)
-                except OSError as error:
-                    work, fds = steps.throw(error)
-                else:
-                    work, fds = next(steps)
+    def _carry(self, source: int, name: str, target: int, new: str, file: DataFile) -> Coroutine:
+        try:
+            transfer.rename_new(source, name, target, new)
+        except OSError as error:
+            if error.errno != errno.EXDEV:
+                raise
+            copy = partial(transfer.copy_over, name, new, copies.PREFIX + file.token)
+            yield from self._slowly(copy, source, target)
+
+    def _delete(self, directory: int, name: str) -> Coroutine:
+        status = fs.lstat(name, dir_fd=directory)
+        if status.st_size > _SLOW_TO_DELETE:
+            yield from self._slowly(lambda fd: fs.unlink(name, dir_fd=fd), directory)
+        elif not stat.S_ISDIR(status.st_mode):
+            fs.unlink(name, dir_fd=directory)
+
+    def _slowly(self, work: Callable[..., None], *fds: int) -> Coroutine:
+        yield None  # `leave_at_once` gives up here, before the work has begun
+        yield from transfer.in_thread(self._loop, work, *fds)
 
     def _is_deleted(self, task: Task | None) -> bool:
         return self.config.done == DELETE and _has_succeeded(task)
@@ -301,13 +306,9 @@ class Mover:
 
     def _report(self, error: Exception) -> None:
         self._spool.report(error, "moving files on from")
-        if not self._is_retrying:
-            self._is_retrying = True
-            self._loop.call_later(_AFTER_TROUBLE, self._retry)
-
-    def _retry(self) -> None:
-        self._is_retrying = False
-        self.wake()
+        if self._retry:
+            self._retry.cancel()
+        self._retry = self._loop.call_later(_AFTER_TROUBLE, self.wake)
 
 
 def _has_succeeded(task: Task | None) -> bool:
@@ -322,23 +323,6 @@ def _is_free(path: str) -> bool:
     return False
 
 
-def _carry(source: int, name: str, target: int, new_name: str, token: str) -> Move:
-    try:
-        transfer.rename_new(source, name, target, new_name)
-    except OSError as error:
-        if error.errno != errno.EXDEV:
-            raise
-        yield partial(transfer.copy_over, name, new_name, copies.PREFIX + token), (source, target)
-
-
-def _delete(directory: int, name: str) -> Move:
-    status = fs.lstat(name, dir_fd=directory)
-    if status.st_size > _SLOW_TO_DELETE:
-        yield lambda fd: fs.unlink(name, dir_fd=fd), (directory,)
-    elif not stat.S_ISDIR(status.st_mode):
-        fs.unlink(name, dir_fd=directory)
-
-
 def _make_like_parent(parent: int, name: str) -> None:
     status = os.fstat(parent)
     _make(parent, name, status.st_uid, status.st_gid, stat.S_IMODE(status.st_mode))
@@ -347,7 +331,7 @@ def _make_like_parent(parent: int, name: str) -> None:
 def _make(parent: int, name: str, uid: int, gid: int, mode: int) -> None:
     with suppress(FileExistsError):
         os.mkdir(name, 0o700, dir_fd=parent)
-        with walking.opened(parent, name) as fd, suppress(PermissionError):
+        with fs.open_below(parent, name) as fd, suppress(PermissionError):
             if os.fstat(fd).st_uid == os.geteuid() and not os.listdir(fd):  # not swapped meanwhile
                 os.fchmod(fd, mode)
                 os.fchown(fd, uid, gid)

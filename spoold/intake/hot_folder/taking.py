@@ -10,9 +10,9 @@ from functools import partial
 
 from spoold.errors import Refusal
 from spoold.guard import copies
-from spoold.intake import fs, proposals, survey, walking
-from spoold.intake.claim import Held
+from spoold.intake import fs, proposals, survey
 from spoold.intake.context import SpoolDir
+from spoold.intake.held import Held
 from spoold.intake.hot_folder import claim_folder, transfer, vetting
 from spoold.intake.hot_folder.moving import Mover
 from spoold.intake.settling import REPLACED, PendingFile
@@ -35,12 +35,16 @@ _LAPSE = (
 
 
 class DataTaker(Taker):
-    """Takes the files of a hot folder, in the steps that `Taker` lays down."""
+    """Takes the files of a hot folder, in the steps that `Taker` lays down.
+
+    It holds the row of each file that is claimed and has no task yet. Such a row is in the stage
+    `taking`, and `tidy` takes up any that it does not hold, as after a crash.
+    """
 
     def __init__(self, spool: SpoolDir, mover: Mover) -> None:
         super().__init__(spool)
         self._mover = mover
-        self._rows: dict[PendingFile, DataFile] = {}  # of the files that are claimed and pending
+        self._rows: dict[PendingFile, DataFile] = {}
         # For the present group: its open directories, each with the way to it, by path.
         self._directories: dict[str, tuple[int, list[os.stat_result]]] = {}
         self._objections: dict[PendingFile, str | None] = {}
@@ -61,7 +65,7 @@ class DataTaker(Taker):
         parent, _, name = file.path.rpartition("/")
         if parent not in self._directories:
             way = [fs.fstat(self.spool.fd)]
-            fd = stack.enter_context(walking.opened(self.spool.fd, parent, way=way))
+            fd = stack.enter_context(fs.open_below(self.spool.fd, parent, way=way))
             self._directories[parent] = fd, way
         fd, way = self._directories[parent]
         held = Held(fd, name, self.spool.leases_work)
@@ -76,7 +80,8 @@ class DataTaker(Taker):
 
     def claim(self, held: dict[PendingFile, Held], stack: ExitStack) -> None:
         self.spool.context.guard.catch_up()  # so that `wait` knows of the files that these replaced
-        queue, folder, rows = self.spool.queue, claim_folder.choose(self.spool), {}
+        queue, folder = self.spool.queue, claim_folder.choose(self.spool)
+        rows: dict[PendingFile, DataFile] = {}
         fd = self._open_folder(folder, stack)
         inode = fs.fstat(self.spool.fd).st_ino  # tells whose a file is, even without its row
         with self.db.transaction():
@@ -102,11 +107,11 @@ class DataTaker(Taker):
         fds += [self.spool.fd, *(fd for fd, _ in self._directories.values())]
         paths = [os.path.dirname(self._rows[file].path) for file in held]
         paths += {os.path.dirname(file.folder) for file in held}
-        return transfer.in_thread(loop, partial(transfer.sync_files, paths), *fds)
+        return transfer.in_thread(loop, partial(transfer.sync, paths), *fds)
 
     def examine(self, file: PendingFile, held: Held) -> Steps[Drop]:
         queue, row = self.spool.queue, self._rows[file]
-        task = self.new_task(file, "data", queue.uid, None)
+        task = self.new_task(file, "data", queue.uid)
         spec = Spec({}, argv=self._mover.config.command(queue.command_shell, row.path))
         try:
             if not row.inode:
@@ -161,26 +166,28 @@ class DataTaker(Taker):
     def _reject_replaced(self, files: list[PendingFile]) -> None:
         with self.db.transaction():
             for file in files:
-                task = self.new_task(file, "data", self.spool.queue.uid, None)
+                task = self.new_task(file, "data", self.spool.queue.uid)
                 why = _LAPSE if file.copy and file.copy.kind == copies.LAPSE else _REPLACED
                 self.spool.context.acceptor.reject(Proposal(task, Spec({})), why)
         for file in files:
             if file.copy:
                 parent, _, name = file.path.rpartition("/")
-                with suppress(OSError), walking.opened(self.spool.fd, parent) as fd:
+                with suppress(OSError), fs.open_below(self.spool.fd, parent) as fd:
                     fs.unlink(name, dir_fd=fd)
             self.spool.settling.forget(file)
 
     def _take_up(self, row: DataFile) -> PendingFile | None:
-        folder, (parent, _, name) = claim_folder.of(row), row.name.rpartition("/")
-        with suppress(FileNotFoundError), claim_folder.opened(folder, create=False) as fd:
+        folder = claim_folder.of(row)
+        parent, _, name = row.name.rpartition("/")
+        path = f"{row.token}/{name}"
+        with suppress(FileNotFoundError), claim_folder.opened(folder) as fd:
             try:
-                status = fs.lstat(path := f"{row.token}/{name}", dir_fd=fd)
+                status = fs.lstat(path, dir_fd=fd)
             except FileNotFoundError:
                 with suppress(OSError):
                     fs.rmdir(row.token, dir_fd=fd)
                 return None
-            with suppress(OSError), walking.opened(self.spool.fd, parent) as origin:
+            with suppress(OSError), fs.open_below(self.spool.fd, parent) as origin:
                 self._claim_marker(origin, name, fd, row.token)
             file = self.spool.settling.see(folder, path, status, row.name)
             self._rows[file] = row

@@ -38,25 +38,17 @@ def in_thread(loop: Loop, work: Callable[..., object], *fds: int) -> Coroutine:
     yield from IoThread(loop).do(run)
 
 
-def sync_files(directories: Collection[str], *fds: int) -> None:
+def sync(directories: Collection[str], *fds: int) -> None:
     """Make these directories, and these open files, outlive a power cut."""
     for fd in fds:
         os.fsync(fd)
-    sync_directories(directories)
+    for path in directories:
+        with suppress(FileNotFoundError, NotADirectoryError), fs.open_path(path) as fd:
+            os.fsync(fd)
 
 
 def sync_file_system(fd: int) -> None:
     checked(libc.syncfs(fd))
-
-
-def sync_directories(paths: Collection[str]) -> None:
-    for path in paths:
-        with suppress(FileNotFoundError, NotADirectoryError):
-            fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
-            try:
-                os.fsync(fd)
-            finally:
-                os.close(fd)
 
 
 @blocking

@@ -12,7 +12,6 @@ from spoold.errors import Refusal
 from spoold.model import retry
 from spoold.model.launch import Result
 from spoold.model.options import Options
-from spoold.model.schedule import Wait, weight_in
 from spoold.model.task import Body, Change, Event, Proposal, Skip, State, Task
 from spoold.reporting import text
 from spoold.scheduler import acceptance, reasons
@@ -23,22 +22,10 @@ from spoold.scheduler.holds import Holds
 from spoold.scheduler.hooks import Hooks
 from spoold.scheduler.ledger import Ledger
 from spoold.scheduler.queues import Queues
-from spoold.scheduler.reasons import (
-    Lane,
-    after,
-    data_file,
-    delay,
-    load,
-    lock,
-    pause,
-    rate,
-    service,
-    stage,
-    window,
-)
+from spoold.scheduler.reasons import after, data_file, delay, lock, stage
 from spoold.scheduler.reopening import Reopener
 from spoold.scheduler.waits import Waits
-from spoold.store import attempts, batches, locks, tasks
+from spoold.store import attempts, batches, tasks
 from spoold.store.database import Database
 from spoold.system.loop import Steps
 
@@ -55,19 +42,7 @@ class Scheduler:
         self.ledger = ledger = Ledger(db)
         self.queues = queues = Queues(db, config, ledger.dirty)
         self.waits = Waits(ledger, queues)
-        self.stalled = service.Stalled()
-        self.gates = Gates(
-            queues,
-            [
-                service.OutOfService(queues),
-                pause.Paused(queues),
-                service.Booting(queues),
-                window.OutsideWindow(),
-                rate.RateLimit(db),
-                load.Load(),
-                self.stalled,
-            ],
-        )
+        self.gates = Gates(db, queues)
         self._locks = lock.Locks(ledger, self.gates.check, self.waits.is_awaited)
         # Locks come last: a task joins their lines only when nothing else holds it.
         self.holds = Holds(
@@ -161,43 +136,6 @@ class Scheduler:
                     tasks.set_priority(self.db, each.id, priority)
                     self.holds.review(each._replace(priority=priority), self.now())
             self.ledger.dirty.add(task.queue)
-
-    def explain(self, task: Task) -> Wait | None:
-        """Say what a queued task waits for. None: for nothing but its turn."""
-        now = self.now()
-        if task.batch and task.hold == stage.CAUSE and (batch := self.task(task.batch)).hold:
-            wait = self.explain(batch)
-            return wait and wait._replace(why=f"{batch.label} waits: {wait.why}")
-        if isinstance(answer := self.holds.check(task, now), Wait):
-            return answer
-        if wait := self.gates.check(
-            task.queue, now, Lane.ORDINARY if task.weight else Lane.WEIGHTLESS
-        ):
-            return wait
-        slots = self.queues.slots(task.queue)
-        free = max(slots - self.ledger.occupancy().taken[task.queue], 0)
-        if free < (needed := weight_in(slots, task.weight)):
-            supply = f'queue "{task.queue}" has {free} of {slots} free'
-            return Wait("slots", f"it needs {text.count(needed, 'slot')}, and {supply}")
-        return None
-
-    def place_in_line(self, task: Task) -> int | None:
-        """Return a task's place, from 1, among those that wait for its lock or for a slot.
-
-        Submitters are taken to alternate, as they do while their tasks last alike.
-        """
-        if task.hold == lock.CAUSE:
-            entry = locks.entry(task)
-            return 1 + max(locks.count_ahead(self.db, each, entry) for each in locks.of(task))
-        if not task.is_ready or task.kind == "batch" or not task.weight:
-            return None
-        line = task.queue, task.submitter, task.priority
-        higher, earlier = tasks.count_ready(self.db, *line, before=task.id)
-        place = 1 + higher + earlier
-        for other in {who for _, who in self.ledger.lines()[task.queue]} - {task.submitter}:
-            higher, equal = tasks.count_ready(self.db, task.queue, other, task.priority, 1 << 62)
-            place += higher + min(equal, earlier)
-        return place
 
     # What the dispatcher calls.
 

@@ -16,6 +16,7 @@ from spoold.model.launch import Result
 from spoold.model.task import Attempt, Event, Task
 from spoold.reporting.health import Health
 from spoold.scheduler.core import Scheduler
+from spoold.scheduler.gates import STALL_REST, STALL_SPELL
 from spoold.scheduler.hangs import Hangs
 from spoold.scheduler.launcher import Launcher
 from spoold.scheduler.selection import MOST_STARTS, Selection
@@ -208,15 +209,14 @@ class Dispatcher:
 
     def _stall(self, queue: str, problem: str, now: float) -> None:
         """Rest a queue that cannot start a task. The trouble expires unless another start fails."""
-        stalled = self._scheduler.stalled
-        is_lasting = stalled.begin(queue, problem, now) > _ALERT_AFTER
+        is_lasting = self._scheduler.gates.stall(queue, problem, now) > _ALERT_AFTER
         self._ledger.dirty.add(queue)  # so that the gate sets an alarm
         subject = f'starting tasks of queue "{queue}"' if queue else "starting hooks"
         message = f"{problem}. They stay queued."
         if is_lasting:
-            self._health.report(subject, message, stalled.SPELL, queue=queue)
+            self._health.report(subject, message, STALL_SPELL, queue=queue)
         else:
-            self._health.report(subject, message, 3 * stalled.REST)
+            self._health.report(subject, message, 3 * STALL_REST)
 
     def _end_rest(self) -> None:
         self._is_resting = False

@@ -8,10 +8,9 @@ from itertools import chain, count
 from spoold.backends.borrowed import Ask
 from spoold.model import schedule
 from spoold.model.task import Task
-from spoold.scheduler.gates import Gates
+from spoold.scheduler.gates import Gates, Lane
 from spoold.scheduler.holds import Holds
 from spoold.scheduler.ledger import Ledger, Line
-from spoold.scheduler.reasons import Lane
 from spoold.scheduler.waits import Waits
 from spoold.store import tasks
 

@@ -2,6 +2,7 @@
 
 from spoold.model.launch import Result
 from spoold.model.task import State
+from spoold.scheduler.explanation import explain, place_in_line
 from tests.rigs.simulation import Simulation
 
 ALICE, BOB, CAROL = 1001, 1002, 1003
@@ -30,7 +31,7 @@ def test_a_newcomer_gets_the_next_free_slot_also_after_a_restart(tmp_path):
     (first,) = sim.settle()
     newcomer = sim.submit(user=BOB)
     sim.restart()
-    assert sim.scheduler.place_in_line(newcomer) == 1
+    assert place_in_line(sim.scheduler, newcomer) == 1
     sim.finish(first)
     assert sim.settle() == [newcomer.id]
 
@@ -99,7 +100,7 @@ def test_a_queue_that_keeps_stalling_raises_one_alert(tmp_path):
     sim.health.listener, sim.backend.reserve = lambda _, alarm: alarms.append(alarm), refuse
     task = sim.submit()
     sim.pass_time(590)
-    assert "drained" in sim.scheduler.explain(task).why and not alarms
+    assert "drained" in explain(sim.scheduler, task).why and not alarms
     sim.pass_time(60)
     assert len(alarms) == 1
     del sim.backend.reserve

@@ -7,6 +7,7 @@ import pytest
 
 from spoold.model import window
 from spoold.model.values import BadValue
+from spoold.scheduler.explanation import explain
 from tests.rigs.simulation import Simulation
 
 # In 2030 this zone skips 02:00 to 03:00 on Sunday 31 March, and repeats it on Sunday 27 October.
@@ -47,7 +48,7 @@ def at(text):
 def test_a_task_starts_at_the_first_moment_within_the_window(tmp_path, hours, submitted, started):
     sim = Simulation(tmp_path, f"window = {hours!r}", now=at(submitted))
     task = sim.submit()
-    wait = sim.scheduler.explain(task)
+    wait = explain(sim.scheduler, task)
     assert (wait.until if wait else at(submitted)) == at(started)
     sim.pass_time(8 * 86400)
     assert sim.scheduler.task(task.id).started_at == at(started)
@@ -59,7 +60,7 @@ def test_pause_and_resume_do_not_touch_the_window(tmp_path):
     for paused in (True, False):
         sim.scheduler.queues.pause(["default"], paused)
     assert sim.settle() == []
-    assert sim.scheduler.explain(task).cause == "window"
+    assert explain(sim.scheduler, task).cause == "window"
 
 
 @pytest.mark.parametrize(

@@ -49,7 +49,7 @@ def test_a_task_starts_at_the_first_moment_within_the_window(tmp_path, hours, su
     sim = Simulation(tmp_path, f"window = {hours!r}", now=at(submitted))
     task = sim.submit()
     wait = explain(sim.scheduler, task)
-    assert (wait.until if wait else at(submitted)) == at(started)
+    assert (wait.until or at(submitted)) == at(started)
     sim.pass_time(8 * 86400)
     assert sim.scheduler.task(task.id).started_at == at(started)
 

@@ -74,20 +74,21 @@ def wire(
     pruning = Pruning(loop, scheduler, paths)
     spools = Spools(loop, scheduler, check, health, paths)
 
-    router = Router()
     enclosure = Enclosure(scheduler, dispatcher.enclosing, borrowed)
     lookup = Lookup(scheduler, spools)
-    lookup.register(router)
-    Submission(scheduler, spools, check).register(router)
-    Control(scheduler, dispatcher.end_now, reload, borrowed.outlast_reuse).register(router)
-    Waiting(loop, scheduler, enclosure, spools).register(router)
-    Lending(scheduler, borrowed, backends, enclosure).register(router)
     present = Present(health.troubles, lookup.surveys, dispatcher.describe, is_live=True)
-    Reports(scheduler, paths, present).register(router)
-    JobReports(scheduler).register(router)
-    JobSubmission(scheduler, calendar).register(router)
     followers = Followers(loop, scheduler, paths, enclosure)
     OutputLimit(loop, scheduler, paths, health, followers.being_relayed)
-    Outputs(db, paths, followers).register(router)
-    Pruner(scheduler, pruning).register(router)
+    router = Router(
+        lookup,
+        Submission(scheduler, spools, check),
+        Control(scheduler, dispatcher.end_now, reload, borrowed.outlast_reuse),
+        Waiting(loop, scheduler, enclosure, spools),
+        Lending(scheduler, borrowed, backends, enclosure),
+        Reports(scheduler, paths, present),
+        JobReports(scheduler),
+        JobSubmission(scheduler, calendar),
+        Outputs(db, paths, followers),
+        Pruner(scheduler, pruning),
+    )
     return Wired(scheduler, dispatcher, spools, calendar, job_watch, router)

@@ -1,6 +1,5 @@
 """The requests that change tasks and queues, and their replies."""
 
-from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 from spoold.model.task import Task
@@ -9,7 +8,6 @@ from spoold.protocol.messages import Request
 MAX_CHANGED = 500  # tasks in one Cancel, Retry or Prioritize
 
 
-@dataclass(eq=False, repr=False)
 class Submit(Request[Task]):
     """Queue a script, a batch or a command. The reply is the task as it was accepted."""
 
@@ -40,7 +38,6 @@ class Changed(NamedTuple):
     resumed: list[tuple[int, int]]  # the first and last ids of ranges that were queued again
 
 
-@dataclass(eq=False, repr=False)
 class Cancel(Request[Changed]):
     """Cancel these tasks, in one commit."""
 
@@ -49,7 +46,6 @@ class Cancel(Request[Changed]):
     ids: list[int]
 
 
-@dataclass(eq=False, repr=False)
 class Retry(Request[Changed]):
     """Queue these tasks again, in one commit."""
 
@@ -60,7 +56,6 @@ class Retry(Request[Changed]):
     as_submitted: bool = False  # even if their job has another command by now
 
 
-@dataclass(eq=False, repr=False)
 class Prioritize(Request[Changed]):
     """Give these queued tasks another priority."""
 
@@ -70,7 +65,6 @@ class Prioritize(Request[Changed]):
     priority: int
 
 
-@dataclass(eq=False, repr=False)
 class Acknowledge(Request[None]):
     """Note that the caller's session knows that these tasks did not succeed."""
 
@@ -84,7 +78,6 @@ class QueueNames(NamedTuple):
     queues: list[str]
 
 
-@dataclass(eq=False, repr=False)
 class Pause(Request[QueueNames]):
     """Pause or resume a queue, or all."""
 
@@ -92,7 +85,6 @@ class Pause(Request[QueueNames]):
     paused: bool
 
 
-@dataclass(eq=False, repr=False)
 class Resize(Request[QueueNames]):
     """Change the slots of a queue."""
 
@@ -104,6 +96,5 @@ class Reloaded(NamedTuple):
     troubles: list[str]  # what is wrong, now that the new config is in force
 
 
-@dataclass(eq=False, repr=False)
 class Reload(Request[Reloaded]):
     """Have the config read again."""

@@ -1,6 +1,5 @@
 """The requests that describe jobs and run them, and their replies."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from spoold.protocol.commands import Submit
@@ -33,11 +32,9 @@ class JobList(NamedTuple):
     left_out: int  # the names beyond MAX_OTHERS, whose last runs are the oldest
 
 
-@dataclass
 class ListJobs(Request[JobList]):
-    pass
+    """Ask for the configured jobs, and for the other names that recur."""
 
 
-@dataclass
 class SubmitJob(Submit):
     """Run a configured job now. Only the name, the flags and `caller_is_told` say anything."""

@@ -21,6 +21,7 @@ from typing import (
     NamedTuple,
     TypeVar,
     Union,
+    dataclass_transform,
     get_args,
     get_origin,
     get_type_hints,
@@ -41,13 +42,15 @@ _Test = Callable[[Any], bool]
 _CLIENT: Any = tuple[int, str]  # a revision and a version
 
 
+@dataclass_transform(eq_default=False, field_specifiers=(dataclasses.field,))
 class Request(Generic[Reply]):
-    """The base of every request. A subclass is a dataclass, and names the type of its reply.
-
-    Those that most commands load have no `eq` and no `repr`, which are slow to make.
-    """
+    """The base of every request. A subclass becomes a dataclass, and names its type of reply."""
 
     longest: ClassVar[Mapping[str, int]] = {}  # for the lists that may be longer than usual
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        dataclasses.dataclass(cls, eq=False, repr=False)  # these would slow each command's start
 
     @classmethod
     def reply_type(cls) -> type[Reply]:

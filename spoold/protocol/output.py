@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, ClassVar, NamedTuple
 
 from spoold.output.reader import Cursor
@@ -42,7 +42,6 @@ class LogPage(NamedTuple):
     is_last: bool
 
 
-@dataclass
 class OpenLog(Request[LogPage]):
     """Begin to read the output of tasks and batches on this connection."""
 
@@ -65,7 +64,6 @@ class NextPage(NamedTuple):
     page: LogPage | None  # None if no log is open, as after a restart of the daemon
 
 
-@dataclass
 class ReadLog(Request[NextPage]):
     """Get the next page of the open log. For one that follows, wait until there is any."""
 
@@ -93,7 +91,6 @@ class Pruned(NamedTuple):
     kept: list[str]  # why each of the named tasks that still has a record does
 
 
-@dataclass
 class Prune(Request[Pruned]):
     """Remove these tasks or, if none is named, all that have expired."""
 

@@ -1,6 +1,5 @@
 """The requests that find, wait for and describe tasks, and their replies."""
 
-from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 from spoold.model.task import Task
@@ -24,7 +23,6 @@ class Found(NamedTuple):
     mark: int  # their ids will be above this
 
 
-@dataclass(eq=False, repr=False)
 class Find(Request[Found]):
     """Find the tasks that these patterns mean. With none: all that has not ended."""
 
@@ -51,7 +49,6 @@ class OriginalsPage(NamedTuple):
     after: int
 
 
-@dataclass(eq=False, repr=False)
 class ListOriginals(Request[OriginalsPage]):
     """List the files behind what a retry of these tasks and batches would run."""
 
@@ -64,7 +61,6 @@ class Arrived(NamedTuple):
     vanished: list[str]
 
 
-@dataclass(eq=False, repr=False)
 class Taken(Request[Arrived]):
     """Wait until the drops that `Find` named have been taken."""
 
@@ -80,7 +76,6 @@ class Waited(NamedTuple):
     ids: list[int]  # of all of them
 
 
-@dataclass(eq=False, repr=False)
 class WaitFor(Request[Waited]):
     """Wait until these tasks have ended."""
 
@@ -92,12 +87,10 @@ class WaitFor(Request[Waited]):
     bare: bool = False  # the user named none, so any that waits on the caller is left out
 
 
-@dataclass(eq=False, repr=False)
 class Status(Request[StatusReport]):
     """Ask for the state of the daemon and its queues."""
 
 
-@dataclass(eq=False, repr=False)
 class Activity(Request[ActivityReport]):
     """Ask for the status, and the recent throughput of each queue."""
 
@@ -108,7 +101,6 @@ class Listed(NamedTuple):
     last: int  # the id at which it ends
 
 
-@dataclass(eq=False, repr=False)
 class Listing(Request[Listed]):
     """Ask for the next tasks and batches in the order of their ids."""
 
@@ -122,21 +114,18 @@ class Row(NamedTuple):
     members: int  # how many tasks it has, if it is a batch
 
 
-@dataclass(eq=False, repr=False)
 class Look(Request[Row]):
     """Ask for a task's row alone."""
 
     id: int
 
 
-@dataclass(eq=False, repr=False)
 class Summarize(Request[TaskSummary]):
     """Ask for a task as a listing has it."""
 
     id: int
 
 
-@dataclass(eq=False, repr=False)
 class Show(Request[TaskDetails]):
     """Ask for all that is known of a task."""
 
@@ -147,14 +136,12 @@ class Script(NamedTuple):
     source: bytes  # as it was given
 
 
-@dataclass(eq=False, repr=False)
 class GetScript(Request[Script]):
     """Ask for a task's script."""
 
     id: int
 
 
-@dataclass(eq=False, repr=False)
 class Timeline(Request[TimelineReport]):
     """Ask for the attempts of a task or a batch, or else for all that ran since some time."""
 
@@ -163,6 +150,5 @@ class Timeline(Request[TimelineReport]):
     queue: str | None
 
 
-@dataclass(eq=False, repr=False)
 class Metrics(Request[MetricsReport]):
     """Ask for the figures that Prometheus is given."""

@@ -4,7 +4,6 @@ A key is the number that a fan-out gives to one of its commands. An asker is the
 that waits for a command to start, or 0 for the fan-out itself. Times are on the monotonic clock.
 """
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from spoold.protocol.messages import Request
@@ -19,7 +18,6 @@ class Lease(NamedTuple):
     slots: int  # the queue's
 
 
-@dataclass
 class Borrow(Request[Lease]):
     """Begin to borrow. Unless `handle` still stands, a locked descriptor comes with the reply."""
 
@@ -41,7 +39,6 @@ Running = tuple[int, int, int, list[int], bool]  # key, pid, asker, guests, whet
 Returned = tuple[int, str, int | None, int | None, float]  # key, ending, exit code, signal, when
 
 
-@dataclass
 class SlotUpdate(Request[SlotNews]):
     """Ask for slots and return some. After a restart, all that still holds is said again."""
 

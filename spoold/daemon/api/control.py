@@ -9,7 +9,7 @@ from spoold.config.file import DEFAULT_QUEUE
 from spoold.config.keys import slot_count
 from spoold.daemon.api import access, originals
 from spoold.daemon.api.access import Caller
-from spoold.daemon.api.router import Router
+from spoold.daemon.api.router import answers
 from spoold.errors import BadState, Refusal, kind_of
 from spoold.model.options import OPTIONS
 from spoold.model.task import Event, Task
@@ -25,7 +25,7 @@ from spoold.protocol.commands import (
     Resize,
     Retry,
 )
-from spoold.protocol.queries import ListOriginals
+from spoold.protocol.queries import ListOriginals, OriginalsPage
 from spoold.reporting import journal, text
 from spoold.scheduler.core import Scheduler
 from spoold.store import tasks
@@ -58,16 +58,7 @@ class Control:
         self._retries: dict[History, list[tuple[int, int]]] = {}  # under way, with what they resume
         scheduler.observe(self._note_reopened, "reopened")
 
-    def register(self, router: Router) -> None:
-        router.add(Cancel, self._cancel)
-        router.add(ListOriginals, partial(originals.page, self._db))
-        router.add(Retry, self._retry)
-        router.add(Prioritize, self._prioritize)
-        router.add(Acknowledge, self._acknowledge)
-        router.add(Pause, self._pause)
-        router.add(Resize, self._resize)
-        router.add(Reload, self._reload)
-
+    @answers(Cancel)
     def _cancel(self, caller: Caller, request: Cancel) -> Steps[Changed]:
         cancel = partial(self._change, caller, request.ids, self._scheduler.cancel, "cancelled")
         try:
@@ -85,6 +76,11 @@ class Control:
                 ) from None
             raise
 
+    @answers(ListOriginals)
+    def _list_originals(self, caller: Caller, request: ListOriginals) -> Steps[OriginalsPage]:
+        return originals.page(self._db, caller, request)
+
+    @answers(Retry)
     def _retry(self, caller: Caller, request: Retry) -> Steps[Changed]:
         were_unfinished = {task.id for task in tasks.unfinished_among(self._db, request.ids)}
         resumed_before = set(request.resumed)
@@ -126,6 +122,7 @@ class Control:
             yield partial(self._scheduler.batches.is_settled, batch)
         return reply
 
+    @answers(Prioritize)
     def _prioritize(self, caller: Caller, request: Prioritize) -> Steps[Changed]:
         OPTIONS["priority"].parse(request.priority)
         history, reply = History(self._db, caller.viewer), Changed([], [], [])
@@ -138,12 +135,14 @@ class Control:
         _log_change(caller, f"gave priority {request.priority} to", reply)
         return reply
 
+    @answers(Acknowledge)
     def _acknowledge(self, caller: Caller, request: Acknowledge) -> None:
         with self._db.transaction():
             History(self._db, caller.viewer).acknowledge(
                 caller.session(request.session), request.ids
             )
 
+    @answers(Pause)
     def _pause(self, caller: Caller, request: Pause) -> Steps[QueueNames]:
         access.require_admin(caller)
         queues = self._queues
@@ -153,6 +152,7 @@ class Control:
         yield from self._outlast_reuse()
         return QueueNames(names)
 
+    @answers(Resize)
     def _resize(self, caller: Caller, request: Resize) -> Steps[QueueNames]:
         access.require_admin(caller)
         queue = self._queues.named(request.queue or DEFAULT_QUEUE)
@@ -161,6 +161,7 @@ class Control:
         yield from self._outlast_reuse()
         return QueueNames([queue.name])
 
+    @answers(Reload)
     def _reload(self, caller: Caller, request: Reload) -> Steps[Reloaded]:
         access.require_admin(caller)
         troubles = yield from self._reload_config()

@@ -8,7 +8,7 @@ from functools import partial
 from spoold.config.file import Config
 from spoold.daemon.api import access
 from spoold.daemon.api.access import Caller
-from spoold.daemon.api.router import Router
+from spoold.daemon.api.router import answers
 from spoold.daemon.api.submission import submit_once
 from spoold.errors import NotAllowed, NotFound, Refusal
 from spoold.jobs.calendar import Calendar
@@ -54,9 +54,7 @@ class JobReports:
         self._db = scheduler.db
         self._queues = scheduler.queues
 
-    def register(self, router: Router) -> None:
-        router.add(ListJobs, self._list)
-
+    @answers(ListJobs)
     def _list(self, caller: Caller, request: ListJobs) -> Steps[JobList]:
         config, users = self._queues.config, {caller.viewer} if caller.viewer else None
         now, schedules = time.time(), jobs.schedules(self._db)
@@ -107,9 +105,7 @@ class JobSubmission:
         self._db = scheduler.db
         self._calendar = calendar
 
-    def register(self, router: Router) -> None:
-        router.add(SubmitJob, self._submit)
-
+    @answers(SubmitJob)
     def _submit(self, caller: Caller, request: SubmitJob) -> Steps[Task]:
         return submit_once(self._scheduler, caller, request, self._examine(caller, request))
 

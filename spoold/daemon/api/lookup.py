@@ -2,7 +2,7 @@
 
 from spoold.daemon.api import access, finding
 from spoold.daemon.api.access import Caller
-from spoold.daemon.api.router import Router
+from spoold.daemon.api.router import answers
 from spoold.errors import NotAllowed
 from spoold.intake.spools import Spools
 from spoold.intake.survey import Survey
@@ -22,10 +22,6 @@ class Lookup:
         self._db = scheduler.db
         self._queues = scheduler.queues
         self._spools = spools
-
-    def register(self, router: Router) -> None:
-        router.add(Find, self._find)
-        router.add(Taken, self._taken)
 
     def surveys(
         self,
@@ -47,6 +43,7 @@ class Lookup:
             q.name: q.uid for q in queues if only in (None, q.name) and access.may_drop(caller, q)
         }
 
+    @answers(Find)
     def _find(self, caller: Caller, request: Find) -> Steps[Found]:
         history = History(self._db, caller.viewer, request.owner)
         history.require_queue(request.queue, self._queues.config.queues)
@@ -88,6 +85,7 @@ class Lookup:
             drops |= dict.fromkeys(found[1])
         return Found(list(ids), list(drops), mark)
 
+    @answers(Taken)
     def _taken(self, caller: Caller, request: Taken) -> Steps[Arrived]:
         history, visible = History(self._db, caller.viewer), self._visible(caller, None)
         drops = [drop for drop in request.drops if drop[0] in visible]

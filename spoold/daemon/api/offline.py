@@ -7,7 +7,7 @@ from spoold.daemon.api.access import Caller
 from spoold.daemon.api.jobs import JobReports
 from spoold.daemon.api.output import Outputs
 from spoold.daemon.api.reports import Present, Reports
-from spoold.daemon.api.router import Router
+from spoold.daemon.api.router import Router, answers
 from spoold.errors import BadConfig, NoDaemon
 from spoold.intake import survey
 from spoold.intake.survey import Survey
@@ -41,11 +41,8 @@ class Offline:
         self._caller = Caller(accounts.ourselves(), 0)  # whoever can read the state sees all of it
         self._history = History(db, 0)
         scheduler = Scheduler(db, self._config)
-        self._router = Router()
-        Reports(scheduler, paths, Present(troubles.copy, self._survey_all)).register(self._router)
-        JobReports(scheduler).register(self._router)
-        Outputs(db, paths).register(self._router)
-        self._router.add(Find, self._find)
+        reports = Reports(scheduler, paths, Present(troubles.copy, self._survey_all))
+        self._router = Router(self, reports, JobReports(scheduler), Outputs(db, paths))
 
     def may_be_stale(self) -> bool:
         return bool(self._history.running())
@@ -61,6 +58,7 @@ class Offline:
             reply: Reply = done.value
             return reply
 
+    @answers(Find)
     def _find(self, caller: Caller, request: Find) -> Found:
         found, surveys = Found([], [], 0), self._surveys(request.queue)
         for pattern in request.patterns:

@@ -8,7 +8,7 @@ from spoold.daemon.api import access
 from spoold.daemon.api.access import Caller
 from spoold.daemon.api.followers import Followers
 from spoold.daemon.api.log_reader import LogReader
-from spoold.daemon.api.router import Router
+from spoold.daemon.api.router import answers
 from spoold.errors import WrongUsage
 from spoold.protocol.output import LogPage, NextPage, OpenLog, Prune, Pruned, ReadLog
 from spoold.scheduler.core import Scheduler
@@ -28,10 +28,7 @@ class Outputs:
         self._followers = followers
         self._open: dict[Channel | None, tuple[LogReader, ExitStack]] = {}
 
-    def register(self, router: Router) -> None:
-        router.add(OpenLog, self._open_log)
-        router.add(ReadLog, self._read_log)
-
+    @answers(OpenLog)
     def _open_log(self, caller: Caller, request: OpenLog) -> Steps[LogPage]:
         history, channel = History(self._db, caller.viewer), caller.channel
         history.require_all(request.ids)
@@ -49,6 +46,7 @@ class Outputs:
             held.enter_context(self._followers.follow(caller, reader))
         return self._next_page(reader)
 
+    @answers(ReadLog)
     def _read_log(self, caller: Caller, request: ReadLog) -> Steps[NextPage]:
         if caller.channel not in self._open:
             return NextPage(None)
@@ -79,9 +77,7 @@ class Pruner:
         self._scheduler = scheduler
         self._pruning = pruning
 
-    def register(self, router: Router) -> None:
-        router.add(Prune, self._prune)
-
+    @answers(Prune)
     def _prune(self, caller: Caller, request: Prune) -> Steps[Pruned]:
         access.require_admin(caller)
         if request.ids:

@@ -14,28 +14,14 @@ from spoold.config.hot_folder import HotFolder
 from spoold.config.paths import Paths
 from spoold.daemon.api import figures, jobs
 from spoold.daemon.api.access import Caller
-from spoold.daemon.api.router import Router
+from spoold.daemon.api.router import answers
 from spoold.intake import whereabouts
 from spoold.intake.survey import Survey
-from spoold.model.schedule import Wait
 from spoold.model.task import Attempt, State, Task
 from spoold.output import stream as output
+from spoold.protocol import queries
 from spoold.protocol.bars import TimelineReport
 from spoold.protocol.messages import Table
-from spoold.protocol.queries import (
-    Activity,
-    GetScript,
-    Listed,
-    Listing,
-    Look,
-    Metrics,
-    Row,
-    Script,
-    Show,
-    Status,
-    Summarize,
-    Timeline,
-)
 from spoold.protocol.reports import (
     ActivityReport,
     AttemptSummary,
@@ -54,6 +40,7 @@ from spoold.protocol.summary import TaskSummary
 from spoold.reporting import text
 from spoold.scheduler import output_limit
 from spoold.scheduler.core import Scheduler
+from spoold.scheduler.explanation import explain, place_in_line
 from spoold.store import batches, tasks
 from spoold.store.history import History
 from spoold.system.loop import Steps
@@ -85,18 +72,8 @@ class Reports:
         self._paths = paths
         self._present = present
 
-    def register(self, router: Router) -> None:
-        router.add(Status, self._status)
-        router.add(Activity, self._activity)
-        router.add(Listing, self._listing)
-        router.add(Look, self._look)
-        router.add(Summarize, self._summarize)
-        router.add(Show, self._show)
-        router.add(GetScript, self._source)
-        router.add(Timeline, self._timeline)
-        router.add(Metrics, self._metrics)
-
-    def _status(self, caller: Caller, request: Status) -> Steps[StatusReport]:
+    @answers(queries.Status)
+    def _status(self, caller: Caller, request: queries.Status) -> Steps[StatusReport]:
         surveys, describe = (yield from self._present.surveys(caller)), self._present.describe
         history = History(self._db, caller.viewer)
         tallies, taken = history.tallies(), history.slots_taken()
@@ -120,29 +97,37 @@ class Reports:
             failures=history.recent_failures(_RECENT_FAILURES),
         )
 
-    def _activity(self, caller: Caller, request: Activity) -> Steps[ActivityReport]:
-        status = yield from self._status(caller, Status())
+    @answers(queries.Activity)
+    def _activity(self, caller: Caller, request: queries.Activity) -> Steps[ActivityReport]:
+        status = yield from self._status(caller, queries.Status())
         return figures.activity(History(self._db, caller.viewer), status)
 
-    def _listing(self, caller: Caller, request: Listing) -> Listed:
+    @answers(queries.Listing)
+    def _listing(self, caller: Caller, request: queries.Listing) -> queries.Listed:
         history = History(self._db, caller.viewer, request.only.owner)
         history.require_queue(request.only.queue, self._queues.config.queues)
         last = history.last_id() if request.last is None else request.last
         found, reached = history.listing(max(request.after, 0), last, request.only)
-        return Listed(Table(found), reached, last)
+        return queries.Listed(Table(found), reached, last)
 
-    def _look(self, caller: Caller, request: Look) -> Row:
+    @answers(queries.Look)
+    def _look(self, caller: Caller, request: queries.Look) -> queries.Row:
         task = History(self._db, caller.viewer).task(request.id)
-        return Row(task, batches.size(self._db, task))
+        return queries.Row(task, batches.size(self._db, task))
 
-    def _summarize(self, caller: Caller, request: Summarize) -> TaskSummary:
+    @answers(queries.Summarize)
+    def _summarize(self, caller: Caller, request: queries.Summarize) -> TaskSummary:
         history = History(self._db, caller.viewer)
         return history.summary(history.task(request.id))
 
-    def _source(self, caller: Caller, request: GetScript) -> Script:
-        return Script(tasks.source(self._db, History(self._db, caller.viewer).task(request.id).id))
+    @answers(queries.GetScript)
+    def _source(self, caller: Caller, request: queries.GetScript) -> queries.Script:
+        return queries.Script(
+            tasks.source(self._db, History(self._db, caller.viewer).task(request.id).id)
+        )
 
-    def _show(self, caller: Caller, request: Show) -> TaskDetails:
+    @answers(queries.Show)
+    def _show(self, caller: Caller, request: queries.Show) -> TaskDetails:
         history = History(self._db, caller.viewer)
         task = history.task(request.id)
         spec = tasks.spec(self._db, task)
@@ -158,7 +143,9 @@ class Reports:
         elif task.kind == "line":
             line = tasks.source(self._db, task.id)[:_LONGEST_LINE]
             command = [line.decode(errors="backslashreplace")]
-        wait = self._wait(caller, task) if task.state == State.QUEUED else None
+        wait = None
+        if task.state == State.QUEUED:
+            wait = explain(self._scheduler, task, self._present.is_live, self._troubles(caller))
         file = whereabouts.of_task(self._db, task.id) if task.kind == "data" else None
         is_gone = task.kind == "data" and not file
         is_running = attempts and task.state == State.RUNNING
@@ -172,7 +159,7 @@ class Reports:
             waiting=wait.why if wait else None,
             waiting_for=wait.cause if wait else None,
             waiting_until=wait.until if wait else None,
-            place=self._scheduler.place_in_line(task) if wait else None,
+            place=place_in_line(self._scheduler, task) if wait else None,
             backend=self._present.describe(attempts[-1]) if is_running else {},
             history=[*map(_attempt_summary, attempts)],
             stderr=output.tail(
@@ -182,12 +169,14 @@ class Reports:
             earlier=history.earlier_runs(task, _EARLIER_RUNS),
         )
 
-    def _timeline(self, caller: Caller, request: Timeline) -> TimelineReport:
+    @answers(queries.Timeline)
+    def _timeline(self, caller: Caller, request: queries.Timeline) -> TimelineReport:
         history = History(self._db, caller.viewer)
         history.require_queue(request.queue, self._queues.config.queues)
         return figures.timeline(history, self._queues, request)
 
-    def _metrics(self, caller: Caller, request: Metrics) -> MetricsReport:
+    @answers(queries.Metrics)
+    def _metrics(self, caller: Caller, request: queries.Metrics) -> MetricsReport:
         return MetricsReport(
             up=self._present.is_live,
             troubles=len(self._troubles(caller)),
@@ -250,16 +239,6 @@ class Reports:
             stage=batches.current_stage(db, batch.id),
             unsuccessful=[*map(history.summary, batches.unsuccessful(db, batch.id, _LISTED))],
         )
-
-    def _wait(self, caller: Caller, task: Task) -> Wait:
-        """Return what a queued task waits for."""
-        if not self._present.is_live and not task.hold:
-            return Wait("daemon", "the daemon is not running")
-        if wait := self._scheduler.explain(task):
-            return wait
-        if troubles := self._troubles(caller):
-            return Wait("trouble", f"the daemon is in trouble: {troubles[0]}")
-        return Wait("slots", "a task ahead of it needs more slots than are free")
 
 
 def _attempt_summary(attempt: Attempt) -> AttemptSummary:

@@ -1,7 +1,7 @@
 """Which part of the daemon answers each request."""
 
 from collections.abc import Callable, Generator
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any, Protocol, TypeVar
 
 from spoold.daemon.api.access import Caller
 from spoold.protocol import messages
@@ -24,24 +24,35 @@ class _Kind(Protocol[Asked, Replied]):
     def reply_type(self) -> type[Replied]: ...
 
 
+_Handler = Callable[[Any, Caller, R], Reply | Steps[Reply] | NoReply | Steps[NoReply]]
+
+
+def answers(kind: _Kind[R, Reply]) -> Callable[[_Handler[R, Reply]], Callable[..., Any]]:
+    """Mark a method as the handler of these requests. mypy holds it to their type of reply.
+
+    A handler that must wait, or has much to do, is a coroutine.
+    """
+
+    def mark(method: Any) -> Any:
+        method.answers = kind
+        return method
+
+    return mark
+
+
 class Router:
-    """Holds a handler for each kind of request."""
+    """Passes each request to its handler, which is a marked method of one of the parts."""
 
-    def __init__(self) -> None:
-        self.kinds: dict[str, type[Request[Any]]] = {}  # by their names on the socket
-        self._handlers: dict[type[Request[Any]], Callable[[Caller, Any], object]] = {}
-
-    def add(
-        self,
-        kind: _Kind[R, Reply],
-        handler: Callable[[Caller, R], Reply | Steps[Reply] | NoReply | Steps[NoReply]],
-    ) -> None:
-        """Have a handler answer these requests. mypy holds it to their type, and their reply's."""
-        request = cast(type[R], kind)
-        self.kinds[messages.name_of(request)] = request
-        self._handlers[request] = handler
+    def __init__(self, *parts: object) -> None:
+        self._handlers = {
+            method.answers: getattr(part, name)
+            for part in parts
+            for name, method in vars(type(part)).items()
+            if hasattr(method, "answers")
+        }
+        self.kinds = {messages.name_of(kind): kind for kind in self._handlers}
 
     def answer(self, caller: Caller, request: Request[Reply]) -> Steps[Reply]:
-        answer: Any = self._handlers[type(request)](caller, request)
+        answer = self._handlers[type(request)](caller, request)
         reply: Reply = (yield from answer) if isinstance(answer, Generator) else answer
         return reply

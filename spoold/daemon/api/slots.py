@@ -7,7 +7,7 @@ from spoold.backends.borrowed import BorrowedBackend, Borrower
 from spoold.backends.interface import Backend
 from spoold.daemon.api import access
 from spoold.daemon.api.access import Caller
-from spoold.daemon.api.router import NoReply, Router
+from spoold.daemon.api.router import NoReply, answers
 from spoold.daemon.api.waiting import Enclosure
 from spoold.errors import Refusal
 from spoold.protocol.slots import Borrow, SlotUpdate
@@ -36,10 +36,7 @@ class Lending:
         self._enclosure = enclosure
         self._borrowers: dict[Channel | None, Borrower] = {}
 
-    def register(self, router: Router) -> None:
-        router.add(Borrow, self._borrow)
-        router.add(SlotUpdate, self._update)
-
+    @answers(Borrow)
     def _borrow(self, caller: Caller, request: Borrow) -> NoReply:
         if not (link := caller.channel) or link in self._borrowers:
             raise BadMessage(_OUT_OF_ORDER)
@@ -59,6 +56,7 @@ class Lending:
         link.on_close.append(partial(self._borrowers.pop, link))
         return NoReply()
 
+    @answers(SlotUpdate)
     def _update(self, caller: Caller, request: SlotUpdate) -> NoReply:
         if not (borrower := self._borrowers.get(caller.channel)):
             raise BadMessage(_OUT_OF_ORDER)

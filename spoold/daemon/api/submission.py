@@ -10,7 +10,7 @@ from itertools import chain
 from spoold.config.file import DEFAULT_QUEUE
 from spoold.daemon.api import access
 from spoold.daemon.api.access import Caller
-from spoold.daemon.api.router import Router
+from spoold.daemon.api.router import answers
 from spoold.errors import BadState, NoDaemon, NotAllowed, NotFound, Refusal
 from spoold.intake import proposals
 from spoold.intake.spools import Spools
@@ -38,9 +38,7 @@ class Submission:
         self._spools = spools
         self._check = check
 
-    def register(self, router: Router) -> None:
-        router.add(Submit, self._submit)
-
+    @answers(Submit)
     def _submit(self, caller: Caller, request: Submit) -> Steps[Task]:
         return submit_once(self._scheduler, caller, request, self._examine(caller, request))
 

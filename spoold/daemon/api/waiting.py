@@ -6,7 +6,7 @@ from functools import cache, partial
 
 from spoold.backends.borrowed import BorrowedBackend, lineage
 from spoold.daemon.api.access import Caller
-from spoold.daemon.api.router import Router
+from spoold.daemon.api.router import answers
 from spoold.intake.spools import Spools
 from spoold.protocol import messages
 from spoold.protocol.messages import WaitProgress
@@ -82,9 +82,7 @@ class Waiting:
         self._waits = scheduler.waits
         self._enclosure = enclosure
 
-    def register(self, router: Router) -> None:
-        router.add(WaitFor, self._wait)
-
+    @answers(WaitFor)
     def _wait(self, caller: Caller, request: WaitFor) -> Steps[Waited]:
         history, waits = History(self._db, caller.viewer), self._waits
         history.require_all(request.ids)

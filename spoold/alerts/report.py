@@ -6,7 +6,7 @@ import time
 from spoold.config import accounts
 from spoold.config.paths import Paths
 from spoold.model.task import RETRIED, Task
-from spoold.output import stream as output
+from spoold.output.stream import tail
 from spoold.reporting import text
 from spoold.reporting.health import Alarm
 from spoold.store import batches
@@ -94,7 +94,7 @@ def as_mail(letter: Letter, sender: str, address: str) -> bytes:
 def last_lines(directory: str, stream: str, number: int) -> list[str]:
     """Return the end of some output. If that cannot be read, the alert must still go out."""
     try:
-        return output.tail(directory, stream, number)
+        return tail(directory, stream, number)
     except OSError as error:
         return [f"(it cannot be read: {error.strerror})"]
 

@@ -69,7 +69,11 @@ class Titles:
 
 
 class Prefixes:
-    """The layout that begins each line with a prefix. It holds a line back until it is whole."""
+    """The layout that begins each line with a prefix.
+
+    It holds back the unfinished last line of each task and stream, until the line is whole, is too
+    long to hold, or its task has finished. So the lines of different tasks never mix.
+    """
 
     _LONGEST_LINE = 1 << 20
 
@@ -88,7 +92,8 @@ class Prefixes:
                 yield from self._flush(chunk.task)
 
     def _whole_lines(self, chunk: Chunk) -> bytes:
-        key, prefix = (chunk.task, chunk.stream), self._prefix(chunk).encode()
+        key = chunk.task, chunk.stream
+        prefix = self._prefix(chunk).encode()
         text = self._begun.pop(key, prefix) + chunk.data.replace(b"\n", b"\n" + prefix)
         lines, newline, rest = text.rpartition(b"\n")
         if len(rest) > self._LONGEST_LINE:

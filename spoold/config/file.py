@@ -11,10 +11,10 @@ from spoold.config.job import Job
 from spoold.config.keys import key
 from spoold.model import names, values
 from spoold.model.options import Settings
+from spoold.model.output import MIN_LIMIT
 from spoold.model.task import Task
 from spoold.model.window import Window
 from spoold.model.window import parse as parse_windows
-from spoold.output.stream import MIN_LIMIT
 
 DEFAULT_QUEUE = "default"
 

@@ -12,10 +12,9 @@ from spoold.config.file import Config, Queue
 from spoold.config.paths import Paths
 from spoold.daemon import event_log
 from spoold.daemon.api.control import Control
-from spoold.daemon.api.followers import Followers
 from spoold.daemon.api.jobs import JobReports, JobSubmission
 from spoold.daemon.api.lookup import Lookup
-from spoold.daemon.api.output import Outputs, Pruner
+from spoold.daemon.api.output import Following, Outputs, Pruner
 from spoold.daemon.api.reports import Present, Reports
 from spoold.daemon.api.router import Router
 from spoold.daemon.api.slots import Lending
@@ -26,12 +25,13 @@ from spoold.jobs.calendar import Calendar
 from spoold.jobs.watch import JobWatch
 from spoold.model.launch import Result
 from spoold.model.options import Settings
+from spoold.output.followers import Followers
+from spoold.output.limit import OutputLimit
 from spoold.reporting.health import Health
 from spoold.scheduler.core import Scheduler
 from spoold.scheduler.dispatcher import Dispatcher
 from spoold.scheduler.launcher import Launcher
 from spoold.scheduler.logins import Logins
-from spoold.scheduler.output_limit import OutputLimit
 from spoold.scheduler.pruning import Pruning
 from spoold.store.database import Database
 from spoold.system.loop import Loop, Steps
@@ -77,8 +77,12 @@ def wire(
     enclosure = Enclosure(scheduler, dispatcher.enclosing, borrowed)
     lookup = Lookup(scheduler, spools)
     present = Present(health.troubles, lookup.surveys, dispatcher.describe, is_live=True)
-    followers = Followers(loop, scheduler, paths, enclosure)
-    OutputLimit(loop, scheduler, paths, health, followers.being_relayed)
+    followers = Followers(loop, paths)
+    scheduler.observe(followers.observe)
+    output_limit = OutputLimit(
+        loop, db, paths, health, lambda: scheduler.queues.config, followers.being_relayed
+    )
+    scheduler.observe(output_limit.count, "deferred", "ended")
     router = Router(
         lookup,
         Submission(scheduler, spools, check),
@@ -88,7 +92,7 @@ def wire(
         Reports(scheduler, paths, present),
         JobReports(scheduler),
         JobSubmission(scheduler, calendar),
-        Outputs(db, paths, followers),
+        Outputs(db, paths, Following(followers, enclosure, scheduler.waits)),
         Pruner(scheduler, pruning),
     )
     return Wired(scheduler, dispatcher, spools, calendar, job_watch, router)

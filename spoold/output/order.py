@@ -1,8 +1,8 @@
 """Learning of writes to pipes, and in which order they came.
 
-Two pipes do not tell which of them was written first. But with O_ASYNC and F_SETSIG the kernel
-queues a real-time signal for each write, which names the descriptor, and those keep their order.
-They do not give a write's length, so among writes that are read together each is taken as a line.
+Two pipes do not tell which of them was written first, and the order of reading misplaces an error
+message between two `echo`s about one time in four. But with O_ASYNC and F_SETSIG the kernel queues
+a real-time signal for each write, which names the descriptor, and those signals keep their order.
 """
 
 import fcntl
@@ -11,42 +11,37 @@ import resource
 import signal
 from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache
 
 from spoold.model.launch import Credentials
 from spoold.system import kernel
 from spoold.system.loop import Loop
 
-_INFO = 128  # the size of a signalfd_siginfo, whose sixth 32-bit field is the descriptor
-_AT_ONCE = 128 * _INFO
 _SIGNAL = int(signal.SIGRTMIN)
+_INFO_SIZE = 128  # of a signalfd_siginfo, whose sixth 32-bit field is the descriptor
+_READ_SIZE = 128 * _INFO_SIZE
+_MOST_READS = 1024  # enough for as many writes as two full pipes can hold
 
 
 class Pipes:
-    """Makes a runner's pipes. Their signals stay blocked, and are read from a signalfd."""
+    """Makes a runner's pipes, and reports the writes to them.
+
+    A runner has one of these, since the signals belong to the whole process. They stay blocked,
+    and are read from a signalfd. The `Recorder` of the current attempt sets `listener`, which is
+    called when there are signals and must call `take_writes`.
+    """
 
     def __init__(self, loop: Loop) -> None:
-        # The second stands in for those that could not be queued.
-        self._fd = kernel.signalfd(_SIGNAL, signal.SIGIO)
-        self._descriptors = os.open("/proc/self/fd", os.O_PATH)
-        self._spare: list[tuple[int, Credentials | None]] = []
-        self._most_pending = resource.getrlimit(resource.RLIMIT_SIGPENDING)
-        # A runner records one attempt at a time. This must call `take`.
-        self.listener: Callable[[], object] = self.take
-        loop.watch(self._fd, self._ring)
+        self._fd = kernel.signalfd(_SIGNAL, signal.SIGIO)  # SIGIO comes when the queue is full
+        self._pending_limit = resource.getrlimit(resource.RLIMIT_SIGPENDING)
+        self.listener: Callable[[], object] = self.take_writes
+        loop.watch(self._fd, self._call_listener)
 
-    def _ring(self) -> None:
+    def _call_listener(self) -> None:
         self.listener()
 
     def open(self, owner: Credentials | None) -> tuple[int, int]:
         """Return the two ends of a pipe for this user. Ours is non-blocking and signals writes."""
-        while self._spare:
-            ours, last_owner = self._spare.pop()
-            if last_owner == owner:  # another user might still hold a reading end
-                with suppress(OSError):
-                    return ours, os.open(str(ours), os.O_WRONLY, dir_fd=self._descriptors)
-            os.close(ours)
         ours, theirs = os.pipe()
         fcntl.fcntl(ours, fcntl.F_SETOWN, os.getpid())
         fcntl.fcntl(ours, fcntl.F_SETSIG, _SIGNAL)
@@ -55,27 +50,23 @@ class Pipes:
             os.fchown(theirs, *owner[:2])
         return ours, theirs
 
-    def give_back(self, pipe: int, owner: Credentials | None) -> None:
-        """Keep a pipe that was read to its end. Opening it again costs half of making another."""
-        self._spare.append((pipe, owner))
-
-    def take(self) -> list[int]:
+    def take_writes(self) -> list[int]:
         """Return the descriptor of each write since the last call. Some may be missing."""
         writes: list[int] = []
-        for _ in range(1024):  # more than full pipes can stand for
+        for _ in range(_MOST_READS):
             try:
-                data = os.read(self._fd, _AT_ONCE)
+                data = os.read(self._fd, _READ_SIZE)
             except BlockingIOError:
                 break
-            writes += memoryview(data).cast("i")[5 :: _INFO // 4]
-            if len(data) < _AT_ONCE:
+            writes += memoryview(data).cast("i")[5 :: _INFO_SIZE // 4]
+            if len(data) < _READ_SIZE:
                 break
         return writes
 
-    def restrain(self, is_restrained: bool) -> None:
+    def limit_signals(self, is_limited: bool) -> None:
         """Leave most of our user's quota of pending signals to others. No task may inherit this."""
-        soft, hard = self._most_pending
-        resource.setrlimit(resource.RLIMIT_SIGPENDING, (soft // 4 if is_restrained else soft, hard))
+        soft, hard = self._pending_limit
+        resource.setrlimit(resource.RLIMIT_SIGPENDING, (soft // 4 if is_limited else soft, hard))
 
 
 @cache
@@ -84,32 +75,36 @@ def pipes_of(loop: Loop) -> Pipes:
 
 
 def interleave(
-    unsorted: dict[int, bytes], older: list[int], newer: list[int]
+    unsorted: dict[int, bytearray], older: list[int], newer: list[int]
 ) -> tuple[list[tuple[int, bytes]], list[int]]:
-    """Take bytes out of `unsorted`, and return them in order with the writes that are yet to come.
+    """Take bytes out of `unsorted`, and return them in order, with the writes that are unread.
 
     The writes in `older` came before the pipes were last read, and those in `newer` may have come
-    after. Bytes that may follow a write which has not been read stay in `unsorted`.
+    after. A signal does not give its write's length, so each write is taken to be one line, and
+    the last to a pipe to be all the rest. Bytes that follow an unread write stay in `unsorted`.
     """
-    writes = [pipe for pipe in older + newer if pipe in unsorted]
-    settled = len(writes) - sum(pipe in unsorted for pipe in newer)
+    older = [pipe for pipe in older if pipe in unsorted]
+    writes = older + [pipe for pipe in newer if pipe in unsorted]
+    remaining = Counter(writes)
     runs: list[tuple[int, bytes]] = []
-    left, taken = Counter(writes), dict.fromkeys(unsorted, 0)
     unread: list[int] = []
-    if len(left) == 1:
-        unread = writes[max(unsorted[writes[0]].count(b"\n"), settled) :]
-    for number, pipe in enumerate(writes if len(left) > 1 else ()):
-        data, start = unsorted[pipe], taken[pipe]
-        if start == len(data) and number >= settled:
-            for each, length in taken.items():
-                unsorted[each] = unsorted[each][length:]
-            return runs, writes[number:]
-        left[pipe] -= 1
-        taken[pipe] = (left[pipe] and data.find(b"\n", start) + 1) or len(data)
-        if start < len(data):
-            runs.append((pipe, data[start : taken[pipe]]))
+
+    def take(pipe: int, length: int) -> None:
+        if length:
+            runs.append((pipe, bytes(unsorted[pipe][:length])))
+            del unsorted[pipe][:length]
+
+    if len(remaining) == 1:  # the usual case, in which there is nothing to sort
+        lines = unsorted[writes[0]].count(b"\n")
+        unread = writes[max(lines, len(older)) :]
+    else:
+        for number, pipe in enumerate(writes):
+            data = unsorted[pipe]
+            if not data and number >= len(older):
+                return runs, writes[number:]
+            remaining[pipe] -= 1
+            line_length = data.find(b"\n") + 1
+            take(pipe, line_length if line_length and remaining[pipe] else len(data))
     for pipe, data in unsorted.items():
-        if taken[pipe] < len(data):
-            runs.append((pipe, data[taken[pipe] :]))
-        unsorted[pipe] = b""
+        take(pipe, len(data))
     return runs, unread

@@ -4,21 +4,12 @@ from collections.abc import Generator, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from spoold.output import stream as output
-from spoold.output.stream import INDEX, RECORD, STREAMS, Segment
+from spoold.model.output import Cursor
+from spoold.output.stream import INDEX, RECORD, STREAMS, Segment, read_segment, segments
 from spoold.reporting.text import size
 
 _BLOCK = 256 << 10
 _RECORDS_AT_ONCE = 1024
-
-
-class Cursor(NamedTuple):
-    """How far a reader has come in each stream, and in the index."""
-
-    stdout: int = 0
-    stderr: int = 0
-    record: int = 0
-    time: float = 0.0  # of the last record that it has passed
 
 
 class Span(NamedTuple):
@@ -35,17 +26,16 @@ def read(directory: str, cursor: Cursor, *, is_growing: bool, timed: bool) -> It
     """Yield what is there from `cursor` on. Unless `timed`, the spans' times mean nothing."""
     # A record is stored just before its write. So an index that is listed after the streams covers
     # all of them, and one that is listed before them speaks of nothing that they lack.
-    earlier = output.segments(directory)
-    found = output.segments(directory) if is_growing else earlier
+    earlier = segments(directory)
+    found = segments(directory) if is_growing else earlier
     ends = [_end(found[stream]) for stream in STREAMS]
-    unread = (ends[0] > cursor.stdout) + (ends[1] > cursor.stderr)
-    if unread == 0 or (unread == 1 and not timed):  # there is nothing to put in order
-        index, cursor = (
-            [],
-            cursor._replace(record=_end(earlier[INDEX]) // RECORD.size * RECORD.size),
-        )
+    unread_streams = (ends[0] > cursor.stdout) + (ends[1] > cursor.stderr)
+    index: list[Segment] = []
+    if unread_streams == 0 or (unread_streams == 1 and not timed):  # nothing to put in order
+        cursor = cursor._replace(record=_end(earlier[INDEX]) // RECORD.size * RECORD.size)
     elif is_growing:
-        index, found = output.segments(directory)[INDEX], output.segments(directory)
+        index = segments(directory)[INDEX]
+        found = segments(directory)
     else:
         index = found[INDEX]
     with suppress(_Trimmed):
@@ -57,7 +47,7 @@ def read(directory: str, cursor: Cursor, *, is_growing: bool, timed: bool) -> It
 
 def last_lines(directory: str, lines: int) -> Generator[None, None, Cursor]:
     """Return the cursor before the last lines. It yields after each block that it has searched."""
-    found = output.segments(directory)
+    found = segments(directory)
     ends = [_end(found[stream]) for stream in STREAMS]
     offsets = ends.copy()
     records = _records_backwards(directory, found[INDEX])
@@ -71,7 +61,8 @@ def last_lines(directory: str, lines: int) -> Generator[None, None, Cursor]:
             ):
                 is_last = start + len(block) == ends[stream]  # its last line counts, ended or not
                 data = block.removesuffix(b"\n") + b"\n" if is_last else block
-                if (count := data.count(b"\n")) > lines:
+                count = data.count(b"\n")
+                if count > lines:
                     offsets[stream] = start + len(data.rsplit(b"\n", lines + 1)[0]) + 1
                     return Cursor(offsets[0], offsets[1], following, time)
                 lines -= count
@@ -91,16 +82,20 @@ def _end(row: list[Segment]) -> int:
 def _read_up_to(
     directory: str, found: dict[str, list[Segment]], cursor: Cursor, lengths: list[int]
 ) -> Generator[Span, None, Cursor]:
+    """Yield what lies between the cursor and these lengths, and return the new cursor."""
     for stream, name in enumerate(STREAMS):
         for segment in found[name]:
-            while (offset := int(cursor[stream])) < (end := min(segment.end, lengths[stream])):
-                if is_gap := offset < segment.start:
+            offset = int(cursor[stream])
+            end = min(segment.end, lengths[stream])
+            while offset < end:
+                is_gap = offset < segment.start
+                if is_gap:
                     left_out = size(segment.start - offset)
                     data = f"\n[spoold: {left_out} of output left out]\n".encode()
                     offset = segment.start
                 else:
-                    end = min(end, offset + _BLOCK)
-                    if not (data := output.read_segment(directory, name, segment, offset, end)):
+                    data = read_segment(directory, name, segment, offset, min(end, offset + _BLOCK))
+                    if not data:
                         raise _Trimmed
                     offset += len(data)
                 cursor = cursor._replace(**{name: offset})
@@ -127,7 +122,7 @@ def _records_backwards(directory: str, index: list[Segment]) -> Iterator[_Entry]
 
 def _unpack(directory: str, segment: Segment, start: int) -> list[_Entry]:
     end = min(start + _RECORDS_AT_ONCE * RECORD.size, segment.end)
-    data = output.read_segment(directory, INDEX, segment, start, end)
+    data = read_segment(directory, INDEX, segment, start, end)
     records = RECORD.iter_unpack(data[: len(data) - len(data) % RECORD.size])
     return [(start + number * RECORD.size, each) for number, each in enumerate(records, 1)]
 
@@ -139,4 +134,4 @@ def _blocks_backwards(
         first = max(least, segment.start)
         for end in range(min(most, segment.end), first, -_BLOCK):
             start = max(end - _BLOCK, first)
-            yield start, output.read_segment(directory, STREAMS[stream], segment, start, end)
+            yield start, read_segment(directory, STREAMS[stream], segment, start, end)

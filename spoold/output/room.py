@@ -1,4 +1,4 @@
-"""How much output a running attempt may keep, and what it must keep for a reader.
+"""How much output a running attempt may keep.
 
 Runners and the daemon agree on this through files, so the limits hold while no daemon runs. An
 attempt that prints much has a claim in the state's `growing` directory: an empty file whose name
@@ -7,19 +7,17 @@ gives the attempt and its size. One listing so tells what all of them use.
 
 import os
 import re
-import struct
 from contextlib import suppress
 from typing import NamedTuple
 
-from spoold.output.stream import EVERYTHING, MIN_LIMIT
+from spoold.model.output import MIN_LIMIT
+from spoold.output.stream import EVERYTHING
 
 SMALL = 8 << 10  # an attempt may print this much without a claim
-LEASE = 30.0  # seconds for which a claim or a bookmark holds unless it is renewed
 
 _TOTAL = "max_output_total"
 _IN_STATE = re.compile(r"(.*)/(?:output|alerts)/(.*)|", re.DOTALL)
-_BOOKMARK = struct.Struct("<QQ")
-_LONGEST_STEP = 4 << 20
+_MOST_CREDIT = 4 << 20
 _RESERVED_INODES = 64
 
 
@@ -83,13 +81,18 @@ def publish_total(state: str, total: int | None) -> None:
 
 class Allowance(NamedTuple):
     limit: int  # for all files of the attempt together
-    step: int  # how much it may write before it asks again
+    credit: int  # how much it may write before it asks again
     cause: str  # of the limit
-    is_full: bool = False  # it may write nothing
+    is_disk_full: bool = False  # it may write nothing
 
 
 class Claim:
-    """One attempt's part of the room for output."""
+    """One attempt's part of the room for output.
+
+    It holds the name of the attempt's file in `growing`, which exists from the first `renew` to
+    `withdraw`. Whoever writes the attempt's output calls it: a runner, or the mirror of a Slurm
+    job. It never raises: without a claim, output is still bounded by the disk's reserve.
+    """
 
     def __init__(self, directory: str) -> None:
         self._state, attempt = _IN_STATE.findall(directory)[0]
@@ -111,22 +114,24 @@ class Claim:
         try:
             disk = disk_room(f"{self._state}/output")
         except OSError:
-            return Allowance(EVERYTHING, _LONGEST_STEP, "")
+            return Allowance(EVERYTHING, _MOST_CREDIT, "")
         others = [size for name, size in claims(self._state).items() if name != self._name]
         budget = running_part(self._total() or disk.default_total)
         limit = max(budget - sum(others), budget // (len(others) + 1), MIN_LIMIT)
         spare = max(disk.free - disk.reserve, 0)
-        step = min(min(limit, spare) // (8 * (len(others) + 1)), _LONGEST_STEP)
+        # If all attempts spend their credits at once, they pass neither bound by much.
+        credit = min(min(limit, spare) // (8 * (len(others) + 1)), _MOST_CREDIT)
         self._publish(min(kept, limit))
-        if (most := max(kept + spare, SMALL)) < limit:
-            return Allowance(most, step, "there is no space for more on the disk", disk.is_full)
-        return Allowance(limit, step, f"all output together has reached {_TOTAL}", disk.is_full)
+        fits = max(kept + spare, SMALL)
+        if fits < limit:
+            return Allowance(fits, credit, "there is no space for more on the disk", disk.is_full)
+        return Allowance(limit, credit, f"all output together has reached {_TOTAL}", disk.is_full)
 
     def withdraw(self) -> None:
-        name, self._name = self._name, ""
-        if name:
+        if self._name:
             with suppress(OSError):
-                os.unlink(f"{claims_directory(self._state)}/{name}")
+                os.unlink(f"{claims_directory(self._state)}/{self._name}")
+            self._name = ""
 
     def _total(self) -> int:
         path = f"{claims_directory(self._state)}/{_TOTAL}"
@@ -135,7 +140,8 @@ class Claim:
         return 0
 
     def _publish(self, kept: int) -> None:
-        directory, name = claims_directory(self._state), f"{self._prefix}.{kept}"
+        directory = claims_directory(self._state)
+        name = f"{self._prefix}.{kept}"
         with suppress(OSError):
             if self._name and os.path.exists(f"{directory}/{self._name}"):
                 os.rename(f"{directory}/{self._name}", f"{directory}/{name}")
@@ -143,31 +149,3 @@ class Claim:
             else:
                 os.close(os.open(f"{directory}/{name}", os.O_WRONLY | os.O_CREAT, 0o600))
             self._name = name
-
-
-def set_bookmark(directory: str, stdout: int, stderr: int) -> None:
-    """Have an attempt's runner keep all from these offsets on, even if its task must wait."""
-    with suppress(OSError):  # the reader will then find a gap, and say so
-        fd = os.open(f"{directory}/bookmark", os.O_WRONLY | os.O_CREAT, 0o600)
-        try:
-            os.write(fd, _BOOKMARK.pack(stdout, stderr))
-        finally:
-            os.close(fd)
-
-
-def renew_bookmark(directory: str) -> None:
-    with suppress(OSError):
-        os.utime(f"{directory}/bookmark")
-
-
-def remove_bookmark(directory: str) -> None:
-    with suppress(OSError):
-        os.unlink(f"{directory}/bookmark")
-
-
-def bookmark(directory: str, now: float) -> tuple[int, ...] | None:
-    """Return the offsets that a reader has reached, or None if there is no reader."""
-    with suppress(OSError), open(f"{directory}/bookmark", "rb", buffering=0) as file:
-        if abs(now - os.fstat(file.fileno()).st_mtime) < LEASE:
-            return _BOOKMARK.unpack(file.read(_BOOKMARK.size).ljust(_BOOKMARK.size, b"\0"))
-    return None

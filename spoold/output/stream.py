@@ -19,11 +19,10 @@ from spoold.system.disk import sync
 STREAMS = ("stdout", "stderr")
 INDEX = "index"
 RECORD = struct.Struct("<dQQ")
-MIN_LIMIT = 1024
 EVERYTHING = 1 << 61  # an offset that lies past all output
 
-_ROOM_FOR_MARK = 64
-_MOST_COPIED = RECORD.size << 15
+_ROOM_FOR_MARK = 64  # the line that a reader puts in place of the gap
+_MOST_COPIED = RECORD.size << 15  # under a MiB, and a whole number of records
 _NAME = re.compile(r"(stdout|stderr|index)\.([0-9]{1,18})")
 
 
@@ -65,7 +64,12 @@ def make_directory(path: str, levels: int = 4) -> None:
 
 
 class Writer:
-    """Writes one stream. It never raises: a task must not die of our disk."""
+    """Writes one stream, for an `AttemptWriter`.
+
+    It holds the list of the stream's files, of which only the last is open. `offset` counts all
+    that the task wrote, whether or not it was kept. It never raises, because a task must not die
+    of our disk: bytes that cannot be written become a gap, and `problem` says why.
+    """
 
     def __init__(self, directory: str, stream: str, limit: int) -> None:
         self.limit = limit  # it may be changed at any time
@@ -83,7 +87,9 @@ class Writer:
     @property
     def is_over_limit(self) -> bool:
         """Tell whether the files will pass the limit by the time that the last one is full."""
-        room = quarter(self.limit) - self._segments[-1].length if self._segments else 0
+        if not self._segments:
+            return False
+        room = quarter(self.limit) - self._segments[-1].length
         return self.kept + max(room, 0) > 4 * quarter(self.limit)
 
     def write(self, data: bytes, needed_from: int = EVERYTHING) -> None:
@@ -113,8 +119,8 @@ class Writer:
         try:
             while self.is_over_limit:
                 if len(segments) > 3:
-                    number = 1
-                else:  # the limit has been lowered
+                    number = 1  # the oldest file of the tail
+                else:  # the limit has been lowered, so some file is too long
                     number = next(n for n in range(len(segments)) if self._room(n) < 0)
                 if segments[number].end > needed_from:
                     return
@@ -130,10 +136,11 @@ class Writer:
 
     def sync(self) -> None:
         """Make the files outlive a power cut, as the result that follows them will."""
-        paths = [self._path(segment.start) for segment in self._segments]
         try:
-            for path in [*paths, self._directory] if paths else []:
-                sync(path)
+            for segment in self._segments:
+                sync(self._path(segment.start))
+            if self._segments:
+                sync(self._directory)
         except OSError as error:
             self.problem = error.strerror
 
@@ -147,6 +154,7 @@ class Writer:
         return f"{self._directory}/{self._stream}.{start}"
 
     def _room(self, number: int) -> int:
+        """Return how much more fits into a file. It is negative if the limit was lowered."""
         return quarter(self.limit) * (1 if number else 2) - self._segments[number].length
 
     def _next_file(self) -> int:

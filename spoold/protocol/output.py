@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import field, replace
 from typing import Any, ClassVar, NamedTuple
 
-from spoold.output.reader import Cursor
+from spoold.model.output import Cursor
 from spoold.protocol.messages import Request
 
 

@@ -5,52 +5,54 @@ import time
 from contextlib import suppress
 from functools import partial
 
-from spoold.config.file import DEFAULT_QUEUE, Config
+from spoold.config.file import DEFAULT_QUEUE
 from spoold.config.paths import Paths
 from spoold.model.task import Task
+from spoold.output.limit import remove_output
 from spoold.scheduler.core import Scheduler
-from spoold.scheduler.output_limit import remove_output
 from spoold.store import batches, expiry, outputs, tasks
 from spoold.store.database import Unavailable
 from spoold.system.disk import remove_tree
 from spoold.system.loop import Coroutine, Loop, Steps
 
-_LONGEST_REST, _SHORTEST_REST = 600.0, 1.0
+_LONGEST_REST = 600.0
 
 
 class Pruning:
-    """Removes ended tasks a piece at a time, so that it holds up nothing else."""
+    """Removes ended tasks a piece at a time, so that it holds up nothing else.
+
+    It runs by itself ten times within the shortest `keep`, and the API calls it for `prune`.
+    """
 
     def __init__(self, loop: Loop, scheduler: Scheduler, paths: Paths) -> None:
         self._db = scheduler.db
         self._paths = paths
         self._queues = scheduler.queues
         self._ledger = scheduler.ledger
-        self._watched = scheduler.waits
+        self._waits = scheduler.waits
         self._loop = loop
         loop.begin(self._keep_pruning())
 
     def _keep_pruning(self) -> Coroutine:
-        last, rest = time.monotonic(), _LONGEST_REST
-        config: Config | None = None
+        last = time.monotonic()
         while True:
-            if config is not self._queues.config:
-                config = self._queues.config
-                rest = min(min(queue.keep for queue in config.queues.values()) / 10, _LONGEST_REST)
-            if time.monotonic() - last > rest:
+            shortest_keep = min(queue.keep for queue in self._queues.config.queues.values())
+            if time.monotonic() - last > min(shortest_keep / 10, _LONGEST_REST):
                 with suppress(Unavailable):  # the dispatcher reports the disk's troubles
                     yield from self.prune(None, None)
                 last = time.monotonic()
-            yield self._loop.after(_SHORTEST_REST)
+            yield self._loop.after(1.0)
 
     def prune(self, older_than: float | None, only: str | None) -> Steps[int]:
         """Remove what has outlived `keep` or `older_than`, and return how many records went."""
-        removed, now, configured = 0, time.time(), self._queues.config.queues
+        configured = self._queues.config.queues
+        now = time.time()
+        removed = 0
         for name, oldest in expiry.oldest_by_queue(self._db):
             keep = configured.get(name, configured[DEFAULT_QUEUE]).keep
             before = now - (keep if older_than is None else older_than)
             if oldest < before and only in (None, name):
-                while piece := expiry.expired(self._db, name, before, self._watched):
+                while piece := expiry.expired(self._db, name, before, self._waits):
                     removed += self._remove(piece)
                     yield None
         return removed
@@ -60,7 +62,7 @@ class Pruning:
         removed, kept = 0, []
         for first in range(0, len(ids), expiry.PIECE):
             named = ids[first : first + expiry.PIECE]
-            while piece := expiry.removable(self._db, named, self._watched):
+            while piece := expiry.removable(self._db, named, self._waits):
                 removed += self._remove(piece)
                 yield None
             for task in filter(None, (tasks.get(self._db, each) for each in named)):

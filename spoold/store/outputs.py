@@ -1,11 +1,14 @@
 """The rows that say how much output each ended attempt has on disk."""
 
+import re
 from typing import NamedTuple
 
 from spoold.store.database import Database
 
 _PIECE = 200
 _ONE = "WHERE task = ? AND attempt = ?"
+# A runner of 0.2.0 that has outlived an upgrade reports a loss only in its note.
+_LOSS_IN_NOTE = re.compile(r"(?:^|; )some of its output could not be kept: ([^;]+)")
 
 
 class Fate(NamedTuple):
@@ -62,9 +65,14 @@ def mark_removed(db: Database, task: int, attempt: int, by: str) -> None:
 
 def fate(db: Database, task: int, attempt: int) -> Fate:
     row = db.one(
-        "SELECT output_lost, output_shortened, removed_by FROM attempts LEFT JOIN outputs"
+        "SELECT output_lost, output_shortened, removed_by, note FROM attempts LEFT JOIN outputs"
         " ON outputs.task = attempts.task AND attempt = number"
         " WHERE attempts.task = ? AND number = ?",
         *(task, attempt),
     )
-    return Fate(*row) if row else Fate(None, None, "prune")
+    if not row:
+        return Fate(None, None, "prune")
+    lost, shortened, removed_by, note = row
+    if not lost and (match := _LOSS_IN_NOTE.search(note or "")):
+        lost = match[1]
+    return Fate(lost, shortened, removed_by)

@@ -2,8 +2,10 @@
 
 import re
 import signal
+import sqlite3
 import subprocess
 import time
+from contextlib import closing
 from datetime import datetime
 
 import pytest
@@ -138,3 +140,15 @@ def test_a_task_inherits_nothing_from_the_recording_of_another(daemon):
     daemon.wait(daemon.submit(script), daemon.submit(script))
     assert daemon.log(1) == daemon.log(2)
     assert daemon.log(2).endswith("\t0000000000000000\n")
+
+
+def test_a_loss_that_a_runner_of_the_last_release_only_noted_makes_log_fail(daemon):
+    daemon.start()
+    daemon.wait(daemon.submit("echo first"))
+    daemon.stop()
+    with closing(sqlite3.connect(daemon.state / "spoold.db")) as db, db:
+        note = "some of its output could not be kept: No space left on device; another remark"
+        db.execute("UPDATE attempts SET note = ?", [note])
+    done = daemon.run("log", 1, status=1)
+    assert done.stdout == "first\n"
+    assert done.stderr.endswith("could not be kept: No space left on device.\n")

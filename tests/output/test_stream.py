@@ -9,20 +9,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from spoold.model.launch import Launch
-from spoold.output import reader as output_reader
-from spoold.output import stream as output
-from spoold.output.order import interleave
-from spoold.output.reader import Cursor
-from spoold.output.writer import OutputFiles
+from spoold.model.output import MIN_LIMIT, Cursor
+from spoold.output import reader
+from spoold.output.stream import Writer, files, tail
+from spoold.output.writer import AttemptWriter
 
-LIMIT = output.MIN_LIMIT
+LIMIT = MIN_LIMIT
 NUMBERS = b"".join(b"%05d\n" % number for number in range(8000))
 MARK = rb"\n\[spoold: .* left out\]\n"
 START = Cursor()
 
 
 def spans(directory, cursor=START):
-    return [*output_reader.read(directory, cursor, is_growing=True, timed=True)]
+    return [*reader.read(directory, cursor, is_growing=True, timed=True)]
 
 
 def read_all(directory, cursor=START):
@@ -30,7 +29,7 @@ def read_all(directory, cursor=START):
 
 
 def last_lines(directory, number):
-    search = output_reader.last_lines(directory, number)
+    search = reader.last_lines(directory, number)
     try:
         while True:
             next(search)
@@ -42,30 +41,30 @@ def last_lines(directory, number):
 def test_all_is_kept_up_to_the_limit_and_past_it_the_head_and_the_tail(lengths):
     stream = NUMBERS[: sum(lengths)]
     with tempfile.TemporaryDirectory() as directory:
-        writer, rest = output.Writer(directory, "stdout", LIMIT), stream
+        writer, rest = Writer(directory, "stdout", LIMIT), stream
         for length in lengths:
             writer.write(rest[:length])
             rest = rest[length:]
         writer.close()
-        kept, tail = read_all(directory), output.tail(directory, "stdout", 2)
+        kept, last = read_all(directory), tail(directory, "stdout", 2)
 
     assert len(kept) <= LIMIT
-    assert tail == stream.decode().splitlines()[-2:]
+    assert last == stream.decode().splitlines()[-2:]
     if len(stream) <= LIMIT * 0.9:
         assert kept == stream
     elif kept != stream:
-        head, tail = re.split(MARK, kept)
-        assert stream.startswith(head) and stream.endswith(tail)
-        assert min(len(head), len(tail)) > LIMIT / 5
+        head, end = re.split(MARK, kept)
+        assert stream.startswith(head) and stream.endswith(end)
+        assert min(len(head), len(end)) > LIMIT / 5
 
 
 @given(st.lists(st.tuples(st.integers(0, 4000), st.integers(LIMIT, 12000)), max_size=10))
 def test_a_limit_that_changes_is_obeyed_at_once_and_leaves_a_head_and_a_tail(steps):
     with tempfile.TemporaryDirectory() as directory:
-        writer = output.Writer(directory, "stdout", LIMIT)
+        writer = Writer(directory, "stdout", LIMIT)
         for length, writer.limit in steps:
             writer.write(NUMBERS[writer.offset : writer.offset + length])
-            on_disk = sum(os.path.getsize(entry) for entry in output.files(directory))
+            on_disk = sum(os.path.getsize(entry) for entry in files(directory))
             assert on_disk == writer.kept <= writer.limit
         writer.close()
         parts, stream = re.split(MARK, read_all(directory)), NUMBERS[: writer.offset]
@@ -79,7 +78,7 @@ def test_a_limit_that_changes_is_obeyed_at_once_and_leaves_a_head_and_a_tail(ste
 @given(st.lists(st.integers(1, 900), max_size=12), st.integers(0, 3000))
 def test_nothing_is_dropped_that_a_reader_still_needs(lengths, needed_from):
     with tempfile.TemporaryDirectory() as directory:
-        writer = output.Writer(directory, "stdout", LIMIT)
+        writer = Writer(directory, "stdout", LIMIT)
         for length in lengths:
             writer.write(NUMBERS[writer.offset : writer.offset + length], needed_from)
         writer.close()
@@ -95,10 +94,10 @@ def test_both_streams_are_read_in_their_order_from_any_point(writes, number):
         os.mkdir(f"{root}/output")
         directory = f"{root}/output/0/1/1"
         blank = Launch._make(None for _ in Launch._fields)
-        files = OutputFiles(blank._replace(output=directory, max_output=1 << 20))
+        writer = AttemptWriter(blank._replace(output=directory, max_output=1 << 20))
         for stream, data in written:
-            files.write(stream, data)
-        files.close()
+            writer.write(stream, data)
+        writer.close()
         found = spans(directory)
 
         assert b"".join(span.data for span in found) == whole
@@ -113,21 +112,3 @@ def test_output_without_an_index_gives_stdout_and_then_stderr(tmp_path):
     (tmp_path / "stderr.0").write_text("c\nunended")
     assert read_all(tmp_path) == b"a\nb\nc\nunended"
     assert last_lines(tmp_path, 3) == b"b\nc\nunended"
-
-
-@given(st.lists(st.sampled_from(["out", "err", "read", "take"]), max_size=60))
-def test_lines_are_put_in_order_whenever_the_pipes_are_read(steps):
-    """A round is a read of the pipes and then a take of the signals. Writes come at any moment."""
-    pipes, unsorted = {1: b"", 2: b""}, {1: b"", 2: b""}
-    written, stored, signals, older, has_read = b"", b"", [], [], False
-    for number, step in enumerate([*steps, *["read", "take"] * 3]):
-        if step in ("out", "err"):
-            pipe, line = 1 if step == "out" else 2, b"%d\n" % number
-            pipes[pipe], written, signals = pipes[pipe] + line, written + line, [*signals, pipe]
-        elif step == "read" and not has_read:
-            unsorted = {pipe: unsorted[pipe] + pipes[pipe] for pipe in pipes}
-            pipes, has_read = {1: b"", 2: b""}, True
-        elif step == "take" and has_read:
-            runs, older = interleave(unsorted, older, signals)
-            stored, signals, has_read = stored + b"".join(data for _, data in runs), [], False
-    assert stored == written

@@ -22,8 +22,8 @@ from typing import IO
 
 from spoold.config import trust
 from spoold.model.launch import Launch
-from spoold.output import room as output_room
-from spoold.output import stream as output
+from spoold.model.output import MIN_LIMIT
+from spoold.output.room import disk_room
 from spoold.system.disk import remove_tree, sync
 
 _MODE = 0o711  # of the directory: a task's user passes through it, and cannot list it
@@ -36,8 +36,8 @@ def prepare_parent(path: str, max_output: int) -> int:
     directory = os.path.dirname(path)
     trust.require_own(directory)
     trust.make_directory(directory, _MODE)
-    room = output_room.disk_room(directory)  # it may be the state's disk
-    return max(min(max_output, (room.free - room.reserve) // _SHARES), output.MIN_LIMIT)
+    room = disk_room(directory)  # it may be the state's disk
+    return max(min(max_output, (room.free - room.reserve) // _SHARES), MIN_LIMIT)
 
 
 class JobDir:

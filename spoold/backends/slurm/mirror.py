@@ -5,13 +5,15 @@ sizes of the files alone, so a new daemon goes on where the last one stopped.
 """
 
 import errno
+import math
 import os
 from contextlib import suppress
 
 from spoold.backends.slurm.job_dir import JobDir
 from spoold.model.launch import Result
-from spoold.output import room as output_room
-from spoold.output import stream as output
+from spoold.model.output import MIN_LIMIT
+from spoold.output import room
+from spoold.output.stream import STREAMS, files, make_directory, quarter, segments, starts_among
 from spoold.system.disk import sync
 
 _LEAST_ON_NODE = 1 << 20  # each piece costs the wrapper several processes
@@ -20,25 +22,29 @@ AT_ONCE = 4 << 20
 
 def node_quarter(limit: int) -> int:
     """Return the length of a piece on the node. It is a multiple of ours, so no less is kept."""
-    quarter = output.quarter(limit)
-    return quarter * -(-_LEAST_ON_NODE // quarter)
+    ours = quarter(limit)
+    return ours * math.ceil(_LEAST_ON_NODE / ours)
 
 
 class OutputMirror:
-    """Keeps the head and the tail of each stream, within the room that output has on this host."""
+    """Keeps the head and the tail of each stream, within the room that output has on this host.
+
+    It holds the attempt's claim and the length of a piece, which only ever falls. The job's poller
+    calls `copy` until the job has ended, and then `finish`.
+    """
 
     def __init__(self, job_dir: JobDir, directory: str, limit: int) -> None:
         self._job_dir = job_dir
         self._directory = directory
-        self._quarter = output.quarter(limit)
-        self._claim = output_room.Claim(directory)
+        self._quarter = quarter(limit)
+        self._claim = room.Claim(directory)
         self._problem: str | None = None
         self._shortened_by: str | None = None
 
     def copy(self, names: list[str]) -> int:
         """Copy some more of the job's files, which are `names`, and return how many bytes."""
-        lengths = {stream: self._length(stream, names) for stream in output.STREAMS}
-        if sum(lengths.values()) > output_room.SMALL:
+        lengths = {stream: self._length(stream, names) for stream in STREAMS}
+        if sum(lengths.values()) > room.SMALL:
             self._fit([*lengths.values()])
         return sum(self._copy_stream(s, length, names) for s, length in lengths.items() if length)
 
@@ -46,31 +52,32 @@ class OutputMirror:
         """Make the copy durable, and add to the result any loss not due to max_output."""
         self._claim.withdraw()
         try:
-            if files := [entry.path for entry in output.files(self._directory)]:
-                for path in [*files, self._directory]:
-                    sync(path)
+            if written := files(self._directory):
+                for entry in written:
+                    sync(entry.path)
+                sync(self._directory)
         except OSError as error:
             self._problem = error.strerror
         return result.with_output_losses(self._problem, self._shortened_by)
 
     def _length(self, stream: str, names: list[str]) -> int:
-        if not (starts := output.starts_among(stream, names)):
+        if not (starts := starts_among(stream, names)):
             return 0
         with self._job_dir.open(f"{stream}.{starts[-1]}") as file:
             return starts[-1] + os.fstat(file.fileno()).st_size if file else 0
 
     def _fit(self, lengths: list[int]) -> None:
         """Halve the pieces until they fit. Each change means copying the tail again."""
-        rows = output.segments(self._directory).values()
+        rows = segments(self._directory).values()
         allowed = self._claim.renew(sum(segment.length for row in rows for segment in row))
-        while self._quarter >= output.MIN_LIMIT // 2:
+        while self._quarter >= MIN_LIMIT // 2:
             if sum(min(length, 4 * self._quarter) for length in lengths) <= allowed.limit:
                 break
             self._quarter //= 2
             self._shortened_by = allowed.cause
 
     def _copy_stream(self, stream: str, length: int, names: list[str]) -> int:
-        pieces, sources = self._pieces(length), output.starts_among(stream, names)
+        pieces, sources = self._pieces(length), starts_among(stream, names)
         reached = self._trim(stream, pieces)
         copied = 0
         for start, end in pieces.items():  # in order, or a reader would see a gap
@@ -92,7 +99,7 @@ class OutputMirror:
     def _trim(self, stream: str, pieces: dict[int, int]) -> dict[int, int]:
         """Remove what lies outside the pieces, and return how far each has been copied."""
         reached = {}
-        for segment in output.segments(self._directory)[stream]:
+        for segment in segments(self._directory)[stream]:
             path = f"{self._directory}/{stream}.{segment.start}"
             with suppress(OSError):
                 if segment.start not in pieces:
@@ -114,7 +121,7 @@ class OutputMirror:
             self._problem = os.strerror(errno.ENOSPC)
             return False
         try:
-            output.make_directory(self._directory)
+            make_directory(self._directory)
             fd = os.open(f"{self._directory}/{name}", os.O_WRONLY | os.O_CREAT, 0o600)
             with open(fd, "wb") as file:
                 file.seek(position)

@@ -70,12 +70,14 @@ def command(
     if labels or timestamps:
         layout = relay.Prefixes(partial(_prefix, timestamps, labels))
     request = OpenLog(ids, attempt, lines, follow, at_once=labels, timestamps=timestamps)
+    outcome = None
     if follow and session.is_live:
-        _leave_with_reader()
+        _exit_with_reader()
         with relay.following(session, request, layout) as losses:
-            outcome, first = session.wait(ids), session.look(ids[0]).task
+            outcome = session.wait(ids)
+            first = session.look(ids[0]).task
     else:
-        outcome, losses = None, relay.copy(session, request, layout)
+        losses = relay.copy(session, request, layout)
     if len(ids) == 1 and first.reason and not first.attempts:  # silence would pass for success
         raise Refusal(f"{first.label} never ran: {first.state}: {first.reason}")
     if outcome and sys.stderr.isatty():
@@ -94,12 +96,12 @@ def _prefix(timestamps: bool, labels: bool, chunk: Chunk) -> str:
     return f"{moment.isoformat(timespec='milliseconds')} {label}"
 
 
-def _leave_with_reader() -> None:
+def _exit_with_reader() -> None:
     """Die of SIGPIPE as soon as nobody reads our stdout, as in `log -f | grep -m 1 ready`."""
 
     def watch() -> None:
         stdout = select.poll()
-        stdout.register(1, 0)  # which leaves only its hanging up
+        stdout.register(1, 0)  # with no events asked for, only a hang-up is reported
         stdout.poll()
         signal.raise_signal(signal.SIGPIPE)
 
@@ -108,10 +110,8 @@ def _leave_with_reader() -> None:
 
 
 def _require_whole(losses: list[str]) -> None:
-    if len(losses) > _MOST_LOSSES:
-        losses[_MOST_LOSSES:] = [
-            f"and the output of {len(losses) - _MOST_LOSSES:,} more is missing."
-        ]
+    if (more := len(losses) - _MOST_LOSSES) > 0:
+        losses[_MOST_LOSSES:] = [f"and the output of {more:,} more is missing."]
     for message in losses[:-1]:
         tell(message)
     if losses:

@@ -18,7 +18,8 @@ from spoold.daemon.api.router import answers
 from spoold.intake import whereabouts
 from spoold.intake.survey import Survey
 from spoold.model.task import Attempt, State, Task
-from spoold.output import stream as output
+from spoold.output.limit import usage
+from spoold.output.stream import tail
 from spoold.protocol import queries
 from spoold.protocol.bars import TimelineReport
 from spoold.protocol.messages import Table
@@ -38,7 +39,6 @@ from spoold.protocol.reports import (
 )
 from spoold.protocol.summary import TaskSummary
 from spoold.reporting import text
-from spoold.scheduler import output_limit
 from spoold.scheduler.core import Scheduler
 from spoold.scheduler.explanation import explain, place_in_line
 from spoold.store import batches, tasks
@@ -162,7 +162,7 @@ class Reports:
             place=place_in_line(self._scheduler, task) if wait else None,
             backend=self._present.describe(attempts[-1]) if is_running else {},
             history=[*map(_attempt_summary, attempts)],
-            stderr=output.tail(
+            stderr=tail(
                 self._paths.output_of_attempt(task.id, task.attempts), "stderr", _STDERR_LINES
             ),
             tasks=self._members(history, task) if task.kind == "batch" else None,
@@ -195,7 +195,7 @@ class Reports:
         return troubles
 
     def _output(self) -> StoredOutput:
-        return output_limit.usage(self._db, self._paths, self._queues.config)
+        return usage(self._db, self._paths, self._queues.config)
 
     def _daemon(self) -> DaemonStatus:
         if not self._present.is_live:

@@ -17,10 +17,11 @@ from spoold.backends.slurm.mirror import OutputMirror
 from spoold.backends.slurm.squeue_poller import SqueueEntry
 from spoold.model.launch import Result
 from spoold.model.options import Options
+from spoold.model.output import MIN_LIMIT
 from spoold.model.retry import judge
-from spoold.output import stream as output
+from spoold.output.stream import Writer, quarter
 
-LIMIT = output.MIN_LIMIT
+LIMIT = MIN_LIMIT
 
 
 def files(directory):
@@ -31,10 +32,10 @@ def files(directory):
 def test_the_mirror_ends_up_with_a_writers_files_whenever_it_looks(writes, factor):
     with tempfile.TemporaryDirectory() as root:
         os.mkdir(f"{root}/node")
-        on_node = LIMIT + 4 * output.quarter(LIMIT) * (factor - 1)
+        on_node = LIMIT + 4 * quarter(LIMIT) * (factor - 1)
         writers = [
-            output.Writer(f"{root}/node", "stdout", on_node),
-            output.Writer(f"{root}/local", "stdout", LIMIT),
+            Writer(f"{root}/node", "stdout", on_node),
+            Writer(f"{root}/local", "stdout", LIMIT),
         ]
         folder = JobDir(f"{root}/node", os.geteuid())
         for number, (length, looks) in enumerate([*writes, (0, True)]):

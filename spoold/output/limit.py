@@ -11,30 +11,29 @@ from contextlib import suppress
 
 from spoold.config.file import DEFAULT_QUEUE, Config
 from spoold.config.paths import Paths
-from spoold.model.task import Event
-from spoold.output import room as output_room
-from spoold.output import stream as output
+from spoold.model.task import Event, State
+from spoold.output import room, stream
 from spoold.protocol.reports import StoredOutput
 from spoold.reporting.health import Health
 from spoold.reporting.text import size
-from spoold.scheduler.core import Scheduler
-from spoold.store import outputs
+from spoold.store import outputs, tasks
 from spoold.store.database import Database, Unavailable
 from spoold.system.loop import Coroutine, Flag, Loop
 
-_REST, _REST_WHILE_GROWING = 1.0, 0.2
+_REST = 1.0
+_REST_WHILE_GROWING = 0.2
+_STALE_CLAIM = 30.0  # seconds without renewal, after which its runner is taken to be dead
 _DISK = "the disk of the state"
 _CLAIM = re.compile(r"[0-9]+-([0-9]+)-([0-9]+)\.[0-9]+")
 
 
 def usage(db: Database, paths: Paths, config: Config) -> StoredOutput:
     """Return the bytes of all output, that of running attempts included, and the limit on them."""
-    used = outputs.total(db) + sum(output_room.claims(paths.state).values())
+    used = outputs.total(db) + sum(room.claims(paths.state).values())
+    limit = config.max_output_total
     with suppress(OSError):
-        return StoredOutput(
-            used, config.max_output_total or output_room.disk_room(paths.state).default_total
-        )
-    return StoredOutput(used, config.max_output_total or 0)
+        limit = limit or room.disk_room(paths.state).default_total
+    return StoredOutput(used, limit or 0)
 
 
 def remove_output(db: Database, paths: Paths, attempts: list[tuple[int, int]], by: str) -> None:
@@ -43,7 +42,7 @@ def remove_output(db: Database, paths: Paths, attempts: list[tuple[int, int]], b
     for task, number in attempts:
         directory = paths.output_of_attempt(task, number)
         with suppress(OSError):
-            for entry in output.files(directory):
+            for entry in stream.files(directory):
                 os.unlink(entry.path)
             os.rmdir(directory)
 
@@ -55,31 +54,35 @@ def remove_output(db: Database, paths: Paths, attempts: list[tuple[int, int]], b
 
 
 class OutputLimit:
-    """Records the size of each attempt's output, and removes some when there is too much."""
+    """Records the size of each attempt's output, and removes some when there is too much.
+
+    The sizes of ended attempts are in the store, and it holds those that running ones claim. It
+    works by itself in the loop, and the scheduler calls `count` at the end of each attempt. Output
+    that a `submit --wait` is still relaying is never removed.
+    """
 
     def __init__(
         self,
         loop: Loop,
-        scheduler: Scheduler,
+        db: Database,
         paths: Paths,
         health: Health,
+        config: Callable[[], Config],
         being_relayed: Callable[[], Collection[int]],
     ) -> None:
         self._loop = loop
-        self._db = scheduler.db
-        self._queues = scheduler.queues
-        self._ledger = scheduler.ledger
+        self._db = db
         self._paths = paths
         self._health = health
+        self._config = config
         self._being_relayed = being_relayed
         self._published: Config | None = None
-        self._limit = output.EVERYTHING
+        self._limit = stream.EVERYTHING
         self._growing: dict[int, int] = {}  # what each running task kept at the last look
         self._wake_up = Flag()
-        scheduler.observe(self._count_output, "deferred", "ended")
         loop.begin(self._keep_within_limit())
 
-    def _count_output(self, event: Event) -> None:
+    def count(self, event: Event) -> None:
         result, task = event.result, event.task
         if result and result.printed and task.kind not in ("borrowed", "hook"):
             self._measure(task.id, task.attempts)
@@ -88,13 +91,14 @@ class OutputLimit:
                 self._wake_up.set()
 
     def _excess(self) -> int:
-        growing = min(sum(self._growing.values()), output_room.running_part(self._limit))
+        growing = min(sum(self._growing.values()), room.running_part(self._limit))
         return outputs.total(self._db) + growing - self._limit
 
     def _measure(self, task: int, number: int) -> None:
-        directory, length = self._paths.output_of_attempt(task, number), 0
+        directory = self._paths.output_of_attempt(task, number)
+        length = 0
         with suppress(OSError):
-            if found := [entry.stat() for entry in output.files(directory)]:
+            if found := [entry.stat() for entry in stream.files(directory)]:
                 length = sum(max(each.st_size, each.st_blocks * 512) for each in found)
                 length += os.stat(directory).st_blocks * 512
         outputs.save(self._db, task, number, length)
@@ -107,7 +111,7 @@ class OutputLimit:
                 self._look_at_disk()
                 self._look_at_claims()
                 yield from self._evict()
-                while piece := outputs.unmeasured(self._db):
+                while piece := outputs.unmeasured(self._db):  # as after an upgrade from format 1
                     with self._db.transaction():
                         for each in piece:
                             self._measure(*each)
@@ -119,7 +123,8 @@ class OutputLimit:
             timer.cancel()
 
     def _look_at_disk(self) -> None:
-        config, disk = self._queues.config, output_room.disk_room(self._paths.state)
+        config = self._config()
+        disk = room.disk_room(self._paths.state)
         self._limit = config.max_output_total or disk.default_total
         if disk.is_full:
             advice = "Make room, or run `spoold prune`."
@@ -131,30 +136,30 @@ class OutputLimit:
             self._db.keep_reserve()
         if config is not self._published:
             with suppress(OSError):
-                output_room.publish_total(self._paths.state, config.max_output_total)
+                room.publish_total(self._paths.state, config.max_output_total)
                 self._published = config
 
     def _look_at_claims(self) -> None:
         """Add up the claims. That of an ended attempt is from a detached or killed process."""
-        running = self._ledger.occupancy().by_task
         self._growing = {}
-        for name, length in output_room.claims(self._paths.state).items():
-            match = _CLAIM.fullmatch(name)
-            task, number = map(int, match.groups()) if match else (0, 0)
-            if task in running and running[task].attempt.number == number:
-                self._growing[task] = length
-                continue
-            if match:
+        for name, length in room.claims(self._paths.state).items():
+            if match := _CLAIM.fullmatch(name):  # any other is a hook's
+                task_id, number = map(int, match.groups())
+                task = tasks.get(self._db, task_id)
+                if task and task.state == State.RUNNING and task.attempts == number:
+                    self._growing[task_id] = length
+                    continue
                 with self._db.transaction():
-                    self._measure(task, number)
-            path = f"{output_room.claims_directory(self._paths.state)}/{name}"
+                    self._measure(task_id, number)
+            path = f"{room.claims_directory(self._paths.state)}/{name}"
             with suppress(OSError):
-                if abs(time.time() - os.stat(path).st_mtime) > output_room.LEASE:
+                if abs(time.time() - os.stat(path).st_mtime) > _STALE_CLAIM:
                     os.unlink(path)
 
     def _evict(self) -> Coroutine:
         while (excess := self._excess()) > 0:
-            chosen, spared = [], self._being_relayed()
+            spared = self._being_relayed()
+            chosen = []
             for task, number, length in outputs.first_to_go(self._db, len(spared)):
                 if excess > 0 and task not in spared:
                     chosen.append((task, number))

@@ -20,7 +20,7 @@ _SPARE_DESCRIPTORS = 32
 def most_captures(more_descriptors: int = 0) -> int:
     """Return how many jobs can have their output captured at once.
 
-    Each may need two pipes, two files, a borrowed slot and `more_descriptors`.
+    Each may need two pipes, two files, a socket and `more_descriptors`.
     """
     descriptors, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     return max(min((descriptors - _SPARE_DESCRIPTORS) // (5 + more_descriptors), _MOST_CAPTURES), 1)
@@ -29,15 +29,10 @@ def most_captures(more_descriptors: int = 0) -> int:
 class Capture:
     """Reads a child's stdout and stderr, and holds them until `write` is called."""
 
-    def __init__(self, reaper: Reaper, tag: bytes = b"") -> None:
-        """Each line is written with `tag` before it."""
-        self.length = 0  # of stdout
+    def __init__(self, reaper: Reaper) -> None:
         self._reaper = reaper
-        self._tag = tag
         self._held = {STDOUT: Backlog(), STDERR: Backlog()}
         self._pipes: dict[int, int] = {}
-        self._in_mid_line = {STDOUT: False, STDERR: False}
-        self._passes_lines = False
 
     def open(self) -> dict[int, int]:
         """Make the pipes, and return the child's end of each. The caller closes those."""
@@ -58,32 +53,9 @@ class Capture:
                 self._reaper.discard(self._pipes[stream])
                 self._close(stream)
 
-    def pass_lines(self) -> None:
-        """From now on, hold back only a line that is not yet whole."""
-        if self._passes_lines:
-            return
-        self._passes_lines = True
-        for stream, held in self._held.items():
-            self._held[stream] = Backlog()
-            for piece in held.drain():
-                self.keep(stream, piece)
-
     def add(self, stream: int, piece: bytes) -> None:
         """Take `piece` as the child's next output."""
-        self.length += len(piece) if stream == STDOUT else 0
-        self.keep(stream, piece)
-
-    def keep(self, stream: int, piece: bytes) -> None:
-        """Hold `piece` back. A subclass may put it elsewhere."""
-        if self._passes_lines and (end := max(piece.rfind(b"\n"), piece.rfind(b"\r")) + 1):
-            self._held[stream].append(piece[:end])
-            self._write(stream)
-            piece = piece[end:]
-        if piece:
-            self._held[stream].append(piece)
-
-    def complete(self) -> None:
-        """Tell a subclass that the job has ended for good, and was not cut short."""
+        self._held[stream].append(piece)
 
     def write(self) -> None:
         """Print all that is held: stdout, and then stderr."""
@@ -113,17 +85,5 @@ class Capture:
         os.close(self._pipes.pop(stream))
 
     def _write(self, stream: int) -> None:
-        outlet = self._reaper.pool.outlet
-        step = max(_CHUNK // len(self._tag), 1) if self._tag else _CHUNK  # tags multiply its size
         for piece in self._held[stream].drain():
-            for start in range(0, len(piece), step):
-                outlet.write(stream, self._tagged(stream, piece[start : start + step]))
-
-    def _tagged(self, stream: int, piece: bytes) -> bytes:
-        if not self._tag:
-            return piece
-        first_tag = b"" if self._in_mid_line[stream] else self._tag
-        self._in_mid_line[stream] = not piece.endswith((b"\n", b"\r"))
-        # A carriage return begins a line too: on a terminal, what follows would cover the tag.
-        parts = (part.replace(b"\n", b"\n" + self._tag) for part in piece[:-1].split(b"\r"))
-        return first_tag + (b"\r" + self._tag).join(parts) + piece[-1:]
+            self._reaper.pool.outlet.write(stream, piece)

@@ -2,15 +2,13 @@
 
 import os
 from collections.abc import Callable
-from functools import partial
 from itertools import count
 
 from spoold.fanout.capture import Capture
 from spoold.fanout.pool_job import Outcome, PoolJob
-from spoold.fanout.reaper import Reaper, Spawn
+from spoold.fanout.reaper import Reaper
 from spoold.process.ending import Ending
 from spoold.process.tree import Process
-from spoold.process.watcher import exit_of
 from spoold.system import procfs
 from spoold.system.loop import Timer
 
@@ -25,7 +23,11 @@ Starter = Callable[[dict[int, int]], int]  # from the descriptors for stdout and
 
 
 class Child(PoolJob):
-    """A front end says what to `launch`, and what follows once it has `ended`."""
+    """Starts a process in its slot, ends its tree on a timeout or a cancel, and frees the slot.
+
+    `pid` is set only while the process runs. `ended` is called once for each `start`, even if the
+    process could not be started. A front end subclasses this, and the pool calls it.
+    """
 
     timeout = 0.0
     kill_after = 10.0
@@ -42,26 +44,21 @@ class Child(PoolJob):
         self._ending: Ending | None = None
         self._timed_out = False
 
-    def launch(self) -> Spawn:
+    def prepare(self, variables: dict[str, str]) -> Starter:
+        """Return what starts the process, and sees to it that `exited` is called at its end.
+
+        After a shortage of processes, what is returned is called again.
+        """
         raise NotImplementedError
 
     def ended(self, outcome: Outcome) -> None:
+        """Act on the end of the job, whose slot has been given back."""
         raise NotImplementedError
-
-    def prepare(self, variables: dict[str, str]) -> Starter:
-        """Return what starts the process. After a shortage it is called again."""
-        launch = self.launch()
-        if variables:
-            launch = launch._replace(variables={**variables, **launch.variables})
-        return partial(self.reaper.spawn, launch)
-
-    def watch(self) -> None:
-        """See to it that `exited` is called once the process has ended."""
-        self.reaper.watch(self.pid, lambda status: self.exited(Outcome(*exit_of(status))))
 
     def exited(self, how: Outcome | OSError) -> None:
         """Take note of the end of the process. An OSError means that it never started after all."""
-        self._how, self.pid = how, 0
+        self._how = how
+        self.pid = 0
         self._look()
 
     def start(self, variables: dict[str, str]) -> None:
@@ -95,7 +92,6 @@ class Child(PoolJob):
         if self.error:
             self._failed_to_start()
             return
-        self.watch()
         if self.timeout:
             self._timer = self.pool.loop.call_later(self.timeout, self._time_out)
 
@@ -137,6 +133,7 @@ class Child(PoolJob):
     def _finish(self, outcome: Outcome) -> None:
         if self._timer:
             self._timer.cancel()
+        del self._starter  # it refers to this job, which would stay in memory until a collection
         self.pool.release(self, outcome)
         if self.capture:
             self.capture.close()

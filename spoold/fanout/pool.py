@@ -11,7 +11,7 @@ import signal
 import sys
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, Self
@@ -20,7 +20,6 @@ from spoold.config.environment import usable_cpus
 from spoold.config.paths import Paths
 from spoold.errors import Refusal
 from spoold.fanout import stalls
-from spoold.fanout.inlet import Inlet
 from spoold.fanout.outlet import Outlet, is_ready
 from spoold.fanout.pool_job import Outcome, PoolJob
 from spoold.model.launch import TOKEN_VARIABLE
@@ -88,7 +87,6 @@ class Pool:
         self._free_slots: list[int] = []
         self._spacing = spacing
         self._next_start = 0.0
-        self._inlets: list[Inlet] = []
         self._hosts: dict[PoolJob, PoolJob] = {}  # by guest
         self._look_interval = _FIRST_LOOK
         self._is_looking = False
@@ -115,22 +113,19 @@ class Pool:
     # What a front end calls. These block, so they are not for use inside a callback.
 
     def start(self, job: PoolJob) -> None:
-        """Return once the job runs, or has its place in the lender's queue."""
-        self.catch_up()
+        """Return once the job runs, or has its place in the lender's queue.
+
+        It first waits until the output of earlier jobs has been read.
+        """
+        if self._used < self.jobs:  # a full pool is about to turn the loop anyway
+            self.poll()
+        self.wait_for(lambda: not self.outlet.is_behind)
         self.add(job)
         self.wait_for(lambda: not self._waiting)
 
-    def catch_up(self) -> None:
-        """Deal with the jobs that have ended, and wait until our output has been read."""
-        if self._used < self.jobs:  # a full pool is about to turn the loop anyway
-            self._turn(0)
-        self.wait_for(lambda: not self.outlet.is_behind)
-
-    def chunks(self, fd: int) -> Iterator[bytes]:
-        """Return the input in pieces, each of which is read only when it is asked for."""
-        inlet = Inlet(self.loop, fd)
-        self._inlets.append(inlet)
-        return iter(partial(self._read, inlet), b"")
+    def poll(self) -> None:
+        """Deal with the jobs that have ended, without waiting for any."""
+        self._turn(0)
 
     def drain(self) -> None:
         """Wait until every job has ended."""
@@ -159,7 +154,7 @@ class Pool:
             with suppress(OSError):  # output may be failing, which must not spare the children
                 self._turn()
         with suppress(OSError):
-            self._turn(0)
+            self.poll()
 
     # What anything may call.
 
@@ -215,8 +210,6 @@ class Pool:
         self._waiting.clear()
         for key in list(self._asked):
             self._withdraw(key)
-        for inlet in self._inlets:
-            inlet.close()
 
     def abort(self) -> None:
         """Start nothing more, and end what runs."""
@@ -305,12 +298,6 @@ class Pool:
     def _lost(self, refusal: Refusal) -> None:
         self.refusal = refusal
         self.stop()
-
-    def _read(self, inlet: Inlet) -> bytes:
-        self._turn(0)
-        inlet.request()
-        self.wait_for(inlet.has_arrived)
-        return inlet.take()
 
     def _turn(self, timeout: float = UNLIMITED) -> None:
         if self._borrower:

@@ -1,9 +1,4 @@
-"""A runner: it holds a lock file, runs one attempt at a time, and outlives the daemon.
-
-The daemon sends {"run": FIELDS} with the payload, where FIELDS are those of the Launch that differ
-from the last one's, and {"end": [cause, after, kill]}. The runner answers each launch with
-{"result": FIELDS, "last": whether it takes no more}.
-"""
+"""The daemon's runner: it holds a lock file, stores the output, and outlives the daemon."""
 
 import os
 import signal
@@ -15,47 +10,35 @@ from typing import Any
 from spoold.model.launch import Launch, Result
 from spoold.output.recorder import Recorder
 from spoold.process import tree, work
-from spoold.process.spawn import CannotStart
 from spoold.process.supervisor import TreeSupervisor
 from spoold.runner import lock_file
-from spoold.system import kernel, procfs
-from spoold.system.channel import Channel, Head
-from spoold.system.loop import Loop
+from spoold.runner.base import BaseRunner
+from spoold.system import procfs
 
-_LONGEST_PROBLEM = 500  # characters
 _GRACE_FOR_SERVERS = 1.0  # for one that has only just started to open the script again
 
 
-class Runner:
+class Runner(BaseRunner):
     """Obeys one daemon at a time. Without any, it sees its attempt through and exits."""
 
     _launch: Launch  # these two are of the current attempt, or else the last
     _recorder: Recorder
 
     def __init__(self, lock_fd: int, listener: socket.socket, directory: str) -> None:
-        self._loop = Loop()
+        super().__init__(directory)
         self._lock_fd = lock_fd
         self._listener = listener
-        self._work = work.Work(directory)
-        self._daemon: Channel | None = None
-        self._fields: dict[str, Any] = dict(Launch._field_defaults)
-        self._attempt: TreeSupervisor | None = None
         self._record: dict[str, Any] = {"token": "", "runner": tree.find(os.getpid())}
-        self._child_signals = kernel.signalfd(signal.SIGCHLD)  # half the cost of a handler
         self._outputs: list[int] = []  # held to the end, so that a task's exit wakes us only once
-        self._leaving = False
         self._has_servers = False  # the last attempt has left processes that go on
         self._is_to_keep = False  # and its savings are to be moved once they have settled
         self._oom_kills = _OomKills()
 
     def serve(self) -> None:
         self._note()
-        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        self._loop.watch(self._child_signals, self._child_ended)
         self._loop.on_signal(signal.SIGTERM, self._terminated)
         self._loop.watch(self._listener.fileno(), self._accept)
-        while self._attempt or not self._leaving:
-            self._loop.turn()
+        self._take_orders()
         self._note(final=True)
         with suppress(OSError):  # while a daemon listens, its commit is what makes a result durable
             os.fdatasync(self._lock_fd)
@@ -64,8 +47,8 @@ class Runner:
         os.close(self._lock_fd)  # first, so that a daemon that sees us hang up finds the lock free
         self._loop.unwatch(self._listener.fileno())
         self._listener.close()
-        if self._daemon:
-            self._daemon.close()
+        if self._owner:
+            self._owner.close()
         if self._has_servers:
             self._outstay_servers()
 
@@ -89,11 +72,10 @@ class Runner:
         # One daemon at a time: all that the last one sent is read before the next is heard.
         self._loop.unwatch(self._listener.fileno())
         connection, _ = self._listener.accept()
-        self._daemon = Channel(self._loop, connection, self._obey, self._orphaned)
+        self._connect(connection)
 
     def _orphaned(self) -> None:
-        self._daemon = None
-        self._leaving = True
+        super()._orphaned()
         if self._attempt:
             self._loop.watch(self._listener.fileno(), self._accept)
 
@@ -102,24 +84,9 @@ class Runner:
         if self._attempt:
             self._attempt.end("stop")
 
-    def _child_ended(self) -> None:
-        try:
-            os.read(self._child_signals, 1024)
-        except BlockingIOError:
-            return
-        if self._attempt:
-            self._attempt.look()
-
-    def _obey(self, order: Head, payload: bytes) -> None:
-        if "run" in order:
-            self._fields.update(order["run"])
-            self._run(Launch._make(map(self._fields.get, Launch._fields)), payload)
-        elif "end" in order and self._attempt:
-            self._attempt.end(*order["end"])
-
-    def _run(self, launch: Launch, payload: bytes) -> None:
-        self._launch, self._recorder = launch, Recorder(self._loop, launch)
-        self._attempt = TreeSupervisor(self._loop, launch, self._report, self._held)
+    def _start(self, attempt: TreeSupervisor, payload: bytes) -> None:
+        self._launch = launch = attempt.launch
+        self._recorder = Recorder(self._loop, launch)
         self._oom_kills.mark()
         origin = tree.Origin(procfs.boot_id(), procfs.ticks())
         self._record = {
@@ -131,17 +98,11 @@ class Runner:
             "kill_after": launch.kill_after,
             "due": launch.timeout and time.monotonic() + launch.timeout,
         }
-        try:
-            lock_file.write(self._lock_fd, self._record)  # nothing starts unless it is on record
-            self._outputs.extend(map(self._recorder.pipe, (1, 2)))
-            stdout, stderr = self._outputs
-            pid = self._attempt.start(payload, self._work, (stdout, stderr), new_session=True)
-        except CannotStart as error:
-            self._report(Result("error", str(error)[-_LONGEST_PROBLEM:]))
-        except OSError as error:
-            self._report(Result("postponed", error.strerror))
-        else:
-            self._note(origin=(origin.boot, origin.earliest, procfs.ticks(), pid))
+        lock_file.write(self._lock_fd, self._record)  # nothing starts unless it is on record
+        self._outputs.extend(map(self._recorder.pipe, (1, 2)))
+        stdout, stderr = self._outputs
+        pid = attempt.start(payload, self._work, (stdout, stderr), new_session=True)
+        self._note(origin=(origin.boot, origin.earliest, procfs.ticks(), pid))
 
     def _held(self, jobs: str) -> None:
         self._note(held_by=jobs)
@@ -152,22 +113,20 @@ class Runner:
         with suppress(OSError):
             lock_file.write(self._lock_fd, self._record)
 
-    def _report(self, result: Result) -> None:
-        attempt, self._attempt = self._attempt, None
-        assert attempt
+    def _report(self, result: Result, left_processes: bool) -> None:
         while self._outputs:
             os.close(self._outputs.pop())
         result = self._recorder.finish(result)
         if self._ran_out_of_memory(result):
             result = result._replace(out_of_memory=True)
-        if result.duration and (attempt.left_processes or self._recorder.is_open):
+        if result.duration and (left_processes or self._recorder.is_open):
             self._has_servers = self._leaving = True
         if result.duration and self._work.has_savings(look_at_servers=self._has_servers):
             place, self._is_to_keep = self._place_for_savings, self._has_servers
             result = work.noted(result, place if self._is_to_keep else self._work.keep(place))
-        self._note(result=(fields := result._asdict()))
-        if self._daemon:
-            self._daemon.send({"result": fields, "last": self._leaving})
+        fields = result._asdict()
+        self._note(result=fields)
+        self._send(fields)
         if not self._has_servers:  # while the daemon commits
             self._recorder.close()
             self._work.clear()

@@ -13,7 +13,7 @@ from spoold.fanout.pool import UNLIMITED, Lender, Pool
 from spoold.fanout.progress import ProgressLine
 from spoold.fanout.reaper import Reaper
 from spoold.fanout.run.plan import Plan, Step
-from spoold.fanout.run.supervision import Supervision
+from spoold.fanout.run.runners import RunnerHandle
 from spoold.fanout.run.tally import Tally
 from spoold.fanout.run.task import ForegroundTask
 from spoold.model import batch
@@ -27,7 +27,7 @@ def run(plans: list[Plan], jobs: int | None, lender: Lender | None, is_quiet: bo
         reaper = Reaper(pool, max(plan.options.kill_after for plan in plans))
         is_watched = os.isatty(STDERR) and not is_quiet
         progress = ProgressLine(pool, tally.total, tally.progress) if is_watched else None
-        idle: list[Supervision] = []
+        idle: list[RunnerHandle] = []
         try:
             _Run(reaper, idle, tally, is_quiet).start_all(plans)
         finally:
@@ -67,7 +67,7 @@ class _Run:
     """Offers the pool the next task of each plan, the highest priority first."""
 
     def __init__(
-        self, reaper: Reaper, idle: list[Supervision], tally: Tally, is_quiet: bool
+        self, reaper: Reaper, idle: list[RunnerHandle], tally: Tally, is_quiet: bool
     ) -> None:
         self._reaper = reaper
         self._idle = idle
@@ -85,7 +85,7 @@ class _Run:
         for order, plan in enumerate(plans):
             begin = partial(self._next_stage, _Course(order, plan))
             self._pool.loop.call_later(plan.options.not_before(now) - now, begin)
-        room = most_captures()
+        room = most_captures(more_descriptors=1)  # a runner has two sockets
         self._pool.jobs = min(self._pool.jobs, room)
         while True:
             self._pool.wait_for(lambda: self._offers or not self._courses_left)

@@ -1,5 +1,6 @@
 """One task of `spoold run`, through all its attempts."""
 
+import errno
 import os
 from collections.abc import Callable
 from functools import partial
@@ -10,7 +11,7 @@ from spoold.fanout.child import Child, Starter
 from spoold.fanout.pool_job import Outcome
 from spoold.fanout.reaper import Reaper
 from spoold.fanout.run.plan import Step
-from spoold.fanout.run.supervision import Answer, Supervision
+from spoold.fanout.run.runners import RunnerHandle
 from spoold.model import launching, retry
 from spoold.model.launch import Launch, Result
 from spoold.model.task import Body, Context, Spec, State
@@ -20,14 +21,14 @@ _SHOWN = 60  # characters of a line, in the summary
 
 
 class ForegroundTask(Child):
-    """Hands each attempt to a supervisor, which owns its processes as the daemon's runner does."""
+    """Hands each attempt to a runner. It is put in line again for each retry, until it is over."""
 
     capture: Capture
 
     def __init__(
         self,
         reaper: Reaper,
-        idle: list[Supervision],
+        idle: list[RunnerHandle],
         step: Step,
         context: Context,
         is_quiet: bool,
@@ -66,32 +67,32 @@ class ForegroundTask(Child):
         )
         return partial(self._begin, launch, payload)
 
-    def watch(self) -> None:
-        """Do nothing, since the supervisor answers for itself and may stay."""
-
     def _begin(self, launch: Launch, payload: bytes, outputs: dict[int, int]) -> int:
-        supervision = self._idle.pop() if self._idle else Supervision(self.reaper, self._idle)
-        supervision.begin(launch, payload, outputs, partial(self._answered, supervision))
-        return supervision.pid
+        runner = self._idle.pop() if self._idle else RunnerHandle(self.pool.loop, self._idle)
+        runner.begin(launch, payload, outputs, partial(self._attempt_ended, runner))
+        return runner.pid
 
-    def _answered(self, supervision: Supervision, answer: Answer) -> None:
+    def _attempt_ended(self, runner: RunnerHandle, result: Result) -> None:
         if self.is_cancelled or self.pool.is_stopped:  # the ending of its tree waits for it too
-            supervision.close()
-        if isinstance(answer, OSError):
-            self.exited(answer)
+            runner.close()
+        if result.ending == "postponed":
+            self.exited(OSError(errno.EAGAIN, result.problem))
             return
-        self._result = answer
-        code = 1 if answer.exit_code is None and answer.signal is None else answer.exit_code
-        self.exited(Outcome(code, answer.signal, answer.ending == "timeout"))
+        self._result = result
+        code = 1 if result.exit_code is None and result.signal is None else result.exit_code
+        self.exited(Outcome(code, result.signal, result.ending == "timeout"))
 
     def ended(self, outcome: Outcome) -> None:
         result = self._result or Result("error", self.error.strerror if self.error else None)
-        if self.pool.is_aborted or self.is_cancelled:
-            result = Result("cancel" if self.is_cancelled else "stop", note=result.note)
+        self._result = None
+        if self.is_cancelled:
+            result = Result("cancel", note=result.note)
+        elif self.pool.is_aborted:
+            result = Result("stop", note=result.note)
         state, reason, pause = retry.judge(
             result, self._options, self._attempt - 1, not self.pool.is_stopped
         )
-        self._result, is_retried = None, pause is not None
+        is_retried = pause is not None
         if self._is_quiet and (is_retried or state == State.SUCCEEDED):
             self.capture.forget()
         self.capture.write()

@@ -8,6 +8,7 @@ from contextlib import suppress
 from spoold.errors import Refusal, WrongUsage
 from spoold.fanout.pool import Pool
 from spoold.gnu import flags
+from spoold.gnu.input import read_chunks
 from spoold.gnu.parallel import profile, shell, sources
 from spoold.gnu.parallel.grouping import grouped
 from spoold.gnu.parallel.jobs import Input, Jobs
@@ -77,7 +78,7 @@ def _run_jobs(
         from spoold.gnu.parallel.blocks import Blocks
 
         template = Template(command, options)
-        work = (([[b""]], block) for block in Blocks(pool.chunks(0), options))
+        work = (([[b""]], block) for block in Blocks(read_chunks(pool, 0), options))
     else:
         rows = sources.Rows(inputs, options, pool)
         columns, files = rows.column_names, rows.file_names

@@ -9,14 +9,14 @@ from itertools import chain
 from typing import TYPE_CHECKING
 
 from spoold.fanout.backlog import Backlog
-from spoold.fanout.capture import Capture, most_captures
-from spoold.fanout.child import Child
+from spoold.fanout.capture import most_captures
 from spoold.fanout.outlet import STDERR, STDOUT
 from spoold.fanout.pool import Pool, Stopped
 from spoold.fanout.pool_job import Outcome
-from spoold.fanout.reaper import Reaper, Spawn
+from spoold.gnu.command import Command, Spawn, Spawner
 from spoold.gnu.parallel.joblog import Joblog, JoblogEntry
 from spoold.gnu.parallel.options import ParallelOptions
+from spoold.gnu.parallel.output import JobOutput
 from spoold.gnu.parallel.shell import Shell
 from spoold.gnu.parallel.sources import Row
 from spoold.gnu.parallel.template import Template, Values
@@ -44,7 +44,7 @@ class Jobs:
             None if text is None else Template([text], options, is_command=False)
             for text in (options.tag, options.workdir or None)
         )
-        self.reaper = Reaper(pool, _KILL_AFTER)
+        self.reaper = Spawner(pool, _KILL_AFTER)
         self.reaper.environment[b"PARALLEL_PID"] = b"%d" % os.getpid()
         if options.tmpdir:
             self.reaper.environment[b"TMPDIR"] = os.fsencode(options.tmpdir)
@@ -141,10 +141,11 @@ class Jobs:
         return map(marshal.loads, backlog.drain())
 
 
-class _Job(Child):
+class _Job(Command):
     """One command of parallel, through all its tries."""
 
     kill_after = _KILL_AFTER
+    capture: JobOutput | None
 
     def __init__(self, jobs: Jobs, number: int, rows: list[Row], block: bytes) -> None:
         super().__init__(jobs.reaper)
@@ -237,10 +238,10 @@ class _Job(Child):
         )
         self._jobs.ended(self, outcome)
 
-    def _new_capture(self) -> Capture | None:
+    def _new_capture(self) -> JobOutput | None:
         jobs = self._jobs
         if jobs.results and not jobs.options.is_dry_run:
             return jobs.results.capture(jobs.reaper, self._rows, self._values)
         if not jobs.options.is_grouped:
             return None
-        return Capture(jobs.reaper, jobs.tag.render(self._values) + b"\t" if jobs.tag else b"")
+        return JobOutput(jobs.reaper, jobs.tag.render(self._values) + b"\t" if jobs.tag else b"")

@@ -6,10 +6,10 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from spoold.errors import WrongUsage
-from spoold.fanout.capture import Capture
 from spoold.fanout.outlet import STDERR, STDOUT
 from spoold.fanout.reaper import Reaper
 from spoold.gnu.parallel.options import ParallelOptions
+from spoold.gnu.parallel.output import JobOutput
 from spoold.gnu.parallel.sources import Row
 from spoold.gnu.parallel.template import Template, Values
 
@@ -53,7 +53,7 @@ class Results:
             return ResultFiles(path + b"stdout", path + b"stderr", path + b"seq")
         return ResultFiles(path, path + b".err", path + b".seq")
 
-    def capture(self, reaper: Reaper, rows: list[Row], values: Values) -> Capture:
+    def capture(self, reaper: Reaper, rows: list[Row], values: Values) -> JobOutput:
         return _SavedOutput(reaper, self.files(rows, values), values.sequence)
 
     def _names(self, row: Row) -> list[bytes]:
@@ -63,7 +63,7 @@ class Results:
         return [name for label, value in pairs for name in (label, _escaped(value))]
 
 
-class _SavedOutput(Capture):
+class _SavedOutput(JobOutput):
     """Writes a job's output to its files as it comes, and prints none of it."""
 
     def __init__(self, reaper: Reaper, files: ResultFiles, number: int) -> None:

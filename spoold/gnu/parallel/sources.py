@@ -8,12 +8,11 @@ from typing import NamedTuple
 
 from spoold.errors import Refusal
 from spoold.fanout.backlog import Backlog
-from spoold.fanout.inlet import open_input
 from spoold.fanout.pool import Pool
 from spoold.gnu.flags import Unsupported
+from spoold.gnu.input import open_input, read_chunks, records
 from spoold.gnu.parallel.options import ParallelOptions
 from spoold.gnu.parallel.template import MAX_COMMAND
-from spoold.gnu.records import records
 
 Row = list[bytes]  # one argument from each source, or from each of its columns
 
@@ -105,7 +104,7 @@ class Rows:
     def _read(self, origin: int | list[bytes]) -> Iterator[bytes]:
         delimiter = self._options.delimiter
         if isinstance(origin, int):
-            return records(self._pool.chunks(origin), delimiter, MAX_COMMAND)
+            return records(read_chunks(self._pool, origin), delimiter, MAX_COMMAND)
         if not origin and len(self._sources) == 1 and _may_have_input():
             self._pool.outlet.tell("::: has no arguments, so nothing runs, and stdin is not read.")
         # Words are cut at the delimiter too, which `::: "$(ls)"` relies on.

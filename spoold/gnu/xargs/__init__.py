@@ -7,13 +7,12 @@ from contextlib import suppress
 from functools import partial
 
 from spoold.errors import Refusal, WrongUsage
-from spoold.fanout.child import Child
-from spoold.fanout.inlet import open_input
 from spoold.fanout.outlet import STDERR
 from spoold.fanout.pool import Pool
 from spoold.fanout.pool_job import Outcome
-from spoold.fanout.reaper import Reaper, Spawn
 from spoold.gnu import flags
+from spoold.gnu.command import Command, Spawn, Spawner
+from spoold.gnu.input import open_input, read_chunks
 from spoold.gnu.xargs.lines import command_lines
 from spoold.gnu.xargs.options import FLAGS, XargsOptions
 from spoold.gnu.xargs.trace import traced
@@ -71,12 +70,12 @@ def main(argv: list[str]) -> int:
         raise
     source = open_input(options.file)
     with Pool(options.jobs, flags.lender(dict(given))) as pool:
-        run = _XargsRun(Reaper(pool), options)
+        run = _XargsRun(Spawner(pool, Command.kill_after), options)
         for warning in warnings:
             pool.outlet.tell(warning)
         for number, step in ((signal.SIGUSR1, 1), (signal.SIGUSR2, -1)):
             pool.loop.on_signal(number, partial(_resize, pool, step))
-        chunks, put_back = pool.chunks(source), partial(_put_back, source)
+        chunks, put_back = read_chunks(pool, source), partial(_put_back, source)
         for line in command_lines(
             command or [b"echo"], options, chunks, pool.outlet.tell, put_back
         ):
@@ -97,7 +96,7 @@ def _put_back(source: int, length: int) -> None:
 class _XargsRun:
     """What the commands of one xargs share."""
 
-    def __init__(self, reaper: Reaper, options: XargsOptions) -> None:
+    def __init__(self, reaper: Spawner, options: XargsOptions) -> None:
         self.reaper = reaper
         self.options = options
         self.status = 0
@@ -108,7 +107,7 @@ class _XargsRun:
         self.reaper.pool.stop()
 
 
-class _XargsCommand(Child):
+class _XargsCommand(Command):
     """One command line, whose end sets the exit status of xargs as in GNU's."""
 
     def __init__(self, run: _XargsRun, line: list[bytes]) -> None:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 
 from spoold.errors import Refusal
-from spoold.gnu.records import records
+from spoold.gnu.input import records
 from spoold.gnu.xargs.options import XargsOptions
 from spoold.gnu.xargs.words import Word, Words
 

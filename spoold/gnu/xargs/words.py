@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from spoold.errors import Refusal
-from spoold.gnu.records import TooLong
+from spoold.gnu.input import TooLong
 
 Word = tuple[bytes, bool]  # an argument, and whether it ends a line as -L counts lines
 

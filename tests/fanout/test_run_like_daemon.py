@@ -142,8 +142,10 @@ def play(daemon, way, number, case):
 
 
 @pytest.fixture(scope="module")
-def results():
-    """Most cases only wait, so all of them are played side by side, each in a queue of its own."""
+def results(request):
+    """Most cases only wait, so the selected ones are played at once, each in its own queue."""
+    tests = [test for test in request.session.items if "results" in test.fixturenames]
+    selected = {test.callspec.params["name"] for test in tests if test.module is request.module}
     daemon = Daemon(Path(tempfile.mkdtemp(prefix="spoold-")).resolve())
     try:
         daemon.start("slots = 4\n" + "".join(f"[queues.q{n}]\n" for n in range(len(CASES))))
@@ -152,6 +154,7 @@ def results():
                 (name, way): pool.submit(play, daemon, way, number, case)
                 for number, (name, case) in enumerate(CASES.items())
                 for way in COMMANDS
+                if name in selected
             }
     finally:
         daemon.clean_up()

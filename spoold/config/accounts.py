@@ -20,8 +20,13 @@ class Identity(NamedTuple):
 
     def may(self, status: os.stat_result, access: int) -> bool:
         """Tell whether a file's mode gives this user `access`, which is os.R_OK or os.X_OK."""
-        shift = 6 if status.st_uid == self.uid else 3 if self.is_in(status.st_gid) else 0
-        return self.uid == 0 or bool(status.st_mode >> shift & access)
+        if self.uid == 0:
+            return True
+        if status.st_uid == self.uid:
+            access <<= 6
+        elif self.is_in(status.st_gid):
+            access <<= 3
+        return bool(status.st_mode & access)
 
     def same_rights(self, other: "Identity") -> bool:
         mine, theirs = {self.gid, *self.groups}, {other.gid, *other.groups}
@@ -63,20 +68,18 @@ def group_name(gid: int) -> str:
         return str(gid)
 
 
-def user_id(value: object) -> int:
+def user_id(name: str) -> int:
     try:
-        name = values.word(value)
         return (pwd.getpwuid(int(name)) if name.isdecimal() else pwd.getpwnam(name)).pw_uid
     except (KeyError, OverflowError, ValueError):
-        raise values.BadValue(value, "a user on this host. Create it with useradd") from None
+        raise values.BadValue(name, "a user on this host. Create it with useradd") from None
 
 
-def group_id(value: object) -> int:
+def group_id(name: str) -> int:
     try:
-        name = values.word(value)
         return (grp.getgrgid(int(name)) if name.isdecimal() else grp.getgrnam(name)).gr_gid
     except (KeyError, OverflowError, ValueError):
-        raise values.BadValue(value, "a group on this host. Create it with groupadd") from None
+        raise values.BadValue(name, "a group on this host. Create it with groupadd") from None
 
 
 def submitters_group() -> int | None:
@@ -88,7 +91,7 @@ def submitters_group() -> int | None:
 
 
 def is_private(gid: int, users: set[int]) -> bool:
-    """Tell whether this is the personal group of one of `users`, who then often has umask 002."""
+    """Tell whether only one of `users` is in this group. Such a user often has umask 002."""
     try:
         group = grp.getgrgid(gid)
         owner = pwd.getpwnam(group.gr_name)

@@ -16,7 +16,7 @@ from spoold.config.file import Config, Queue
 from spoold.config.paths import Paths
 from spoold.system import mounts
 
-_PATIENCE = 5.0
+_TIMEOUT = 5.0
 
 
 def follow(paths: Paths, config: Config, known: Mapping[str, str] | None = None) -> Config:
@@ -51,7 +51,7 @@ def real_paths(paths: Iterable[str]) -> dict[str, str]:
             threads[-1].start()
         else:
             found[path] = os.path.realpath(path)
-    deadline = time.monotonic() + _PATIENCE
+    deadline = time.monotonic() + _TIMEOUT
     for thread in threads:
         thread.join(deadline - time.monotonic())
     return found.copy()
@@ -69,8 +69,10 @@ def no_answer(path: str) -> str:
 
 
 def _followed(queue: Queue, real: Mapping[str, str]) -> Queue:
-    if silent := [path for path in queue.directories if path not in real]:
-        # It has a fault already if its answer came late, and was refused.
-        return replace(queue, path_fault=queue.path_fault or no_answer(silent[0]))
-    folder = queue.hot_folder and hot_folder.follow(queue.name, queue.spool, queue.hot_folder, real)
+    if unanswered := [path for path in queue.directories if path not in real]:
+        # Keep an earlier fault: the path may have answered late, and led somewhere forbidden.
+        return replace(queue, path_fault=queue.path_fault or no_answer(unanswered[0]))
+    folder = queue.hot_folder
+    if folder:
+        folder = hot_folder.follow(queue.name, queue.spool, folder, real)
     return replace(queue, hot_folder=folder, path_fault=None)

@@ -75,8 +75,9 @@ def _hint(error: tomli.TOMLDecodeError) -> str:
     line = error.doc.split("\n")[error.lineno - 1]
     if "overwrite" in error.msg or "twice" in error.msg:
         return "It is set twice. Keep one."
-    if invisible := [c for c in line[error.colno - 1 : error.colno] if not c.isprintable()]:
-        return f"There is an invisible character, U+{ord(invisible[0]):04X}. Type a plain space."
+    character = line[error.colno - 1 : error.colno]
+    if not character.isprintable():
+        return f"There is an invisible character, U+{ord(character):04X}. Type a plain space."
     if "\\" in error.msg:
         return "Put text that has a backslash in 'single quotes'."
     if key := re.match(r"\s*([\w-]+)\s*=", line):

@@ -79,6 +79,7 @@ def nearest_existing(path: str) -> str:
 
 
 def _require(goal: str, path: str, status: os.stat_result, users: set[int], passing: bool) -> None:
+    """Refuse `goal` if others control `path`, which is the goal or, if `passing`, on the way."""
     subject = f"{goal} is not safe: {'it' if path == goal else path}"
     if status.st_uid not in users:
         owner, us = accounts.user_name(status.st_uid), accounts.user_name(os.geteuid())
@@ -92,9 +93,12 @@ def _require(goal: str, path: str, status: os.stat_result, users: set[int], pass
 
 def _way_to(path: str, whole: bool) -> Iterator[tuple[str, os.stat_result]]:
     """Yield each directory and link that the kernel passes, without the goal itself."""
-    here, ahead, links = "/", path.split("/"), 0
+    here = "/"
+    ahead = path.split("/")
+    links = 0
     while ahead and links < _MOST_LINKS:
-        if (name := ahead.pop(0)) in ("", "."):
+        name = ahead.pop(0)
+        if name in ("", "."):
             continue
         try:
             yield here, os.lstat(here)
@@ -108,6 +112,7 @@ def _way_to(path: str, whole: bool) -> Iterator[tuple[str, os.stat_result]]:
             yield step, status
             target = os.readlink(step)
             here = "/" if target.startswith("/") else here
-            ahead, links = target.split("/") + ahead, links + 1
+            ahead = target.split("/") + ahead
+            links += 1
         else:
             here = step

@@ -73,9 +73,8 @@ def _kept(path: str) -> str:
 
 def _stamped(body: bytes) -> bytes:
     checksum = hashlib.sha256(body).hexdigest()[:16]
-    return (
-        f"# From spoold install ({checksum}). It keeps this file if you edit it.\n".encode() + body
-    )
+    stamp = f"# From spoold install ({checksum}). It keeps this file if you edit it.\n"
+    return stamp.encode() + body
 
 
 def _is_untouched(path: str) -> bool:

@@ -19,7 +19,11 @@ _PACKAGED_UNITS = (f"/lib/systemd/system/{_NAME}", f"/usr/lib/systemd/system/{_N
 
 
 class Installer:
-    """Sets up the system's service, or the user's own."""
+    """Sets up the system's service, or the user's own, for `spoold install` and `uninstall`.
+
+    It holds only the names that differ between the two. Each step looks at what is on disk, so
+    either command can be run again after a failure.
+    """
 
     def __init__(self, paths: Paths) -> None:
         self._paths = paths
@@ -36,7 +40,7 @@ class Installer:
             runtime = paths.environment["XDG_RUNTIME_DIR"]
         self._has_manager = os.path.exists(f"{runtime}/systemd/private")
         self._directories = {
-            f"{paths.config}.d": 0o755,
+            paths.drop_ins: 0o755,
             paths.spool: 0o700,
             paths.queues: 0o755,
             paths.state: paths.modes[paths.state],

@@ -20,6 +20,7 @@ MAX_TASKS = 2_000_000
 LINE_SHELL = ["bash", "-o", "pipefail"]
 
 _PACKED = b"\0spoold directory 1\n"  # no .tasks file may hold a NUL
+_GARBLED = "the packed directory is garbled."
 _END_OF_BLOCK = re.compile(rb"(done|fi|esac|\})($|[\s;<>|&])")
 _ASSIGNMENT = rb"""(?:export[ \t]++)?\w++=(?:"[^"]*+"|'[^']*+'|[^\s;&|<>])*+"""
 _ONLY_PREPARES = re.compile(rb"(?:(?:cd|umask)[ \t]++[^;&|<>]*+|%b);?" % _ASSIGNMENT)
@@ -94,6 +95,7 @@ def why_skipped(stage: int, first_bad_stage: int | None, keep_going: bool) -> st
 
 
 def culprit(name: str, state: str, reason: str | None) -> str:
+    """Return how a batch's reason names one of its tasks that did not succeed."""
     return f"{name} ({state if state == State.SKIPPED else reason})"
 
 
@@ -108,42 +110,47 @@ def verdict(total: int, unsuccessful: int, culprits: list[str]) -> tuple[State, 
 
 def _lines(name: str, source: bytes) -> Iterator[Member]:
     text = script.plain(source)
-    stage, occupied, number, position = 1, False, 1, 0
+    stage = 1
+    stage_has_tasks = False
+    number, position = 1, 0  # of the latest line
     for command in script.COMMAND_LINE.finditer(text):
         number += text.count(b"\n", position, command.start())
-        position, line = command.start(), command[0].strip()
-        if _BARRIER.fullmatch(line):
-            stage, occupied = stage + occupied, False
-            continue
-        _check_line(number, line)
-        occupied = True
-        yield Member(stage, f"{name}:{number}", None, line)
+        position = command.start()
+        line = command[0].strip()
+        if not _BARRIER.fullmatch(line):
+            _check_line(number, line)
+            stage_has_tasks = True
+            yield Member(stage, f"{name}:{number}", None, line)
+        elif stage_has_tasks:
+            stage += 1
+            stage_has_tasks = False
 
 
 def _check_line(number: int, line: bytes) -> None:
-    if 0 in line:
+    if b"\0" in line:
         raise Refusal(f"line {number} is not text. Write one shell command a line.")
     if line.endswith(b"&&"):
         raise Refusal(f"line {number} is unfinished. Write each command on one line.")
-    if line.endswith(b"\\") and _is_escaping(line):
+    if _ends_in_escape(line):
         raise Refusal(f"line {number} ends with a backslash. Write each command on one line.")
     if _END_OF_BLOCK.match(line):
         raise Refusal(f"line {number} ends a block. Write each command on one line.")
-    if b"&" in line and _is_in_background(line):
+    if _is_in_background(line):
         raise Refusal(
             f'line {number} ends with "&", which would hide its result. '
             "Remove it: the lines of a stage already run side by side."
         )
 
 
-def _is_escaping(text: bytes) -> bool:
+def _ends_in_escape(text: bytes) -> bool:
     return (len(text) - len(text.rstrip(b"\\"))) % 2 == 1
 
 
 def _is_in_background(line: bytes) -> bool:
-    before, _, after = line.rpartition(b"&")
+    """Tell whether a line ends with "&", but for a comment."""
+    before, ampersand, after = line.rpartition(b"&")
     is_last = not after or (after.lstrip().startswith(b"#") and not re.search(rb"['\"]", after))
-    return is_last and not _is_escaping(before)
+    return bool(ampersand) and is_last and not _ends_in_escape(before)
 
 
 def _scripts(source: bytes) -> Iterator[Member]:
@@ -154,13 +161,12 @@ def _scripts(source: bytes) -> Iterator[Member]:
         try:
             stage, name, file, length, *rest = json.loads(line)
             real_path = rest[0] if rest else None  # a batch that 0.2.0 stored has none
-            sound = type(stage) is int and last_stage <= stage <= MAX_TASKS
-            sound = sound and is_file_name(file) and is_task_name(name)
-            sound = sound and isinstance(real_path, str | None)
             text = packed.read(length)
         except (ValueError, TypeError, OverflowError, RecursionError):
-            sound = False
-        if not sound or len(text) != length:
-            raise Refusal("the packed directory is garbled.")
+            raise Refusal(_GARBLED) from None
+        is_in_order = type(stage) is int and last_stage <= stage <= MAX_TASKS
+        has_names = is_file_name(file) and is_task_name(name) and isinstance(real_path, str | None)
+        if not (is_in_order and has_names and len(text) == length):
+            raise Refusal(_GARBLED)
         last_stage = stage
         yield Member(stage, name, file, text, real_path)

@@ -60,7 +60,10 @@ class Schedule(NamedTuple):
 
     def upcoming(self, now: float, number: int) -> list[float]:
         """Return the next so many due times."""
-        return [now := self.after(now) for _ in range(number)]
+        times = [now]
+        for _ in range(number):
+            times.append(self.after(times[-1]))
+        return times[1:]
 
     def next_due(self, served: float, now: float) -> float:
         """Return when it is due, if each time up to `served` has had its run. That may be past.
@@ -72,10 +75,11 @@ class Schedule(NamedTuple):
         return self.after(now if is_rewound else served)
 
     def _moments(self, reading: datetime) -> list[float]:
-        """Return when a reading is due: a clock that is changed shows it never, or twice."""
+        """Return when a reading is due. On the day of a change, the clock may skip or repeat it."""
         first, second = reading.timestamp(), reading.replace(fold=1).timestamp()
         if first <= second:
             return [first, second] if self.is_wildcard else [first]
+        # The clock skips it. A fixed time is then due at the first minute that does come.
         return [] if self.is_wildcard else self._moments(reading + timedelta(minutes=1))
 
 

@@ -19,7 +19,7 @@ Cause = Literal[
     "postponed",  # it surely did not run, and may be started again
 ]
 
-# What a script cannot do without, of the file that was submitted.
+# What a script needs of the file that it was submitted from.
 Need = Literal[
     "directory",  # the attempt fails if its directory is out of reach
     "file",  # it runs in place even if it is new, and the attempt fails if it has changed
@@ -72,7 +72,7 @@ class Result(NamedTuple):
     """How an attempt ended. Old runners report to new daemons, so a new field needs a default."""
 
     ending: Cause
-    problem: str | None = None  # what lies behind the ending; with "exit", it makes a failure
+    problem: str | None = None  # explains the ending; with "exit", the attempt has failed
     exit_code: int | None = None
     signal: int | None = None
     ended_at: float | None = None

@@ -35,7 +35,8 @@ def make(
     holds the fields of Launch that the task does not decide.
     """
     spec, source, stdin = body
-    argv, file = spec.argv or [], spec.file
+    argv = spec.argv or []
+    file = spec.file
     if file:
         source = script.tidy(source)
         argv = script.interpreter(file, source, shell)
@@ -68,11 +69,12 @@ def make(
         process_options=options.of_process(),
         **more,
     )
-    return launch, source + stdin if file else stdin
+    return launch, (source + stdin if file else stdin)
 
 
 def _directories(cwd: str | None, context: Context, is_submitters: bool) -> list[str]:
-    if not cwd:  # a system account's home often does not exist
+    """Return the directories to try in turn as the working directory."""
+    if not cwd:  # a drop starts in its user's home, which a system account often lacks
         return [context.cwd] if is_submitters else [context.cwd, "/"]
     if f"{cwd}/".startswith("~/"):
         cwd = context.env.get("HOME", "/") + cwd[1:]

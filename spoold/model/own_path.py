@@ -84,7 +84,7 @@ def alias(interpreter: list[str], original: str) -> list[str] | None:
 
 
 def need_of(interpreter: list[str], text: bytes) -> Need | None:
-    """Return what a script cannot do without, of the file that was submitted."""
+    """Return what a script needs of the file that it was submitted from."""
     if not interpreter:  # a compiled program, which may load libraries from beside itself
         return "file" if b"$ORIGIN" in text else None
     code = _code(text)
@@ -119,8 +119,9 @@ def locks_itself(interpreter: list[str], text: bytes) -> bool:
 
 def never_sees_its_path(interpreter: list[str], text: bytes) -> bool:
     """Tell whether a script surely never learns its own path, as most short ones do not."""
-    is_short_shell = interpreter and len(text) <= _SHORT and _SHELL.fullmatch(interpreter[0])
-    return bool(is_short_shell) and not _MAY_FIND_ITS_PATH.search(text)
+    if not interpreter or not _SHELL.fullmatch(interpreter[0]):
+        return False
+    return len(text) <= _SHORT and not _MAY_FIND_ITS_PATH.search(text)
 
 
 def _code(text: bytes) -> bytes:

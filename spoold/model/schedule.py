@@ -69,7 +69,9 @@ def admit(usage: Usage, awaited: Iterable[C], ready: Iterable[C]) -> Iterator[C]
     chosen: set[C] = set()
     taken = usage.taken
     for row, limit in ((awaited, usage.slots + usage.lent), (ready, usage.slots)):
-        for candidate in row if taken < limit else ():
+        if taken >= limit:
+            continue
+        for candidate in row:
             if candidate in chosen:
                 continue
             taken += weight_in(usage.slots, candidate.weight)

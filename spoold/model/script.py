@@ -32,7 +32,8 @@ _SETTING = re.compile(
 def tidy(source: bytes) -> bytes:
     """Return the copy that runs: plain, and with no blank lines above its #! line."""
     text = plain(source)
-    return stripped if (stripped := text.lstrip()).startswith(b"#!") else text
+    stripped = text.lstrip()
+    return stripped if stripped.startswith(b"#!") else text
 
 
 def plain(source: bytes) -> bytes:
@@ -59,10 +60,11 @@ def interpreter(name: str, text: bytes, shell: Sequence[str]) -> list[str]:
     if text.startswith(_ELF):
         return []
     first_line = text[:4096].partition(b"\n")[0]
+    extension = _extension(name)
     if b"\0" not in first_line:
         if first_line.startswith(b"#!"):
             return _named_by(first_line)
-        if (extension := _extension(name)) in _EXTENSIONS and not _NOT_SHELL.match(text):
+        if extension in _EXTENSIONS and not _NOT_SHELL.match(text):
             return ["python3"] if extension == "py" else list(shell)
     raise Refusal("it is not a script. Start it with a #! line.")
 
@@ -74,7 +76,7 @@ def starts_itself(text: bytes) -> bool:
 
 def require_whole(source: bytes) -> None:
     """Refuse a text that stops in the middle of a line, just where a failed copy would stop."""
-    if not len(source) % _BLOCK and not source.endswith((b"\n", b"\r")) and 0 not in source:
+    if not len(source) % _BLOCK and not source.endswith((b"\n", b"\r")) and b"\0" not in source:
         raise Refusal(
             f"it looks cut off: it stops in the middle of a line, after {len(source):,} bytes. "
             "Copy it again, or end it with a newline if it is whole."
@@ -82,14 +84,14 @@ def require_whole(source: bytes) -> None:
 
 
 def is_meant_as_one(name: str, beginning: bytes) -> bool:
-    """Tell a script, even a broken one, from data: the first is an error, the second left out."""
+    """Tell whether a file is meant as a script. A broken one is an error, but data is left out."""
     if beginning.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
         beginning = beginning.decode("utf-16", "ignore").encode()
     if beginning.removeprefix(BOM_UTF8).lstrip().startswith((b"#!", _ELF)):
         return True
     if _extension(name):
         return _extension(name) in _EXTENSIONS
-    return 0 not in beginning and not _DOCUMENT.fullmatch(name)
+    return b"\0" not in beginning and not _DOCUMENT.fullmatch(name)
 
 
 def _extension(name: str) -> str:
@@ -119,7 +121,7 @@ def header(text: bytes) -> Settings:
             if length > MAX_HEADER:
                 raise Refusal(f"it is longer than {MAX_HEADER >> 10} KiB.")
             pairs += header_pairs(line[1].decode(errors="surrogateescape").strip())
-        return options.parse(pairs) if pairs else {}
+        return options.parse(pairs)
     except Refusal as mistake:
         raise Refusal(f'its "# spoold:" header has a mistake: {mistake}') from None
 

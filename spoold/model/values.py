@@ -23,7 +23,9 @@ _SECONDS = {
     }.items()
     for spelling in spellings.split()
 }
-_MOST_LOCKS, _LONGEST_LOCK = 100, 255
+_BYTES = {None: 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
+_MOST_LOCKS = 100
+_LONGEST_LOCK = 255
 _CENTURY = 100 * 365 * 86400
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
@@ -74,7 +76,7 @@ def rate(value: object) -> Rate | None:
 
 
 def umask(value: object) -> str:
-    """Read a mask in octal. A TOML number will not do, since 0o77 and 63 look alike by now."""
+    """Read a mask in octal. A TOML number is refused, since 0o77 cannot be told from 63."""
     if isinstance(value, str) and re.fullmatch(r"(0o?)?[0-7]{1,3}", value.strip()):
         return f"{int(value, 8):03o}"
     raise BadValue(value, 'a umask in octal such as "077"; in the config it needs the quotes')
@@ -83,7 +85,7 @@ def umask(value: object) -> str:
 def size(value: object) -> int:
     """Read a size. K, KB and KiB all mean 1024, as K does to systemd."""
     if match := re.fullmatch(rf"{_NUMBER}\s*(?:([kmgt])i?)?b?", _text(value).lower()):
-        length = int(float(match[1]) * 1024 ** " kmgt".index(match[2] or " "))
+        length = int(float(match[1]) * _BYTES[match[2]])
         if length < 1 << 62:
             return length
     raise BadValue(value, "a size such as 512M or 2GiB")
@@ -91,9 +93,9 @@ def size(value: object) -> int:
 
 def size_from(least: int, spelt: str) -> Callable[[object], int]:
     def parse(value: object) -> int:
-        if (length := size(value)) < least:
+        if size(value) < least:
             raise BadValue(value, f"a size of {spelt} or more")
-        return length
+        return size(value)
 
     return parse
 
@@ -157,9 +159,8 @@ def words(value: object) -> list[str]:
 
 def lock_names(value: object) -> list[str]:
     names = words(value)
-    if len(names) > _MOST_LOCKS or any(
-        len(n) > _LONGEST_LOCK or not n.isprintable() for n in names
-    ):
+    are_plain = all(len(name) <= _LONGEST_LOCK and name.isprintable() for name in names)
+    if len(names) > _MOST_LOCKS or not are_plain:
         raise BadValue(value, f"up to {_MOST_LOCKS} names of {_LONGEST_LOCK} printable characters")
     return names
 
@@ -193,6 +194,7 @@ def last_moment(text: str, now: float) -> float:
 
 
 def _nearest(text: str, now: float, days: int) -> float:
+    """Return a time's nearest occurrence: after `now` if `days` is 1, and before it if -1."""
     parsed = _parse_moment(text)
     if isinstance(parsed, datetime):
         return parsed.timestamp()

@@ -26,7 +26,8 @@ class Window(NamedTuple):
 
 def parse(value: object) -> list[Window]:
     """Read one window or a list of them. An empty text or list means that there is none."""
-    return [_window(each) for each in (value if isinstance(value, list) else [value]) if each != ""]
+    texts = value if isinstance(value, list) else [value]
+    return [_window(text) for text in texts if text != ""]
 
 
 def next_opening(windows: Sequence[Window], now: float) -> float:
@@ -49,7 +50,8 @@ def _window(value: object) -> Window:
     if hours := _HOURS.search(plain):
         start, end = (int(hours[n]) * 3600 + int(hours[n + 1]) * 60 for n in (1, 3))
         plain = plain[: hours.start()].strip(" ,")
-    if start >= _DAY or end > _DAY or start == end or not (days := _days(plain)):
+    days = _days(plain)
+    if start >= _DAY or end > _DAY or start == end or not days:
         raise values.BadValue(value, _EXAMPLE)
     return Window(text, tuple(day * _DAY + start for day in days), (end - start) % _DAY or _DAY)
 
@@ -66,4 +68,5 @@ def _days(text: str) -> list[int]:
 
 
 def _day(name: str) -> int:
+    """Return the number of the day that three or more letters name, or -1."""
     return next((n for n, day in enumerate(_DAYS) if len(name) > 2 and day.startswith(name)), -1)

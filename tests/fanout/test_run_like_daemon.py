@@ -37,7 +37,13 @@ def script(text, trace, flags="", reason=None, **neighbours):
 
 LATE = "sleep 0.3; echo late >>$T"
 AWAIT = "until grep -q {} $T; do sleep 0.01; done"
-STARTED_LATE = "[ $(date +%s%N) -ge $((BEGAN + 500000000)) ] && echo late >>$T"
+STARTED_LATE = '[ $(date +%s) -ge "$SOON" ] && echo late >>$T'
+# The second attempt notes whether it waited at least one second, and less than the default ten.
+WAITED = """
+[ $SPOOLD_ATTEMPT = 1 ] && date +%s%N >first && exit 1
+pause=$(( ($(date +%s%N) - $(<first)) / 1000000000 ))
+((1 <= pause && pause < 10)) && echo waited >>$T
+"""
 
 # A case that is named after an option fails if that option is ignored.
 CASES = {
@@ -48,18 +54,14 @@ CASES = {
     "retries": script(
         "echo $SPOOLD_ATTEMPT >>$T; exit 4", "1 2 3", "--retries 2 --retry-delay 0", "status 4"
     ),
-    "retry_delay": script(
-        "echo $SPOOLD_ATTEMPT >>$T; [ $SPOOLD_ATTEMPT = 2 ]", "1 2", "--retries 1 --retry-delay 0.3"
-    ),
+    "retry_delay": script(WAITED, "waited", "--retries 1 --retry-delay 1"),
     "priority": Case(
         {f"d/{n}": f"# spoold: priority={p} weight=999\necho {n} >>$T" for n, p in ("a0", "b5")},
         "b a",
     ),
     "weight": batch("echo + >>$T; sleep 0.2; echo - >>$T\n" * 2, "+ - + -", "--weight 999"),
-    "delay": script(STARTED_LATE, "late", "--delay 0.5"),
-    "at": script(
-        '[ $(date +%s) -ge "$SOON" ] && echo late >>$T', "late", '--at "$(date -Is -d @$SOON)"'
-    ),
+    "delay": script(STARTED_LATE, "late", "--delay 3"),
+    "at": script(STARTED_LATE, "late", '--at "$(date -Is -d @$SOON)"'),
     "nice": script("nice >>$T", "19", "--nice 19"),
     "umask": script("umask >>$T", "0077", "--umask 077"),
     "cwd": script("ls >>$T", "file", "--cwd sub", **{"sub/file": ""}),
@@ -110,7 +112,7 @@ CASES = {
         "#!/bin/sh\nexec sed -n 's/^Sig[IB]..:.//p' /proc/self/status >>$T", f"{0:016} {0:016}"
     ),
 }
-REFUSED = {"after": "x", "unique": "x", "lock": "x", "memory": "1G", "cpu": "1"}
+REFUSED = {"after": "x", "unique": "x", "lock": "x", "memory": "1G", "cpu": "1"}  # a value of each
 COMMANDS = {"run": "spoold run -j4", "daemon": "spoold submit --wait --queue $QUEUE"}
 
 
@@ -122,7 +124,7 @@ def play(daemon, way, number, case):
         (home / name).chmod(0o755)
     given = next(iter(case.files)).partition("/")[0]
     env = {"T": f"{home}/trace", "HOME": f"{home}/home", "QUEUE": f"q{number}"}
-    clock = "export BEGAN=$(date +%s%N) SOON=$(($(date +%s) + 3))"
+    clock = "export SOON=$(($(date +%s) + 3))"
     done = subprocess.run(
         [
             "env",
@@ -171,7 +173,7 @@ def test_the_daemon_and_run_give_the_same_result(results, name, way):
 
 @pytest.mark.parametrize("option", OPTIONS)
 def test_run_honours_or_refuses_each_option(daemon, option):
-    assert (option in CASES) != (option in NEEDS_DAEMON), "give it a case, or have `run` refuse it"
+    assert (option in CASES) != (option in NEEDS_DAEMON), "an option `in_run` needs a case"
     if option in NEEDS_DAEMON:
         text = f"# spoold: {option}={REFUSED[option]}\n{daemon.mark('ran')}"
         assert f'"{option}" needs the daemon' in daemon.run("run", "-", input=text, status=1).stderr

@@ -92,7 +92,7 @@ def test_a_path_that_a_unit_cannot_hold_is_refused_before_anything_is_written(ho
 def test_the_user_unit_has_the_settings_of_the_system_unit():
     def settings(name):
         lines = (PROJECT / "systemd" / name).read_text().replace(" --user", "").splitlines()
-        own = ("#", "Description", "After", "RuntimeDirectory", "Want")
+        own = ("#", "Description", "After", "Before", "RuntimeDirectory", "Want")
         return [line for line in lines if line and not line.startswith(own)]
 
     assert settings("user/spoold.service") == settings("spoold.service")

@@ -9,7 +9,11 @@ _QUIET, _LONGEST = 5.0, 60.0
 
 
 class Arrivals:
-    """Knows when each user's last file arrived, and which drops wait for which names."""
+    """Knows when each user's last file arrived, and which drops wait for which names.
+
+    Finders note arrivals and takers postpone drops. A postponed drop also has a timer, so an entry
+    here only wakes it sooner, and a stale one does no harm.
+    """
 
     def __init__(self) -> None:
         self._last: dict[int, float] = {}  # by the user whom the drops run as
@@ -19,9 +23,9 @@ class Arrivals:
     def note(self, uid: int, files: list[PendingFile]) -> None:
         """Note that files have arrived, and wake the drops that wait for their names."""
         self._last[uid] = now = time.monotonic()
-        if self._awaited and now > self._expiry:
+        if now > self._expiry:
             self._awaited.clear()
-        for file in files if self._awaited else ():
+        for file in files:
             for waiter, settling in self._awaited.pop(file.name, {}).items():
                 settling.wait([waiter], 0)
 

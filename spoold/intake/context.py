@@ -26,6 +26,8 @@ _TROUBLE_LASTS = 15.0  # longer than any pause between two tries
 
 
 class IntakeContext(NamedTuple):
+    """What all spools share. `Spools` makes the only one."""
+
     loop: Loop
     acceptor: Acceptor
     check: proposals.Check
@@ -39,7 +41,11 @@ class IntakeContext(NamedTuple):
 
 
 class SpoolDir:
-    """One spool directory, while it is open."""
+    """The part of a `Spool` that its finder, taker and mover see. Nothing here touches a file.
+
+    `fd` is open for as long as they run. A reload may replace `queue`, but only by one with the
+    same directory, user and kind of drops.
+    """
 
     def __init__(
         self, queue: Queue, fd: int, device: int, context: IntakeContext, worker: Worker

@@ -22,6 +22,7 @@ from spoold.intake.held import Busy, Held
 from spoold.intake.settling import PendingFile
 from spoold.intake.survey import Empty, PastLimit
 from spoold.intake.watch import NO_WATCH
+from spoold.intake.worker import Rounds
 from spoold.model.names import why_left_alone
 from spoold.system.loop import Coroutine, Flag
 
@@ -48,7 +49,10 @@ class Hint:
 
 
 class WatchedDirectory:
-    """The spool itself, or a directory in a hot folder. watchdog calls its `on_` methods."""
+    """The spool itself, or a directory in a hot folder: a node of the tree that `Finder` keeps.
+
+    watchdog calls its `on_` methods. Once it is gone it has no watch, and is never used again.
+    """
 
     def __init__(self, finder: "Finder", prefix: str) -> None:
         self.finder = finder
@@ -57,7 +61,7 @@ class WatchedDirectory:
         self.left_alone: dict[str, str] = {}  # by path, with the reason for each
         self.watch: WatchDescriptor | None = None
         self.inode = 0
-        self.scanned: tuple[int, int] | None = None  # while its inode and time stay, it is known
+        self.scanned: tuple[int, int] | None = None  # its inode and time when it was last read
         self.is_gone = False
 
     def on_event(self, event: InotifyEvent) -> None:
@@ -76,12 +80,26 @@ class WatchedDirectory:
     def and_below(self) -> Iterator["WatchedDirectory"]:
         stack = [self]
         while stack:
-            yield (directory := stack.pop())
+            directory = stack.pop()
+            yield directory
             stack += directory.children.values()
 
 
 class Finder:
-    """Passes each drop that it finds to `Settling`, and remembers what is left alone."""
+    """Passes each drop that it finds to `Settling`, and remembers what is left alone.
+
+    It holds the tree of watched directories, the hints that events have left, and the directories
+    that are due for a scan. These things are always true:
+
+    - Each name in the tree is pending, left alone, spoold's own, hinted at, or due to be scanned.
+    - A directory is watched before it is read, so no file slips between the two. If it cannot be
+      watched, the spool `is_polled`.
+    - An event is only a hint. What a file is, `survey.look` decides from the disk.
+    - A scan passes over a pending file, so that polling cannot keep it from settling.
+
+    The loop calls `note`, `request_scan` and `left_alone`, which touch no file. All else runs on
+    the spool's worker, and an event may take a directory away during any call on a file.
+    """
 
     def __init__(self, spool: SpoolDir, adopt: Callable[[str], None]) -> None:
         """`adopt` is given the name of each claim folder that an earlier daemon has left."""
@@ -91,10 +109,10 @@ class Finder:
         self._adopt = adopt
         self._lacks_watch = False
         self._directories = 1
-        self._past_limit: tuple[WatchedDirectory, str] | None = None
+        self._past_limit: tuple[WatchedDirectory, str] | None = None  # what the trouble names
         self._hints: dict[WatchedDirectory, dict[str, Hint]] = {}
         self._unscanned = {self.top: None}
-        self._has_unscanned, self._this_scan, self._next_scan = Flag(), Flag(), Flag()
+        self._scans = Rounds()
         self._next_poll = 0.0
 
     @property
@@ -102,15 +120,11 @@ class Finder:
         return self._spool.is_shared or self._lacks_watch
 
     def left_alone(self) -> dict[str, str]:
-        found: dict[str, str] = {}
-        for directory in self.top.and_below():
-            found |= directory.left_alone
-        return found
+        return {path: why for each in self.top.and_below() for path, why in each.left_alone.items()}
 
     def close(self) -> None:
         self._forget(self.top)
-        self._this_scan.set()
-        self._next_scan.set()
+        self._scans.close()
         self._spool.clear_trouble("watching")
         self._spool.clear_trouble("searching")
 
@@ -140,7 +154,7 @@ class Finder:
                     self.top.left_alone.pop(name, None)
                     status = fs.lstat(name, dir_fd=self._spool.fd)
                     self._settle([self._spool.settling.see("", name, status)])
-        return self._next_scan if self._unscanned else self._this_scan
+        return self._scans.next if self._unscanned else self._scans.current
 
     def notice(self, paths: Iterable[str]) -> None:
         """Look at these files now, without waiting for an event."""
@@ -148,14 +162,14 @@ class Finder:
             *parents, name = path.split("/")
             directory: WatchedDirectory | None = self.top
             for parent in parents:
-                directory = directory and directory.children.get(parent)
+                directory = directory.children.get(parent) if directory else None
             if directory and not self._spool.settling.find("", path):
                 self._hints.setdefault(directory, {})[name] = Hint()
         self._follow_hints()
 
     def request_scan(self, directory: WatchedDirectory) -> None:
         self._unscanned[directory] = None
-        self._has_unscanned.set()
+        self._scans.is_due.set()
 
     def scan_again(self, directory: WatchedDirectory) -> None:
         """Have a directory read even if its time says that it is unchanged."""
@@ -167,7 +181,7 @@ class Finder:
         folder, path = self._spool.queue.hot_folder, directory.prefix + name
         if self._may_replace(path, name, mask):
             self._spool.context.guard.note_write(self._spool.fd)
-        if mask == In.IN_MODIFY:
+        if mask == In.IN_MODIFY or name.startswith(self._spool.claim_prefix):
             return
         if mask & In.IN_ISDIR and name in directory.children:
             self._forget(directory.children.pop(name))
@@ -178,10 +192,10 @@ class Finder:
             if not folder or not self._spool.settling.find("", path):
                 return
         hints = self._hints.setdefault(directory, {})
-        writes = hints[name].writes if name in hints else 0
-        hints[name] = Hint(
-            writes + bool(mask & _WRITTEN), bool(mask & In.IN_ISDIR), bool(mask & In.IN_MOVED_TO)
-        )
+        hint = hints.setdefault(name, Hint())
+        hint.writes += bool(mask & _WRITTEN)
+        hint.is_directory = bool(mask & In.IN_ISDIR)
+        hint.is_renamed = bool(mask & In.IN_MOVED_TO)
         if folder and folder.marker and name.endswith(folder.marker) and name != folder.marker:
             hints.setdefault(name.removesuffix(folder.marker), Hint())
         self._watcher.afterwards.add(self._follow_hints_soon)
@@ -194,13 +208,10 @@ class Finder:
 
     def keep_scanning(self) -> Coroutine:
         while True:
-            self._this_scan, self._next_scan = self._next_scan, Flag()
-            stack, self._unscanned = list(self._unscanned), {}
-            self._has_unscanned.clear()
-            if self.top in stack:
-                stack, self._lacks_watch = [self.top], False
-            began, found = time.process_time(), list[PendingFile]()
-            for number, _ in enumerate(self._scan_all(stack, found), 1):
+            self._scans.begin()
+            began = time.process_time()
+            found: list[PendingFile] = []
+            for number, _ in enumerate(self._scan_all(found), 1):
                 if not number % _PIECE:
                     yield None
             # All together, or the order in which they are taken would be the directory's.
@@ -208,11 +219,15 @@ class Finder:
             self._next_poll = time.monotonic() + (time.process_time() - began) / _SCAN_SHARE
             if not self._lacks_watch:
                 self._spool.clear_trouble("watching")
-            self._this_scan.set()
-            yield self._has_unscanned
+            self._scans.current.set()
+            yield self._scans.is_due
 
-    def _scan_all(self, stack: list[WatchedDirectory], found: list[PendingFile]) -> Iterator[None]:
-        """Scan these directories and all below them, and yield after each entry."""
+    def _scan_all(self, found: list[PendingFile]) -> Iterator[None]:
+        """Scan the directories that are due and all below them, and yield after each entry."""
+        stack, self._unscanned = list(self._unscanned), {}
+        if self.top in stack:
+            stack = [self.top]
+            self._lacks_watch = False
         while stack:
             directory = stack.pop()
             try:
@@ -240,14 +255,17 @@ class Finder:
                 self._watch(directory, fd)
             if directory.scanned == now:
                 return
-            unseen, directory.left_alone = dict(directory.children), {}
+            unseen = dict(directory.children)
+            directory.left_alone = {}
             with closing(fs.entries(fd)) as entries:
                 for name, is_directory in entries:
                     unseen.pop(name, None)
                     if name.startswith(self._spool.state_prefix) and directory is self.top:
                         self._adopt(name)
                     elif not self._spool.settling.find("", directory.prefix + name):
-                        found += filter(None, [self._see(directory, fd, name, is_directory)])
+                        file = self._see(directory, fd, name, is_directory)
+                        if file:
+                            found.append(file)
                     yield
             for name, child in unseen.items():
                 if directory.children.get(name) is child:
@@ -258,7 +276,8 @@ class Finder:
         self._spool.worker.run(self._follow_hints)
 
     def _follow_hints(self) -> None:
-        hints, self._hints, seen = self._hints, {}, []
+        hints, self._hints = self._hints, {}
+        seen = []
         for directory, names in hints.items():
             if directory.is_gone:
                 continue
@@ -279,6 +298,7 @@ class Finder:
     def _see(
         self, directory: WatchedDirectory, fd: int, name: str, is_directory: bool
     ) -> PendingFile | None:
+        """Look at one name. Return it if it is a drop, which the caller then has settle."""
         path, queue = directory.prefix + name, self._spool.queue
         if queue.hot_folder and (record := copies.parse(name)):
             self._see_loss(queue.hot_folder, fd, directory.prefix, name, record)
@@ -302,13 +322,14 @@ class Finder:
     ) -> None:
         """Have the guard's record of a lost file rejected, or remove it if that was no drop."""
         with suppress(OSError):
-            status, is_lapse = fs.lstat(name, dir_fd=fd), record.kind == copies.LAPSE
+            status = fs.lstat(name, dir_fd=fd)
             if status.st_size or status.st_uid != os.geteuid():  # then the guard did not make it
                 return
-            is_unsure = is_lapse or len(os.fsencode(name)) == copies.LONGEST_NAME  # it was cut
-            if is_unsure or not survey.why_unwanted(folder, prefix + record.name, record.name):
-                lost = prefix + ("lost-uploads" if is_lapse else record.name)
-                self._spool.settling.note_replaced(lost, prefix + name)
+            is_cut_short = len(os.fsencode(name)) == copies.LONGEST_NAME  # so it cannot be matched
+            if record.kind == copies.LAPSE:
+                self._spool.settling.note_replaced(prefix + "lost-uploads", prefix + name)
+            elif is_cut_short or not survey.why_unwanted(folder, prefix + record.name, record.name):
+                self._spool.settling.note_replaced(prefix + record.name, prefix + name)
             else:
                 fs.unlink(name, dir_fd=fd)
 
@@ -341,9 +362,8 @@ class Finder:
             self._spool.context.arrivals.note(self._spool.queue.uid, files)
 
     def _empty_files(self) -> list[str]:
-        return [name for name, why in self.top.left_alone.items() if isinstance(why, Empty)][
-            :_PIECE
-        ]
+        names = [name for name, why in self.top.left_alone.items() if isinstance(why, Empty)]
+        return names[:_PIECE]
 
     def _watch(self, directory: WatchedDirectory, fd: int) -> None:
         mask = In.IN_CREATE | _WRITTEN | _GONE | In.IN_ONLYDIR

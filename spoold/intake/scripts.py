@@ -121,8 +121,8 @@ class ScriptTaker(Taker):
             return Drop(file, held, Proposal(task, Spec({}, file.name)), str(refusal))
 
     def where_kept(self, drop: Drop) -> str:
-        path = f"{self.spool.queue.spool}/{self._folders[drop.file.folder].aside}/"
-        return "" if _is_lost(drop.file.path) else f"It is kept at {path}{_name(drop.file.path)}"
+        path = self._folders[drop.file.folder].aside(drop.file.path)
+        return "" if _is_lost(drop.file.path) else f"It is kept at {self.spool.queue.spool}/{path}"
 
     def record(self, drop: Drop, task: Task | None) -> None:
         if task:
@@ -180,7 +180,7 @@ class ScriptTaker(Taker):
                 return
         _set_aside(folder, name)
         if read_as:
-            kept = f"{self.spool.queue.spool}/{folder.aside}/{_name(name)}"
+            kept = f"{self.spool.queue.spool}/{folder.aside(name)}"
             journal.warning(
                 f"{name} changed after it was accepted. The later bytes are kept at {kept}"
             )
@@ -215,11 +215,6 @@ def _stamp(status: os.stat_result) -> str:
     return f"{status.st_size} {status.st_mtime_ns}"
 
 
-def _name(file_name: str) -> str:
-    """Return the name under which a rejected file is kept: a copy's is no longer hidden."""
-    return file_name.removeprefix(copies.PREFIX)
-
-
 def _is_lost(file_name: str) -> bool:
     return bool((copy := copies.parse(file_name)) and copy.kind in (copies.LOST, copies.LAPSE))
 
@@ -228,7 +223,7 @@ def _set_aside(folder: ScriptFolder, name: str) -> None:
     if _is_lost(name):
         folder.unlink(name)
     else:
-        folder.move_aside(name, _name(name))
+        folder.move_aside(name)
 
 
 def _contents(held: Held, queue: Queue) -> bytes:

@@ -48,7 +48,12 @@ class PendingFile:
 
 
 class Settling:
-    """Holds the pending files of one spool. A file is ripe once it has been still for `settle`."""
+    """Holds the pending files of one spool. A file is ripe once it has been still for `settle`.
+
+    Each pending file is in both indexes, by place and by name. Only its latest wait counts: the
+    timers and ripe entries of earlier turns are passed over, so none is ever cancelled. The finder
+    adds files, the taker moves and forgets them, and nothing here touches the disk.
+    """
 
     def __init__(self, loop: Loop, *, compares_inodes: bool) -> None:
         """With `compares_inodes`, a file whose inode changes has been replaced. No event tells."""
@@ -72,11 +77,10 @@ class Settling:
             copy = None if name else copies.parse(path)
             name = name or (copy.name if copy else path)
             file = PendingFile(folder, path, name, (), 0, copy)
-            self._by_place.setdefault(folder, {})[path] = file
-            namesakes = self.by_name.setdefault(name, [])
-            for other in namesakes if copy else ():
-                other.copied_at = time.time_ns()
-            namesakes.append(file)
+            if copy:
+                for other in self.by_name.get(name, ()):
+                    other.copied_at = time.time_ns()
+            self._add(file)
         elif self._compares_inodes and status.st_ino != file.signature[0]:
             self.note_replaced(file.name)
         file.signature = signature(status)
@@ -92,8 +96,7 @@ class Settling:
             return
         copy = copies.parse(os.path.basename(record))
         file = PendingFile(REPLACED, record or str(next(self._turns)), name, (0, 0), 0, copy)
-        self._by_place.setdefault(REPLACED, {})[file.path] = file
-        self.by_name.setdefault(name, []).append(file)
+        self._add(file)
         self.wait([file], 0)
 
     def move(self, file: PendingFile, folder: str, path: str) -> None:
@@ -106,8 +109,8 @@ class Settling:
         if not file.is_pending:
             return
         self._displace(file)
-        (namesakes := self.by_name[file.name]).remove(file)
-        if not namesakes:
+        self.by_name[file.name].remove(file)
+        if not self.by_name[file.name]:
             del self.by_name[file.name]
         file.turn, file.is_pending = 0, False
         for settling, follower in file.followers:
@@ -143,13 +146,16 @@ class Settling:
         After each come those that wait only for it, so that a chain is taken in few commits.
         """
         group: dict[PendingFile, None] = {}
-        folder, followers = None, list[PendingFile]()
+        followers: list[PendingFile] = []
+        folder = None
         while len(group) < most and most_bytes > 0:
-            if not (file := followers.pop() if followers else self._pop_ripe(folder)):
+            file = followers.pop() if followers else self._pop_ripe(folder)
+            if not file:
                 break
             if file in group:
                 continue
-            folder, group[file] = file.folder, None
+            group[file] = None
+            folder = file.folder
             most_bytes -= file.signature[1]
             followers += [
                 each
@@ -160,9 +166,13 @@ class Settling:
             self.has_ripe.clear()
         return list(group)
 
+    def _add(self, file: PendingFile) -> None:
+        self._by_place.setdefault(file.folder, {})[file.path] = file
+        self.by_name.setdefault(file.name, []).append(file)
+
     def _displace(self, file: PendingFile) -> None:
-        del (neighbours := self._by_place[file.folder])[file.path]
-        if not neighbours:
+        del self._by_place[file.folder][file.path]
+        if not self._by_place[file.folder]:
             del self._by_place[file.folder]
 
     def _pop_ripe(self, folder: str | None) -> PendingFile | None:

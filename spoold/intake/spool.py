@@ -28,7 +28,7 @@ _PARTLY_GUARDED = (
 _FLOCK = struct.Struct("hhqqi0q")
 
 
-class Spool:
+class Spool(SpoolDir):
     """A queue's open spool. It lasts as long as its path leads to the same, safe directory.
 
     `Spools` makes it and calls it, always through its worker. Only `survey` and `settling`, which
@@ -45,39 +45,34 @@ class Spool:
     ) -> None:
         """`verify` is called when the directory has changed. It closes or reconfigures this."""
         status = fs.fstat(fd)
-        self.worker = worker
-        self._dir = SpoolDir(queue, fd, status.st_dev, context, worker)
-        self._loop = context.loop
+        super().__init__(queue, fd, status.st_dev, context, worker)
         self._verify = verify
         self._identity = directory.identity(status)
-        self.path, self.inode, self.is_shared = self.locate(), status.st_ino, self._dir.is_shared
-        self.settling = self._dir.settling
-        self.mover = Mover(self._dir) if queue.hot_folder else None
-        self._taker: Taker = (
-            DataTaker(self._dir, self.mover) if self.mover else ScriptTaker(self._dir)
-        )
-        self.finder = Finder(self._dir, self._taker.adopt)
+        self.path = self.locate()  # when it was opened
+        self.inode = status.st_ino
+        self.mover: Mover | None = None
+        if queue.hot_folder:
+            self.mover = Mover(self)
+            self._taker: Taker = DataTaker(self, self.mover)
+            self._lock_byte(fcntl.F_OFD_SETLK, fcntl.F_RDLCK, self.state_id)
+            if not self.is_shared:
+                context.guard.add_hot_folder(fd, destinations(queue.hot_folder))
+        else:
+            self._taker = ScriptTaker(self)
+            context.guard.add(fd, is_local=not self.is_shared)
+        self.finder = Finder(self, self._taker.adopt)
         self._is_taking = False
-        if self.mover:
-            self._lock_byte(fcntl.F_OFD_SETLK, fcntl.F_RDLCK, self._dir.state_id)
-        if not queue.hot_folder:
-            context.guard.add(fd, is_local=not self.finder.is_polled)
-        elif not self.is_shared:
-            context.guard.add_hot_folder(fd, destinations(queue.hot_folder))
         self._tidy()
         self._taking = self._keep_taking()
         self._coroutines = [self.finder.keep_scanning(), self._taking]
-        self._coroutines += [self.mover.keep_moving()] if self.mover else []
+        if self.mover:
+            self._coroutines.append(self.mover.keep_moving())
         for coroutine in self._coroutines:
             worker.begin(coroutine)
 
-    @property
-    def queue(self) -> Queue:
-        return self._dir.queue
-
     def locate(self) -> str:
         """Return the real path that the directory has now, even if it has been moved."""
-        return os.readlink(f"/proc/self/fd/{self._dir.fd}")
+        return os.readlink(f"/proc/self/fd/{self.fd}")
 
     def is_served_by(self, state_id: str) -> bool:
         """Tell whether a daemon with this state, on this kernel, has the same hot folder open."""
@@ -94,21 +89,21 @@ class Spool:
 
     def reconfigure(self, queue: Queue, fd: int) -> bool:
         """Go on with a new config and a new inspection, if they leave it the same spool."""
-        old = self.queue
-        if not fs.sameopenfile(fd, self._dir.fd) or _kind(old) != _kind(queue):
+        if not fs.sameopenfile(fd, self.fd) or _kind(self.queue) != _kind(queue):
             return False
-        self._dir.queue, self._identity = queue, directory.identity(fs.fstat(fd))
+        self._identity = directory.identity(fs.fstat(fd))
+        self.queue = queue
         return True
 
     def survey(self) -> Survey:
-        protection = None if self.mover else self._dir.context.guard.protection(self._dir.fd)
+        protection = None if self.mover else self.context.guard.protection(self.fd)
         return Survey(self.settling.by_name, self.finder.left_alone(), protection)
 
     def patrol(self) -> None:
         """Look for files that raise no event, and try again what has failed."""
         self.finder.patrol()
-        if self.mover and self._dir.context.guard.protection(self._dir.fd) == "partial":
-            self._dir.trouble("guarding", _PARTLY_GUARDED, lasting=60)
+        if self.mover and self.context.guard.protection(self.fd) == "partial":
+            self.trouble("guarding", _PARTLY_GUARDED, lasting=60)
         if self._taker.needs_tidying and not self._is_taking:
             self._taker.needs_tidying = False
             self.finder.scan_again(self.finder.top)
@@ -123,15 +118,15 @@ class Spool:
         self.finder.close()
         self.settling.clear()
         if self.mover:
-            self.mover.close()
+            self.mover.rounds.close()
         self._taker.close()
-        self._dir.context.guard.remove(self._dir.fd)
-        fs.close(self._dir.fd)
+        self.context.guard.remove(self.fd)
+        fs.close(self.fd)
 
     def _lock_byte(self, command: int, kind: int, state_id: str) -> int:
         """Take or test the lock that stands for a state: one byte of the directory, at its id."""
         request = _FLOCK.pack(kind, os.SEEK_SET, int(state_id, 16), 1, 0)
-        return int(_FLOCK.unpack(fcntl.fcntl(self._dir.fd, command, request))[0])
+        return int(_FLOCK.unpack(fcntl.fcntl(self.fd, command, request))[0])
 
     def _keep_taking(self) -> Coroutine:
         most = min(_GROUP, os.sysconf("SC_OPEN_MAX") // 4)  # each is held open
@@ -139,21 +134,21 @@ class Spool:
         while True:
             yield self.settling.has_ripe
             if not self.is_unchanged():
-                self._loop.call_later(0, self._verify)
-                yield self._loop.after(0.01)
+                self.context.loop.call_later(0, self._verify)
+                yield self.context.loop.after(0.01)
             elif group := self.settling.take_ripe(most, self._taker.group_bytes):
                 self._is_taking = True
                 try:
                     yield from self._taker.take(group)
                     if has_failed and not any(file.is_pending for file in group):
                         has_failed = False
-                        self._dir.clear_trouble(TAKING)
+                        self.clear_trouble(TAKING)
                     yield None  # let the tasks start first
                 except (OSError, Unavailable, BadConfig) as error:
                     has_failed = True
-                    self._dir.report(error)
+                    self.report(error)
                     self.settling.wait(group, _AFTER_TROUBLE)
-                    yield self._loop.after(_AFTER_TROUBLE)
+                    yield self.context.loop.after(_AFTER_TROUBLE)
                 self._is_taking = False
                 self._tidy()
 
@@ -161,7 +156,7 @@ class Spool:
         try:
             self._taker.tidy()
         except (OSError, Unavailable) as error:
-            self._dir.report(error)
+            self.report(error)
             self._taker.needs_tidying = True
         unwanted, self._taker.unwanted = self._taker.unwanted, []
         self.finder.notice(unwanted)

@@ -49,13 +49,11 @@ class Spools:
         self._workers: dict[str, Worker] = {}
         self._open: dict[str, Spool] = {}
         self._faults: dict[str, str] = {}
-        self._watcher = Watcher(loop)
-        self._guard = Guard(loop, paths, health, self._watcher.catch_up)
+        self._watcher = watcher = Watcher(loop)
+        self._guard = guard = Guard(loop, paths, health, watcher.catch_up)
         daemon_id = f"{zlib.crc32(os.fsencode(f'{os.uname().nodename}:{paths.state}')):08x}"
         self._context = IntakeContext(
-            *(loop, acceptor, check, health, self._watcher, self._guard, Arrivals()),
-            daemon_id,
-            self.pending,
+            loop, acceptor, check, health, watcher, guard, Arrivals(), daemon_id, self.pending
         )
         self._sweep = Sweep(self._context, self._open, self._closed_queues)
         self._health = health
@@ -172,17 +170,21 @@ class Spools:
 
     def pending(self, patterns: Collection[str], viewer: int) -> list[PendingFile]:
         """Return the drops, still to be taken, that these patterns name for this user."""
+        if not patterns:
+            return []
         found = []
-        for spool in self._open.values() if patterns else ():
-            seen = spool.settling.by_name
-            if (seen or spool.finder.is_polled) and viewer in (0, spool.queue.uid):
-                if spool.finder.is_polled:
-                    spool.worker.run(spool.finder.notice, (*filter(names.is_file_name, patterns),))
+        for spool in self._open.values():
+            if viewer not in (0, spool.queue.uid):
+                continue
+            if spool.finder.is_polled:
+                spool.worker.run(spool.finder.notice, tuple(filter(names.is_file_name, patterns)))
+            if seen := spool.settling.by_name:
                 found += [s for p in patterns for name in names.among(p, seen) for s in seen[name]]
         return found
 
     def _move_file(self, event: Event) -> None:
-        if (task := event.task).kind != "data":
+        task = event.task
+        if task.kind != "data":
             return
         spool = self._open.get(task.queue)
         moving.follow(self._context.acceptor.db, task, spool.mover if spool else None)

@@ -91,7 +91,9 @@ def why_unwanted(folder: HotFolder, path: str, name: str) -> str | None:
     if folder.marker and name.endswith(folder.marker):
         return "it is a marker, and is taken with its file"
     why = why_left_alone(name, is_data=True)
-    for glob, pattern in () if is_deleted(name) else _patterns(folder.match):
+    if is_deleted(name):
+        return why
+    for glob, pattern in _patterns(folder.match):
         # A glob such as *.tmp asks for what would otherwise pass as temporary.
         if pattern.match(path if "/" in glob else name) and (not why or why_left_alone(glob)):
             return None
@@ -118,7 +120,8 @@ def destinations(folder: HotFolder) -> set[str]:
 @blocking
 def from_disk(queue: Queue) -> Survey:
     """Read a spool that no daemon keeps track of."""
-    drops, left_alone = list[str](), dict[str, str]()
+    drops: list[str] = []
+    left_alone: dict[str, str] = {}
     with suppress(OSError):
         for parent, directories, files, fd in os.fwalk(f"{queue.spool}/"):
             entries = [(name, False) for name in files] + [(name, True) for name in directories]

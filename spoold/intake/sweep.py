@@ -28,7 +28,7 @@ from spoold.store.data_files import DataFile
 from spoold.store.database import Unavailable
 from spoold.system import io_thread, mounts
 from spoold.system.io_thread import STALLED, IoThread, blocking
-from spoold.system.loop import Coroutine, Flag
+from spoold.system.loop import Coroutine, Flag, Steps
 
 # The groups: the whole name, the state's id, the daemon's id (0.2.0 had none), and what it holds.
 _CLAIM_FOLDER = re.compile(r"(\.spoold-([0-9a-f]{12})-(?:([0-9a-f]{8})-)?(files|[0-9a-f]{12}))")
@@ -37,6 +37,7 @@ _STRAY = (
     "It may have run already, so it is not run again. It is kept"
 )
 _AFTER_TROUBLE, _TROUBLE_LASTS = 10.0, 30.0
+_PIECE = 200
 _LONGEST_CLAIM = 60.0  # of scripts, by a daemon that is alive
 
 
@@ -53,7 +54,8 @@ class Sweep:
     """Looks in each place where a claim folder may lie: in and above spools, and where rows point.
 
     `Spools` asks for a sweep when it opens or closes a spool, after a reload, and when a task ends
-    whose file no hot folder will move. A sweep that fails is made again.
+    whose file no hot folder will move. A sweep that fails is made again. It leaves to each open
+    spool the claims that a crash cut short there, and checks each row again before it changes it.
     """
 
     def __init__(
@@ -68,6 +70,7 @@ class Sweep:
         # The places that hold a file whose row points to a mount that may hang, with that mount.
         self._leads_to: dict[str, set[int]] = {}
         self._threads: dict[frozenset[int], IoThread] = {}  # by the mounts that may stall each
+        self._backlog: list[tuple[str, list[str]]] = []  # a claim folder, and a piece of its tokens
         context.loop.begin(self._keep_sweeping())
 
     def request(self, *former_spools: str) -> None:
@@ -78,6 +81,7 @@ class Sweep:
         while True:
             yield self._is_due
             self._is_due.clear()
+            self._backlog.clear()  # this sweep finds it again
             try:
                 yield from self._sweep()
             except Unavailable:  # the dispatcher reports the state's troubles
@@ -90,23 +94,13 @@ class Sweep:
             places.update([spool.path, *map(str, PurePath(spool.path).parents)])
         is_complete = not any(queue.hot_folder for queue in self._closed())
         served = mounts.served()
-        watched = mounts.entered([queue.spool for queue in self._queues()], served)
-        needs = {p: mounts.entered([p], served) | self._leads_to.get(p, set()) for p in places}
+        needs = {place: self._mounts_of(place, served) for place in places}
         for place in sorted(places, key=lambda place: (len(needs[place]), place)):
             work = partial(self._sweep_place, place, unseen)
-            try:
-                if key := frozenset(needs[place]):
-                    thread = self._threads.setdefault(key, IoThread(self._context.loop))
-                    yield from thread.call(work, patience=STALLED)
-                else:
-                    work()
+            if (yield from self._attempt(work, place, needs[place])):
                 self._former.discard(place)
-            except OSError as error:
+            else:
                 is_complete = False
-                # If a queue's mount does not answer, that queue's own trouble says so.
-                if not (isinstance(error, TimeoutError) and needs[place] & watched):
-                    self._alert(f"sweeping {place}", f"{text.os_error(error)}. It is tried again.")
-                self._context.loop.call_later(_AFTER_TROUBLE, self.request)
         # A spool that has just been moved is swept at its new place once it is closed.
         has_moved = any(each.locate() != each.path for each in self._spools.values() if each.mover)
         if is_complete and not has_moved and not self._former:
@@ -114,6 +108,36 @@ class Sweep:
                 for file in unseen.values():
                     if file.stage == "claimed":
                         self._note_missing(file)
+        yield from self._sweep_backlog()
+
+    def _sweep_backlog(self) -> Coroutine:
+        """Do a piece a turn, but give way to a new sweep, which may have to follow a moved file."""
+        while self._backlog and not self._is_due():
+            folder, tokens = self._backlog.pop()
+            yield None
+            place, work = os.path.dirname(folder), partial(self._sweep_tokens, folder, tokens)
+            yield from self._attempt(work, place, self._mounts_of(place, mounts.served()))
+
+    def _mounts_of(self, place: str, served: dict[str, int]) -> frozenset[int]:
+        """Return the mounts that may stall the sweep of a place."""
+        return frozenset(mounts.entered([place], served) | self._leads_to.get(place, set()))
+
+    def _attempt(self, work: Callable[[], None], place: str, needs: frozenset[int]) -> Steps[bool]:
+        """Do the work, on a thread if it needs these mounts. If it fails, ask for a new sweep."""
+        try:
+            if needs:
+                thread = self._threads.setdefault(needs, IoThread(self._context.loop))
+                yield from thread.call(work, patience=STALLED)
+            else:
+                work()
+        except OSError as error:
+            # If a queue's mount does not answer, that queue's own trouble says so.
+            watched = mounts.entered([queue.spool for queue in self._queues()], mounts.served())
+            if not (isinstance(error, TimeoutError) and needs & watched):
+                self._alert(f"sweeping {place}", f"{text.os_error(error)}. It is tried again.")
+            self._context.loop.call_later(_AFTER_TROUBLE, self.request)
+            return False
+        return True
 
     def _queues(self) -> list[Queue]:
         return [*self._closed(), *(spool.queue for spool in self._spools.values())]
@@ -152,27 +176,36 @@ class Sweep:
             files = [each for each in fs.listdir(folder.fd) if not is_deleted(each)]
             with self._db.transaction():
                 for file in sorted(set(files) - accepted.keys()):
-                    kept = f"at {place}/{folder.aside}/{file.lstrip('.')}"
-                    self._reject("script", file, spool, kept)
+                    self._reject("script", file, spool, f"at {place}/{folder.aside(file)}")
                     claims.add(self._db, name, file, None)
             for file in files:
-                folder.move_aside(file, file.lstrip("."))
+                folder.move_aside(file)
             folder.remove()
         with self._db.transaction():
             claims.forget(self._db, name)
 
     def _sweep_uploads(self, folder: str, unseen: dict[str, DataFile]) -> None:
-        strays, queueless = list[_Stray](), list[DataFile]()
+        """Follow at once each file whose task may start. Of the others, do one piece a turn."""
+        moved, queueless, others = [], [], []
         for token in claim_folder.listing(folder):
             file = unseen.pop(token, None)
-            if not file or file.stage != "claimed" or claim_folder.of(file) != folder:
-                strays += filter(None, [self._as_stray(folder, token)])
+            if not file or file.stage != "claimed":
+                others.append(token)
+            elif claim_folder.of(file) != folder:
+                moved.append(token)
             elif file.queue not in self._spools:
                 queueless.append(file)
         with self._db.transaction():
-            unattended = [file for stray in strays if (file := self._account_for(stray))]
             for file in queueless:
                 self._cancel_if_renamed(file)
+        self._sweep_tokens(folder, moved + others[:_PIECE])
+        for start in range(_PIECE, len(others), _PIECE):
+            self._backlog.append((folder, others[start : start + _PIECE]))
+
+    def _sweep_tokens(self, folder: str, tokens: list[str]) -> None:
+        strays = [stray for token in tokens if (stray := self._as_stray(folder, token))]
+        with self._db.transaction():
+            unattended = [file for stray in strays if (file := self._account_for(stray))]
         for file in unattended:
             claim_folder.move_whole(file)
         with self._db.transaction():
@@ -208,12 +241,14 @@ class Sweep:
             is_served = any(q.name == file.queue and q.hot_folder for q in self._queues())
             if is_served or not is_done_with:
                 return None  # it is in good hands, or this is only a copy of it
-        if not (entries := claim_folder.listing(folder, token)) and is_done_with:
+        entries = claim_folder.listing(folder, token)
+        if not entries and (is_done_with or not fs.lexists(f"{folder}/{token}")):
             fs.remove_if_empty(f"{folder}/{token}")
             return None
         spool = self._spool_of(folder, token, file)
         closed = {queue.name for queue in self._closed() if queue.hot_folder}
-        if file.queue in closed if file else closed and not spool:
+        may_be_theirs = file.queue in closed if file else bool(closed) and not spool
+        if may_be_theirs:
             return None  # until its hot folder is back in service
         name = os.path.basename(file.name) if file else min(entries, key=len)  # not its marker
         return _Stray(token, f"{folder}/{token}/{name}", file, spool)
@@ -232,14 +267,11 @@ class Sweep:
                 self._cancel_if_renamed(file._replace(path=path))
             return None
 
-        name, has_left = (
-            file.name if file else os.path.basename(path),
-            file and file.stage == "left",
-        )
-        found = DataFile(
-            token, _queue_name(spool), name, path, "leaving", inode=file and file.inode
-        )
-        mover = spool and spool.mover
+        name = file.name if file else os.path.basename(path)
+        has_left = file is not None and file.stage == "left"
+        inode = file.inode if file else None
+        found = DataFile(token, _queue_name(spool), name, path, "leaving", inode=inode)
+        mover = spool.mover if spool else None
         above = spool.path if spool else os.path.dirname(claim_folder.of(found))
         failed = mover.top(succeeded=False) if mover else os.path.join(above, ".failed")
         if not task or (has_left and task.state == State.SUCCEEDED):
@@ -248,7 +280,8 @@ class Sweep:
             message = "files of ended tasks were left in a claim folder, and are moved here."
             self._alert(failed, f"{message} `spoold show` says where each is.", spool)
         place = None if mover else f"{failed}/{token}/{os.path.basename(path)}"
-        data_files.relocate(self._db, found := found._replace(task=task.id, place=place))
+        found = found._replace(task=task.id, place=place)
+        data_files.relocate(self._db, found)
         if mover:
             mover.wake()
         return None if mover else found

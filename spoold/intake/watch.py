@@ -61,7 +61,11 @@ class _Inotify(InotifyFD):
 
 
 class Watcher:
-    """Reads the events, and lets them gather while they come in a burst."""
+    """Reads the events, and lets them gather while they come in a burst.
+
+    It holds the one inotify instance, which the first watch makes. Finders add watches, and
+    whoever must know of every file so far calls `catch_up`, which ignores the gathering.
+    """
 
     def __init__(self, loop: Loop) -> None:
         self.afterwards: set[Callable[[], None]] = set()  # called once the events are passed on

@@ -8,7 +8,24 @@ from functools import partial
 
 from spoold.system import mounts
 from spoold.system.io_thread import IoThread
-from spoold.system.loop import Coroutine, Loop, Steps, T
+from spoold.system.loop import Coroutine, Flag, Loop, Steps, T
+
+
+class Rounds:
+    """The flags of a coroutine that works in rounds, so that others can ask and wait for one."""
+
+    def __init__(self) -> None:
+        self.is_due = Flag()
+        self.current, self.next = Flag(), Flag()  # each is set when that round is over
+
+    def begin(self) -> None:
+        self.is_due.clear()
+        self.current, self.next = self.next, Flag()
+
+    def close(self) -> None:
+        """Let everyone go on, since no round will end any more."""
+        self.current.set()
+        self.next.set()
 
 
 class Worker:
@@ -102,7 +119,8 @@ class Worker:
     def _drive(self, coroutine: Coroutine) -> Coroutine:
         """Run the pieces of a coroutine, which never ends by itself."""
         while not self.is_retired:
-            yield (yield from self.call(partial(next, coroutine, None)))
+            condition = yield from self.call(partial(next, coroutine, None))
+            yield condition
 
     def _unless_retired(self, function: Callable[[], T]) -> T | None:
         with suppress(CancelledError):

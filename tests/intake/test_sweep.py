@@ -180,3 +180,14 @@ def test_show_does_not_blame_the_handler_for_a_file_that_was_removed_from_failed
     daemon.drop("a.csv", "2")  # which takes its place there
     daemon.until_count("failed", 2)
     assert daemon.show(1)["file"] is None and "its handler" not in daemon.run("show", 1).stdout
+
+
+def test_more_stray_uploads_than_one_piece_of_the_sweep_are_all_put_away(daemon):
+    folder = daemon.spool / f".spoold-{'a' * 12}-files"
+    folder.mkdir(0o700, parents=True)
+    for number in range(450):
+        (folder / str(number)).mkdir()
+        (folder / str(number) / "a.csv").touch()
+    daemon.start("handler = ':'")
+    until(lambda: not folder.exists())
+    assert len([*(daemon.spool / ".failed").rglob("*.csv")]) == 450

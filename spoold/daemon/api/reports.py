@@ -15,7 +15,7 @@ from spoold.config.paths import Paths
 from spoold.daemon.api import figures, jobs
 from spoold.daemon.api.access import Caller
 from spoold.daemon.api.router import answers
-from spoold.intake import whereabouts
+from spoold.intake.hot_folder import whereabouts
 from spoold.intake.survey import Survey
 from spoold.model.task import Attempt, State, Task
 from spoold.output.limit import usage

@@ -20,6 +20,7 @@ from spoold.guard import copies
 from spoold.intake import fs
 from spoold.intake.context import SpoolDir
 from spoold.intake.hot_folder import claim_folder, transfer, vetting
+from spoold.intake.worker import Rounds
 from spoold.model.task import State, Task
 from spoold.store import data_files, tasks
 from spoold.store.data_files import DataFile, Stage
@@ -62,10 +63,9 @@ class Mover:
         self._spool = spool
         self._loop = spool.context.loop
         self._db = spool.context.acceptor.db
-        self._has_work = Flag()
-        self._has_work.set()
-        self._this_round, self._next_round = Flag(), Flag()
+        self.rounds = Rounds()
         self._retry: Timer | None = None
+        self.wake()
 
     @property
     def config(self) -> HotFolder:
@@ -78,7 +78,7 @@ class Mover:
         return os.path.normpath(os.path.join(self._spool.queue.spool, directory))
 
     def wake(self) -> None:
-        self._has_work.set()
+        self.rounds.is_due.set()
 
     def can_move_at_once(self, file: DataFile) -> bool:
         """Tell whether a file's place can be chosen in a transaction, since no mount can hang."""
@@ -91,7 +91,7 @@ class Mover:
         if not any(file.task in task_ids for file in files if file.task):
             return None
         self.wake()
-        return self._next_round
+        return self.rounds.next
 
     def with_place(self, file: DataFile, task: Task | None, *, apart: bool = False) -> DataFile:
         """Choose where a file goes: to its own path if that is free, and else to a numbered one."""
@@ -115,30 +115,26 @@ class Mover:
 
     def keep_moving(self) -> Coroutine:
         while True:
-            yield self._has_work
+            yield self.rounds.is_due
             yield self._loop.after(_GATHERING)  # so that many files share a sync and a commit
-            self._has_work.clear()
-            self._this_round, self._next_round = self._next_round, Flag()
+            self.rounds.begin()
             yield from self._move_all("leaving", self._send_off)
             yield from self._move_all("returning", self._bring_back)
             with suppress(OSError):
                 fs.remove_if_empty(claim_folder.choose(self._spool))
-            self._this_round.set()
-
-    def close(self) -> None:
-        self._this_round.set()
-        self._next_round.set()
+            self.rounds.current.set()
 
     def _move_all(self, stage: Stage, step: Callable[[DataFile], Steps[DataFile]]) -> Coroutine:
-        after, queue = "", self._spool.queue.name
+        queue = self._spool.queue.name
+        after = ""
         try:
             while files := data_files.under_way(self._db, queue, stage, after, _PIECE):
-                directories = {*map(claim_folder.of, files)}
-                directories |= {os.path.dirname(file.place) for file in files if file.place}
-                if not self._spool.worker.can_reach(directories):
-                    yield None
+                folders = {claim_folder.of(file) for file in files}
+                targets = {os.path.dirname(file.place) for file in files if file.place}
+                if not self._spool.worker.can_reach(folders | targets):
+                    yield None  # the next piece runs on the thread
                 yield from self._move(files, step)
-                for folder in {*map(claim_folder.of, files)}:
+                for folder in folders:
                     fs.remove_if_empty(folder)
                 after = files[-1].token
         except (OSError, Unavailable) as error:

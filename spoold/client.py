@@ -225,9 +225,9 @@ class Client:
 def _id(remote: Remote, task: TaskRef, cancel: bool = False) -> int:
     if not isinstance(task, str):
         return task.id if isinstance(task, TaskHandle) else task
-    # The escapes keep a name that came from a user from being taken for a glob,
+    # The brackets keep a name that came from a user from being taken for a glob or an id.
     literal = "".join(f"[{each}]" if each in "*?[" else each for each in task)
-    if is_id(literal):  # nor for an id
+    if is_id(literal):
         literal = f"[{literal[0]}]{literal[1:]}"
     return remote.find([literal], cancel=cancel)[-1]
 

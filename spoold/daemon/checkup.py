@@ -15,7 +15,7 @@ from spoold.backends.kinds import make_backends
 from spoold.config import accounts, links, toml_files, trust
 from spoold.config.file import Config, Queue
 from spoold.config.paths import SYSTEM, Paths
-from spoold.daemon import requirements, startup
+from spoold.daemon import startup
 from spoold.errors import BadConfig, NotAllowed, Refusal
 from spoold.intake import directory
 from spoold.intake.watch import require_inotify
@@ -34,7 +34,7 @@ _CLOCK_CHANGE = 3600
 
 def faults(paths: Paths, config: Config) -> Iterator[Refusal]:
     """Yield every fault that is found. Each says how to mend it."""
-    requirements.require()  # at once: an SQLite that is too old would call a sound state damaged
+    startup.require_host()  # at once: an SQLite that is too old would call a sound state damaged
     if silent := _silent_paths(config):  # the checks below would hang on them
         yield from (BadConfig(links.no_answer(path)) for path in silent)
         return

@@ -97,7 +97,7 @@ class Service:
         self._reloader.await_silent_paths()
         self._dispatcher.recover()
         server = Server(loop, listener, self._router, self._health)
-        server.keep_listening(self._paths.socket, self._db)
+        loop.begin(server.keep_listening(self._paths.socket, self._db))
         loop.call_later(_PATROL, self._patrol)
         gc.freeze()
         journal.info(f"spoold {__version__} is ready: {self._summary()}")

@@ -6,20 +6,19 @@ import resource
 import signal
 import socket
 from contextlib import suppress
-from typing import NamedTuple
 
 from filelock import FileLock, Timeout
 
 from spoold.config import accounts, trust
 from spoold.config.paths import Paths
-from spoold.daemon import requirements
 from spoold.daemon.api import server
 from spoold.daemon.systemd import Systemd
 from spoold.errors import BadConfig, NotAllowed, Refusal
 from spoold.reporting import journal
 from spoold.reporting.health import Health
-from spoold.store import migrations
+from spoold.store import library, migrations
 from spoold.store.database import Database, Unavailable, release_reserve
+from spoold.system import kernel
 from spoold.system.loop import Loop
 
 _DISK_TROUBLE = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO)
@@ -48,6 +47,15 @@ def close_sockets() -> None:
                     os.dup2(null.fileno(), fd)  # its object still closes this number
 
 
+def require_host() -> None:
+    """Raise a Refusal that names all that the host lacks, or drops would be taken and then fail."""
+    if missing := [*kernel.missing_features(), *library.missing_features()]:
+        raise BadConfig(
+            f"spoold cannot run tasks here. It needs {'; and '.join(missing)}. "
+            "Bring the host up to date, or use another Python."
+        )
+
+
 def inspect(paths: Paths) -> None:
     """Raise what `establish` would about the directories, and change nothing."""
     for path in [*paths.modes, os.path.dirname(paths.socket)]:
@@ -59,20 +67,14 @@ def inspect(paths: Paths) -> None:
             raise NotAllowed(f"{user} may not write {path}. Use sudo, --user or --root DIR.")
 
 
-class Resources(NamedTuple):
-    """What the daemon holds for as long as it runs."""
-
-    lock: FileLock
-    db: Database
-    listener: socket.socket
-
-
-def establish(paths: Paths, loop: Loop, systemd: Systemd) -> Resources:
+def establish(
+    paths: Paths, loop: Loop, systemd: Systemd
+) -> tuple[FileLock, Database, socket.socket]:
     """Make the directories, take the lock, open the state and listen.
 
     It waits out a full disk, since exiting would only have systemd start us again and again.
     """
-    requirements.require()
+    require_host()
     inspect(paths)
     lock = FileLock(paths.daemon_lock, mode=0o600, fallback_to_soft=False)
     health = Health()
@@ -87,11 +89,8 @@ def establish(paths: Paths, loop: Loop, systemd: Systemd) -> Resources:
             db.remember_files()
             listener = server.listen(paths.socket)
         except (OSError, Unavailable, BadConfig) as error:
-            cause = error.__cause__ or error
-            if (
-                not isinstance(error, Unavailable)
-                and getattr(cause, "errno", 0) not in _DISK_TROUBLE
-            ):
+            number = getattr(error.__cause__ or error, "errno", 0)
+            if not isinstance(error, Unavailable) and number not in _DISK_TROUBLE:
                 raise
             if not has_waited:
                 release_reserve(paths.database)  # `prune` needs a daemon
@@ -104,7 +103,7 @@ def establish(paths: Paths, loop: Loop, systemd: Systemd) -> Resources:
             loop.turn(1)
         else:
             health.clear("starting")
-            return Resources(lock, db, listener)
+            return lock, db, listener
 
 
 def _make_directories(paths: Paths) -> None:

@@ -30,7 +30,12 @@ _GATHERING = REUSE_PERIOD / 4  # how long news is kept back while slots may be r
 
 
 class SlotClient:
-    """A fan-out's connection to the daemon. It outlives a restart of the daemon."""
+    """A fan-out's connection to the daemon. It outlives a restart of the daemon.
+
+    It holds each request and each result until the daemon has recorded it. For a short time after
+    the daemon has allowed it, the slot of a command that has ended is a *spare*, which the next
+    command takes without asking. A pool calls it, on the loop.
+    """
 
     def __init__(
         self,
@@ -52,13 +57,13 @@ class SlotClient:
         self._handle = ""
         self._channel: Channel | None = None
         self._given_up = False
-        # By key, all that a new daemon would have to be told.
+        # By key, all that must be sent again to a new daemon.
         self._asks: dict[int, slots.Wanted] = {}
         self._reuses: dict[int, slots.Reused] = {}
         self._running: dict[int, slots.Running] = {}
         self._returns: dict[int, slots.Returned] = {}
         self._unsent = SlotUpdate([], [], [], [])
-        self._grants: dict[int, bool] = {}  # heard in this turn of the loop, and not yet used
+        self._grants: dict[int, bool] = {}  # received in this turn of the loop, and not yet used
         self._reusable: set[int] = set()  # the keys that hold one whole slot of their own
         self._spares: deque[slots.Returned] = deque()  # of those, the ended ones that we keep back
         self._reuse_until = 0.0
@@ -73,7 +78,8 @@ class SlotClient:
         command = command[:_LONGEST_COMMAND].replace("\0", " ")
         now = time.monotonic()
         if self._spares and weight == 1 and now < self._reuse_until:
-            self._unsent.returns.append(spare := self._spares.popleft())
+            spare = self._spares.popleft()
+            self._unsent.returns.append(spare)
             self._reuses[key] = key, name, command, spare[0], now
             self._unsent.reuses.append(self._reuses[key])
             self._reusable.add(key)
@@ -84,7 +90,8 @@ class SlotClient:
 
     def note(self, key: int, pid: int, asker: int, guests: Collection[int], stalled: bool) -> None:
         """Say which process holds a slot, and which others may run a command in it."""
-        if (running := (key, pid, asker, sorted(guests), stalled)) != self._running.get(key):
+        running = key, pid, asker, sorted(guests), stalled
+        if running != self._running.get(key):
             self._running[key] = running
             self._unsent.running.append(running)
 
@@ -93,8 +100,11 @@ class SlotClient:
         self._asks.pop(key, None)
         self._running.pop(key, None)
         self._returns[key] = key, ending, exit_code, signal, time.monotonic()
-        (self._spares if key in self._reusable else self._unsent.returns).append(self._returns[key])
-        self._reusable.discard(key)
+        if key in self._reusable:
+            self._reusable.remove(key)
+            self._spares.append(self._returns[key])
+        else:
+            self._unsent.returns.append(self._returns[key])
 
     def flush(self) -> None:
         """Send what the other methods have gathered. Call it before each turn of the loop."""
@@ -141,7 +151,7 @@ class SlotClient:
             self._handle, self.slots = transport.insist(request)
         except TimedOut:
             raise no_daemon(self._paths) from None
-        self._channel = Channel(self._loop, transport.detach(), self._hear, self._disconnected)
+        self._channel = Channel(self._loop, transport.detach(), self._receive, self._disconnected)
         self._spares.clear()
         self._unsent = SlotUpdate(
             [*self._asks.values()],
@@ -170,7 +180,7 @@ class SlotClient:
             self._given_up = True
             self._lost(refusal)
 
-    def _hear(self, head: Head, _: bytes) -> None:
+    def _receive(self, head: Head, _: bytes) -> None:
         try:
             raise_if_refused(head)
         except Refusal as refusal:

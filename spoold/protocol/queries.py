@@ -29,7 +29,7 @@ class Find(Request[Found]):
     patterns: list[str]
     queue: str | None = None
     since: float | None = None  # also all that has ended since
-    session: CallerSession | None = None  # also its failures that it has not been told of
+    session: CallerSession | None = None  # also its failures that it has not acknowledged
     owner: int | None = None
 
 

@@ -31,7 +31,11 @@ class _Unread(Exception):
 
 
 class Transport:
-    """Sends requests, and blocks until their replies have come."""
+    """Sends requests, and blocks until their replies have come.
+
+    It holds one connection, with at most one request unanswered. Any failure closes that, so no
+    reply is ever taken for another request's. `Remote` and `SlotClient` call it, from one thread.
+    """
 
     def __init__(self, paths: Paths, deadline: float | None = None) -> None:
         self.paths = paths
@@ -129,17 +133,18 @@ class Transport:
         try:
             is_sent = bool(self._sent_ahead) or self._send(connection, frame)
             self._sent_ahead = None
-            while "progress" in (reply := self._receive(connection, is_sent))[0]:
+            head, payload = self._receive(connection, is_sent)
+            while "progress" in head:
                 if progress:
-                    progress(messages.decode(WaitProgress, reply[0]["progress"]))
+                    progress(messages.decode(WaitProgress, head["progress"]))
+                head, payload = self._receive(connection, is_sent)
         except BaseException:  # or the next request would be given this one's reply
             self.close()
             raise
-        return reply
+        return head, payload
 
     def _send(self, connection: socket.socket, frame: bytes) -> bool:
-        if connection.gettimeout() is not None:
-            connection.settimeout(None)
+        connection.settimeout(None)
         try:
             connection.sendall(frame, socket.MSG_NOSIGNAL)
         except ConnectionError:  # the daemon may have said why it hung up
@@ -154,7 +159,7 @@ class Transport:
                 data, descriptors, _, _ = socket.recv_fds(connection, 1 << 16, 1)
             except TimeoutError:
                 continue
-            except ConnectionResetError:  # the kernel's word that bytes were left unread
+            except ConnectionResetError:  # this is how the kernel says that bytes were left unread
                 raise _Unread from None
             if not data and not is_sent:
                 raise _Unread

@@ -20,7 +20,11 @@ _CULPRITS = 3
 
 
 class Batches:
-    """Loads a batch's tasks, releases its stages in turn, and ends it with its last task."""
+    """Loads a batch's tasks, releases its stages in turn, and ends it with its last task.
+
+    A batch's progress is all in the database, so a crash may fall between any two steps. Only the
+    place in each source that is being loaded is kept here. The scheduler calls `advance` each turn.
+    """
 
     def __init__(self, ledger: Ledger, holds: Holds) -> None:
         self._ledger = ledger
@@ -90,9 +94,9 @@ class Batches:
                 stage=member.stage,
                 hold=stages.CAUSE if waits else None,
             )
-            own = (
-                options.merge(model.member_header(member), spec.flags or {}) if member.file else {}
-            )
+            own: options.Settings = {}
+            if member.file:
+                own = options.merge(model.member_header(member), spec.flags or {})
             if own:
                 task = with_options(task, options.merge(spec.options, own))
             own_spec = Spec(own, member.file, real_path=member.real_path)
@@ -143,5 +147,5 @@ class Batches:
             verdict = State(state.final_state), state.why
             batch = batch._replace(skipped_for=state.skipped_for)
         batches.update(self._db, batch.id, concluded=True)
-        duration = batch.started_at and max(now - batch.started_at, 0)
+        duration = max(now - batch.started_at, 0) if batch.started_at else None
         self._ledger.end(batch, *verdict, now, Result("exit", duration=duration))

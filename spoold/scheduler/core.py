@@ -34,7 +34,11 @@ _CANCELLED = "it was cancelled"
 
 
 class Scheduler:
-    """Makes every decision about a task that has been accepted."""
+    """Makes every decision about a task that has been accepted.
+
+    It holds the parts that decide, which keep in memory only what the database also says. The
+    sources of tasks, the socket's handlers and the dispatcher each have their section below.
+    """
 
     def __init__(self, db: Database, config: Config, clock: Callable[[], float] = time.time):
         self.db = db
@@ -45,17 +49,8 @@ class Scheduler:
         self.gates = Gates(db, queues)
         self._locks = lock.Locks(ledger, self.gates.check, self.waits.is_awaited)
         # Locks come last: a task joins their lines only when nothing else holds it.
-        self.holds = Holds(
-            ledger,
-            [
-                after.After(db),
-                stage.Stage(db),
-                data_file.FileAway(db),
-                delay.Delay(db),
-                self._locks,
-            ],
-            clock,
-        )
+        holds = after.After(db), stage.Stage(db), data_file.FileAway(db), delay.Delay(db)
+        self.holds = Holds(ledger, [*holds, self._locks], clock)
         self.batches = Batches(ledger, self.holds)
         self.hooks = Hooks(ledger)
         self._reopener = Reopener(ledger, self.holds, self.batches, clock)
@@ -129,9 +124,8 @@ class Scheduler:
             if first > task.id:
                 yield None
             with self.db.transaction():
-                for each in batches.queued_between(
-                    self.db, first, min(first + reasons.PIECE - 1, last)
-                ):
+                end = min(first + reasons.PIECE - 1, last)
+                for each in batches.queued_between(self.db, first, end):
                     self._locks.leave(each)
                     tasks.set_priority(self.db, each.id, priority)
                     self.holds.review(each._replace(priority=priority), self.now())
@@ -155,17 +149,15 @@ class Scheduler:
         task, attempt = self.ledger.vacate(token)
         if result.ending == "postponed":
             attempts.remove(self.db, attempt)
-            task = self._queue_again(
-                Event("postponed", task._replace(attempts=task.attempts - 1)), now
-            )
+            task = task._replace(attempts=task.attempts - 1)
+            task = self._queue_again(Event("postponed", task), now)
             if attempt.cancelled:
                 self.ledger.end(task, State.CANCELLED, _CANCELLED, now)
             return
-        if result.ended_at is None or result.duration is None:
-            duration = (
-                max(now - attempt.started_at, 0) if result.duration is None else result.duration
-            )
-            result = result._replace(ended_at=result.ended_at or now, duration=duration)
+        if result.duration is None:
+            result = result._replace(duration=max(now - attempt.started_at, 0))
+        if result.ended_at is None:
+            result = result._replace(ended_at=now)
         is_success = result.ending == "exit" and result.exit_code == 0  # which needs no options
         options = _DEFAULTS if is_success else Options(**tasks.spec(self.db, task).options)
         state, reason, pause = retry.judge(

@@ -31,7 +31,12 @@ _ALERT_AFTER = 600.0  # a queue that cannot start its tasks for so long needs a 
 
 
 class Dispatcher:
-    """Stands between the scheduler, which chooses attempts, and the back ends that run them."""
+    """Stands between the scheduler, which chooses attempts, and the back ends that run them.
+
+    It holds the results that are not stored yet, and one timer for the next time that anything is
+    due. What a failed commit had reserved is released, and its results are kept for the next try.
+    The service calls `turn` whenever it `has_work`.
+    """
 
     def __init__(
         self,
@@ -55,7 +60,7 @@ class Dispatcher:
         self._borrowed = borrowed
         self._results = results
         self._selection = Selection(self._ledger, scheduler.holds, scheduler.gates, scheduler.waits)
-        self._hangs = Hangs(scheduler, health, self._has_ready)
+        self._hangs = Hangs(scheduler, health)
         self._reserved: list[Attempt] = []  # in the transaction that is under way
         self._alarm: Timer | None = None
         self._is_due = True
@@ -84,7 +89,8 @@ class Dispatcher:
 
     def turn(self) -> None:
         """Record the results, and fill the slots that are free."""
-        self._is_due, self._reserved = False, []
+        self._is_due = False
+        self._reserved = []
         try:
             with self._db.transaction():
                 self._decide(self._scheduler.now())
@@ -130,24 +136,21 @@ class Dispatcher:
             if token in running:
                 self._finish(token, result, now)
         self._scheduler.advance(now)
-        alarms, dirty = self._selection.alarms, self._ledger.dirty
         asks = self._borrowed.asks()
-        queues = [*dirty.union(asks, self._selection.due(now))]
-        dirty.clear()
+        queues = self._ledger.dirty.union(asks, self._selection.due(now))
+        self._ledger.dirty.clear()
         for name in queues:
             self._fill(name, asks.get(name, []), now)
-        if times := [*filter(None, [self._scheduler.next_due(now)]), *alarms.values()]:
-            self._wake_in(min(times) - now)
+        times = [self._scheduler.next_due(now), *self._selection.alarms.values()]
+        if earliest := min(filter(None, times), default=None):
+            self._wake_in(earliest - now)
 
     def _is_uncontested(self, name: str) -> bool:
         """Tell whether a slot that came free would be granted at once to any fan-out that asked."""
         usage = self._scheduler.waits.loans.usage(name)
-        if usage.taken > usage.slots or self._has_ready(name):
+        if usage.taken > usage.slots or self._ledger.has_ready(name):
             return False
         return self._scheduler.gates.stays_open(name, self._scheduler.now())
-
-    def _has_ready(self, name: str) -> bool:
-        return any(tasks.ready(self._db, name, *line, 1) for line in self._ledger.lines()[name])
 
     def _finish(self, token: str, result: Result, now: float) -> None:
         task, attempt = self._ledger.occupancy().by_token[token]
@@ -187,9 +190,8 @@ class Dispatcher:
         try:
             launch = self._launcher.make(task, attempt, queue, body)
         except Refusal as refusal:
-            self._db.on_commit(
-                partial(self._results.setdefault, token, Result("error", str(refusal)))
-            )
+            result = Result("error", str(refusal))
+            self._db.on_commit(partial(self._results.setdefault, token, result))
         else:
             self._db.on_commit(partial(backend.start, *launch), urgent=True)
         return True
@@ -230,4 +232,5 @@ class Dispatcher:
         self._alarm = self._loop.call_later(seconds, self._ring)
 
     def _ring(self) -> None:
-        self._alarm, self._is_due = None, True
+        self._alarm = None
+        self._is_due = True

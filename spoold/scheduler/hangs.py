@@ -1,6 +1,6 @@
 """The trouble of a queue that cannot go on, because the jobs in its slots are stalled on pipes."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 
 from spoold.backends.borrowed import Borrower
 from spoold.reporting.health import Health
@@ -15,12 +15,9 @@ class Hangs:
     It holds the time at which each such queue came to a stop. The dispatcher calls it each turn.
     """
 
-    def __init__(
-        self, scheduler: Scheduler, health: Health, has_ready: Callable[[str], bool]
-    ) -> None:
+    def __init__(self, scheduler: Scheduler, health: Health) -> None:
         self._scheduler = scheduler
         self._health = health
-        self._has_ready = has_ready
         self._since: dict[str, float] = {}
 
     def look(self, borrowers: Collection[Borrower]) -> None:
@@ -54,7 +51,7 @@ class Hangs:
             for ask in asks
         )
         is_open = not self._scheduler.gates.check(queue, self._scheduler.now())
-        return is_open and (is_asked or self._has_ready(queue))
+        return is_open and (is_asked or self._scheduler.ledger.has_ready(queue))
 
 
 def _subject(queue: str) -> str:

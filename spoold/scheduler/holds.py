@@ -13,7 +13,7 @@ class Holds:
     """The holds, in the order in which a task passes them."""
 
     def __init__(self, ledger: Ledger, units: list[Hold], clock: Callable[[], float]) -> None:
-        self.units = units
+        self._units = units
         self._ledger = ledger
         self._clock = clock
         for unit in units:
@@ -22,7 +22,7 @@ class Holds:
 
     def check(self, task: Task, now: float) -> Wait | Skip | None:
         """Return the answer of the first hold that stops a task. This changes nothing."""
-        for unit in self.units:
+        for unit in self._units:
             if answer := unit.check(task, now):
                 return answer
         return None
@@ -30,7 +30,7 @@ class Holds:
     def review(self, task: Task, now: float) -> None:
         """Store what a queued task now waits for, or skip it if it can never run."""
         answer = None
-        for unit in self.units:
+        for unit in self._units:
             unit.reach(task)
             if answer := unit.check(task, now):
                 break
@@ -41,12 +41,12 @@ class Holds:
 
     def advance(self, now: float) -> None:
         """Review a piece of the tasks whose time has come."""
-        for unit in self.units:
+        for unit in self._units:
             for task in unit.due(now):
                 self.review(task, now)
 
     def next_due(self, now: float) -> float | None:
-        return min(filter(None, (unit.next_due(now) for unit in self.units)), default=None)
+        return min(filter(None, (unit.next_due(now) for unit in self._units)), default=None)
 
     def _review_affected(self, unit: Hold, event: Event) -> None:
         for task in unit.affected(event):

@@ -22,7 +22,10 @@ _DEFAULTS = Options()
 
 
 class Launcher:
-    """Adds to a launch its user's rights and environment, and the SPOOLD_ variables."""
+    """Adds to a launch its user's rights and environment, and the SPOOLD_ variables.
+
+    It keeps each user's account for a few seconds. Only the dispatcher calls it.
+    """
 
     def __init__(self, paths: Paths, logins: Logins) -> None:
         self._paths = paths
@@ -109,5 +112,7 @@ class Launcher:
 def _path(login: Login) -> str:
     """Return ours, then PAM's, then the daemon's own directory, for a nested `spoold` in a venv."""
     own, command = os.path.split(os.path.abspath(sys.argv[0]))
-    directories = f"{_PATH}:{login.env.get('PATH', '')}:{own * (command == 'spoold')}".split(":")
+    directories = [*_PATH.split(":"), *login.env.get("PATH", "").split(":")]
+    if command == "spoold":
+        directories.append(own)
     return ":".join(dict.fromkeys(filter(None, directories)))

@@ -3,7 +3,7 @@
 from collections import defaultdict, deque
 from collections.abc import Callable
 from functools import partial
-from typing import get_args
+from typing import NamedTuple, get_args
 
 from spoold.model.launch import Result
 from spoold.model.task import Attempt, Body, Change, Event, Skip, State, Task
@@ -11,12 +11,21 @@ from spoold.scheduler.occupancy import Occupancy, Running
 from spoold.store import attempts, batches, tasks
 from spoold.store.database import Database
 
-# The ready tasks of a queue stand in lines: whether they need a slot, and who submitted them.
-Line = tuple[bool, int]
+
+class Line(NamedTuple):
+    """The ready tasks of a queue stand in one line for each value of this."""
+
+    needs_slot: bool
+    submitter: int
 
 
 class Ledger:
-    """Makes the changes that the rest of the scheduler decides on, within a transaction."""
+    """Makes the changes that the rest of the scheduler decides on, within a transaction.
+
+    It holds what runs, the lines of ready tasks, and what needs another look. All but `dirty` is
+    loaded again after a rollback. No other part changes a task's state, so observers see every
+    change, in order.
+    """
 
     def __init__(self, db: Database) -> None:
         self.db = db
@@ -41,6 +50,9 @@ class Ledger:
         assert task
         return task
 
+    def has_ready(self, queue: str) -> bool:
+        return any(tasks.ready(self.db, queue, *line, 1) for line in self.lines()[queue])
+
     def add(self, task: Task, body: Body) -> Task:
         """Store a new task. The caller announces it."""
         task = tasks.add(self.db, task, body)
@@ -51,7 +63,8 @@ class Ledger:
         """Set what a queued task waits for. With no cause, it is ready."""
         if cause != task.hold:
             tasks.set_hold(self.db, task.id, cause)
-            self._note_change(task := task._replace(hold=cause))
+            task = task._replace(hold=cause)
+            self._note_change(task)
         return task
 
     def start(self, task: Task, attempt: Attempt) -> None:
@@ -121,7 +134,7 @@ class Ledger:
         self.announce(Event("ended", task, result))
 
     def announce(self, event: Event) -> None:
-        """Tell every observer. What they cause is told in turn, so a chain needs no recursion."""
+        """Pass an event to its observers. Those that they cause are queued, to avoid recursion."""
         unannounced = self._unannounced()
         unannounced.append(event)
         if len(unannounced) == 1:
@@ -144,10 +157,10 @@ class Ledger:
         if batch := task.id if task.kind == "batch" else task.batch:
             self.dirty_batches().add(batch)
         if task.is_ready and task.kind != "batch":
-            self.lines()[task.queue].add((task.weight > 0, task.submitter))
+            self.lines()[task.queue].add(Line(task.weight > 0, task.submitter))
 
     def _load_lines(self) -> defaultdict[str, set[Line]]:
         lines: defaultdict[str, set[Line]] = defaultdict(set)
         for queue, submitter in tasks.submitters(self.db):
-            lines[queue] |= {(True, submitter), (False, submitter)}
+            lines[queue] |= {Line(True, submitter), Line(False, submitter)}
         return lines

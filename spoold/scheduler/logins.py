@@ -35,7 +35,10 @@ class Login(NamedTuple):
 
 
 class Logins:
-    """Keeps PAM's last answer for each user, and asks again when that may be out of date."""
+    """Keeps PAM's last answer for each user, and asks again when that may be out of date.
+
+    At most one helper runs for each user. The launcher holds a start back until it `is_current`.
+    """
 
     def __init__(self, loop: Loop, health: Health, open_files: int) -> None:
         """`open_files` is the limit that the daemon had before it raised its own."""
@@ -59,8 +62,10 @@ class Logins:
         now = time.monotonic()
         if now >= self._next_look:
             self._next_look = now + _LOOK_INTERVAL
-            if self._sources != (sources := _sources()):
-                self._sources, self._good_until = sources, {}
+            sources = _sources()
+            if sources != self._sources:
+                self._sources = sources
+                self._good_until.clear()
         if now < self._good_until.get(uid, 0):
             return True
         if uid not in self._asking:

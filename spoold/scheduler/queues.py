@@ -14,7 +14,11 @@ _HOOKS = Queue(HOOK_QUEUE, spool="", slots=8, max_output=64 << 10)
 
 
 class Queues:
-    """Gives each queue's config, its slots, and whether it is paused."""
+    """Gives each queue's config, its slots, and whether it is paused.
+
+    It holds the config in force and the stored overrides. The service sets `config`, `booting` and
+    `stopping`, and the gates read them.
+    """
 
     def __init__(self, db: Database, config: Config, dirty: set[str]) -> None:
         """The name of a queue that is paused, resumed or resized is added to `dirty`."""

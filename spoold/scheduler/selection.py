@@ -20,7 +20,11 @@ Choice = Task | Ask
 
 
 class Selection:
-    """Chooses among the ready tasks of a queue and the requests of its fan-outs."""
+    """Chooses among the ready tasks of a queue and the requests of its fan-outs.
+
+    It holds when each submitter last had a turn, and which queues to look at again though nothing
+    changes in them. Only the dispatcher calls it, within the transaction that records the starts.
+    """
 
     def __init__(self, ledger: Ledger, holds: Holds, gates: Gates, waits: Waits) -> None:
         self.alarms: dict[str, float] = {}  # when the gate of a queue that has work will open
@@ -48,7 +52,7 @@ class Selection:
         if asks:
             yield from self._while_open(queue, Lane.NESTED, self._guests(asks), now)
             asks = [ask for ask in asks if ask.weight]
-        if weightless := [line for line in lines if not line[0]]:
+        if weightless := [line for line in lines if not line.needs_slot]:
             ready = chain(*(self._line(queue, line, MOST_STARTS) for line in weightless))
             yield from self._while_open(queue, Lane.WEIGHTLESS, self._unheld(ready, now), now)
         usage = self._waits.loans.usage(queue)
@@ -94,8 +98,8 @@ class Selection:
             for task in self._waits.awaited(queue, room, by_anyone=True):
                 rows[task.submitter].append([task])
         else:
-            for line in [line for line in self._ledger.lines()[queue] if line[0]]:
-                rows[line[1]].append(self._line(queue, line, room))
+            for line in [line for line in self._ledger.lines()[queue] if line.needs_slot]:
+                rows[line.submitter].append(self._line(queue, line, room))
         taken_by = self._ledger.occupancy().taken_by
         yield from schedule.in_turns(
             {who: _merged(each) for who, each in rows.items()},

@@ -27,7 +27,7 @@ class Waiter:
     parents: set[int]  # the batches that any of them are part of
     is_bare: bool  # its user named no task
     within: set[str] = field(default_factory=set)  # tokens of the attempts that it holds up
-    wanted: dict[int, Task] = field(default_factory=dict)  # `left`, and all that must end first
+    wanted: dict[int, Task] = field(default_factory=dict)  # `left`, and all that it follows
     queues: set[str] = field(default_factory=set)  # of those
     wake_up: Flag = field(default_factory=Flag)  # set when `left` becomes empty
     refusal: Refusal | None = None  # why it can never be over
@@ -46,7 +46,7 @@ class Waits:
     """
 
     def __init__(self, ledger: Ledger, queues: Queues) -> None:
-        self.listeners: list[Callable[[set[int]], None]] = []  # told the ids of each answered wait
+        self.listeners: list[Callable[[set[int]], None]] = []  # get the ids of each answered wait
         self.loans = Loans(ledger, queues)
         self._ledger = ledger
         self._db = ledger.db
@@ -128,8 +128,10 @@ class Waits:
 
     def advance(self) -> None:
         """Look at the lenders afresh if a task has been queued again since the last turn."""
-        lenders, self._has_reopened = self._lenders() if self._has_reopened else [], False
-        for waiter in reversed(lenders):
+        if not self._has_reopened:
+            return
+        self._has_reopened = False
+        for waiter in reversed(self._lenders()):
             try:
                 self._break_circles(waiter)
             except Refusal as refusal:
@@ -142,7 +144,7 @@ class Waits:
         self._has_reopened |= event.what == "reopened"
         if event.what == "ended" and self._waiters:
             self._db.on_commit(partial(self._strike_off, event.task.id))
-        if event.task.locks:  # what is awaited may pass a lock's line, so that wakes nobody for it
+        if event.task.locks:  # an awaited task may pass the line, but `Locks` wakes only its head
             for waiter in self._urgent:
                 self._ledger.dirty |= waiter.queues
 

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from spoold.daemon import requirements
+from spoold.daemon import startup
 from spoold.errors import BadConfig
 from tests.packaging.project import run
 from tests.rigs import needs
@@ -178,4 +178,4 @@ def test_a_kernel_that_lacks_a_call_is_refused_by_name_and_no_drop_is_taken(daem
 def test_an_old_sqlite_is_refused_by_name(monkeypatch):
     monkeypatch.setattr("sqlite3.sqlite_version_info", (3, 31, 1))
     with pytest.raises(BadConfig, match=r"It needs SQLite 3\.34 or newer"):
-        requirements.require()
+        startup.require_host()

@@ -92,7 +92,8 @@ class Control:
                     originals.require_current_command(self._db, self._queues.config, task)
                 self._scheduler.retry(task)
 
-        self._retries[history := History(self._db, caller.viewer)] = []
+        history = History(self._db, caller.viewer)
+        self._retries[history] = []
         try:
             reply = yield from self._change(caller, request.ids, retry, "retried")
             return reply._replace(resumed=self._retries[history])
@@ -100,25 +101,28 @@ class Control:
             del self._retries[history]
 
     def _note_reopened(self, event: Event) -> None:
+        """Add a task that was queued again to the ranges of ids that each retry will report."""
+        task = event.task
         for history, ranges in self._retries.items():
-            if history.sees(task := event.task):
-                follows = ranges and ranges[-1][1] == task.id - 1
-                ranges.append((ranges.pop()[0] if follows else task.id, task.id))
+            if history.sees(task):
+                first = ranges.pop()[0] if ranges and ranges[-1][1] == task.id - 1 else task.id
+                ranges.append((first, task.id))
 
     def _change(
         self, caller: Caller, ids: list[int], change: Callable[[Task], None], verb: str
     ) -> Steps[Changed]:
         """Change each task in one commit. One that cannot be changed does not stop the others."""
         history, reply = History(self._db, caller.viewer), Changed([], [], [])
-        whole: set[int | None] = set()
+        batch_ids: set[int | None] = set()
         with self._db.transaction():
             for task_id in ids:
                 with _noting_refusal(reply):
-                    change(task := history.task(task_id))
+                    task = history.task(task_id)
+                    change(task)
                     reply.changed.append(task.label)
-                    whole.add(task.id if task.kind == "batch" else task.batch)
+                    batch_ids.add(task.id if task.kind == "batch" else task.batch)
         _log_change(caller, verb, reply)
-        for batch in filter(None, whole):  # so that the next command sees the change
+        for batch in filter(None, batch_ids):  # so that the next command sees the change
             yield partial(self._scheduler.batches.is_settled, batch)
         return reply
 

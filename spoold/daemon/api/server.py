@@ -39,7 +39,10 @@ def listen(path: str) -> socket.socket:
 
 
 class Connection:
-    """Answers one command's requests, and holds it to its user's limit on memory."""
+    """Answers one command's requests, and holds it to its user's limit on memory.
+
+    It answers at most one request at a time, and abandons that when the command hangs up.
+    """
 
     def __init__(self, server: "Server", accepted: socket.socket) -> None:
         self.channel = Channel(server.loop, accepted, self._receive, self._closed)
@@ -94,7 +97,7 @@ class Connection:
 
 
 class Server:
-    """Accepts connections, up to a limit for each user."""
+    """Holds the listening socket and the open connections, up to a limit for each user."""
 
     def __init__(self, loop: Loop, listener: socket.socket, router: Router, health: Health) -> None:
         self.loop = loop
@@ -106,11 +109,8 @@ class Server:
         self._most = min(MAX_CONNECTIONS, open_files // 4)
         self._listen()
 
-    def keep_listening(self, path: str, db: Database) -> None:
+    def keep_listening(self, path: str, db: Database) -> Coroutine:
         """Make the socket again whenever `path` stops leading to it."""
-        self.loop.begin(self._mend_socket(path, db))
-
-    def _mend_socket(self, path: str, db: Database) -> Coroutine:
         ours = _file_id(path)
         while True:
             yield self.loop.after(1)

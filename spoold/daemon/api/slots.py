@@ -19,7 +19,10 @@ _OUT_OF_ORDER = "slots are borrowed once on a connection, and then updated."
 
 
 class Lending:
-    """Checks that a fan-out may borrow from its queue, and hands it to the back end."""
+    """Checks that a fan-out may borrow from its queue, and hands it to the back end.
+
+    It holds one borrower for each connection that has borrowed, until that closes.
+    """
 
     def __init__(
         self,

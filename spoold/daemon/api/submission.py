@@ -85,7 +85,7 @@ def submit_once(
     """
     db, key = scheduler.db, (request.key or "")[:_LONGEST_KEY]
     store: Callable[[], Task]
-    if task_id := request.is_repeat and submission_keys.task_of(db, caller.uid, key):
+    if request.is_repeat and (task_id := submission_keys.task_of(db, caller.uid, key)):
         store = partial(_accepted_before, db, task_id)
     else:
         store = yield from examining
@@ -113,10 +113,10 @@ def _context(caller: Caller, request: Submit) -> Context:
 
 
 def _is_too_long(request: Submit) -> bool:
-    """Tell whether it passes MAX_COMMAND as JSON, in which a character takes up to 12 bytes."""
+    """Tell whether it passes MAX_COMMAND as JSON, which is how a runner is given it."""
     texts = [*request.argv, *chain(*request.flags), *request.env, *request.env.values()]
     texts += request.cwd, request.path or "", request.real_path or ""
-    return 12 * len(" ".join(texts)) > MAX_COMMAND and len(json.dumps(texts)) > MAX_COMMAND
+    return len(json.dumps(texts)) > MAX_COMMAND
 
 
 def _kind(request: Submit) -> Kind:

@@ -21,7 +21,10 @@ _MOST_NAMED = 100
 
 
 class Enclosure:
-    """Finds the attempts that a caller holds up, and keeps `Waits` told of them while it waits."""
+    """Finds the attempts that a caller holds up, which are those that it runs inside.
+
+    While a caller waits, it keeps `Waits` up to date: a fan-out's job may stall on it later.
+    """
 
     def __init__(
         self,
@@ -71,7 +74,7 @@ class Enclosure:
 
 
 class Waiting:
-    """Answers `wait` once its tasks have ended, and tells of progress meanwhile."""
+    """Answers `wait` once its tasks have ended, and reports its progress meanwhile."""
 
     def __init__(
         self, loop: Loop, scheduler: Scheduler, enclosure: Enclosure, spools: Spools
@@ -94,11 +97,10 @@ class Waiting:
                         news = WaitProgress(*waits.progress(waiter))
                         caller.channel.send({"progress": messages.encode(news)[0]})
                     self._loop.call_later(_PROGRESS_INTERVAL, waiter.wake_up.set)
-                yield (
-                    waiter.wake_up
-                    if waiter.left
-                    else lambda: waiter.wake_up() or waits.is_over(waiter)
-                )
+                if waiter.left:
+                    yield waiter.wake_up
+                else:  # nothing sets the flag when the slots that it lent come free
+                    yield lambda: waiter.wake_up() or waits.is_over(waiter)
             unsuccessful = history.unsuccessful_among(sorted(waiter.ids))
         yield from self._spools.until_moved(waiter.ids)
         return Waited(unsuccessful[:_MOST_NAMED], [task.id for task in unsuccessful])

@@ -15,12 +15,6 @@ class Delay(Hold):
 
     def __init__(self, db: Database) -> None:
         self._db = db
-        # False only while no task waits for a time, which spares each turn two queries.
-        self._may_hold_any = db.cached(lambda: [True])
-
-    def reach(self, task: Task) -> None:
-        if task.not_before:
-            self._may_hold_any()[0] = True
 
     def check(self, task: Task, now: float) -> Wait | None:
         if not task.not_before or task.not_before <= now:
@@ -32,10 +26,7 @@ class Delay(Hold):
         return Wait(cause, f"{what} {text.until(task.not_before, now)}", task.not_before)
 
     def due(self, now: float) -> list[Task]:
-        return tasks.due(self._db, now, PIECE) if self._may_hold_any()[0] else []
+        return tasks.due(self._db, now, PIECE)
 
     def next_due(self, now: float) -> float | None:
-        may_hold_any = self._may_hold_any()
-        due = tasks.next_due(self._db) if may_hold_any[0] else None
-        may_hold_any[0] = due is not None
-        return due
+        return tasks.next_due(self._db)

@@ -74,6 +74,18 @@ def test_a_queue_whose_user_is_missing_is_out_of_service_alone(daemon):
     assert daemon.json("status")["troubles"] == []
 
 
+def test_a_queued_task_waits_while_its_queues_group_is_missing(daemon):
+    daemon.start("[queues.theirs]").run("pause")
+    daemon.submit(":", "--queue=theirs")
+    daemon.configure('[queues.theirs]\ngroup = "no-such-group"')
+    daemon.restart()
+    daemon.run("resume")
+    daemon.wait(daemon.submit(":"))
+    assert 'queue "theirs" is out of service' in daemon.show(1)["waiting"]
+    daemon.reload("[queues.theirs]")
+    daemon.wait(1)
+
+
 def test_tasks_of_a_queue_that_was_renamed_are_a_trouble_and_fail_a_wait(daemon):
     daemon.start("[queues.old]").run("pause")
     task = daemon.submit(":", "--queue=old")

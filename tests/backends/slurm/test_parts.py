@@ -10,11 +10,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from spoold.backends import slurm
 from spoold.backends.slurm import results
 from spoold.backends.slurm.commands import SlurmReply
 from spoold.backends.slurm.job_dir import JobDir
 from spoold.backends.slurm.mirror import OutputMirror
 from spoold.backends.slurm.squeue_poller import SqueueEntry
+from spoold.config.file import Queue
+from spoold.errors import Refusal
 from spoold.model.launch import Result
 from spoold.model.options import Options
 from spoold.model.output import MIN_LIMIT
@@ -96,3 +99,11 @@ def test_a_daemon_loads_next_to_nothing_for_slurm():
 def test_slurms_words_tell_whether_a_refusal_will_pass(problem, may_pass, had_no_effect):
     reply = SlurmReply(problem=f"sbatch: {problem}")
     assert (reply.may_pass, reply.had_no_effect) == (may_pass, had_no_effect)
+
+
+def test_an_option_that_does_not_reach_the_job_is_refused(monkeypatch):
+    monkeypatch.setattr(slurm, "_HONOURED", ("cpu",))
+    backend = slurm.SlurmBackend(None, None, None, None)
+    backend.check(Queue("far"), {"cpu": 2, "retries": 1, "nice": 0})
+    with pytest.raises(Refusal, match='"nice" does not work on Slurm'):
+        backend.check(Queue("far"), {"nice": 5})

@@ -15,13 +15,17 @@ class Spool:
     """A directory whose names are followed. Where opens are held, `fd` is the bypass."""
 
     def __init__(self, directory: int, bypass: int | None, tallies: kernel.Tallies) -> None:
-        self.path = os.readlink(kernel.path_of(directory))
+        self._directory = directory
         self.fd = bypass or directory
         self.holds_opens = bool(bypass)
         self.arrivals = tallies.add(directory, fcntl.DN_CREATE)
         self.modifications = -1 if bypass else tallies.add(directory, fcntl.DN_MODIFY)
         self.files: dict[str, File] = {}
         self.taken: OrderedDict[str, float] = OrderedDict()  # when names were last moved out
+
+    @property
+    def path(self) -> str:
+        return os.readlink(kernel.path_of(self._directory))
 
 
 class File:

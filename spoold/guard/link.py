@@ -9,6 +9,8 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import count
+from typing import NamedTuple
 
 from spoold.config.file import DEFAULT_QUEUE
 from spoold.config.paths import Paths
@@ -25,6 +27,14 @@ _SUBJECT = "the guard of the spools"
 _UNGUARDED = "A file whose name is written again before it is taken may be lost."
 _TOO_OFTEN = 60.0  # for three deaths
 _PROTECTIONS: dict[bytes, Protection] = {server.FULL: "full", server.PARTIAL: "partial"}
+
+
+class _Leaving(NamedTuple):
+    """A local spool that was removed in this turn of the loop, and is still guarded."""
+
+    number: int
+    bypass: int | None
+    skipped: bytes | None
 
 
 class Guard:
@@ -50,6 +60,9 @@ class Guard:
         self._is_local: dict[int, bool] = {}
         self._skipped: dict[int, bytes] = {}  # for each hot folder, its `done` and `failed`
         self._bypasses: dict[int, int] = {}
+        self._numbers: dict[int, int] = {}  # by which the guard knows the spools
+        self._fresh_numbers = count()
+        self._leaving: dict[tuple[int, int], _Leaving] = {}  # by device and inode
         self._written: set[int] = set()
         self._reported: set[int] | None = None  # during a lapse, the spools that know of it
         self._check: Timer | None = None
@@ -57,6 +70,14 @@ class Guard:
     def add(self, spool: int, is_local: bool) -> None:
         """Have a spool guarded: at once if there is a guard, and else at the next `ensure`."""
         self._is_local[spool] = is_local
+        if is_local and (leaving := self._leaving.pop(_inode(spool), None)):
+            if leaving.skipped == self._skipped.get(spool):
+                self._numbers[spool] = leaving.number
+                if leaving.bypass is not None:
+                    self._bypasses[spool] = leaving.bypass
+                return
+            self._let_go(leaving)
+        self._numbers[spool] = next(self._fresh_numbers)
         if spool in self._skipped:
             self._ask(server.ADD_HOT, spool, self._skipped[spool])
         else:
@@ -67,12 +88,17 @@ class Guard:
         self.add(spool, is_local=True)
 
     def remove(self, spool: int) -> None:
-        self._skipped.pop(spool, None)
-        if self._is_local.pop(spool, None) is not None:
-            self._written.discard(spool)
-            self._ask(server.REMOVE, spool)
-            if spool in self._bypasses:
-                os.close(self._bypasses.pop(spool))
+        """Let a spool go, unless it is added again in this turn, as when its queue is renamed."""
+        skipped = self._skipped.pop(spool, None)
+        if spool not in self._is_local:
+            return
+        self._written.discard(spool)
+        leaving = _Leaving(self._numbers.pop(spool), self._bypasses.pop(spool, None), skipped)
+        if self._is_local.pop(spool) and self._socket and _inode(spool) not in self._leaving:
+            self._leaving[_inode(spool)] = leaving
+            self._loop.call_later(0, self._let_all_go)
+        else:
+            self._let_go(leaving)
 
     def bypass(self, spool: int) -> int | None:
         """Return a descriptor of a spool through which files open without asking the guard."""
@@ -152,13 +178,23 @@ class Guard:
         if not self._socket:
             raise OSError(f"see {self._log}")
 
-    def _ask(self, order: bytes, spool: int = -1, more: bytes = b"") -> bytes:
+    def _let_all_go(self) -> None:
+        while self._leaving:
+            self._let_go(self._leaving.popitem()[1])
+
+    def _let_go(self, leaving: _Leaving) -> None:
+        self._ask(server.REMOVE, number=leaving.number)
+        if leaving.bypass is not None:
+            os.close(leaving.bypass)
+
+    def _ask(self, order: bytes, spool: int = -1, more: bytes = b"", number: int = -1) -> bytes:
         """Give an order, and return the spool's protection."""
         if not self._socket:
             return server.NONE
         try:
             fds = [spool] if order in (server.ADD, server.ADD_REMOTE, server.ADD_HOT) else []
-            socket.send_fds(self._socket, [server.ORDER.pack(order, spool) + more], fds)
+            message = server.ORDER.pack(order, self._numbers.get(spool, number)) + more
+            socket.send_fds(self._socket, [message], fds)
             answer, received, _, _ = socket.recv_fds(self._socket, server.ANSWER.size, 1)
             protection, is_safe = server.ANSWER.unpack(answer)
         except (OSError, struct.error):
@@ -214,6 +250,12 @@ class Guard:
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(1)
         self._socket, self._process, self._reported = None, None, self._reported or set()
+        self._let_all_go()
+
+
+def _inode(fd: int) -> tuple[int, int]:
+    status = os.fstat(fd)
+    return status.st_dev, status.st_ino
 
 
 def _dismiss(guard: socket.socket) -> None:

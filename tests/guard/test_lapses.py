@@ -148,3 +148,14 @@ def test_a_guard_that_gets_a_spool_from_another_reports_the_writes_in_between(ma
     bash(first, "make lost > $S/task.sh; make last > $S/task.sh")
     os.kill(guard, signal.SIGCONT)
     until(lambda: any(first.spool.glob(".*lost-scripts")) or rejected(second))
+
+
+def test_a_spool_stays_guarded_while_its_queue_is_renamed(daemon):
+    spool = f'spool = "{daemon.root}/renamed"\n'
+    daemon.start(f"{HELD}[queues.old]\n{spool}")
+    (script := daemon.root / "renamed/task.sh").write_text(daemon.mark("first"))
+    with open(script, "r+") as file:  # until the close, only the guard's memory has the first
+        daemon.reload(f"settle = 0.01\n[queues.new]\n{spool}")
+        file.write(daemon.mark("second"))
+    daemon.wait()
+    assert sorted(daemon.trace()) == ["first", "second"]

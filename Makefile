@@ -26,6 +26,7 @@ bench: $(VENV)/.dev
 
 soak: $(VENV)/.dev
 	$(BIN)/python -m tests.soak
+	$(BIN)/python -m tests.accounting
 
 # The package in an emulated machine. ARCH=amd64 or arm64, and DEB=FILE, change what is tested.
 vm: $(VENV)/.dev

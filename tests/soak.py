@@ -4,7 +4,6 @@ A daemon that is always new cannot show a leak, so the last one is left to run a
 """
 
 import argparse
-import itertools
 import os
 import random
 import re
@@ -33,8 +32,6 @@ SAMPLES = 10
 # SQLite's page cache and its log fill up early on, and a turn may hold a claim folder or a client.
 SPARE_MEMORY, SPARE_DESCRIPTORS = 4 << 20, 10
 
-SHARED = "shared.sh"  # the name that many scripts are written to
-
 _BYTES_A_TASK = 2 * len("+00000000\n")
 
 
@@ -54,14 +51,12 @@ class Soak:
         self.daemon = daemon
         self.accepted = {}  # by name
         self.unanswered = {}  # submits whose daemon died first: each may or may not be a task
-        self.shared = set()  # the names of those that were written to SHARED instead
         self.ways = Counter()
         self.samples = []
         self.complaints = []  # from the journal
         self.kills = 0
         self._tasks = tasks
         self._hot = daemon.root / "spool.d/hot"
-        self._is_guarded = False
         self._planned = 0
         self._random = random.Random(seed)
         self._kill_random = random.Random(seed)
@@ -73,7 +68,6 @@ class Soak:
         handler = f'read word status < "$1"; {marks}; exit $status'
         config = f"slots = {SLOTS}\nsettle = 0.02\nmail_to = ''\n"
         self.daemon.start(f"{config}[queues.hot]\nsettle = 0.02\nhandler = '{handler}'")
-        self._is_guarded = self.daemon.json("status")["queues"][0]["protection"] == "full"
         with ThreadPoolExecutor() as pool:
             feeding = pool.submit(self._feed)
             self._kill()
@@ -87,10 +81,6 @@ class Soak:
 
     def faults(self):
         records = self.daemon.tasks()
-        # Those that share a name all succeed, so any record can stand for any of them.
-        namesakes = [task for task in records if task["name"] == SHARED]
-        for task, name in zip(namesakes, itertools.cycle(self.shared)):
-            task["name"] = name
         recorded = Counter(task["name"] for task in records)
         planned = self.accepted | self.unanswered
         runs = Counter(word[1:] for word in self.daemon.trace() if word[0] in "+@")
@@ -121,11 +111,8 @@ class Soak:
     def _feed(self):
         while (left := self._tasks - len(self.accepted)) > 0:
             self._until_ended(len(self.accepted) - BACKLOG)
-            if (chance := self._random.random()) < 0.15:
+            if self._random.random() < 0.15:
                 self._upload()
-                continue
-            if chance < 0.17 and self._is_guarded:
-                self._share_a_name(min(left, 8))
                 continue
             size = min(self._random.randint(2, 60), left) if self._random.random() < 0.02 else 0
             name = f"{self._planned}.{'tasks' if size else 'sh'}"
@@ -145,22 +132,6 @@ class Soak:
         (self._hot / name).write_text(f"{self._planned:08} {status}\n")
         self.accepted[name] = Planned(f"{self._planned:08}", status, None)
         self.ways["data files"] += 1
-
-    def _share_a_name(self, number):
-        """Have four writers write to one name at once, in place or by a rename."""
-
-        def write(word, by_rename):
-            path = self.daemon.drop(f".{word}" if by_rename else SHARED, self.daemon.traced(word))
-            if by_rename:
-                path.rename(self.daemon.spool / SHARED)
-
-        words = [f"{self._planned + each + 1:08}" for each in range(number)]
-        self._planned += number
-        with ThreadPoolExecutor(4) as writers:
-            list(writers.map(write, words, [self._random.random() < 0.5] * number))
-        self.accepted |= {word: Planned(word, 0, None) for word in words}
-        self.shared.update(words)
-        self.ways["to one name"] += number
 
     def _script(self, name):
         self._planned += 1

@@ -33,11 +33,11 @@ load printers = no
 guest ok = yes
 force user = root
 read only = no
+kernel oplocks = yes
 [smb]
 path = /srv/smb
 [shared]
 path = /srv/shared
-kernel oplocks = yes
 END
 printf '/srv/%s localhost(rw,no_root_squash,no_subtree_check)\n' nfs3 nfs4 >/etc/exports
 printf '[nfsd]\ngrace-time = 10\n' >/etc/nfs.conf
@@ -200,15 +200,15 @@ def test_each_of_ten_uploads_to_one_name_through_samba_runs_once(machine):
     assert sorted(marks(machine, "puts")) == [*"0123456789"]
 
 
-def test_a_script_on_which_samba_has_a_lease_can_be_read(machine):
+def test_a_file_on_which_samba_has_a_lease_can_be_read(machine):
+    """It is a dotfile, since the daemon's own look at a drop would end the lease."""
     output = machine.run(
-        f"""exec 3>/net/shared/scripts/leased.sh
-        echo '{mark("leased", "ran")}' >&3
-        grep -q "LEASE.*WRITE.*:$(stat --format=%i /srv/shared/scripts/leased.sh) " /proc/locks
-        cat /srv/shared/scripts/leased.sh"""
+        """exec 3>/net/shared/scripts/.leased; echo text >&3
+        grep -q "LEASE.*WRITE.*:$(stat --format=%i /srv/shared/scripts/.leased) " /proc/locks
+        cat /srv/shared/scripts/.leased
+        exec 3>&-; rm /srv/shared/scripts/.leased"""
     )
-    assert output.strip() == mark("leased", "ran")
-    until_marked(machine, "leased", "ran")
+    assert output == "text\n"
 
 
 @pytest.fixture(scope="module")
@@ -225,7 +225,7 @@ def test_a_writer_that_pauses_with_its_file_open_gives_one_whole_run(booted, set
 
 
 def test_nothing_else_is_taken_from_a_share_and_nothing_is_left_in_it(machine, settled):
-    expected = {"task.sh", "hog", "spin.sh", "put.sh", "leased.sh"}
+    expected = {"task.sh", "hog", "spin.sh", "put.sh"}
     assert {task["name"] for task in settled} <= expected | {f"{w}.sh" for w in PAUSED_WRITES}
     done = [f"/srv/{w.share}/data/.done/{w}.sh" for w in PAUSED_WRITES if w.kind == "data"]
     files = machine.run("find /srv -type f").split()
@@ -272,19 +272,17 @@ def test_a_stopped_nfs_server_takes_only_its_own_queues_out_of_service(machine):
     assert machine.run("grep -c '^To: nfs' /var/tmp/mail") == f"{len(queues)}\n"
 
 
-@pytest.fixture
-def without_shares(machine):
-    """The machine with no queue on a share, since a boot mounts none."""
-    machine.run(
+@pytest.fixture(scope="module")
+def without_shares(booted):
+    """Leave no queue on a share, since a boot mounts none, and no server to make a boot longer."""
+    booted.run(
         """rm -f /etc/spoold.toml.d/{shares,then}.toml; systemctl reload spoold
         umount --all --lazy --types nfs,nfs4,cifs
-        systemctl disable --quiet nfs-server smbd"""
+        rm /etc/systemd/system/multi-user.target.wants/{nfs-*,rpcbind*,smbd*}"""
     )
-    return machine
 
 
-def test_a_reboot_lets_the_running_task_end_and_keeps_the_queued_one(without_shares):
-    machine = without_shares
+def test_a_reboot_lets_the_running_task_end_and_keeps_the_queued_one(without_shares, machine):
     until_shutdown = "until [[ $(systemctl is-system-running) = stopping ]]; do sleep 1; done"
     running = [mark("reboot", "began"), until_shutdown, "sleep 5", mark("reboot", "ended")]
     machine.write("/var/spool/spoold.d/single/running.sh", "\n".join(running))
@@ -297,8 +295,7 @@ def test_a_reboot_lets_the_running_task_end_and_keeps_the_queued_one(without_sha
     assert states(machine, "single") == [("running.sh", "succeeded"), ("queued.sh", "succeeded")]
 
 
-def test_a_power_cut_interrupts_the_running_task_and_loses_no_accepted_one(without_shares):
-    machine = without_shares
+def test_a_power_cut_interrupts_the_running_task_and_loses_no_accepted_one(without_shares, machine):
     machine.write("/var/spool/spoold.d/single/cut.sh", f"{mark('cut', 'began')}; sleep 1h")
     until_marked(machine, "cut", "began")
     machine.run("sync")

@@ -11,18 +11,17 @@ from spoold import __version__
 from spoold.config import links, reader
 from spoold.config.file import Config
 from spoold.config.paths import Paths
-from spoold.daemon import boot, checkup, startup
+from spoold.daemon import boot, startup
 from spoold.daemon.api.server import Server
 from spoold.daemon.reloading import Reloader
 from spoold.daemon.systemd import Systemd
-from spoold.daemon.wiring import wire
+from spoold.daemon.wiring import Parts
 from spoold.errors import BadConfig, Refusal
 from spoold.model.task import FAILURES, State
 from spoold.process import helpers
 from spoold.reporting import journal, text
 from spoold.reporting.health import Health
 from spoold.scheduler.dispatcher import STATE
-from spoold.store import tasks
 from spoold.store.database import Database, Unavailable
 from spoold.store.history import History
 from spoold.system.loop import Coroutine, Loop, Steps
@@ -53,7 +52,11 @@ def serve(paths: Paths, slots: int | None) -> None:
 
 
 class Service:
-    """Drives the loop, and answers signals and systemd."""
+    """Drives the loop, and answers signals and systemd.
+
+    It ends in one of two ways. A stop starts nothing more, and lasts until the running tasks have
+    ended. A handover exits at once, and leaves them to the next daemon.
+    """
 
     def __init__(
         self,
@@ -70,17 +73,11 @@ class Service:
         self._paths = paths
         self._systemd = systemd
         self._health = Health()
-        wired = wire(loop, db, paths, config, self._health, open_files, self._reload)
-        self._scheduler = wired.scheduler
-        self._dispatcher = wired.dispatcher
-        self._router = wired.router
-        self._spools = wired.spools
-        self._calendar = wired.calendar
-        self._job_watch = wired.job_watch
-        self._queues = self._scheduler.queues
+        self._parts = Parts(loop, db, paths, config, self._health, open_files, self._reload)
+        self._dispatcher = self._parts.dispatcher
+        self._queues = self._parts.queues
         self._supervisors = self._dispatcher.supervisors.values()
-        self._reloader = Reloader(loop, paths, slots, self._queues, self._configure)
-        self._faulty: set[str] = set()  # the queues that are reported as out of service
+        self._reloader = Reloader(loop, paths, slots, self._queues, self._parts.configure)
         self._interrupted = False
         self._handing_over = False
         self._status_due = False
@@ -93,10 +90,10 @@ class Service:
         loop.on_signal(signal.SIGUSR2, self._hand_over)
         if self._systemd.is_listening:
             loop.begin(boot.hold_backlog(loop, self._queues, self._dispatcher.wake))
-        self._configure(self._queues.config)
+        self._parts.configure(self._queues.config)
         self._reloader.await_silent_paths()
         self._dispatcher.recover()
-        server = Server(loop, listener, self._router, self._health)
+        server = Server(loop, listener, self._parts.router, self._health)
         loop.begin(server.keep_listening(self._paths.socket, self._db))
         loop.call_later(_PATROL, self._patrol)
         gc.freeze()
@@ -112,7 +109,7 @@ class Service:
                 os.unlink(self._paths.socket)
             for supervisor in self._supervisors:
                 supervisor.close()
-            self._spools.close()
+            self._parts.spools.close()
             journal.info("stopped")
 
     def _turn(self, timeout: float = _PATROL) -> None:
@@ -129,32 +126,6 @@ class Service:
 
     def _is_drained(self) -> bool:
         return self._queues.stopping and all(each.is_drained() for each in self._supervisors)
-
-    def _configure(self, config: Config) -> None:
-        self._spools.configure({name: q for name, q in config.queues.items() if not q.fault})
-        self._queues.config = config
-        self._job_watch.configure()
-        self._calendar.configure(config)
-        with suppress(Unavailable):  # they are ignored while the config differs, stored or not
-            self._queues.drop_outdated()
-        self._report_faults()
-        self._scheduler.waits.wake_all()
-        self._dispatcher.wake()
-
-    def _report_faults(self) -> None:
-        """Make a trouble of each queue that is out of service, or has left tasks behind."""
-        configured = self._queues.config.queues
-        faults = {
-            name: f"it is out of service: {q.fault}" for name, q in configured.items() if q.fault
-        }
-        for name, number in tasks.queued_counts(self._db).items():
-            if name not in configured:
-                faults[name] = checkup.stranded(name, number)
-        for name in self._faulty - faults.keys():
-            self._health.clear(f'the config of queue "{name}"')
-        for name, fault in faults.items():
-            self._health.report(f'the config of queue "{name}"', fault, queue=name)
-        self._faulty = set(faults)
 
     def _reload(self) -> Steps[list[str]]:
         """Put the config in force again, and return the troubles that it leaves."""
@@ -196,7 +167,7 @@ class Service:
     def _stop(self, grace: float, how: str, kill: bool = False) -> None:
         journal.info(f"stopping: {how}")
         self._queues.stopping = True
-        self._spools.stop_taking()
+        self._parts.spools.stop_taking()
         self._systemd.stopping()
         self._systemd.not_done_yet()
         for supervisor in self._supervisors:
@@ -213,10 +184,7 @@ class Service:
         if self._queues.stopping:
             self._systemd.not_done_yet()
         else:
-            self._spools.patrol()
-            # A missing user may have been made, or stranded tasks cancelled.
-            if self._faulty or any(job.fault for job in self._queues.config.jobs.values()):
-                self._configure(self._queues.config.with_accounts())
+            self._parts.patrol()
 
     def _summary(self) -> str:
         queues = self._queues

@@ -1,8 +1,8 @@
 """Making the parts of a running daemon, and giving each just what it uses."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
-from typing import NamedTuple
 
 from spoold.alerts import Alerts
 from spoold.backends.borrowed import BorrowedBackend
@@ -10,7 +10,7 @@ from spoold.backends.kinds import make_backends
 from spoold.backends.lock_files import LockFiles
 from spoold.config.file import Config, Queue
 from spoold.config.paths import Paths
-from spoold.daemon import event_log
+from spoold.daemon import checkup, event_log
 from spoold.daemon.api.control import Control
 from spoold.daemon.api.jobs import JobReports, JobSubmission
 from spoold.daemon.api.lookup import Lookup
@@ -33,66 +33,99 @@ from spoold.scheduler.dispatcher import Dispatcher
 from spoold.scheduler.launcher import Launcher
 from spoold.scheduler.logins import Logins
 from spoold.scheduler.pruning import Pruning
-from spoold.store.database import Database
+from spoold.store import tasks
+from spoold.store.database import Database, Unavailable
 from spoold.system.loop import Loop, Steps
 
 
-class Wired(NamedTuple):
-    """The parts that the service drives itself. The others are driven by the loop."""
+class Parts:
+    """Makes the parts, and gives them each new config.
 
-    scheduler: Scheduler
-    dispatcher: Dispatcher
-    spools: Spools
-    calendar: Calendar
-    job_watch: JobWatch
-    router: Router
+    It keeps only those that the service drives or that need a config. The loop drives the others.
+    """
 
+    def __init__(
+        self,
+        loop: Loop,
+        db: Database,
+        paths: Paths,
+        config: Config,
+        health: Health,
+        open_files: int,
+        reload: Callable[[], Steps[list[str]]],
+    ) -> None:
+        self._health = health
+        self._faulty: set[str] = set()  # the queues that are reported as out of service
+        results: dict[str, Result] = {}
+        backends = make_backends(loop, paths, results.setdefault, health, open_files)
+        borrowed = BorrowedBackend(loop, LockFiles(paths.handles), results.setdefault)
 
-def wire(
-    loop: Loop,
-    db: Database,
-    paths: Paths,
-    config: Config,
-    health: Health,
-    open_files: int,
-    reload: Callable[[], Steps[list[str]]],
-) -> Wired:
-    results: dict[str, Result] = {}
-    backends = make_backends(loop, paths, results.setdefault, health, open_files)
-    borrowed = BorrowedBackend(loop, LockFiles(paths.handles), results.setdefault)
+        def check(queue: Queue, options: Settings) -> None:
+            backends[queue.backend].check(queue, options)
 
-    def check(queue: Queue, options: Settings) -> None:
-        backends[queue.backend].check(queue, options)
+        self._scheduler = scheduler = Scheduler(db, config)
+        self.queues = scheduler.queues
+        scheduler.observe(partial(event_log.observe, db))
+        launcher = Launcher(paths, Logins(loop, health, open_files))
+        self.dispatcher = Dispatcher(loop, scheduler, launcher, health, backends, borrowed, results)
+        Alerts(loop, scheduler, paths, health)
+        self._job_watch = JobWatch(loop, scheduler, health)
+        self._calendar = Calendar(loop, scheduler, check, self._job_watch.why_skipped)
+        pruning = Pruning(loop, scheduler, paths)
+        self.spools = spools = Spools(loop, scheduler, check, health, paths)
 
-    scheduler = Scheduler(db, config)
-    scheduler.observe(partial(event_log.observe, db))
-    launcher = Launcher(paths, Logins(loop, health, open_files))
-    dispatcher = Dispatcher(loop, scheduler, launcher, health, backends, borrowed, results)
-    Alerts(loop, scheduler, paths, health)
-    job_watch = JobWatch(loop, scheduler, health)
-    calendar = Calendar(loop, scheduler, check, job_watch.why_skipped)
-    pruning = Pruning(loop, scheduler, paths)
-    spools = Spools(loop, scheduler, check, health, paths)
+        enclosure = Enclosure(scheduler, self.dispatcher.enclosing, borrowed)
+        lookup = Lookup(scheduler, spools)
+        present = Present(health.troubles, lookup.surveys, self.dispatcher.describe, is_live=True)
+        followers = Followers(loop, paths)
+        scheduler.observe(followers.observe)
+        output_limit = OutputLimit(
+            loop, db, paths, health, lambda: self.queues.config, followers.being_relayed
+        )
+        scheduler.observe(output_limit.count, "deferred", "ended")
+        self.router = Router(
+            lookup,
+            Submission(scheduler, spools, check),
+            Control(scheduler, self.dispatcher.end_now, reload, borrowed.outlast_reuse),
+            Waiting(loop, scheduler, enclosure, spools),
+            Lending(scheduler, borrowed, backends, enclosure),
+            Reports(scheduler, paths, present),
+            JobReports(scheduler),
+            JobSubmission(scheduler, self._calendar),
+            Outputs(db, paths, Following(followers, enclosure, scheduler.waits)),
+            Pruner(scheduler, pruning),
+        )
 
-    enclosure = Enclosure(scheduler, dispatcher.enclosing, borrowed)
-    lookup = Lookup(scheduler, spools)
-    present = Present(health.troubles, lookup.surveys, dispatcher.describe, is_live=True)
-    followers = Followers(loop, paths)
-    scheduler.observe(followers.observe)
-    output_limit = OutputLimit(
-        loop, db, paths, health, lambda: scheduler.queues.config, followers.being_relayed
-    )
-    scheduler.observe(output_limit.count, "deferred", "ended")
-    router = Router(
-        lookup,
-        Submission(scheduler, spools, check),
-        Control(scheduler, dispatcher.end_now, reload, borrowed.outlast_reuse),
-        Waiting(loop, scheduler, enclosure, spools),
-        Lending(scheduler, borrowed, backends, enclosure),
-        Reports(scheduler, paths, present),
-        JobReports(scheduler),
-        JobSubmission(scheduler, calendar),
-        Outputs(db, paths, Following(followers, enclosure, scheduler.waits)),
-        Pruner(scheduler, pruning),
-    )
-    return Wired(scheduler, dispatcher, spools, calendar, job_watch, router)
+    def configure(self, config: Config) -> None:
+        """Put a config in force."""
+        self.spools.configure({name: q for name, q in config.queues.items() if not q.fault})
+        self.queues.config = config
+        self._job_watch.configure()
+        self._calendar.configure(config)
+        with suppress(Unavailable):  # they are ignored while the config differs, stored or not
+            self.queues.drop_outdated()
+        self._report_faults()
+        self._scheduler.waits.wake_all()
+        self.dispatcher.wake()
+
+    def patrol(self) -> None:
+        """Look for what no event announces. The service calls this every few seconds."""
+        self.spools.patrol()
+        # A missing user may have been made, or stranded tasks cancelled.
+        if self._faulty or any(job.fault for job in self.queues.config.jobs.values()):
+            self.configure(self.queues.config.with_accounts())
+
+    def _report_faults(self) -> None:
+        """Make a trouble of each queue that is out of service, or has left tasks behind."""
+        configured = self.queues.config.queues
+        faults = {
+            name: f"it is out of service: {q.fault}" for name, q in configured.items() if q.fault
+        }
+        for name, number in tasks.queued_counts(self._scheduler.db).items():
+            if name not in configured:
+                faults[name] = checkup.stranded(name, number)
+        for name in self._faulty - faults.keys():
+            self._health.clear(f'the config of queue "{name}"')
+        for name, fault in faults.items():
+            self._health.report(f'the config of queue "{name}"', fault, queue=name)
+        self._faulty = set(faults)

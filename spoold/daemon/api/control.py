@@ -13,18 +13,8 @@ from spoold.daemon.api.router import answers
 from spoold.errors import BadState, Refusal, kind_of
 from spoold.model.options import OPTIONS
 from spoold.model.task import Event, Task
-from spoold.protocol.commands import (
-    Acknowledge,
-    Cancel,
-    Changed,
-    Pause,
-    Prioritize,
-    QueueNames,
-    Reload,
-    Reloaded,
-    Resize,
-    Retry,
-)
+from spoold.protocol import commands
+from spoold.protocol.commands import Changed
 from spoold.protocol.queries import ListOriginals, OriginalsPage
 from spoold.reporting import journal, text
 from spoold.scheduler.core import Scheduler
@@ -58,8 +48,8 @@ class Control:
         self._retries: dict[History, list[tuple[int, int]]] = {}  # under way, with what they resume
         scheduler.observe(self._note_reopened, "reopened")
 
-    @answers(Cancel)
-    def _cancel(self, caller: Caller, request: Cancel) -> Steps[Changed]:
+    @answers(commands.Cancel)
+    def _cancel(self, caller: Caller, request: commands.Cancel) -> Steps[Changed]:
         cancel = partial(self._change, caller, request.ids, self._scheduler.cancel, "cancelled")
         try:
             return (yield from cancel())
@@ -80,8 +70,8 @@ class Control:
     def _list_originals(self, caller: Caller, request: ListOriginals) -> Steps[OriginalsPage]:
         return originals.page(self._db, caller, request)
 
-    @answers(Retry)
-    def _retry(self, caller: Caller, request: Retry) -> Steps[Changed]:
+    @answers(commands.Retry)
+    def _retry(self, caller: Caller, request: commands.Retry) -> Steps[Changed]:
         were_unfinished = {task.id for task in tasks.unfinished_among(self._db, request.ids)}
         resumed_before = set(request.resumed)
 
@@ -126,8 +116,8 @@ class Control:
             yield partial(self._scheduler.batches.is_settled, batch)
         return reply
 
-    @answers(Prioritize)
-    def _prioritize(self, caller: Caller, request: Prioritize) -> Steps[Changed]:
+    @answers(commands.Prioritize)
+    def _prioritize(self, caller: Caller, request: commands.Prioritize) -> Steps[Changed]:
         OPTIONS["priority"].parse(request.priority)
         history, reply = History(self._db, caller.viewer), Changed([], [], [])
         for task_id in request.ids:
@@ -139,38 +129,38 @@ class Control:
         _log_change(caller, f"gave priority {request.priority} to", reply)
         return reply
 
-    @answers(Acknowledge)
-    def _acknowledge(self, caller: Caller, request: Acknowledge) -> None:
+    @answers(commands.Acknowledge)
+    def _acknowledge(self, caller: Caller, request: commands.Acknowledge) -> None:
         with self._db.transaction():
             History(self._db, caller.viewer).acknowledge(
                 caller.session(request.session), request.ids
             )
 
-    @answers(Pause)
-    def _pause(self, caller: Caller, request: Pause) -> Steps[QueueNames]:
+    @answers(commands.Pause)
+    def _pause(self, caller: Caller, request: commands.Pause) -> Steps[commands.QueueNames]:
         access.require_admin(caller)
         queues = self._queues
         names = [queues.named(request.queue).name] if request.queue else list(queues.config.queues)
         queues.pause(names, request.paused)
         _log(caller, f"{'paused' if request.paused else 'resumed'} {', '.join(names)}")
         yield from self._outlast_reuse()
-        return QueueNames(names)
+        return commands.QueueNames(names)
 
-    @answers(Resize)
-    def _resize(self, caller: Caller, request: Resize) -> Steps[QueueNames]:
+    @answers(commands.Resize)
+    def _resize(self, caller: Caller, request: commands.Resize) -> Steps[commands.QueueNames]:
         access.require_admin(caller)
         queue = self._queues.named(request.queue or DEFAULT_QUEUE)
         self._queues.resize(queue, slot_count(request.slots))
         _log(caller, f"gave queue {queue.name} {text.count(request.slots, 'slot')}")
         yield from self._outlast_reuse()
-        return QueueNames([queue.name])
+        return commands.QueueNames([queue.name])
 
-    @answers(Reload)
-    def _reload(self, caller: Caller, request: Reload) -> Steps[Reloaded]:
+    @answers(commands.Reload)
+    def _reload(self, caller: Caller, request: commands.Reload) -> Steps[commands.Reloaded]:
         access.require_admin(caller)
         troubles = yield from self._reload_config()
         yield from self._outlast_reuse()
-        return Reloaded(troubles)
+        return commands.Reloaded(troubles)
 
 
 @contextmanager

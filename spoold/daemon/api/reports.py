@@ -20,23 +20,9 @@ from spoold.intake.survey import Survey
 from spoold.model.task import Attempt, State, Task
 from spoold.output.limit import usage
 from spoold.output.stream import tail
-from spoold.protocol import queries
+from spoold.protocol import queries, reports
 from spoold.protocol.bars import TimelineReport
 from spoold.protocol.messages import Table
-from spoold.protocol.reports import (
-    ActivityReport,
-    AttemptSummary,
-    BatchSummary,
-    DaemonStatus,
-    JobMetrics,
-    LeftAlone,
-    MetricsReport,
-    QueueStatus,
-    RunningTask,
-    StatusReport,
-    StoredOutput,
-    TaskDetails,
-)
 from spoold.protocol.summary import TaskSummary
 from spoold.reporting import text
 from spoold.scheduler.core import Scheduler
@@ -73,13 +59,14 @@ class Reports:
         self._present = present
 
     @answers(queries.Status)
-    def _status(self, caller: Caller, request: queries.Status) -> Steps[StatusReport]:
-        surveys, describe = (yield from self._present.surveys(caller)), self._present.describe
+    def _status(self, caller: Caller, request: queries.Status) -> Steps[reports.StatusReport]:
+        surveys = yield from self._present.surveys(caller)
+        describe = self._present.describe
         history = History(self._db, caller.viewer)
         tallies, taken = history.tallies(), history.slots_taken()
         removed = [name for name, t in tallies.items() if t[State.QUEUED] or t[State.RUNNING]]
         running = sorted(history.running(), key=lambda pair: pair[1].started_at)
-        return StatusReport(
+        return reports.StatusReport(
             daemon=self._daemon(),
             troubles=self._troubles(caller),
             unheard=audience.unheard(self._queues.config, self._paths) if caller.is_admin else None,
@@ -91,14 +78,14 @@ class Reports:
                 for name in dict.fromkeys([*self._queues.config.queues, *removed])
             ],
             running=[
-                RunningTask(history.summary(task), each.slot, describe(each).get("held_by"))
+                reports.RunningTask(history.summary(task), each.slot, describe(each).get("held_by"))
                 for task, each in running
             ],
             failures=history.recent_failures(_RECENT_FAILURES),
         )
 
     @answers(queries.Activity)
-    def _activity(self, caller: Caller, request: queries.Activity) -> Steps[ActivityReport]:
+    def _activity(self, caller: Caller, request: queries.Activity) -> Steps[reports.ActivityReport]:
         status = yield from self._status(caller, queries.Status())
         return figures.activity(History(self._db, caller.viewer), status)
 
@@ -127,7 +114,7 @@ class Reports:
         )
 
     @answers(queries.Show)
-    def _show(self, caller: Caller, request: queries.Show) -> TaskDetails:
+    def _show(self, caller: Caller, request: queries.Show) -> reports.TaskDetails:
         history = History(self._db, caller.viewer)
         task = history.task(request.id)
         spec = tasks.spec(self._db, task)
@@ -147,9 +134,10 @@ class Reports:
         if task.state == State.QUEUED:
             wait = explain(self._scheduler, task, self._present.is_live, self._troubles(caller))
         file = whereabouts.of_task(self._db, task.id) if task.kind == "data" else None
+        output = self._paths.output_of_attempt(task.id, task.attempts)
         is_gone = task.kind == "data" and not file
         is_running = attempts and task.state == State.RUNNING
-        return TaskDetails(
+        return reports.TaskDetails(
             task=TaskSummary.of(task, command),
             user=accounts.user_name(task.uid),
             submitter=accounts.user_name(task.submitter),
@@ -162,9 +150,7 @@ class Reports:
             place=place_in_line(self._scheduler, task) if wait else None,
             backend=self._present.describe(attempts[-1]) if is_running else {},
             history=[*map(_attempt_summary, attempts)],
-            stderr=tail(
-                self._paths.output_of_attempt(task.id, task.attempts), "stderr", _STDERR_LINES
-            ),
+            stderr=tail(output, "stderr", _STDERR_LINES),
             tasks=self._members(history, task) if task.kind == "batch" else None,
             earlier=history.earlier_runs(task, _EARLIER_RUNS),
         )
@@ -176,14 +162,14 @@ class Reports:
         return figures.timeline(history, self._queues, request)
 
     @answers(queries.Metrics)
-    def _metrics(self, caller: Caller, request: queries.Metrics) -> MetricsReport:
-        return MetricsReport(
+    def _metrics(self, caller: Caller, request: queries.Metrics) -> reports.MetricsReport:
+        return reports.MetricsReport(
             up=self._present.is_live,
             troubles=len(self._troubles(caller)),
             output=self._output(),
             queues=figures.metrics(History(self._db, caller.viewer), self._queues),
             jobs=[
-                JobMetrics(job.name, job.last_success_at, job.last_duration, job.overdue)
+                reports.JobMetrics(job.name, job.last_success_at, job.last_duration, job.overdue)
                 for job in jobs.configured(self._db, self._queues.config, caller.viewer)
             ],
         )
@@ -194,23 +180,25 @@ class Reports:
             return ["something is wrong; `sudo spoold status` says what"]
         return troubles
 
-    def _output(self) -> StoredOutput:
+    def _output(self) -> reports.StoredOutput:
         return usage(self._db, self._paths, self._queues.config)
 
-    def _daemon(self) -> DaemonStatus:
+    def _daemon(self) -> reports.DaemonStatus:
         if not self._present.is_live:
-            return DaemonStatus("down", None, None)
+            return reports.DaemonStatus("down", None, None)
         is_stopping = self._queues.stopping
-        return DaemonStatus("stopping" if is_stopping else "running", os.getpid(), __version__)
+        return reports.DaemonStatus(
+            "stopping" if is_stopping else "running", os.getpid(), __version__
+        )
 
     def _queue(
         self, name: str, tally: Counter[str], taken: int, survey: Survey | None
-    ) -> QueueStatus:
+    ) -> reports.QueueStatus:
         queue = self._queues.config.queues.get(name)
         survey = survey or Survey([], {})
         left_alone = survey.left_alone
         closed = self._scheduler.gates.check(name, self._scheduler.now())
-        return QueueStatus(
+        return reports.QueueStatus(
             name=name,
             spool=queue.spool if queue else None,
             backend=queue.backend if queue else None,
@@ -223,16 +211,16 @@ class Reports:
             dropped=len(survey.drops),
             arriving=[*map(text.unicode, islice(survey.drops, _ARRIVING))],
             left_alone=[
-                LeftAlone(text.unicode(file), left_alone[file])
+                reports.LeftAlone(text.unicode(file), left_alone[file])
                 for file in heapq.nsmallest(_LISTED, left_alone)
             ],
             left_alone_count=len(left_alone),
         )
 
-    def _members(self, history: History, batch: Task) -> BatchSummary:
+    def _members(self, history: History, batch: Task) -> reports.BatchSummary:
         db = self._db
         progress = batches.progress(db, batch.id)
-        return BatchSummary(
+        return reports.BatchSummary(
             total=progress.total,
             ended=progress.ended,
             succeeded=progress.succeeded,
@@ -241,8 +229,10 @@ class Reports:
         )
 
 
-def _attempt_summary(attempt: Attempt) -> AttemptSummary:
-    return AttemptSummary._make(getattr(attempt, name) for name in AttemptSummary._fields)
+def _attempt_summary(attempt: Attempt) -> reports.AttemptSummary:
+    return reports.AttemptSummary._make(
+        getattr(attempt, name) for name in reports.AttemptSummary._fields
+    )
 
 
 def _by_state(tally: Counter[str]) -> dict[str, int]:

@@ -1,4 +1,4 @@
-"""Who hears of a task's end or of a trouble: which hook runs, and who is mailed."""
+"""Who is alerted to a task's end or to a trouble: which hook runs, and who is mailed."""
 
 import os
 import shutil
@@ -11,15 +11,18 @@ from spoold.config.job import Job
 from spoold.config.paths import SYSTEM, Paths
 from spoold.model.task import Spec
 from spoold.model.values import BadValue
-from spoold.store.letters import Recipient
+from spoold.reporting import text
+from spoold.store.alerts import Recipient
 
 NO_SENDMAIL = "sendmail is not installed. Install a mail server, or set on_failure"
 
 _NOBODY = 65534
-_MOST_NAMED = 5
+_NO_SPEC = Spec({})
 
 
 class Audience(NamedTuple):
+    """The alert keys of a queue. A job's table may replace any of them, by its name."""
+
     uid: int  # whom the hooks run as
     on_failure: str | None
     on_success: str | None
@@ -29,13 +32,12 @@ class Audience(NamedTuple):
         """Tell whether a task's own user is mailed, as cron would mail them."""
         return self.mail_to is None and not self.on_failure and paths == SYSTEM
 
-    def recipients(self, paths: Paths, owner: int, spec: Spec | None = None) -> list[Recipient]:
+    def recipients(self, paths: Paths, owner: int, spec: Spec = _NO_SPEC) -> list[Recipient]:
         """Return who is mailed about a failure of this user's task, or about their trouble."""
         us = os.geteuid()
         if not self.mails_owners(paths):
             return [Recipient(us, address) for address in self.mail_to or ()]
-        env = {**spec.context.env} if spec and spec.context else {}
-        env |= spec.options.get("env", {}) if spec else {}
+        env = (spec.context.env if spec.context else {}) | spec.options.get("env", {})
         if "MAILTO" in env:
             with suppress(BadValue):  # it is sent as the user, who so gains no right to send mail
                 return [Recipient(owner, address) for address in keys.addresses(env["MAILTO"])]
@@ -53,7 +55,8 @@ def of(config: Config, queue_name: str, job: Job | None = None) -> Audience:
     if job and job.alerts:
         queue = config.queues[job.queue]
     found = Audience(queue.uid, queue.on_failure, queue.on_success, queue.mail_to)
-    found = found._replace(**job.alerts) if job else found
+    if job:
+        found = found._replace(**job.alerts)
     if queue.fault and queue.user_name and not os.geteuid():
         # Its user may be missing. A hook that was written for that user must not run as root.
         is_inherited = found.on_failure == default.on_failure and not default.fault
@@ -72,16 +75,16 @@ def is_still_mailed(config: Config, paths: Paths, address: str) -> bool:
     return any(address in (each.mail_to or ()) or each.mails_owners(paths) for each in found)
 
 
-def unheard(config: Config, paths: Paths) -> str | None:
+def why_undelivered(config: Config, paths: Paths) -> str | None:
     """Return a sentence that says whose failures would reach nobody, and why. None if all would."""
     audiences = _all(config)
     hookless = {title: each for title, each in audiences.items() if not each.on_failure}
     mailed = {title for title, each in hookless.items() if each.recipients(paths, os.geteuid())}
     lacks_sendmail = bool(mailed) and not sendmail()
-    if not (deaf := [title for title in hookless if lacks_sendmail or title not in mailed]):
+    unreached = [title for title in hookless if lacks_sendmail or title not in mailed]
+    if not unreached:
         return None
-    more = f" and {len(deaf) - _MOST_NAMED:,} more" if len(deaf) > _MOST_NAMED else ""
-    where = "" if len(deaf) == len(audiences) else f" in {', '.join(deaf[:_MOST_NAMED])}{more}"
+    where = "" if len(unreached) == len(audiences) else f" in {text.some(unreached)}"
     why = NO_SENDMAIL if lacks_sendmail else "neither mail_to nor on_failure is set"
     return f"nobody would hear of a failure{where}: {why}."
 

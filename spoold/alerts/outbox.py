@@ -1,7 +1,4 @@
-"""Mailing reports: the first at once, and later ones as one digest a minute for each recipient.
-
-A letter stays in the store until sendmail, which runs as a hook, has taken it.
-"""
+"""Mailing reports: the first at once, and later ones as one digest a minute for each recipient."""
 
 import os
 import time
@@ -9,121 +6,130 @@ from collections.abc import KeysView
 from functools import partial
 from math import inf
 
-from spoold.alerts import audience, report
+from spoold.alerts import audience, hooks, report
 from spoold.config import accounts
 from spoold.config.file import DEFAULT_QUEUE
 from spoold.config.paths import Paths
-from spoold.model.task import Body, Spec, Task
+from spoold.model.task import Task
 from spoold.reporting import journal, text
 from spoold.reporting.health import Health
 from spoold.scheduler.core import Scheduler
-from spoold.store import letters
-from spoold.store.letters import Letter, Recipient
+from spoold.store import alerts
+from spoold.store.alerts import Message, Recipient
 from spoold.system.loop import Flag
 
 _BETWEEN_MAILS = 60.0
 _FIRST_PAUSE = 2.0  # after a failure to send. It doubles, up to the time between mails
-_KEPT = 5 * 86400  # a letter that cannot be sent; as long as a mail server would try
+_KEPT = 5 * 86400  # so long is a message tried, as a mail server would try it
 _FOR_CALLER = 5.0  # how long a caller may take to begin its wait, or to take it up again
 
 
 class Outbox:
-    """Keeps letters until sendmail has taken them."""
+    """Keeps each message in the store until sendmail, which runs as a hook, has taken it.
 
-    def __init__(self, scheduler: Scheduler, paths: Paths, health: Health, news: Flag) -> None:
-        """`news` is set when `advance` has something to do before the time that it gave."""
+    A recipient has at most one sendmail at a time, which carries all their messages. A message
+    about a task whose caller waits is held, and dropped once the caller has the result. Only the
+    Alerter calls this, and changes are made within its transactions. All times in memory are on
+    the monotonic clock.
+    """
+
+    def __init__(self, scheduler: Scheduler, paths: Paths, health: Health, wake: Flag) -> None:
+        """`wake` is set when `advance` has something to do before the time that it gave."""
         self._scheduler = scheduler
         self._db = db = scheduler.db
         self._paths = paths
         self._health = health
-        self._news = news
-        self._pending = db.cached(lambda: {*letters.recipients(db)})
-        self._in_transit = db.cached(partial(letters.in_transit, db))
-        self._held = db.cached(lambda: dict.fromkeys(letters.held(db), _from_now(_FOR_CALLER)))
-        self._quiet_until: dict[Recipient, float] = {}  # on the monotonic clock, as `_held` is
-        self._pauses: dict[Recipient, float] = {}
+        self._wake = wake
+        self._pending = db.cached(partial(alerts.recipients, db))  # who has mail to be sent
+        self._in_transit = db.cached(partial(alerts.in_transit, db))  # by the id of the hook
+        self._held = db.cached(  # until when, by task
+            lambda: dict.fromkeys(alerts.tasks_with_held_mail(db), _from_now(_FOR_CALLER))
+        )
+        self._quiet_until: dict[Recipient, float] = {}
+        self._pauses: dict[Recipient, float] = {}  # of those whose last mail failed
 
     def is_crowded(self, to: Recipient) -> bool:
-        """Tell whether the next digest would give no more of a new letter than its subject."""
-        return letters.count_unsent(self._db, to, report.IN_FULL) == report.IN_FULL
+        """Tell whether the next digest would give no more of a new message than its subject."""
+        return alerts.count_unsent(self._db, to, report.IN_FULL) == report.IN_FULL
 
-    def add(self, to: Recipient, letter: Letter, unless: int | None = None) -> None:
-        """Store a letter. It is not sent if the caller of the task `unless` gets that result."""
-        if unless is None:
+    def add(self, to: Recipient, message: Message, held_for: int | None = None) -> None:
+        """Store a message. It is not sent if the caller of the task `held_for` gets the result."""
+        if held_for is None:
             self._pending().add(to)
         else:
-            self._held()[unless] = _from_now(_FOR_CALLER)
-        letters.add(self._db, to, letter, self._scheduler.now(), unless)
+            self._held()[held_for] = _from_now(_FOR_CALLER)
+        alerts.add_mail(self._db, to, message, self._scheduler.now(), held_for)
 
     def held(self) -> KeysView[int]:
-        """Return the tasks whose letters wait to see whether their callers are told."""
+        """Return the tasks whose mail is held, since their callers may yet get the result."""
         return self._held().keys()
 
     def drop_held(self, task_id: int) -> None:
         self._held().pop(task_id, None)
-        letters.drop_held(self._db, task_id)
+        alerts.remove_held_mail(self._db, task_id)
 
     def advance(self) -> float:
         """Send what is due, within a transaction. Return the seconds until more may be."""
-        now, held, pending = time.monotonic(), self._held(), self._pending()
+        now = time.monotonic()
+        held, pending = self._held(), self._pending()
         for task_id in [each for each, until in held.items() if until <= now]:
             if task_id in self._scheduler.waits:
                 held[task_id] = now + _FOR_CALLER
             else:
                 del held[task_id]
-                pending.update(letters.release(self._db, task_id))
+                pending.update(alerts.release_held_mail(self._db, task_id))
         self._quiet_until = {to: end for to, end in self._quiet_until.items() if end > now}
         for to in pending.difference(self._in_transit().values(), self._quiet_until):
             self._send(to)
         quiet = [end for to, end in self._quiet_until.items() if to in pending]
         return min([inf, *held.values(), *quiet]) - now
 
-    def observe_hook(self, hook: Task) -> bool:
-        """Deal with the end of a hook, and tell whether it was one that sent mail."""
-        if not (to := self._in_transit().pop(hook.id, None)):
-            return False
-        self._news.set()
+    def is_sendmail(self, hook: Task) -> bool:
+        return hook.id in self._in_transit()
+
+    def end_sendmail(self, hook: Task) -> None:
+        """Remove the messages that sendmail has taken, or have them tried again."""
+        to = self._in_transit().pop(hook.id)
+        self._wake.set()
         if hook.exit_code == 0:  # even if the process that delivers it outlasted the timeout
-            letters.remove_sent(self._db, to)
+            alerts.remove_sent(self._db, to)
             self._db.on_commit(partial(self._note_success, to))
-            return True
-        letters.set_hook(self._db, to, None)
+            return
+        alerts.set_hook(self._db, to, None)
         self._pending().add(to)
         said = "".join(f": {line}" for line in report.last_lines(self._output(to), "stderr", 1))
         self._note_failure(to, f"sendmail failed: {hook.reason}{said[:200]}")
-        return True
 
     def _send(self, to: Recipient) -> None:
         in_transit = self._in_transit()
         if to in self._pauses:
             self._reconsider(to)
-        if not (first := letters.unsent(self._db, to, report.LISTED)):
+        if not (first := alerts.unsent(self._db, to, report.LISTED)):
             self._pending().remove(to)
             self._db.on_commit(partial(self._end_trouble, to))
         elif not (sendmail := audience.sendmail()):
             self._note_failure(to, audience.NO_SENDMAIL)
         else:
-            letter = report.digest(first, letters.count_unsent(self._db, to))
-            mail = report.as_mail(letter, accounts.user_name(to.sender), to.address)
-            spec = Spec({}, argv=[sendmail, "-i", to.address], output=self._output(to))
-            hook = self._scheduler.hooks.add(
-                _subject(to), to.sender, Body(spec, stdin=mail), self._scheduler.now()
-            )
-            letters.set_hook(self._db, to, hook.id)
+            digest = report.digest(first, alerts.count_unsent(self._db, to))
+            mail = report.as_mail(digest, accounts.user_name(to.sender), to.address)
+            argv = [sendmail, "-i", to.address]
+            hook = hooks.add(self._scheduler, _subject(to), to.sender, argv, mail, self._output(to))
+            alerts.set_hook(self._db, to, hook.id)
             in_transit[hook.id] = to
             self._pending().remove(to)
 
     def _reconsider(self, to: Recipient) -> None:
-        """Before another try, give up old letters, and follow a config that has been mended."""
+        """Before another try, give up old mail, and follow a config that has been mended."""
         db, config = self._db, self._scheduler.queues.config
         if not audience.is_still_mailed(config, self._paths, to.address):
             for other in audience.of(config, DEFAULT_QUEUE).recipients(self._paths, os.geteuid()):
                 self._pending().add(other)
-                letters.copy(db, to, other)
-                self._news.set()
-            dropped, why = letters.remove_older(db, to, inf), "the config no longer mails there"
+                alerts.copy_mail(db, to, other)
+                self._wake.set()
+            dropped = alerts.remove_mail_before(db, to, inf)
+            why = "the config no longer mails there"
         else:
-            dropped = letters.remove_older(db, to, self._scheduler.now() - _KEPT)
+            dropped = alerts.remove_mail_before(db, to, self._scheduler.now() - _KEPT)
             why = f"they could not be sent for {text.duration(_KEPT)}"
         if dropped:
             loss = f"gave up mailing {text.count(dropped, 'alert')} to {to.address}: {why}"
@@ -139,7 +145,8 @@ class Outbox:
 
     def _note_failure(self, to: Recipient, problem: str) -> None:
         pause = self._pauses.get(to, _FIRST_PAUSE)
-        self._quiet_until[to], self._pauses[to] = _from_now(pause), min(2 * pause, _BETWEEN_MAILS)
+        self._quiet_until[to] = _from_now(pause)
+        self._pauses[to] = min(2 * pause, _BETWEEN_MAILS)
         self._health.report(_subject(to), f"{problem.rstrip('.')}. It will be tried again.")
 
     def _output(self, to: Recipient) -> str:

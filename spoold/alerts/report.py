@@ -10,11 +10,11 @@ from spoold.output.stream import tail
 from spoold.reporting import text
 from spoold.reporting.health import Alarm
 from spoold.store import batches
+from spoold.store.alerts import Message
 from spoold.store.history import History
-from spoold.store.letters import Letter
 
-IN_FULL = 20  # so many reports does a digest quote
-LISTED = 200  # and so many does it name
+IN_FULL = 20  # a digest quotes this many reports
+LISTED = 200  # and gives the subjects of this many
 
 _LINES = 20
 _MOST_MEMBERS = 10
@@ -25,7 +25,7 @@ def subject(task: Task) -> str:
     return text.printable(f"{task.label} {task.state}")
 
 
-def of_task(task: Task, history: History, paths: Paths) -> Letter:
+def of_task(task: Task, history: History, paths: Paths) -> Message:
     """Report how a task or a batch has ended."""
     lines = [f"{task.label} in queue {task.queue} on {os.uname().nodename}: {task.state}"]
     facts = {
@@ -42,53 +42,66 @@ def of_task(task: Task, history: History, paths: Paths) -> Letter:
             lines += ["", f"{member.label}: {member.state}: {member.reason}"]
             if command := history.summary(member).command_line:
                 lines.append(f"Command: {command}")
-            lines += _last_words(member, paths)
+            lines += _output_tail(member, paths)
     else:
         for attempt in history.attempts(task)[-_LINES:]:
             took = f"{attempt.state} after {text.duration(attempt.duration or 0)}"
             parts = f"Attempt {attempt.number}", took, attempt.reason, attempt.note
             lines.append(": ".join(filter(None, parts)))
-        lines += _last_words(task, paths)
+        lines += _output_tail(task, paths)
     lines += ["", f"More: spoold show {task.id}; spoold log {task.id}"]
     if task.state in RETRIED:
         lines.append(f"To run again what did not succeed: spoold retry {task.id}")
-    return Letter(subject(task), _as_text(lines))
+    return Message(subject(task), _as_text(lines))
 
 
-def of_alarm(alarm: Alarm) -> Letter:
+def of_alarm(alarm: Alarm) -> Message:
     lines = [f"{alarm.subject} on {os.uname().nodename}: {alarm.message}"]
     lines += ["", f"More: spoold {'jobs' if alarm.job else 'status'}"]
-    return Letter(text.printable(f"{alarm.subject}: {alarm.message}"), _as_text(lines))
+    return Message(text.printable(f"{alarm.subject}: {alarm.message}"), _as_text(lines))
 
 
-def digest(first: list[Letter], total: int) -> Letter:
-    """Join the first of so many letters into one."""
+def digest(first: list[Message], total: int) -> Message:
+    """Join messages into one. They are the first of `total`, and the others are only counted."""
     if total == 1:
         return first[0]
     lines = [f"{total:,} alerts from {os.uname().nodename}:", ""]
-    lines += [f"    {letter.subject}" for letter in first]
+    lines += [f"    {message.subject}" for message in first]
     if total > len(first):
         lines += [f"    and {total - len(first):,} more. See: spoold list --state failed"]
-    reports = [_as_text(lines), *(letter.report for letter in first[:IN_FULL] if letter.report)]
-    return Letter(f"{total:,} alerts: {first[0].subject}, ...", f"\n{'-' * 72}\n".join(reports))
+    reports = [_as_text(lines), *(each.body for each in first[:IN_FULL] if each.body)]
+    return Message(f"{total:,} alerts: {first[0].subject}, ...", f"\n{'-' * 72}\n".join(reports))
 
 
-def as_mail(letter: Letter, sender: str, address: str) -> bytes:
-    """Return the message that sendmail reads."""
+def as_mail(message: Message, sender: str, address: str) -> bytes:
+    """Return the bytes that sendmail reads."""
     from email import policy, utils  # slow to import, and most daemons never send mail
     from email.message import EmailMessage
 
     # The body's lines may be as long as SMTP allows before it is encoded.
-    message = EmailMessage(policy.default.clone(max_line_length=998))
-    message.set_content(letter.report)
-    message["From"] = utils.formataddr(("spoold", sender if sender.isascii() else "root"))
-    message["To"] = address
+    mail = EmailMessage(policy.default.clone(max_line_length=998))
+    mail.set_content(message.body)
+    mail["From"] = utils.formataddr(("spoold", sender if sender.isascii() else "root"))
+    mail["To"] = address
     # "=?" would begin an encoded word, which can spell a line break.
-    title = letter.subject[:_LONGEST_SUBJECT].replace("=?", r"=\x3f")
-    message["Subject"] = f"spoold@{os.uname().nodename.partition('.')[0]}: {title}"
-    message["Date"] = utils.formatdate(localtime=True)
-    message["Auto-Submitted"] = "auto-generated"
-    return message.as_bytes(policy=message.policy if title.isascii() else policy.default)
+    title = message.subject[:_LONGEST_SUBJECT].replace("=?", r"=\x3f")
+    mail["Subject"] = f"spoold@{os.uname().nodename.partition('.')[0]}: {title}"
+    mail["Date"] = utils.formatdate(localtime=True)
+    mail["Auto-Submitted"] = "auto-generated"
+    return mail.as_bytes(policy=mail.policy if title.isascii() else policy.default)
+
+
+def variables(task: Task) -> dict[str, str]:
+    """Return the environment of a hook about a task. Hooks put these into a mail's subject."""
+    return {
+        "SPOOLD_TASK_ID": str(task.id or ""),
+        "SPOOLD_TASK_NAME": text.printable(task.name),
+        "SPOOLD_QUEUE": task.queue,
+        "SPOOLD_ATTEMPT": str(task.attempts),
+        "SPOOLD_STATE": task.state,
+        "SPOOLD_REASON": text.printable(task.reason or ""),
+        "SPOOLD_EXIT_CODE": "" if task.exit_code is None else str(task.exit_code),
+    }
 
 
 def last_lines(directory: str, stream: str, number: int) -> list[str]:
@@ -107,7 +120,7 @@ def _as_text(lines: list[str]) -> str:
     return "".join(f"{text.printable(line.expandtabs())}\n" for line in lines)
 
 
-def _last_words(task: Task, paths: Paths) -> list[str]:
+def _output_tail(task: Task, paths: Paths) -> list[str]:
     directory = paths.output_of_attempt(task.id, task.attempts)
     for stream in ("stderr", "stdout"):
         if tail := last_lines(directory, stream, _LINES):

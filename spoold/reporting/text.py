@@ -2,8 +2,9 @@
 
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
+_MOST_NAMED = 5
 _CJK_SPACE = "\u3000"  # other odd spaces look like a plain one, and so are spelt out
 
 
@@ -29,6 +30,12 @@ def os_error(error: OSError) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def some(names: Sequence[str], total: int | None = None) -> str:
+    """List the first few names, and count the rest. `total` is for a list that is not whole."""
+    more = (len(names) if total is None else total) - _MOST_NAMED
+    return ", ".join(names[:_MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def duration(seconds: float) -> str:

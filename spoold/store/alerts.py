@@ -1,10 +1,11 @@
-"""The ends of tasks that nobody has been told of yet, and the troubles that somebody has."""
+"""The alerts that are owed, the troubles that have had theirs, and the outbox."""
 
-from collections.abc import Container
 from typing import NamedTuple
 
 from spoold.model.task import Task
 from spoold.store.database import Database
+
+_TO = "sender = ? AND address = ? AND held_for IS NULL"  # one recipient's mail that may be sent
 
 
 class Alert(NamedTuple):
@@ -14,17 +15,26 @@ class Alert(NamedTuple):
     reason: str
 
 
+class Recipient(NamedTuple):
+    sender: int  # whom sendmail runs as
+    address: str
+
+
+class Message(NamedTuple):
+    subject: str
+    body: str
+
+
 def add(db: Database, task: Task) -> None:
     db.insert("alerts", (None, task.id, task.state, task.reason or ""))
 
 
-def waiting(db: Database, limit: int) -> list[Alert]:
+def owed(db: Database, limit: int) -> list[Alert]:
     return [*map(Alert._make, db.rows("SELECT * FROM alerts ORDER BY id LIMIT ?", limit))]
 
 
-def owed_among(db: Database, ids: Container[int]) -> list[int]:
-    """Return those of these tasks that have an alert waiting. Few tasks ever have."""
-    return [task for task in db.column("SELECT task FROM alerts") if task in ids]
+def owed_tasks(db: Database) -> list[int]:
+    return db.column("SELECT task FROM alerts")
 
 
 def remove(db: Database, alert: Alert) -> None:
@@ -36,12 +46,71 @@ def alarms(db: Database) -> list[str]:
 
 
 def add_alarm(db: Database, subject: str) -> bool:
-    """Record that a trouble has had its alert, and tell whether that is news."""
-    if db.one("SELECT 1 FROM alarms WHERE subject = ?", subject):
-        return False
-    db.insert("alarms", (subject,))
-    return True
+    """Record that a trouble has had its alert. Return False if it had one already."""
+    return bool(db.change("INSERT OR IGNORE INTO alarms VALUES (?)", subject))
 
 
 def remove_alarm(db: Database, subject: str) -> None:
     db.run("DELETE FROM alarms WHERE subject = ?", subject)
+
+
+def add_mail(db: Database, to: Recipient, mail: Message, now: float, held_for: int | None) -> None:
+    db.insert("outbox", (None, *to, now, *mail, held_for, None))
+
+
+def tasks_with_held_mail(db: Database) -> list[int]:
+    return db.column("SELECT DISTINCT held_for FROM outbox WHERE held_for IS NOT NULL")
+
+
+def release_held_mail(db: Database, task_id: int) -> list[Recipient]:
+    """Let the mail about a task be sent, and return to whom."""
+    rows = db.rows("SELECT sender, address FROM outbox WHERE held_for = ?", task_id)
+    db.run("UPDATE outbox SET held_for = NULL WHERE held_for = ?", task_id)
+    return [*map(Recipient._make, rows)]
+
+
+def remove_held_mail(db: Database, task_id: int) -> None:
+    db.run("DELETE FROM outbox WHERE held_for = ?", task_id)
+
+
+def recipients(db: Database) -> set[Recipient]:
+    """Return those who have mail that is not held."""
+    rows = db.rows("SELECT DISTINCT sender, address FROM outbox WHERE held_for IS NULL")
+    return {*map(Recipient._make, rows)}
+
+
+def in_transit(db: Database) -> dict[int, Recipient]:
+    """Return whom each hook is sending mail to."""
+    rows = db.rows("SELECT DISTINCT hook, sender, address FROM outbox WHERE hook IS NOT NULL")
+    return {hook: Recipient(*to) for hook, *to in rows}
+
+
+def unsent(db: Database, to: Recipient, limit: int) -> list[Message]:
+    sql = f"SELECT subject, body FROM outbox WHERE {_TO} AND hook IS NULL ORDER BY id LIMIT ?"
+    return [*map(Message._make, db.rows(sql, *to, limit))]
+
+
+def count_unsent(db: Database, to: Recipient, limit: int = -1) -> int:
+    rows = f"SELECT 1 FROM outbox WHERE {_TO} AND hook IS NULL LIMIT ?"
+    return int(db.value(f"SELECT count(*) FROM ({rows})", *to, limit))
+
+
+def set_hook(db: Database, to: Recipient, hook: int | None) -> None:
+    db.run(f"UPDATE outbox SET hook = ? WHERE {_TO}", hook, *to)
+
+
+def remove_sent(db: Database, to: Recipient) -> None:
+    db.run(f"DELETE FROM outbox WHERE {_TO} AND hook IS NOT NULL", *to)
+
+
+def remove_mail_before(db: Database, to: Recipient, moment: float) -> int:
+    """Remove a recipient's old messages, and return how many there were."""
+    return db.change(f"DELETE FROM outbox WHERE {_TO} AND written_at < ?", *to, moment)
+
+
+def copy_mail(db: Database, old: Recipient, new: Recipient) -> None:
+    db.run(
+        f"""INSERT INTO outbox (sender, address, written_at, subject, body)
+            SELECT ?, ?, written_at, subject, body FROM outbox WHERE {_TO} ORDER BY id""",
+        *(*new, *old),
+    )

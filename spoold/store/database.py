@@ -49,14 +49,19 @@ def release_reserve(path: str) -> bool:
 
 
 class Database:
-    """Runs SQL, and ties effects and memory to the outcome of each transaction."""
+    """Runs SQL, and ties effects and memory to the outcome of each transaction.
+
+    It holds the connection, the actions that wait for the commit, and the caches that mirror rows.
+    A commit runs those actions, and a rollback drops both them and the caches. Transactions do not
+    nest. Any part may open one, but only the modules of `store` write SQL.
+    """
 
     def __init__(self, path: str, *, writable: bool) -> None:
         self.path = path
         self.vetted = False  # until then, a missing table is damage and not a bug of ours
         self._on_commit: list[Action] = []
         self._first_on_commit: list[Action] = []
-        self._forgetters: list[Action] = []
+        self._cache_clearers: list[Action] = []
         self._files: dict[str, os.stat_result] = {}  # as they were when they were opened
         address = f"file:{quote(os.fsencode(path))}?mode={'rw' if writable else 'ro'}"
         try:
@@ -66,7 +71,7 @@ class Database:
             )
         except sqlite3.Error as error:
             raise self._explain(error) from None
-        self._execute = self._connection.cursor().execute  # one serves, since all rows are fetched
+        self._cursor = self._connection.cursor()  # one serves, since all rows are fetched
 
     def close(self) -> None:
         self._connection.close()
@@ -119,7 +124,7 @@ class Database:
 
     def rows(self, sql: str, *parameters: object) -> list[Row]:
         try:
-            return self._execute(sql, parameters).fetchall()
+            return self._cursor.execute(sql, parameters).fetchall()
         except UnicodeEncodeError:
             return self.rows(sql, *map(_storable, parameters))
         except sqlite3.Error as error:
@@ -127,6 +132,11 @@ class Database:
 
     def run(self, sql: str, *parameters: object) -> None:
         self.rows(sql, *parameters)
+
+    def change(self, sql: str, *parameters: object) -> int:
+        """Run a statement, and return how many rows it has changed."""
+        self.rows(sql, *parameters)
+        return self._cursor.rowcount
 
     def one(self, sql: str, *parameters: object) -> Row | None:
         rows = self.rows(sql, *parameters)
@@ -140,12 +150,9 @@ class Database:
         return [row[0] for row in self.rows(sql, *parameters)]
 
     def insert(self, table: str, row: Sequence[object]) -> int:
-        try:
-            return self._execute(_insertion(table, len(row)), row).lastrowid or 0
-        except UnicodeEncodeError:
-            return self.insert(table, [*map(_storable, row)])
-        except sqlite3.Error as error:
-            raise self._explain(error) from None
+        """Add a row, and return its id."""
+        self.rows(f"INSERT INTO {table} VALUES (?{', ?' * (len(row) - 1)})", *row)
+        return self._cursor.lastrowid or 0
 
     def script(self, sql: str) -> None:
         """Run several statements as one transaction."""
@@ -182,15 +189,15 @@ class Database:
         the value and the next call loads it again, so nothing has to be undone by hand.
         """
         getter = cache(load)
-        self._forgetters.append(getter.cache_clear)
+        self._cache_clearers.append(getter.cache_clear)
         return getter
 
     def _roll_back(self) -> None:
         with suppress(sqlite3.Error):  # SQLite has often done it already
             self._connection.rollback()
         self._first_on_commit, self._on_commit = [], []
-        for forget in self._forgetters:
-            forget()
+        for clear in self._cache_clearers:
+            clear()
 
     def _explain(self, error: sqlite3.Error) -> Exception:
         code = (getattr(error, "sqlite_errorcode", None) or 0) & 0xFF
@@ -202,11 +209,6 @@ class Database:
             advice = "Make room on its disk, or mend it." if code != sqlite3.SQLITE_BUSY else ""
             return Unavailable(f"{self.path} cannot be used: {error}. {advice}".rstrip())
         return error
-
-
-@cache
-def _insertion(table: str, columns: int) -> str:
-    return f"INSERT INTO {table} VALUES ({', '.join('?' * columns)})"
 
 
 def _storable(value: object) -> object:

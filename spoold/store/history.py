@@ -10,7 +10,7 @@ from spoold.model.names import is_glob, is_id, is_task_name
 from spoold.model.task import HOOK_QUEUE, Attempt, Task
 from spoold.protocol.summary import LONGEST_COMMAND, Filter, TaskSummary
 from spoold.reporting.text import suggestion, unicode
-from spoold.store import tasks, told
+from spoold.store import tasks
 from spoold.store.database import Database
 
 MAX_MATCHES = 100_000
@@ -143,7 +143,7 @@ class History:
             *(queue, since),
         )
 
-    def untold(
+    def unacknowledged(
         self,
         session: str,
         since: float,
@@ -151,7 +151,7 @@ class History:
         users: Collection[int],
         droppers: Mapping[str, int],
     ) -> list[int]:
-        """Return what has ended without success since then, and is news to this session.
+        """Return what has ended without success since then, and this session has not seen.
 
         That is what these users submitted, or was dropped in the queues in `droppers`, which has
         the user of each. A fan-out reports its own commands, and a duplicate is no loss.
@@ -160,15 +160,21 @@ class History:
             f"""SELECT id, queue, submitter FROM tasks INDEXED BY setbacks
                 WHERE reason IS NOT NULL AND batch IS NULL AND ended_at >= ?2
                     AND queue = coalesce(?3, queue) AND kind != 'borrowed'
-                    AND {self._mine} AND {told.NOT_TOLD}
+                    AND {self._mine} AND (id, attempts) NOT IN (
+                        SELECT task, attempts FROM acknowledgements
+                        WHERE task = tasks.id AND session = ?1)
                     AND skipped_for IS NOT 'unique' AND skipped_for IS NOT 'overlap'""",
             *(session, since, queue),
         )
         return [each for each, name, who in rows if who in users or who == droppers.get(name)]
 
     def acknowledge(self, session: str, ids: Collection[int]) -> None:
-        """Leave these tasks out of what is `untold` to this session, until they have run again."""
-        told.add(self.db, session, ids, self._mine)
+        """Record that a session has seen how these tasks ended. It holds until they run again."""
+        self.db.run(
+            "REPLACE INTO acknowledgements SELECT tasks.id, ?, attempts"
+            f" FROM json_each(?) CROSS JOIN tasks ON tasks.id = value WHERE {self._mine}",
+            *(session, json.dumps(list(ids))),
+        )
 
     def earlier_runs(self, task: Task, limit: int) -> list[TaskSummary]:
         """Return the last tasks of the same name before this one, oldest first."""

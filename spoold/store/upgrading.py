@@ -6,7 +6,7 @@ old one, column by column, and all triggers are made anew. So, to change the for
 - A new table, index or trigger is written in schema/ (tables and indexes with IF NOT EXISTS).
 - So is a new column, with a DEFAULT if it is NOT NULL. A renamed one goes in `_FORMER_NAMES`.
 - What old rows need beyond that goes in a file upgrades/N-to-M*.sql, which runs last, on the
-  newest tables, for every state in format N or older. So does `DROP TABLE IF EXISTS`.
+  newest tables, for every state in format N or older. So does moving the rows of a renamed table.
 """
 
 import sqlite3
@@ -16,11 +16,7 @@ from pathlib import Path
 from spoold.store.database import Database
 
 _HERE = Path(__file__).parent
-_FORMER_NAMES = {
-    ("attempts", "handle"): "seat",
-    ("batches", "final_state"): "fate",
-    ("told", "session"): "shell",
-}
+_FORMER_NAMES = {("attempts", "handle"): "seat", ("batches", "final_state"): "fate"}
 _DEFINITIONS = (
     "SELECT type, name, sql FROM sqlite_master WHERE sql IS NOT NULL AND name NOT LIKE 'sqlite%'"
 )

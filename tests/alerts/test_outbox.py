@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from spoold.alerts import report
 from spoold.reporting import text
-from spoold.store.letters import Letter
+from spoold.store.alerts import Message
 
 PIECES = [
     "=?utf-8?q?=0ABcc:_x?=",
@@ -39,7 +39,7 @@ HEADERS = [
 )
 def test_no_name_adds_a_header_or_changes_the_body(name, user):
     line = text.printable(f"task 1 ({name}) failed")
-    raw = report.as_mail(Letter(line, f"{line}\n.\n"), user, user)
+    raw = report.as_mail(Message(line, f"{line}\n.\n"), user, user)
     mail = email.message_from_bytes(raw, policy=email.policy.default)
     assert sorted(mail) == sorted(HEADERS)
     assert "task 1 (" in mail["Subject"] and not {"\r", "\n"} & set(mail["Subject"])

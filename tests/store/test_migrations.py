@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 from spoold.errors import BadState
-from spoold.store import migrations, outputs, tasks
+from spoold.store import alerts, migrations, outputs, tasks
+from spoold.store.history import History
 from tests.rigs import store
 
 STATES = Path(__file__).parent / "states"
@@ -79,6 +80,26 @@ def test_output_that_was_lost_before_the_upgrade_keeps_its_cause(daemon):
     db = store.open_state(daemon.root)
     assert outputs.fate(db, 1, 1) == ("No space left", None, None)
     assert outputs.fate(db, 2, 1) == (None, "the disk is nearly full", None)
+
+
+def test_mail_that_was_unsent_before_the_upgrade_is_still_to_be_sent(daemon):
+    restore(daemon, 2)
+    with closing(sqlite3.connect(daemon.paths.database)) as db:
+        db.executemany(
+            "INSERT INTO letters VALUES (NULL, 0, ?, 1e9, 'subject', 'body', ?, ?)",
+            [("unsent", None, None), ("held", 2, None), ("sending", None, -7)],
+        )
+        db.commit()
+    db = store.open_state(daemon.root)
+    assert alerts.unsent(db, (0, "unsent"), 9) == [("subject", "body")]
+    assert (alerts.tasks_with_held_mail(db), alerts.in_transit(db)) == ([2], {-7: (0, "sending")})
+
+
+def test_a_failure_that_a_session_saw_before_the_upgrade_is_not_reported_to_it_again(daemon):
+    restore(daemon, 2)
+    history = History(store.open_state(daemon.root), 0)
+    assert history.unacknowledged("0:1583@681310", 0, None, [os.getuid()], {}) == []
+    assert history.unacknowledged("another", 0, None, [os.getuid()], {}) == [2]
 
 
 def test_an_upgrade_that_fails_half_way_changes_nothing(daemon):

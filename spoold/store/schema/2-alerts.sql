@@ -1,4 +1,4 @@
--- The ends of tasks that are yet to be turned into hooks and letters.
+-- The ends of tasks that are yet to be turned into hooks and mail.
 CREATE TABLE IF NOT EXISTS alerts (
     id     INTEGER PRIMARY KEY,
     task   INTEGER NOT NULL,
@@ -11,15 +11,15 @@ CREATE INDEX IF NOT EXISTS alerts_by_task ON alerts (task);
 CREATE TABLE IF NOT EXISTS alarms (subject TEXT PRIMARY KEY) WITHOUT ROWID;
 
 -- Reports that sendmail has not taken yet. One mail carries all that a recipient has here.
-CREATE TABLE IF NOT EXISTS letters (
-    id      INTEGER PRIMARY KEY,
-    sender  INTEGER NOT NULL,  -- whom sendmail runs as
-    address TEXT NOT NULL,
-    written REAL NOT NULL,
-    subject TEXT NOT NULL,
-    report  TEXT NOT NULL,     -- empty if a digest would give only its subject
-    unless  INTEGER,           -- a task: the letter is held while its caller may still be told
-    hook    INTEGER            -- the hook that is sending it
+CREATE TABLE IF NOT EXISTS outbox (
+    id         INTEGER PRIMARY KEY,
+    sender     INTEGER NOT NULL,  -- whom sendmail runs as
+    address    TEXT NOT NULL,
+    written_at REAL NOT NULL,
+    subject    TEXT NOT NULL,
+    body       TEXT NOT NULL,     -- empty if a digest would give only its subject
+    held_for   INTEGER,           -- a task whose caller may yet get the result, and need no mail
+    hook       INTEGER            -- the hook that is sending it
 );
-CREATE INDEX IF NOT EXISTS letters_by_recipient ON letters (sender, address, hook) WHERE unless IS NULL;
-CREATE INDEX IF NOT EXISTS letters_held ON letters (unless) WHERE unless IS NOT NULL;
+CREATE INDEX IF NOT EXISTS outbox_by_recipient ON outbox (sender, address, hook) WHERE held_for IS NULL;
+CREATE INDEX IF NOT EXISTS outbox_held ON outbox (held_for) WHERE held_for IS NOT NULL;

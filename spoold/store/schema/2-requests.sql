@@ -7,15 +7,17 @@ CREATE TABLE IF NOT EXISTS submission_keys (
     task      INTEGER NOT NULL
 );
 
--- What a bare `wait` looks back at, less what its session has been told of after so many attempts.
+-- What a bare `wait` looks back at.
 CREATE INDEX IF NOT EXISTS setbacks ON tasks (ended_at) WHERE reason IS NOT NULL AND batch IS NULL;
-CREATE TABLE IF NOT EXISTS told (
+
+-- The failures that each session has seen, so that a bare `wait` reports each only once.
+CREATE TABLE IF NOT EXISTS acknowledgements (
     task     INTEGER NOT NULL,
     session  TEXT NOT NULL,
-    attempts INTEGER NOT NULL,
+    attempts INTEGER NOT NULL,  -- how many the task had then; a later one is reported again
     PRIMARY KEY (task, session)
 ) WITHOUT ROWID;
 
-CREATE TRIGGER forget_told AFTER DELETE ON tasks BEGIN
-    DELETE FROM told WHERE task = old.id;
+CREATE TRIGGER forget_acknowledgements AFTER DELETE ON tasks BEGIN
+    DELETE FROM acknowledgements WHERE task = old.id;
 END;

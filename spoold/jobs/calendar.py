@@ -5,10 +5,8 @@ time has one run. All the times that have passed since the last commit share tha
 """
 
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import suppress
-from graphlib import CycleError, TopologicalSorter
 from math import inf
 
 from spoold.config.file import Config
@@ -16,25 +14,30 @@ from spoold.config.job import Job
 from spoold.errors import BadState, Refusal
 from spoold.intake import proposals
 from spoold.intake.acceptor import Acceptor
-from spoold.jobs import source as job_source
-from spoold.model import cron, names, options
+from spoold.jobs import source
+from spoold.model import cron, names, options, ordering
 from spoold.model.options import Settings
 from spoold.model.task import Proposal, Skip, Spec, Task
 from spoold.store import jobs
 from spoold.store.database import Unavailable
 from spoold.store.history import History
-from spoold.system.loop import Coroutine, Loop, Steps, Timer
+from spoold.system.loop import Coroutine, Flag, Loop, Steps
 
 _PIECE = 100  # runs in one commit
-_LONGEST_SLEEP = 1.0  # so soon is a step of the clock noticed
+_LONGEST_SLEEP = 1.0  # so that a step of the clock is soon noticed
 _UNSCHEDULED_SLEEP = 3600.0
-_LATE = 60.0
+_LATE = 60.0  # a run that is later than this may be due only because the clock was set
 _HEAD_START = 1.0  # a run whose files take longer to read is passed by the other jobs' runs
 _SHORTEST_SLEEP = 0.1  # while such a run is owed
 
 
 class Calendar:
-    """Makes a task of each scheduled job when that falls due."""
+    """Makes a task of each scheduled job when that falls due.
+
+    It holds, by job, the time up to which the schedule is served and the time of the next run. Both
+    change only after a commit, and are worked out again when the config, the time zone or the clock
+    has changed. The service calls `configure`, and `submit --job` calls `propose` and `accept`.
+    """
 
     def __init__(
         self,
@@ -54,16 +57,17 @@ class Calendar:
         self._checks: dict[str, Future[Proposal | str]] = {}  # of owed runs: a proposal, or why not
         self._soonest = inf
         self._is_stale = False  # the due times are to be worked out again
-        self._zone, self._looked_at = _zone(), 0.0
-        self._timer: Timer | None = loop.call_later(0, self._tick)  # None during a tick
+        self._zone = _zone()
+        self._looked_at = 0.0
+        self._wake = Flag()
+        loop.begin(self._run())
 
     def configure(self, config: Config) -> None:
         """Follow this config's schedules from now on."""
         if config != self._config:
-            self._config, self._is_stale = config, True
-            if self._timer:
-                self._timer.cancel()
-                self._timer = self._loop.call_later(0, self._tick)
+            self._config = config
+            self._is_stale = True
+            self._wake.set()
 
     def propose(
         self, job: Job, submitter: int | None = None, flags: Settings | None = None
@@ -73,7 +77,7 @@ class Calendar:
         queue = self._config.queues[job.queue]
         task = self._task(job, submitter)
         proposal = Proposal(task, Spec(options.merge(job.options, flags or {})))
-        proposal = yield from job_source.fill_in(self._loop, proposal, job.command, queue)
+        proposal = yield from source.fill_in(self._loop, proposal, job.command, queue)
         return (yield from proposals.examine(proposal, queue, self._check))
 
     def accept(self, job: Job, proposal: Proposal) -> Task:
@@ -86,27 +90,28 @@ class Calendar:
         submitter = uid if submitter is None else submitter
         return Task(0, "command", job.name, job.queue, uid, submitter, time.time())
 
-    def _tick(self) -> None:
-        self._timer = None
-        self._loop.begin(self._serve())
+    def _run(self) -> Coroutine:
+        pause = 0.0
+        while True:
+            yield from self._loop.sleep(pause, self._wake)
+            self._wake.clear()
+            try:
+                pause = yield from self._serve()
+            except Unavailable:  # the dispatcher reports the disk's troubles
+                pause = _LONGEST_SLEEP
 
-    def _serve(self) -> Coroutine:
-        """Accept the runs that are due, and set the timer for the next look at the clock."""
+    def _serve(self) -> Steps[float]:
+        """Accept the runs that are due, and return the seconds until the next look at the clock."""
         now, zone = time.time(), _zone()
-        try:
-            if self._is_stale or zone != self._zone or now < self._looked_at:
-                self._plan(now, from_now=zone != self._zone)
-            self._is_stale, self._zone, self._looked_at = False, zone, now
-            if self._soonest <= now:
-                yield from self._fire_all(now)
-                self._soonest = min(self._due.values(), default=inf)
-            longest = _LONGEST_SLEEP if self._due else _UNSCHEDULED_SLEEP
-            shortest = _SHORTEST_SLEEP if self._checks else 0
-            until_due = max(self._soonest - time.time(), shortest)
-            pause = 0 if self._is_stale else min(until_due, longest)
-        except Unavailable:  # the dispatcher reports the disk's troubles
-            pause = _LONGEST_SLEEP
-        self._timer = self._loop.call_later(pause, self._tick)
+        if self._is_stale or zone != self._zone or now < self._looked_at:
+            self._plan(now, from_now=zone != self._zone)
+        self._is_stale = False
+        self._zone, self._looked_at = zone, now
+        if self._soonest <= now:
+            yield from self._fire_all(now)
+            self._soonest = min(self._due.values(), default=inf)
+        until_due = max(self._soonest - time.time(), _SHORTEST_SLEEP if self._checks else 0)
+        return min(until_due, _LONGEST_SLEEP if self._due else _UNSCHEDULED_SLEEP)
 
     def _plan(self, now: float, from_now: bool) -> None:
         """Work out when each job is due. A schedule that is new owes no run for the past."""
@@ -127,7 +132,8 @@ class Calendar:
                     due[name] = job.schedule.next_due(served[name], now)
             for name in stored:
                 jobs.remove_schedule(self._db, name)
-        self._served, self._due, self._checks = served, due, {}
+        self._served, self._due = served, due
+        self._checks.clear()
         self._soonest = min(due.values(), default=inf)
 
     def _fire_all(self, now: float) -> Coroutine:
@@ -136,16 +142,19 @@ class Calendar:
             if due <= now and (schedule := self._config.jobs[name].schedule):
                 # A clock that was far behind, and is put right, passes times that are served.
                 served = self._served[name]
-                if now - due > _LATE and served <= now < (coming := schedule.after(served)):
-                    self._due[name] = coming
+                if now - due > _LATE and served <= now < schedule.after(served):
+                    self._due[name] = schedule.after(served)
                 else:
                     owed.append(self._config.jobs[name])
-        owed = _in_order(owed)
-        passed: set[str] = set()  # these stay owed until a later tick
+        order = ordering.needed_first([job.name for job in owed], [*map(_after, owed)])
+        owed = [owed[position] for position in order]
+        passed: set[str] = set()  # these stay owed until their files have been read
         for first in range(0, len(owed), _PIECE):
             checked: list[tuple[Job, Proposal | str]] = []
             for job in owed[first : first + _PIECE]:
-                if not _needs(job, passed) and (found := (yield from self._check_run(job))):
+                follows_passed = any(names.among(pattern, passed) for pattern in _after(job))
+                found = None if follows_passed else (yield from self._check_run(job))
+                if found:
                     checked.append((job, found))
                 else:
                     passed.add(job.name)
@@ -195,18 +204,8 @@ class Calendar:
         self._due |= due
 
 
-def _in_order(owed: list[Job]) -> list[Job]:
-    """Put a job after those that its `after` names, lest that mean their earlier runs."""
-    by_name = {job.name: job for job in owed}
-    with suppress(CycleError):
-        sorter = TopologicalSorter({job.name: _needs(job, by_name) - {job.name} for job in owed})
-        return [by_name[name] for name in sorter.static_order()]
-    return owed
-
-
-def _needs(job: Job, others: Collection[str]) -> set[str]:
-    """Return those of these jobs that a job's `after` names."""
-    return {name for each in job.options.get("after", ()) for name in names.among(each, others)}
+def _after(job: Job) -> list[str]:
+    return [*job.options.get("after", ())]
 
 
 def _zone() -> tuple[object, ...]:

@@ -21,7 +21,7 @@ from spoold.system.loop import Loop, Steps
 _PATIENCE = 30.0
 _LONGEST_NOTE = 1000
 _PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
-_READER = "import sys; sys.path.append(sys.argv[1]); import spoold.cli.job_reader as r; r.main()"
+_READER = "import sys; sys.path.append(sys.argv[1]); import spoold.jobs.batch_reader as r; r.main()"
 
 
 def is_batch(command: str) -> bool:
@@ -35,7 +35,7 @@ def is_batch(command: str) -> bool:
 
 def fill_in(loop: Loop, proposal: Proposal, command: str, queue: Queue) -> Steps[Proposal]:
     """Return the proposal with the work that the command stands for."""
-    task, spec = proposal[:2]
+    task, spec = proposal.task, proposal.spec
     if not (yield from _is_batch_off_the_loop(loop, command)):
         return proposal._replace(spec=spec._replace(argv=[*queue.command_shell, "-c", command]))
     path = os.path.normpath(command)
@@ -69,7 +69,7 @@ def _read(loop: Loop, path: str, uid: int) -> Steps[tuple[bytes, str]]:
     status, source, remarks = yield from helpers.run(loop, argv, _PATIENCE, env={})
     if status is None:
         raise _too_slow(path)
-    lines = [line.removeprefix("spoold: ") for line in os.fsdecode(remarks).splitlines()]
+    lines = os.fsdecode(remarks).splitlines()
     if status:
         raise Refusal(lines[-1] if lines else f"the process that read {path} was killed.")
     return source, "; ".join(lines)[:_LONGEST_NOTE]

@@ -14,14 +14,19 @@ from spoold.scheduler.core import Scheduler
 from spoold.store import jobs, tasks
 from spoold.store.database import Unavailable
 from spoold.store.jobs import Standing
-from spoold.system.loop import Loop
+from spoold.system.loop import Coroutine, Flag, Loop
 
 _BLOCKING_TOO_LONG = 86400.0
-_LONGEST_SLEEP = 3.0  # so soon is a step of the clock noticed
+_LONGEST_SLEEP = 3.0  # so that a step of the clock is soon noticed
 
 
 class JobWatch:
-    """Keeps the standing of each configured job, and reports the troubles that follow from it."""
+    """Keeps the standing of each configured job, and reports the troubles that follow from it.
+
+    It also holds each job's unfinished runs, and the blockers: the tasks that have caused a later
+    one to be skipped. All three mirror the store, and change in the transaction of the event that
+    changes them. The service calls `configure`, and the calendar asks `why_skipped`.
+    """
 
     def __init__(self, loop: Loop, scheduler: Scheduler, health: Health) -> None:
         self._loop = loop
@@ -33,11 +38,11 @@ class JobWatch:
         self._blockers = db.cached(partial(jobs.blockers, db))
         self._unfinished = db.cached(self._load_unfinished)  # the ids of runs, by job
         self._reported: set[str] = set()  # the subjects of our troubles
-        self._is_stale = True
-        self._looked_at, self._due = 0.0, 0.0  # by the wall clock
-        self._timer = loop.call_later(0, self._tick)
+        self._due = 0.0  # when the troubles are next looked at, by the wall clock
+        self._wake = Flag()
         scheduler.observe(self._observe_arrival, "accepted", "reopened")
         scheduler.observe(self._observe_end, "ended")
+        loop.begin(self._run())
 
     def configure(self) -> None:
         """Take up the config that the scheduler has now."""
@@ -75,8 +80,8 @@ class JobWatch:
         task = event.task
         if job := self._config.job_of(task):
             self._unfinished()[job.name].discard(task.id)
-            standing = self._standing(job).after(task, event.result and event.result.duration)
-            self._save(job, standing)
+            duration = event.result.duration if event.result else None
+            self._save(job, self._standing(job).after(task, duration))
             if _subject(job) in self._reported and task.state == State.SUCCEEDED:
                 self._look_again()
         if self._blockers().pop(task.id, None):
@@ -86,7 +91,7 @@ class JobWatch:
             self._note_skip(task, job)
 
     def _note_skip(self, task: Task, job: Job | None) -> None:
-        """Remember since when the task that has had this one skipped is in the way."""
+        """Record the task that has caused this one to be skipped, if this is its first time."""
         blocker = None
         if task.skipped_for == "overlap" and job:
             blocker = self._unfinished_run(job)
@@ -103,9 +108,8 @@ class JobWatch:
         if known := self._standings().get(job.name):
             return known
         standing = Standing(self._scheduler.now())
-        for run in jobs.runs_of_job(
-            self._db, job.name, self._config.owners(job), 1, State.SUCCEEDED
-        ):
+        owners = self._config.owners(job)
+        for run in jobs.runs_of_job(self._db, job.name, owners, 1, State.SUCCEEDED):
             standing = standing.after(run, (run.ended_at or 0) - (run.started_at or 0))
         self._save(job, standing)
         return standing
@@ -116,21 +120,22 @@ class JobWatch:
 
     def _look_again(self) -> None:
         """Have the troubles looked at in the next turn of the loop."""
-        if not self._is_stale:
-            self._is_stale = True
-            self._timer.cancel()
-            self._timer = self._loop.call_later(0, self._tick)
+        self._due = 0.0
+        self._wake.set()
 
-    def _tick(self) -> None:
-        now = self._scheduler.now()
-        if self._is_stale or not self._looked_at <= now < self._due:
-            try:
-                self._due = self._look(now)
-            except Unavailable:  # the dispatcher reports the disk's troubles
-                self._due = now + _LONGEST_SLEEP
-        self._is_stale, self._looked_at = False, now
-        if self._due < inf:
-            self._timer = self._loop.call_later(min(self._due - now, _LONGEST_SLEEP), self._tick)
+    def _run(self) -> Coroutine:
+        pause = looked_at = 0.0
+        while True:
+            yield from self._loop.sleep(pause, self._wake)
+            self._wake.clear()
+            now = self._scheduler.now()
+            if not looked_at <= now < self._due:
+                try:
+                    self._due = self._look(now)
+                except Unavailable:  # the dispatcher reports the disk's troubles
+                    self._due = now + _LONGEST_SLEEP
+            looked_at = now
+            pause = min(self._due - now, _LONGEST_SLEEP) if self._due < inf else inf
 
     def _look(self, now: float) -> float:
         """Bring the troubles up to date, and return when the next one may begin."""
@@ -150,25 +155,25 @@ class JobWatch:
     def _jobs_troubles(self, now: float) -> Iterator[tuple[float, Alarm]]:
         """Yield each trouble that a job has or may come to have, with the time that it begins."""
         for name, job in self._config.jobs.items():
-            if (standing := self._standing(job)).expected_from > now:  # the clock was set back
-                self._save(job, standing := standing._replace(expected_from=now))
+            if self._standing(job).expected_from > now:  # the clock was set back
+                self._save(job, self._standing(job)._replace(expected_from=now))
             if job.fault:
                 subject = f"the config of {_subject(job)}"
                 yield now, Alarm(subject, job.fault, job.queue, name, "trouble")
             if job.expect:
                 message = f"it is overdue: no run has succeeded for {text.duration(job.expect)}."
                 alarm = Alarm(_subject(job), message, job.queue, name, "overdue")
-                yield standing.expected_from + job.expect, alarm
+                yield self._standing(job).expected_from + job.expect, alarm
 
     def _blockers_troubles(self) -> Iterator[tuple[float, Alarm]]:
-        for task in tasks.unfinished_among(self._db, blockers := self._blockers()):
+        for task in tasks.unfinished_among(self._db, self._blockers()):
             message = (
                 f"it is still {task.state}, and has had later runs skipped for a day. "
                 f"To end it: spoold cancel {task.id}"
             )
             job = self._config.job_of(task)
             alarm = Alarm(task.label, message, task.queue, job.name if job else None, "blocking")
-            yield blockers[task.id] + _BLOCKING_TOO_LONG, alarm
+            yield self._blockers()[task.id] + _BLOCKING_TOO_LONG, alarm
 
 
 def _subject(job: Job) -> str:

@@ -160,9 +160,8 @@ class History:
             f"""SELECT id, queue, submitter FROM tasks INDEXED BY setbacks
                 WHERE reason IS NOT NULL AND batch IS NULL AND ended_at >= ?2
                     AND queue = coalesce(?3, queue) AND kind != 'borrowed'
-                    AND {self._mine} AND (id, attempts) NOT IN (
-                        SELECT task, attempts FROM acknowledgements
-                        WHERE task = tasks.id AND session = ?1)
+                    AND {self._mine} AND NOT EXISTS (SELECT 1 FROM acknowledgements AS seen
+                        WHERE (task, session, seen.attempts) = (tasks.id, ?1, tasks.attempts))
                     AND skipped_for IS NOT 'unique' AND skipped_for IS NOT 'overlap'""",
             *(session, since, queue),
         )

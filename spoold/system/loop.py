@@ -11,6 +11,7 @@ import signal
 import time
 from collections.abc import Callable, Generator
 from contextlib import suppress
+from math import inf
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -100,6 +101,13 @@ class Loop:
         flag = Flag()
         self.call_later(delay, flag.set)
         return flag
+
+    def sleep(self, delay: float, wake: Flag) -> Steps[None]:
+        """Wait until a flag is set, which happens by itself after `delay`, unless that is `inf`."""
+        timer = self.call_later(delay, wake.set) if delay < inf else None
+        yield wake
+        if timer:
+            timer.cancel()
 
     def on_signal(self, number: int, callback: Callback) -> None:
         """Call back within a turn, so never in the middle of other code."""

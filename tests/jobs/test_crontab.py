@@ -2,8 +2,7 @@
 
 import pytest
 
-from spoold.cli import takeover
-from spoold.jobs import crontab
+from spoold.jobs import crontab, takeover
 from spoold.jobs.crontab import BadLine, Entry, Variable
 
 OURS = "SHELL=/usr/bin/spoold-cron\n"

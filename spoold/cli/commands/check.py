@@ -34,9 +34,9 @@ def command(trial: str | None) -> int:
     Example:
       sudo spoold check && sudo systemctl reload spoold
     """
-    from spoold.cli import takeover
     from spoold.config import links, reader, toml_files
     from spoold.daemon import checkup
+    from spoold.jobs import takeover
 
     paths = where()
     if trial and not os.path.exists(trial):

@@ -4,7 +4,9 @@ from typing import Any
 
 import click
 
-from spoold.cli import sources, task_flags
+from spoold.cli import task_flags
+from spoold.cli.telling import tell
+from spoold.intake import sources
 from spoold.cli.flags import path_flags, where
 from spoold.cli.pool_flags import jobs_flag, lender_flag
 from spoold.fanout.pool import Lender
@@ -35,5 +37,6 @@ def command(
       spoold run -j 4 --quiet nightly.tasks
     """
     settings = options.parse(list(task_flags.given(flags)))
-    plans = [Plan(path, *sources.read(path, quiet=quiet), settings) for path in files]
+    remark = (lambda _: None) if quiet else tell
+    plans = [Plan(path, *sources.read(path, remark), settings) for path in files]
     return 0 if run(plans, jobs, Lender.named(queue, where()), quiet) else 1

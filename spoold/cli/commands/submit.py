@@ -2,20 +2,20 @@
 
 import os
 import sys
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import click
 
-from spoold.cli import sources, task_flags
+from spoold.cli import task_flags
 from spoold.cli.flags import path_flags, queue_flag, where
 from spoold.cli.session import Session
 from spoold.cli.telling import tell
 from spoold.config import environment
 from spoold.errors import Refusal, WrongUsage
-from spoold.model import batch, script
-from spoold.model.names import among, is_file_name
+from spoold.intake import sources
+from spoold.model import batch, ordering, script
+from spoold.model.names import is_file_name
 from spoold.model.task import State
 from spoold.protocol.commands import Submit
 from spoold.protocol.remote import submission
@@ -76,12 +76,16 @@ def command(
     elif argv:
         requests = [replace(base, name=name or os.path.basename(argv[0]), argv=argv)]
     else:  # all are read first, so that a mistyped path queues nothing
-        requests = _in_order([_for_path(base, path, name) for path in files])
+        requests = [_for_path(base, path, name) for path in files]
+    if len(requests) > 1:
+        order = ordering.needed_first([each.name for each in requests], [*map(_after, requests)])
+        requests = [requests[position] for position in order]
     session = Session(where(), needs_daemon=True)
     accepted = []
     try:
         for request in requests:
-            accepted.append(task := session.submit(request))
+            task = session.submit(request)
+            accepted.append(task)
             if not as_json and (not wait or sys.stderr.isatty()):
                 print(task.id, file=sys.stderr if wait else sys.stdout, flush=True)
             if task.state == State.SKIPPED and not wait:
@@ -103,7 +107,8 @@ def _follow(session: Session, ids: list[int]) -> int:
     except KeyboardInterrupt:
         tell(f"it goes on. To end it: spoold cancel {' '.join(map(str, ids))}")
         raise
-    return waiting.conclude(session, outcome) and waiting.exit_status(outcome.unsuccessful[0])
+    waiting.conclude(session, outcome)
+    return waiting.exit_status(outcome.unsuccessful[0]) if outcome.ids else 0
 
 
 def _standard_input() -> bytes:
@@ -116,7 +121,7 @@ def _standard_input() -> bytes:
 def _for_path(base: Submit, path: str, name: str | None) -> Submit:
     if path != "-" and not os.path.lexists(path):
         raise Refusal(f"{path}: No such file. To submit a command and its arguments, put -- first.")
-    source = sources.read(path, name)
+    source = sources.read(path, tell, name)
     # A script on stdin has no extension to go by, unless its name gives it one.
     keeps_name = path != "-" or (is_file_name(source.name) and source.name.endswith((".sh", ".py")))
     file = source.name if keeps_name else "stdin"
@@ -124,22 +129,8 @@ def _for_path(base: Submit, path: str, name: str | None) -> Submit:
     return replace(request, path=source.path, real_path=source.real_path, source=source.content)
 
 
-def _in_order(requests: list[Submit]) -> list[Submit]:
-    """Put each script after those that its `after` names, or that would mean older namesakes."""
-    if len(requests) == 1:
-        return requests
-    positions = {request.name: index for index, request in enumerate(requests)}
-    ordered: dict[int, None] = {}
-    seen = set()
-    stack = list(reversed(range(len(requests))))
-    while stack:
-        if (index := stack[-1]) in seen:
-            ordered[stack.pop()] = None
-            continue
-        seen.add(index)
-        with suppress(Refusal):  # the daemon words it
-            for pattern in batch.header(requests[index].source).get("after", ()):
-                stack += [
-                    positions[n] for n in among(pattern, positions) if positions[n] not in seen
-                ]
-    return [requests[index] for index in ordered]
+def _after(request: Submit) -> list[str]:
+    try:
+        return [*batch.header(request.source).get("after", ())]
+    except Refusal:  # the daemon words it
+        return []

@@ -43,7 +43,6 @@ _PROTECTION = {
     "Full protection needs root, a local file system and enough descriptors",
     "none": "a script that is overwritten before it is taken is lost unseen",
 }
-_MOST_NAMED = 5
 
 
 def health(status: StatusReport) -> list[Cell]:
@@ -80,10 +79,15 @@ def _queue_row(queue: QueueStatus) -> list[Cell | str]:
 
 def _pace(pace: Pace) -> tuple[str, str]:
     rate, left = pace
-    return (
-        "-" if rate is None else f"{rate:,.{0 if rate >= 10 else 1 if rate >= 0.1 else 2}f}",
-        "-" if left is None else f"~{text.duration(math.ceil(left))}",
-    )
+    return _rate(rate), "-" if left is None else f"~{text.duration(math.ceil(left))}"
+
+
+def _rate(rate: float | None) -> str:
+    if rate is None:
+        return "-"
+    if rate >= 10:
+        return f"{rate:,.0f}"
+    return f"{rate:.1f}" if rate >= 0.1 else f"{rate:.2f}"
 
 
 def _number(number: int, state: str) -> Cell:
@@ -126,7 +130,7 @@ def _failure_row(task: TaskSummary) -> list[Cell | str]:
 def arriving(status: StatusReport) -> Iterator[Block]:
     if queues := [queue for queue in status.queues if queue.arriving]:
         yield ""
-        yield from (f"Arriving in {q.spool}: {_some(q.arriving, q.dropped)}" for q in queues)
+        yield from (f"Arriving in {q.spool}: {text.some(q.arriving, q.dropped)}" for q in queues)
 
 
 def notes(status: StatusReport) -> Iterator[Block]:
@@ -136,7 +140,7 @@ def notes(status: StatusReport) -> Iterator[Block]:
     yield Cell(f"stored output takes {used} of {limit}.", "dim")
     for level, meaning in _PROTECTION.items():
         if names := [queue.name for queue in status.queues if queue.protection == level]:
-            line = f"protection is {level} in {_some(names, len(names))}: {meaning}."
+            line = f"protection is {level} in {text.some(names)}: {meaning}."
             yield Cell(line, "dim" if level == "full" else "yellow")
     if status.unheard:
         yield Cell(status.unheard, "yellow")
@@ -151,8 +155,3 @@ def left_alone(status: StatusReport) -> Iterator[Block]:
             yield Grid([Column("", share=1, names=True), Column("", share=2)], rows)
             if more := queue.left_alone_count - len(files):
                 yield Cell(f"  and {text.count(more, 'more file')}", "dim")
-
-
-def _some(names: list[str], total: int) -> str:
-    more = f" and {total - _MOST_NAMED:,} more" if total > _MOST_NAMED else ""
-    return ", ".join(names[:_MOST_NAMED]) + more

@@ -3,11 +3,15 @@
 import os
 import sys
 
-from spoold.cli import sources
 from spoold.config import accounts
 from spoold.errors import Refusal
+from spoold.intake import sources
 from spoold.process.spawn import drop_privileges
 from spoold.reporting.text import printable
+
+
+def _remark(sentence: str) -> None:
+    print(printable(sentence), file=sys.stderr)
 
 
 def main() -> None:
@@ -18,7 +22,7 @@ def main() -> None:
             if not (account := accounts.account(uid)):
                 raise Refusal(f"user {uid} no longer exists.")
             drop_privileges(*account.identity)
-        sys.stdout.buffer.write(sources.read(path).content)
+        sys.stdout.buffer.write(sources.read(path, _remark).content)
         sys.stdout.flush()
     except Refusal as refusal:
         sys.exit(printable(str(refusal)))

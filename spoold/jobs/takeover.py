@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from spoold.cli.cron import is_ours, program_of, real_shell
 from spoold.jobs import crontab
+from spoold.jobs.cron_line import is_spoold_cron, program_of, real_shell
 from spoold.model import names
 
 # Where Debian's cron and cronie keep them, and whether their lines name a user.
@@ -18,7 +18,7 @@ _CRONTABS = {
     "var/spool/cron/crontabs/*": False,
 }
 _QUOTE_OR_COMMENT = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|(?<!\S)#.*""")
-# The first is bash's own even within double quotes. The second is so only outside any quotes.
+# What only bash understands: an expansion, even within double quotes, and syntax, outside quotes.
 _EXPANSION = re.compile(r"\$(?:\{|\(\( *)?RANDOM\b|\$\{\w+(?:/|\^|,|:\d)")
 _SYNTAX = re.compile(
     r"&>|\|&|<<<|[<>]\(|\[\[(?=\s)|\$'|(?<!\$)\{[\w.-]*(?:,|\.\.)[\w.,-]*\}|set -\w*o pipefail"
@@ -55,7 +55,7 @@ def _notes_on(path: Path, has_users: bool, watched: Collection[str]) -> Iterator
 def _problem(command: str, variables: dict[str, str]) -> str | None:
     if re.search(r"spoold-cron\s+#", variables["SHELL"]):
         return "cannot run, since cron takes the comment after SHELL= for part of it. Remove that."
-    if not is_ours(variables["SHELL"]):
+    if not is_spoold_cron(variables["SHELL"]):
         return (
             "does not go through spoold-cron, since a later SHELL= has undone the takeover. "
             f"Change that to SPOOLD_SHELL={variables['SHELL']}."

@@ -1,11 +1,11 @@
-"""Reading the scripts, `.tasks` files and directories that `submit` and `run` are given."""
+"""Reading the scripts, `.tasks` files and directories that `submit`, `run` and jobs name."""
 
 import os
 import stat
 import sys
+from collections.abc import Callable
 from typing import BinaryIO, NamedTuple
 
-from spoold.cli.telling import tell
 from spoold.errors import Refusal
 from spoold.model import batch, names, script
 from spoold.model.batch import Member
@@ -19,15 +19,18 @@ class Source(NamedTuple):
     real_path: str | None = None  # the same, with all links followed
 
 
-def read(path: str, name: str | None = None, *, quiet: bool = False) -> Source:
-    """Read a file or a directory. `-` is standard input, which is a batch if `name` says so."""
+def read(path: str, remark: Callable[[str], object], name: str | None = None) -> Source:
+    """Read a file or a directory. `-` is standard input, which is a batch if `name` says so.
+
+    `remark` gets a sentence for each file of a directory that is left out.
+    """
     if path == "-":
         name = name or "stdin"
         return Source(name, _content(sys.stdin.buffer, name), names.is_batch(name))
     own_name = os.path.basename(os.path.abspath(path)) or "root"
     where = _absolute(path), os.path.realpath(path)
     if os.path.isdir(path):
-        return Source(own_name, _pack(path, own_name, quiet), True, *where)
+        return Source(own_name, _pack(path, own_name, remark), True, *where)
     with open(path, "rb") as file:
         return Source(own_name, _content(file, path), names.is_batch(own_name), *where)
 
@@ -49,8 +52,8 @@ def _content(file: BinaryIO, name: str) -> bytes:
     return content
 
 
-def _pack(top: str, name: str, quiet: bool) -> bytes:
-    """Make a batch of a directory's scripts, and name on stderr all that is left out."""
+def _pack(top: str, name: str, remark: Callable[[str], object]) -> bytes:
+    """Make a batch of a directory's scripts, with a stage for each numbered subdirectory."""
     stages = [top] + [path for path in _entries(top) if _is_stage(path)]
     left_out = {
         path: _why_left_out(path)
@@ -63,23 +66,24 @@ def _pack(top: str, name: str, quiet: bool) -> bytes:
     plain = [path for path in scripts if not os.stat(path).st_mode & 0o111]
     if len(plain) < len(scripts):
         left_out |= dict.fromkeys(plain, "it is not executable, and other scripts here are")
-    elif plain and not quiet:
-        tell(f"{top}: all its scripts run, although none is executable")
+    elif plain:
+        remark(f"{top}: all its scripts run, although none is executable")
     members: list[Member] = []
     length, stage, directory = 0, 0, None
     for path, why in left_out.items():
         if why:
-            if not quiet:
-                tell(f"{path} is left out: {why}")
+            remark(f"{path} is left out: {why}")
             continue
         if directory != os.path.dirname(path):
-            stage, directory = stage + 1, os.path.dirname(path)
+            directory = os.path.dirname(path)
+            stage += 1
         real_path = os.path.realpath(path)
         with open(path, "rb") as file:
             content = _content(file, path)
         label = f"{name}/{os.path.relpath(path, top)}"
         members.append(Member(stage, label, os.path.basename(path), content, real_path))
-        if (length := length + len(content)) > script.MAX_SIZE:
+        length += len(content)
+        if length > script.MAX_SIZE:
             raise Refusal(f"{top} was refused: {script.TOO_LARGE}")
     return batch.pack(members)
 

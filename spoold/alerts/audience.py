@@ -75,7 +75,7 @@ def is_still_mailed(config: Config, paths: Paths, address: str) -> bool:
     return any(address in (each.mail_to or ()) or each.mails_owners(paths) for each in found)
 
 
-def why_undelivered(config: Config, paths: Paths) -> str | None:
+def warning(config: Config, paths: Paths) -> str | None:
     """Return a sentence that says whose failures would reach nobody, and why. None if all would."""
     audiences = _all(config)
     hookless = {title: each for title, each in audiences.items() if not each.on_failure}

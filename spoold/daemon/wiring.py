@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from spoold.alerts import Alerts
+from spoold.alerts.alerter import Alerter
 from spoold.backends.borrowed import BorrowedBackend
 from spoold.backends.kinds import make_backends
 from spoold.backends.lock_files import LockFiles
@@ -68,7 +68,7 @@ class Parts:
         scheduler.observe(partial(event_log.observe, db))
         launcher = Launcher(paths, Logins(loop, health, open_files))
         self.dispatcher = Dispatcher(loop, scheduler, launcher, health, backends, borrowed, results)
-        Alerts(loop, scheduler, paths, health)
+        Alerter(loop, scheduler, paths, health)
         self._job_watch = JobWatch(loop, scheduler, health)
         self._calendar = Calendar(loop, scheduler, check, self._job_watch.why_skipped)
         pruning = Pruning(loop, scheduler, paths)

@@ -91,14 +91,14 @@ class Calendar:
         return Task(0, "command", job.name, job.queue, uid, submitter, time.time())
 
     def _run(self) -> Coroutine:
-        pause = 0.0
+        yield None
         while True:
-            yield from self._loop.sleep(pause, self._wake)
             self._wake.clear()
             try:
                 pause = yield from self._serve()
             except Unavailable:  # the dispatcher reports the disk's troubles
                 pause = _LONGEST_SLEEP
+            yield from self._loop.sleep(pause, self._wake)
 
     def _serve(self) -> Steps[float]:
         """Accept the runs that are due, and return the seconds until the next look at the clock."""

@@ -124,9 +124,9 @@ class JobWatch:
         self._wake.set()
 
     def _run(self) -> Coroutine:
-        pause = looked_at = 0.0
+        yield None
+        looked_at = 0.0
         while True:
-            yield from self._loop.sleep(pause, self._wake)
             self._wake.clear()
             now = self._scheduler.now()
             if not looked_at <= now < self._due:
@@ -136,6 +136,7 @@ class JobWatch:
                     self._due = now + _LONGEST_SLEEP
             looked_at = now
             pause = min(self._due - now, _LONGEST_SLEEP) if self._due < inf else inf
+            yield from self._loop.sleep(pause, self._wake)
 
     def _look(self, now: float) -> float:
         """Bring the troubles up to date, and return when the next one may begin."""

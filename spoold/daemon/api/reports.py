@@ -12,7 +12,8 @@ from spoold.alerts import audience
 from spoold.config import accounts
 from spoold.config.hot_folder import HotFolder
 from spoold.config.paths import Paths
-from spoold.daemon.api import figures, jobs
+from spoold.daemon.api import figures
+from spoold.jobs import status
 from spoold.daemon.api.access import Caller
 from spoold.daemon.api.router import answers
 from spoold.intake.hot_folder import whereabouts
@@ -69,7 +70,7 @@ class Reports:
         return reports.StatusReport(
             daemon=self._daemon(),
             troubles=self._troubles(caller),
-            unheard=audience.unheard(self._queues.config, self._paths) if caller.is_admin else None,
+            unheard=audience.warning(self._queues.config, self._paths) if caller.is_admin else None,
             output=self._output(),
             everyones=not history.viewer,
             counts=_by_state(sum(tallies.values(), Counter())),
@@ -170,7 +171,7 @@ class Reports:
             queues=figures.metrics(History(self._db, caller.viewer), self._queues),
             jobs=[
                 reports.JobMetrics(job.name, job.last_success_at, job.last_duration, job.overdue)
-                for job in jobs.configured(self._db, self._queues.config, caller.viewer)
+                for job in status.configured(self._db, self._queues.config, caller.viewer)
             ],
         )
 

@@ -19,7 +19,7 @@ from spoold.daemon import startup
 from spoold.errors import BadConfig, NotAllowed, Refusal
 from spoold.intake import directory
 from spoold.intake.watch import require_inotify
-from spoold.jobs import source as job_source
+from spoold.jobs import source
 from spoold.reporting.health import Health
 from spoold.reporting.text import count, duration
 from spoold.store import migrations, tasks
@@ -60,14 +60,14 @@ def notes(paths: Paths, config: Config) -> Iterator[str]:
         if queue.hot_folder and not _NAMES_ITS_FILE.search(queue.hot_folder.handler):
             yield f'the handler of queue "{name}" does not use its file. Add "$1" to it.'
     for name, job in config.jobs.items():
-        if job.command and job_source.is_batch(job.command) and not os.path.exists(job.command):
+        if job.command and source.is_batch(job.command) and not os.path.exists(job.command):
             yield f'job "{name}" will fail, since {job.command} does not exist.'
         if job.schedule and job.expect:
             times = job.schedule.upcoming(time.time(), _A_WEEK_OF_RUNS)
             if (gap := max(map(sub, times[1:], times))) > job.expect + _CLOCK_CHANGE:
                 yield f'job "{name}" will be overdue, with {duration(gap)} between two runs.'
-    if unheard := audience.unheard(config, paths):
-        yield unheard
+    if warning := audience.warning(config, paths):
+        yield warning
 
 
 def _silent_paths(config: Config) -> list[str]:

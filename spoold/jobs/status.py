@@ -45,11 +45,10 @@ def listing(db: Database, config: Config, viewer: int) -> Steps[JobList]:
     found: dict[str, JobStatus] = {}
     for status in configured(db, config, viewer):
         job = config.jobs[status.name]
-        if job.schedule:
-            _, served = schedules.get(job.name, (None, now))
-            status = status._replace(next_at=job.schedule.next_due(max(served, now), now))
+        _, served = schedules.get(job.name, (None, now))
+        next_at = job.schedule.next_due(max(served, now), now) if job.schedule else None
         runs = jobs.runs_of_job(db, job.name, config.owners(job), _RECENT)
-        found[job.name] = _with_runs(status, runs)
+        found[job.name] = _with_runs(status._replace(next_at=next_at), runs)
         if not len(found) % _PIECE:
             yield None
     users = {viewer} if viewer else None

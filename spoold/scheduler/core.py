@@ -19,7 +19,6 @@ from spoold.scheduler.batches import Batches
 from spoold.scheduler.clock import ClockWatch
 from spoold.scheduler.gates import Gates
 from spoold.scheduler.holds import Holds
-from spoold.scheduler.hooks import Hooks
 from spoold.scheduler.ledger import Ledger
 from spoold.scheduler.queues import Queues
 from spoold.scheduler.reasons import after, data_file, delay, lock, stage
@@ -52,7 +51,6 @@ class Scheduler:
         holds = after.After(db), stage.Stage(db), data_file.FileAway(db), delay.Delay(db)
         self.holds = Holds(ledger, [*holds, self._locks], clock)
         self.batches = Batches(ledger, self.holds)
-        self.hooks = Hooks(ledger)
         self._reopener = Reopener(ledger, self.holds, self.batches, clock)
         self._clock_watch = ClockWatch(db)
 

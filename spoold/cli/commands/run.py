@@ -5,13 +5,13 @@ from typing import Any
 import click
 
 from spoold.cli import task_flags
-from spoold.cli.telling import tell
-from spoold.intake import sources
 from spoold.cli.flags import path_flags, where
 from spoold.cli.pool_flags import jobs_flag, lender_flag
+from spoold.cli.telling import tell
 from spoold.fanout.pool import Lender
 from spoold.fanout.run import run
 from spoold.fanout.run.plan import NEEDS_DAEMON, Plan
+from spoold.intake import sources
 from spoold.model import options
 
 

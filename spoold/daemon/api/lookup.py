@@ -68,7 +68,7 @@ class Lookup:
             ids += [each for queue in queues for each in history.ended_since(queue, request.since)]
         if session := request.session:
             users, droppers = (caller.uid, session.uid), self._visible(caller, request.queue)
-            ids += history.untold(
+            ids += history.unacknowledged(
                 caller.session(session.id), session.began, request.queue, users, droppers
             )
         seen = yield from self.surveys(caller, request.queue, request.owner, whole=True)

@@ -13,11 +13,11 @@ from spoold.config import accounts
 from spoold.config.hot_folder import HotFolder
 from spoold.config.paths import Paths
 from spoold.daemon.api import figures
-from spoold.jobs import status
 from spoold.daemon.api.access import Caller
 from spoold.daemon.api.router import answers
 from spoold.intake.hot_folder import whereabouts
 from spoold.intake.survey import Survey
+from spoold.jobs import status
 from spoold.model.task import Attempt, State, Task
 from spoold.output.limit import usage
 from spoold.output.stream import tail

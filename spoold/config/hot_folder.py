@@ -65,9 +65,6 @@ class HotFolder:
         inherited=False,
     )
 
-    def _replace(self, **changes: Any) -> "HotFolder":
-        return replace(self, **changes)
-
     def directory_for(self, succeeded: bool) -> str:
         """Return where files go. With "delete", that is for what a handler leaves beside one."""
         if not succeeded:

@@ -4,6 +4,7 @@ import fcntl
 import os
 import struct
 from collections.abc import Callable
+from dataclasses import replace
 
 from spoold.config.file import Queue
 from spoold.errors import BadConfig
@@ -165,4 +166,4 @@ class Spool(SpoolDir):
 def _kind(queue: Queue) -> tuple[object, ...]:
     """Return the keys that decide what counts as a drop, and whose it is."""
     folder = queue.hot_folder
-    return queue.spool, queue.uid, folder and folder._replace(handler="")
+    return queue.spool, queue.uid, folder and replace(folder, handler="")

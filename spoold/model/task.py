@@ -16,7 +16,7 @@ class State(StrEnum):
     INTERRUPTED = "interrupted"
     SKIPPED = "skipped"
     REJECTED = "rejected"
-    RELEASED = "released"  # a script's own job gave its slot back, and its result is not known
+    RELEASED = "released"  # it gave back a borrowed slot, and its result is not known
 
 
 # Every legal change of state. The store refuses any other.
@@ -43,7 +43,7 @@ CHANGES: dict[State, set[State]] = {
 }
 
 RETRIED = {State.FAILED, State.TIMED_OUT, State.INTERRUPTED}
-FAILURES = {*RETRIED, State.REJECTED}  # what `on_failure` is told of
+FAILURES = {*RETRIED, State.REJECTED}  # the states that raise an alert
 
 # What a task was skipped for. Code goes by this, and never by the wording of a reason.
 SkipCause = Literal[

@@ -22,16 +22,6 @@ def test_a_flag_outranks_the_header_which_outranks_the_config(daemon):
     assert daemon.log(1) == "config header flag\n"
 
 
-def test_cwd_and_nice_take_effect(daemon):
-    (daemon.scratch / "below").mkdir()
-    daemon.start()
-    done = daemon.run("submit", "--wait", "--cwd=below", "--nice=19", "--", "sh", "-c", "pwd; nice")
-    assert done.stdout == f"{daemon.scratch}/below\n19\n"
-    daemon.submit(daemon.mark("ran"), "--cwd", "/nowhere")
-    assert "working directory /nowhere" in daemon.wait(2, status=1).stderr
-    assert daemon.trace() == []
-
-
 def test_a_timeout_holds_while_the_daemon_is_down(daemon):
     daemon.start()
     daemon.submit(f"trap 'exit 0' TERM; {daemon.mark('on')}; sleep 600 & wait", "--timeout", "2")

@@ -12,6 +12,7 @@ import signal
 from collections import Counter
 from collections.abc import Callable
 from functools import cache
+from io import BytesIO
 
 from spoold.model.launch import Credentials
 from spoold.system import kernel
@@ -75,7 +76,7 @@ def pipes_of(loop: Loop) -> Pipes:
 
 
 def interleave(
-    unsorted: dict[int, bytearray], older: list[int], newer: list[int]
+    unsorted: dict[int, bytes], older: list[int], newer: list[int]
 ) -> tuple[list[tuple[int, bytes]], list[int]]:
     """Take bytes out of `unsorted`, and return them in order, with the writes that are unread.
 
@@ -86,25 +87,23 @@ def interleave(
     older = [pipe for pipe in older if pipe in unsorted]
     writes = older + [pipe for pipe in newer if pipe in unsorted]
     remaining = Counter(writes)
+    rests = {pipe: BytesIO(data) for pipe, data in unsorted.items()}
     runs: list[tuple[int, bytes]] = []
     unread: list[int] = []
-
-    def take(pipe: int, length: int) -> None:
-        if length:
-            runs.append((pipe, bytes(unsorted[pipe][:length])))
-            del unsorted[pipe][:length]
-
     if len(remaining) == 1:  # the usual case, in which there is nothing to sort
         lines = unsorted[writes[0]].count(b"\n")
         unread = writes[max(lines, len(older)) :]
     else:
         for number, pipe in enumerate(writes):
-            data = unsorted[pipe]
-            if not data and number >= len(older):
-                return runs, writes[number:]
             remaining[pipe] -= 1
-            line_length = data.find(b"\n") + 1
-            take(pipe, line_length if line_length and remaining[pipe] else len(data))
-    for pipe, data in unsorted.items():
-        take(pipe, len(data))
+            data = rests[pipe].readline() if remaining[pipe] else rests[pipe].read()
+            if data:
+                runs.append((pipe, data))
+            elif number >= len(older):
+                unsorted.update({each: rest.read() for each, rest in rests.items()})
+                return runs, writes[number:]
+    for pipe, rest in rests.items():
+        unsorted[pipe] = b""
+        if data := rest.read():
+            runs.append((pipe, data))
     return runs, unread

@@ -26,7 +26,7 @@ class Recorder:
         self._launch = launch
         self._streams: dict[int, int] = {}  # 0 for stdout and 1 for stderr, by pipe
         self._open: list[int] = []
-        self._unsorted: dict[int, bytearray] = {}  # what was read and is not yet stored, by pipe
+        self._unsorted: dict[int, bytes] = {}  # what was read and is not yet stored, by pipe
         self._writes: list[int] = []  # the pipe of each write that is not yet stored
         self._pipes: Pipes  # set by `pipe`, whose failure only postpones the task
         self._writer: AttemptWriter | None = None
@@ -44,7 +44,7 @@ class Recorder:
         ours, theirs = self._pipes.open(self._launch.credentials)
         self._open.append(ours)
         self._streams[ours] = descriptor - 1
-        self._unsorted[ours] = bytearray()
+        self._unsorted[ours] = b""
         return theirs
 
     def finish(self, result: Result) -> Result:

@@ -9,7 +9,7 @@ from spoold.output.order import interleave
 @given(st.lists(st.sampled_from(["out", "err", "read", "take"]), max_size=60))
 def test_lines_are_put_in_order_whenever_the_pipes_are_read(steps):
     """A round is a read of the pipes and then a take of the signals. Writes come at any moment."""
-    pipes, unsorted = {1: b"", 2: b""}, {1: bytearray(), 2: bytearray()}
+    pipes, unsorted = {1: b"", 2: b""}, {1: b"", 2: b""}
     written, stored, signals, older, has_read = b"", b"", [], [], False
     for number, step in enumerate([*steps, *["read", "take"] * 3]):
         if step in ("out", "err"):

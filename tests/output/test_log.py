@@ -10,6 +10,7 @@ from datetime import datetime
 
 import pytest
 
+from tests.rigs.sendmail import Sendmail
 from tests.rigs.waiting import PATIENCE, until
 
 
@@ -121,6 +122,18 @@ def test_a_task_goes_on_when_its_submitter_dies(daemon):
     submitter.kill()
     daemon.wait(1)
     assert daemon.log(1).endswith("\n500000\n")
+
+
+@pytest.mark.slow
+def test_a_failure_is_mailed_if_its_submitter_dies_before_it_has_relayed_the_output(daemon):
+    sendmail = Sendmail(daemon)
+    daemon.start("mail_to = 'ops'")
+    submitter = daemon.begin("submit", "--wait", "--", "sh", "-c", "seq 300000; exit 1")
+    assert submitter.stdout.readline() == "1\n"
+    daemon.until_count("failed", 1)
+    submitter.kill()
+    (mail,) = sendmail.until_mails(1)
+    assert mail["Subject"].endswith("failed")
 
 
 def test_a_submitter_who_cannot_be_given_every_byte_fails_and_is_told_why(daemon):

@@ -1,6 +1,6 @@
 """Answering the requests that read and remove output."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -57,9 +57,9 @@ class Outputs:
         request.at_once &= request.follow and not request.lossless
         channel = caller.channel
         if channel in self._logs:
-            self._logs[channel].held.close()
+            self._abandon(channel)
         elif channel:
-            channel.on_close.append(partial(self._hang_up, channel))
+            channel.on_close.append(partial(self._abandon, channel))
         log = _Log(LogReader(self._db, self._paths, request), ExitStack(), ExitStack())
         self._logs[channel] = log
         if self._following and request.follow:
@@ -87,8 +87,10 @@ class Outputs:
                 return page
             yield log.reader.wake_up if is_idle else None
 
-    def _hang_up(self, channel: Channel) -> None:
-        self._logs.pop(channel).held.close()
+    def _abandon(self, channel: Channel | None) -> None:
+        """End a log's waits by an exception. One that ends normally cancels a failure's mail."""
+        with suppress(ConnectionAbortedError), self._logs.pop(channel).held:
+            raise ConnectionAbortedError
 
 
 class Pruner:

@@ -35,34 +35,24 @@ class HotFolder:
         "",
         values.word,
         "A shell command that gets each dropped file as $1. Files are then data, and never run.",
-        inherited=False,
     )
     match: tuple[str, ...] = key(
-        (),
-        _globs,
-        "With handler: globs of the names to take, in any letter case.",
-        "all",
-        inherited=False,
+        (), _globs, "With handler: globs of the names to take, in any letter case.", "all"
     )
     marker: str = key(
-        "",
-        _suffix,
-        "With handler: a suffix such as .ok. A file is taken once its marker is there.",
-        inherited=False,
+        "", _suffix, "With handler: a suffix such as .ok. A file is taken once its marker is there."
     )
     done: str = key(
         ".done",
         values.word,
         'With handler: where a file goes after a success, or "delete".',
         ".done/ in the spool",
-        inherited=False,
     )
     failed: str = key(
         ".failed",
         values.word,
         "With handler: where a file goes after a failure.",
         ".failed/ in the spool",
-        inherited=False,
     )
 
     def directory_for(self, succeeded: bool) -> str:

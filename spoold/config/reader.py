@@ -21,7 +21,8 @@ MAX_QUEUES = 1000
 MAX_JOBS = 10_000
 
 DAEMON_KEYS = table_of(Config)
-QUEUE_KEYS = table_of(Queue) | table_of(HotFolder)
+_FOLDER_KEYS = {name: key._replace(inherited=False) for name, key in table_of(HotFolder).items()}
+QUEUE_KEYS = table_of(Queue) | _FOLDER_KEYS
 SLURM_KEYS = table_of(Slurm)
 # A job may set these keys of its queue for itself.
 _ALERT_KEYS = {

@@ -97,7 +97,7 @@ class JobWatch:
             blocker = self._unfinished_run(job)
         elif task.skipped_for == "unique":
             key = acceptance.unique_key(task, tasks.body(self._db, task))
-            blocker = acceptance.twin(self._db, task, key)
+            blocker = acceptance.duplicate_of(self._db, task, key)
         if blocker and blocker.id not in self._blockers():
             self._blockers()[blocker.id] = task.accepted_at
             jobs.save_blocker(self._db, blocker.id, task.accepted_at)

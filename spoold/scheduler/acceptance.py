@@ -22,13 +22,13 @@ _SEPARATOR = "\x1f"
 def accept(
     ledger: Ledger, holds: Holds, proposal: Proposal, needs: Sequence[int], skip: Skip | None
 ) -> Task:
-    """Store a task. It is skipped at once if `skip` says so, or if it has a twin."""
+    """Store a task. It is skipped at once if `skip` says so, or if its key is taken."""
     task, spec, source, total, stdin = proposal
     db, now, body = ledger.db, task.accepted_at, Body(spec, source, stdin)
     if spec.options:
         options = Options(**spec.options)
         key = unique_key(task, body)
-        if other := twin(db, task, key):
+        if other := duplicate_of(db, task, key):
             skip = skip or Skip("unique", f"{other.label} has the same unique key")
         task = with_options(task, spec.options)._replace(
             not_before=options.not_before(now) if options.delay or options.at else None,
@@ -70,7 +70,7 @@ def unique_key(task: Task, body: Body) -> str | None:
     return f"{task.name}{_SEPARATOR}{hashlib.sha256(work + body.stdin).hexdigest()[:32]}"
 
 
-def twin(db: Database, task: Task, key: str | None) -> Task | None:
+def duplicate_of(db: Database, task: Task, key: str | None) -> Task | None:
     """Return an unfinished task with the same key, where a bare name matches any digest.
 
     Keys are each user's own, or one user could have another's tasks skipped.

@@ -84,6 +84,6 @@ class Reopener:
             if unmet.ended_at:
                 why = f"{unmet.label}, which ended as {unmet.state}"
                 return f"{top.label} is to run after {why}. Retry that."
-        if other := acceptance.twin(self._db, top, self._key(top)):
+        if other := acceptance.duplicate_of(self._db, top, self._key(top)):
             return f"{top.label} has the same unique key as {other.label}."
         return None

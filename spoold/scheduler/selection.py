@@ -102,7 +102,7 @@ class Selection:
                 rows[line.submitter].append(self._line(queue, line, room))
         taken_by = self._ledger.occupancy().taken_by
         yield from schedule.in_turns(
-            {who: _merged(each) for who, each in rows.items()},
+            {who: iter(heapq.merge(*each, key=schedule.order)) for who, each in rows.items()},
             lambda who: (taken_by[queue, who], self._last_turn.get((queue, who), 0)),
         )
 
@@ -127,7 +127,3 @@ class Selection:
                 self._holds.review(choice, now)
             else:
                 yield choice
-
-
-def _merged(rows: list[Iterable[Choice]]) -> Iterator[Choice]:
-    return iter(rows[0] if len(rows) == 1 else heapq.merge(*rows, key=schedule.order))

@@ -1,11 +1,10 @@
 """What in a spool counts as a drop, and what is left alone."""
 
-import fnmatch
 import os
-import re
 import stat
 from collections.abc import Collection
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from functools import cache
 from typing import NamedTuple
 
@@ -93,9 +92,10 @@ def why_unwanted(folder: HotFolder, path: str, name: str) -> str | None:
     why = why_left_alone(name, is_data=True)
     if is_deleted(name):
         return why
-    for glob, pattern in _patterns(folder.match):
+    for glob in folder.match:
+        subject = path if "/" in glob else name
         # A glob such as *.tmp asks for what would otherwise pass as temporary.
-        if pattern.match(path if "/" in glob else name) and (not why or why_left_alone(glob)):
+        if fnmatchcase(subject.lower(), glob.lower()) and (not why or why_left_alone(glob)):
             return None
     return why or ("its name does not match" if folder.match else None)
 
@@ -105,11 +105,6 @@ def has_marker(folder: HotFolder, directory: int, name: str) -> bool:
     with suppress(OSError):
         return stat.S_ISREG(os.lstat(name + folder.marker, dir_fd=directory).st_mode)
     return False
-
-
-@cache
-def _patterns(globs: tuple[str, ...]) -> list[tuple[str, re.Pattern[str]]]:
-    return [(glob, re.compile(fnmatch.translate(glob), re.IGNORECASE)) for glob in globs]
 
 
 @cache

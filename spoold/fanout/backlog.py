@@ -11,7 +11,11 @@ _HEADER = 4
 
 
 class Backlog:
-    """A queue of pieces: the oldest in memory, the rest in an unlinked file in TMPDIR."""
+    """A queue of pieces: the oldest in memory, the rest in an unlinked file in TMPDIR.
+
+    In the file, each piece follows its length. While there is a file, new pieces go to it, which
+    keeps their order. It is closed once all of it has been read.
+    """
 
     def __init__(self) -> None:
         self._pieces: deque[bytes] = deque()

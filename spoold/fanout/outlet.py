@@ -8,6 +8,7 @@ from spoold.reporting.text import printable
 from spoold.system.loop import Loop
 
 STDOUT, STDERR = 1, 2
+_ERASE_LINE = b"\r\x1b[K"
 
 
 def is_ready(fd: int, event: int) -> bool:
@@ -21,7 +22,11 @@ def is_ready(fd: int, event: int) -> bool:
 
 
 class Outlet:
-    """Writes in the order given, across descriptors too: stdout and stderr may be one pipe."""
+    """Writes in the order given, across descriptors too: stdout and stderr may be one pipe.
+
+    It holds the rest of the piece that is being written, and a backlog of later pieces, each with
+    its descriptor as its first byte. There is a backlog only while there is a rest.
+    """
 
     def __init__(self, loop: Loop) -> None:
         self._loop = loop
@@ -36,8 +41,7 @@ class Outlet:
         return bool(self._rest)
 
     def write(self, fd: int, data: bytes) -> None:
-        if self._shows_status:
-            self.show_status("")
+        self.erase_status()
         self._in_mid_line = not data.endswith(b"\n") and os.isatty(fd)
         self._send(fd, data)
 
@@ -47,11 +51,14 @@ class Outlet:
 
     def show_status(self, line: str) -> None:
         """Put a line on the terminal, until the next write or the next such line erases it."""
-        if (line and not (self._in_mid_line or self.is_behind)) or (
-            self._shows_status and not line
-        ):
-            self._shows_status = bool(line)
-            self._send(STDERR, f"\r\x1b[K{line}".encode())
+        if line and not (self._in_mid_line or self.is_behind):
+            self._shows_status = True
+            self._send(STDERR, _ERASE_LINE + line.encode())
+
+    def erase_status(self) -> None:
+        if self._shows_status:
+            self._shows_status = False
+            self._send(STDERR, _ERASE_LINE)
 
     def _send(self, fd: int, data: bytes) -> None:
         if not self._rest:

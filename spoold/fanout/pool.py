@@ -83,8 +83,8 @@ class Pool:
         self._waiting: deque[PoolJob] = deque()
         self._asked: dict[int, PoolJob] = {}
         self._last_key = 0
-        self._used = 0
-        self._free_slots: list[int] = []
+        self._used = 0  # the weight of the jobs that are asked for or running
+        self._free_slots: list[int] = []  # a heap of the slot numbers that have been given back
         self._spacing = spacing
         self._next_start = 0.0
         self._hosts: dict[PoolJob, PoolJob] = {}  # by guest
@@ -180,7 +180,7 @@ class Pool:
         """Take back the slot of a job that is over. With no outcome, it never ran."""
         key = self.running.pop(job)
         self._vacate(job)
-        if not self._borrower or not job.weight:
+        if not self._borrower or not job.weight:  # a job of no weight has borrowed nothing
             return
         if outcome:
             code, number, timed_out = outcome
@@ -225,6 +225,7 @@ class Pool:
         self.abort()
 
     def _admit(self) -> None:
+        """Start or ask for the waiting jobs that have room, and then those that can be guests."""
         while self._waiting and self._has_room_for(self._waiting[0]):
             self._ask(self._waiting.popleft())
         if self._waiting and self._waiting[0].asker:
@@ -313,7 +314,8 @@ class Pool:
 
     def _look(self, newest: int) -> None:
         """Lend the slot of each job that is stalled on a pipe. Slow down while none starts."""
-        began, self._is_looking = time.process_time(), False
+        began = time.process_time()
+        self._is_looking = False
         older = {job: job.processes() for job, key in self.running.items() if key <= newest}
         stalled = stalls.find(older)
         is_unread = not is_ready(1, select.POLLOUT)  # our output may be a socket or a terminal

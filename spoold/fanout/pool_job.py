@@ -51,6 +51,7 @@ class PoolJob:
 def with_descendants(pids: Iterable[int]) -> list[int]:
     """Return these pids and those of all that is below them, parents first."""
     found: dict[int, None] = {}
-    for pid in (each for each in pids if each not in found):
-        found |= dict.fromkeys([pid, *(process.pid for process in tree.descendants(pid))])
-    return [*found]
+    for pid in pids:
+        if pid not in found:
+            found |= dict.fromkeys([pid, *(process.pid for process in tree.descendants(pid))])
+    return list(found)

@@ -34,7 +34,7 @@ class ProgressLine:
     def close(self, keep: bool) -> None:
         """Stop redrawing. With `keep`, leave the last state as an ordinary line."""
         self._timer.cancel()
-        self._pool.outlet.show_status("")
+        self._pool.outlet.erase_status()
         if keep:
             self._pool.outlet.write(STDERR, f"{self._line()}\n".encode())
 

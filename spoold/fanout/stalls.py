@@ -31,7 +31,8 @@ def find(jobs: Mapping[J, Collection[int]]) -> dict[J, set[int]]:
     """Given the processes of each job, return the stalled jobs, and whom each lends its slot to."""
     stalled = {job: ends for job, pids in jobs.items() if (ends := _awaited_by(pids))}
     asleep = [job for job in stalled if any("pipe" in _sleeping_in(pid) for pid in jobs[job])]
-    lenders = asleep or [*stalled][:1]  # one that waits in poll() does not show where
+    # A process that waits in poll() does not show for what. If all do, one job lends its slot.
+    lenders = asleep or list(stalled)[:1]
     holders = cache(_holders)
     return {job: _beyond(stalled[job], holders) if job in lenders else set() for job in stalled}
 

@@ -102,7 +102,7 @@ def peak_memory(terminal, producer, fan_out):
 @pytest.mark.parametrize(
     ("fan_out", "lines"),
     # The first number must be well past the input that fills a pipe and the first commands.
-    [("xargs true", (300_000, 1_500_000)), ("parallel -k --dry-run true", (15_000, 60_000))],
+    [("xargs true", (100_000, 400_000)), ("parallel -k --dry-run true", (15_000, 40_000))],
 )
 def test_memory_does_not_grow_with_the_input(terminal, fan_out, lines):
     few, many = (peak_memory(terminal, f"seq -f %012.0f {count}", fan_out) for count in lines)

@@ -327,3 +327,13 @@ def test_a_loops_input_is_never_eaten(terminal, shell, call):
 def test_many_subshells_that_connect_at_once_each_find_their_own_pipes(terminal):
     code = "for n in $(seq 50); do (spoold_slot; echo $n & wait) & done; wait"
     assert sorted(map(int, output(terminal, "bash", code, jobs=8).split())) == [*range(1, 51)]
+
+
+def test_a_trap_may_use_the_slot_that_is_granted_to_the_call_it_has_interrupted(terminal, serve):
+    serve(slots=1)
+    terminal.environment["SPOOLD_QUEUE"] = "default"
+    code = """
+    trap 'touch trapped; echo trap | spoold xargs echo' USR1
+    job() { until grep -q pipe /proc/$$/wchan; do sleep 0.01; done; kill -USR1 $$; await trapped; }
+    spoold_go job; spoold_go echo second; spoold_wait"""
+    assert output(terminal, "dash", code, jobs=2) == "trap\nsecond\n"

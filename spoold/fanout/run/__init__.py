@@ -46,7 +46,8 @@ def run(plans: list[Plan], jobs: int | None, lender: Lender | None, is_quiet: bo
 
 def _here() -> Context:
     """Return what tasks take over from the caller. They inherit its user and its limits anyway."""
-    os.umask(umask := os.umask(0o077))
+    umask = os.umask(0o077)  # it can be read only by setting it
+    os.umask(umask)
     return Context(os.getegid(), os.getgroups(), os.getcwd(), environment.original_text(), umask)
 
 
@@ -64,7 +65,11 @@ class _Course:
 
 
 class _Run:
-    """Offers the pool the next task of each plan, the highest priority first."""
+    """Offers the pool the next task of each plan, the highest priority first.
+
+    Each plan has at most one step on offer, so a long batch is never held whole. A plan goes on to
+    its next stage once all the tasks of the last have ended.
+    """
 
     def __init__(
         self, reaper: Reaper, idle: list[RunnerHandle], tally: Tally, is_quiet: bool

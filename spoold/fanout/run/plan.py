@@ -68,7 +68,7 @@ class Plan:
             return
         for member in batch.members(self._name, self._source):
             own = batch.member_header(member)
-            original = member.file and launching.original_of(self._original, member.name)
+            original = launching.original_of(self._original, member.name) if member.file else None
             yield Step(member, self._options(own) if own else self.options, original, self._read_at)
 
     def _script_header(self) -> Settings:

@@ -100,7 +100,7 @@ class ForegroundTask(Child):
             self.pool.outlet.tell(f"{self._label()}: {result.note}")
         if not is_retried:
             tries = f" ({self._attempt} attempts)" if self._attempt > 1 else ""
-            self._over(state, self._label(), reason and reason + tries)
+            self._over(state, self._label(), reason + tries if reason else None)
             return
         if not self._is_quiet:
             self.pool.outlet.tell(f"{self._label()}: {reason}; retrying in {duration(pause or 0)}")

@@ -55,9 +55,12 @@ def _beginning(broker: Broker, pool: Pool, jobs: int | None) -> str:
     """Return the code that finds this broker, and that can start another like it."""
     library = os.path.dirname(spoold.__path__[0])  # the Debian package's is on no default path
     start = f"import sys; sys.path.insert(0, {library!r}); from spoold.cli import main; main()"
-    again = [sys.executable, "-I", "-c", start, "shell", f"--jobs={jobs}" * (jobs is not None)]
-    again += [] if pool.variables else ["--queue="]
+    again = [sys.executable, "-I", "-c", start, "shell"]
+    if jobs is not None:
+        again.append(f"--jobs={jobs}")
+    if not pool.variables:
+        again.append("--queue=")
     lines = [f"_spoold_{name}={path}" for name, path in broker.paths().items()]
     lines += [shlex.join(["export", f"{name}={value}"]) for name, value in pool.variables.items()]
-    restart = f'_spoold_restart() {{ eval "$({shlex.join(filter(None, again))})"; }}'
+    restart = f'_spoold_restart() {{ eval "$({shlex.join(again)})"; }}'
     return "\n".join([*lines, restart, '_spoold_ask begin "$0"\n'])

@@ -39,9 +39,11 @@ class Broker:
     """
 
     def __init__(self, pool: Pool) -> None:
-        self._pool, self._loop = pool, pool.loop
-        self._notes, self._partial_note = two_way_pipe(), b""
-        self._bell = two_way_pipe()
+        self._pool = pool
+        self._loop = pool.loop
+        self._notes = two_way_pipe()
+        self._partial_note = b""
+        self._bell = two_way_pipe()  # a new client reads it, and so sleeps until we replace it
         self._listing = os.memfd_create("clients")  # a line for each, with the paths of its `fds`
         self._alive = os.open("/proc/self", os.O_PATH)
         self._stdin = os.open("/proc/self/fd/0", os.O_PATH)  # the script's
@@ -104,9 +106,10 @@ class Broker:
         elif verb == b"wait":
             self._at_barrier.add(client)
         elif verb == b"begin":
-            self._script, self._name = client, os.fsdecode(words[0])
+            self._script = client
+            self._name = os.fsdecode(words[0])
             client.reply(0)
-        elif isinstance(owner := self._jobs.get(words[0]), GoJob):
+        elif verb == b"input" and isinstance(owner := self._jobs.get(words[0]), GoJob):
             pipe = f"/proc/{client.pid}/fd/{int(words[1])}"
             verdict = partial(self._answer_input, client, pipe)
             self._loop.begin(stdin.judge(self._loop, owner, pipe, verdict))
@@ -118,17 +121,19 @@ class Broker:
             with suppress(OSError):
                 _replace(self._loop_input, os.open(pipe, os.O_PATH))
         if not client.watcher.has_ended:
-            client.reply(not is_own)
+            client.reply(0 if is_own else 1)
 
     def _add(self, job: ShellJob, children: set[int]) -> None:
         job.earlier_children = children
-        job.client.key, self._jobs[job.key] = job.key, job
+        job.client.key = job.key
+        self._jobs[job.key] = job
         self._pool.add(job)
 
     def _settle(self, client: ShellClient, children: set[int]) -> None:
         """Close a client's last job, or forget the request that it has given up."""
         self._at_barrier.discard(client)
-        job, client.key = self._jobs.get(client.key), b""
+        job = self._jobs.get(client.key)
+        client.key = b""
         if job and job.is_open:
             job.close(client.last_pid, children)
         elif job and not job.pid and job not in self._pool.running:
@@ -142,17 +147,22 @@ class Broker:
 
     def _holds_up(self, job: ShellJob, client: ShellClient) -> bool:
         """Tell whether spoold_wait waits for a job. Inside a job, it waits only for those below."""
-        is_busy = job.watchers or (job in self._pool.running and not job.is_open)
-        is_due = job.client.key == job.key and job.client.is_blocked and not self._pool.is_stopped
-        is_due |= job.is_open and isinstance(job, GoJob)
-        return bool(is_busy or is_due) and job.client.hosts[: len(client.hosts)] == client.hosts
+        if job.client.hosts[: len(client.hosts)] != client.hosts:
+            return False
+        if job.is_open:  # after `spoold_slot`, the script need not start anything
+            return isinstance(job, GoJob) or bool(job.watchers) or self._is_asked_for(job)
+        return bool(job.watchers) or job in self._pool.running or self._is_asked_for(job)
+
+    def _is_asked_for(self, job: ShellJob) -> bool:
+        return job.client.key == job.key and job.client.is_blocked and not self._pool.is_stopped
 
     def _end_wait(self, client: ShellClient) -> None:
         """Name the failures. One subshell must not take those that another has yet to wait for."""
         self._at_barrier.discard(client)
         if client is self._script:
             self._unwaited = client.children()
-        status, failures, self._failures = 0, self._failures, []
+        status = 0
+        failures, self._failures = self._failures, []
         for owner, line in failures:
             is_unclaimed = client is self._script or owner.watcher.has_ended
             if owner is client or (is_unclaimed and owner.hosts == client.hosts):
@@ -162,9 +172,11 @@ class Broker:
                 self._failures.append((owner, line))
         if self._is_interrupted:
             client.say("the fan-out was interrupted. spoold_go fails until the eval is repeated.")
+            status = 1
         if refusal := self._pool.refusal:
             client.say(str(refusal))
-        client.reply(refusal.status if refusal else status | self._is_interrupted)
+            status = refusal.status
+        client.reply(status)
 
     def _read_notes(self) -> None:
         *lines, self._partial_note = (self._partial_note + read_now(self._notes)).split(b"\n")
@@ -187,6 +199,7 @@ class Broker:
                     job.close(value, set())
 
     def _greet(self, pid: int, last_pid: int) -> None:
+        """Make a shell a client, and a guest of the job that it is part of, if there is one."""
         lineage = [each.pid for each in tree.lineage(pid)]
         for client in [each for each in self._clients.values() if each.watcher.has_ended]:
             self._client_ended(client)
@@ -200,6 +213,10 @@ class Broker:
             if host and host in self._pool.running:
                 host.guests |= {pid}
                 self._pool.report(host)
+        self._publish_clients()
+
+    def _publish_clients(self) -> None:
+        """List each client's pipes, and wake the shells that wait to find their own."""
         own = f"/proc/{os.getpid()}/fd"
         with open(os.memfd_create("clients"), "w") as listing:
             for client in reversed(self._clients.values()):

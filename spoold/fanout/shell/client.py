@@ -36,7 +36,8 @@ class ShellClient:
         self.last_pid = 0  # its `$!`, as of its last request
         self.number = b""  # of that request
         self.is_blocked = False
-        self._loop, self._asked = loop, asked
+        self._loop = loop
+        self._asked = asked
         self._words: list[bytes] = [b""]  # the last one is incomplete
         self._self = os.open(f"/proc/{pid}", os.O_PATH)  # which no later process of this pid is
         self._requests, self._replies = two_way_pipe(), two_way_pipe()
@@ -75,9 +76,14 @@ class ShellClient:
     def _read(self) -> None:
         words = self._words
         words += (words.pop() + read_now(self._requests)).split(b"\0")
-        while words[0].isdigit() and len(words) > (end := int(words[0]) + 2):
-            (_, last_pid, self.number, _, verb, *rest), words[:end] = words[:end], []
-            self.last_pid, self.is_blocked = int(last_pid), True
+        while words[0].isdigit():
+            end = int(words[0]) + 2
+            if len(words) <= end:
+                return
+            _, last_pid, self.number, _, verb, *rest = words[:end]
+            del words[:end]
+            self.last_pid = int(last_pid)
+            self.is_blocked = True
             self._asked(self, verb, rest)
 
 

@@ -21,10 +21,12 @@ _FIRST_LOOK, _SLOWEST_LOOK = 0.02, 0.5
 
 
 class ShellJob(PoolJob):
-    """Holds a slot for the first background job that a shell starts after the grant.
+    """Holds a slot for the background job that a shell starts after the grant.
 
-    The job is open until the shell's next request, which shows what was started. There may be no
-    such request, so an open job is also over once a background process has come and gone.
+    From the grant until it is known which processes the shell has started, the job is open. The
+    broker closes it at the shell's next request or its end. Neither may come for long, so an open
+    job is also over once a background process has come and gone, and while it has no process, the
+    rest of the script may run a job in its slot. A closed job ends with its processes.
     """
 
     def __init__(
@@ -35,14 +37,18 @@ class ShellJob(PoolJob):
         text: str,
         over: Callable[["ShellJob"], None],
     ) -> None:
-        self.client, self.asker, self.key, self.text = client, client.pid, key, text
+        self.client = client
+        self.asker = client.pid
+        self.key = key
+        self.text = text  # the command, or for `spoold_slot` the script's name
         self.is_open = False
         self.watchers: dict[int, PidWatcher] = {}  # of its processes that have not ended
         self.outcome = Outcome()
         self.earlier_pid = client.last_pid  # the `$!` that the job will replace
         self.earlier_children: set[int] = set()
-        self._pool, self._over = pool, over
-        self._has_run = True
+        self._pool = pool
+        self._over = over
+        self._has_run = True  # until its close shows that the shell has started nothing
         self._endings = 0  # how many are under way
         self._looked_at = 0  # in ticks
         self._timer: Timer | None = None
@@ -51,15 +57,17 @@ class ShellJob(PoolJob):
         return os.path.basename(self.text), f"a background job of {self.text}"
 
     def start(self, variables: dict[str, str]) -> None:
-        self.is_open, self._looked_at = True, procfs.ticks()
+        self.is_open = True
+        self._looked_at = procfs.ticks()
         self.client.reply(0, variables.get(TOKEN_VARIABLE, ""))
         self._look_later(self._look, _FIRST_LOOK)
 
     def close(self, last_pid: int, children: set[int]) -> None:
-        """Settle which processes the job has, now that the shell's `$!` is known."""
+        """Settle which processes the job has, given the shell's `$!` and its children."""
         self._has_run = last_pid != self.earlier_pid
-        self.pid = last_pid * self._has_run
-        if self._has_run and last_pid not in children and _is_child(last_pid, self.client.pid):
+        self.pid = last_pid if self._has_run else 0
+        # The kernel's list of children may miss one while others exit, and some kernels keep none.
+        if last_pid not in children and _is_child(last_pid, self.client.pid):
             children = children | {last_pid}
         self._close_with(children - self.earlier_children if self._has_run else ())
         if self.watchers:
@@ -67,7 +75,8 @@ class ShellJob(PoolJob):
 
     def orphan(self) -> None:
         """Close a job whose shell has ended. Its children now have the parent that we have."""
-        parent, session = os.getppid(), filter(None, map(tree.find, procfs.own_session()))
+        parent = os.getppid()
+        session = filter(None, map(tree.find, procfs.own_session()))
         new = {p.pid for p in session if p.parent == parent and p.started >= self._looked_at}
         new -= self.earlier_children | {os.getpid()}
         self.pid = self.pid or max(new, default=0)
@@ -76,13 +85,12 @@ class ShellJob(PoolJob):
     def includes(self, lineage: list[int], last_pid: int) -> bool:
         """Tell whether a subshell is part of this job, given its ancestors and its `$!`."""
         if self.is_open and self.client.pid in lineage[1:]:
-            branch = lineage[lineage.index(self.client.pid) - 1]
-            if (
-                last_pid == self.earlier_pid
-                or last_pid >= branch
-                or branch in self.earlier_children
-            ):
-                return branch not in self.earlier_children
+            branch = lineage[lineage.index(self.client.pid) - 1]  # the child of our shell
+            if branch in self.earlier_children:
+                return False
+            if last_pid == self.earlier_pid or last_pid >= branch:
+                return True
+            # Its `$!` is older than its branch, so the shell had started the job before it.
             self.close(last_pid, {pid for pid in self.client.children() if pid <= last_pid})
         return not self.watchers.keys().isdisjoint(lineage)
 
@@ -94,14 +102,17 @@ class ShellJob(PoolJob):
         return with_descendants(self.watchers) or [self.client.pid]
 
     def _look(self, pause: float) -> None:
-        now, shell = procfs.ticks(), self.client.pid
+        """Watch the children that the shell has started since the grant."""
+        now = procfs.ticks()
+        shell = self.client.pid
         new = self.client.children() - self.earlier_children
         if self.client.watcher.has_ended:
             return
         self._looked_at = now
-        # A shell makes its background jobs ignore Ctrl-C.
-        if marked := [pid for pid in new if procfs.ignores(pid, signal.SIGINT)]:
-            self.pid = self.pid if procfs.ignores(shell, signal.SIGINT) else max(marked)
+        # A shell makes its background jobs ignore Ctrl-C, which tells nothing if it does so itself.
+        background = [pid for pid in new if procfs.ignores(pid, signal.SIGINT)]
+        if background and not procfs.ignores(shell, signal.SIGINT):
+            self.pid = max(background)
         self._watch({pid for pid in new if tree.find(pid)} | {*self.watchers})
         if self.pid and not self.watchers:
             self._close_with(())
@@ -205,15 +216,16 @@ class GoJob(ShellJob):
                 self._pool.release(self, None)
         elif self.outcome.signal and tree.find(self.command_pid):
             # `kill $!` means the command, which must not go on without its slot.
-            self.command_pid, pid = 0, self.command_pid
-            self._end([pid])
+            self._end([self.command_pid])
+            self.command_pid = 0
         elif not self.watchers:
             super()._finish()
 
 
 def end_trees(loop: Loop, pids: list[int], over: Callback = lambda: None) -> None:
     """End these processes and their descendants."""
-    now, seen = procfs.ticks(), [*pids]
+    now = procfs.ticks()
+    seen = list(pids)
 
     def candidates() -> list[tree.Process]:
         seen[:] = with_descendants(seen)  # one that is orphaned meanwhile is still to be found

@@ -19,11 +19,13 @@ _POLL, _PATIENCE = 0.002, 1.0
 
 def judge(loop: Loop, job: GoJob, pipe: str, verdict: Callable[[bool], None]) -> Coroutine:
     """Give the verdict True if the pipe at this path is the command's own."""
-    shell, give_up = job.client, time.monotonic() + _PATIENCE
+    shell = job.client
+    give_up = time.monotonic() + _PATIENCE
     while True:
         has_moved_on = shell.key != job.key or shell.watcher.has_ended
         is_idle = procfs.state(shell.pid) == procfs.ASLEEP or time.monotonic() > give_up
-        is_kept = any(_keeps(pid, pipe) for pid in shell.lineage * 2)  # a shell may be moving it
+        # Each is looked at twice, since a shell may be moving the pipe to another descriptor.
+        is_kept = any(_keeps(pid, pipe) for pid in shell.lineage * 2)
         if not is_kept or has_moved_on or (job.is_started and is_idle):
             return verdict(not is_kept)
         yield loop.after(_POLL)

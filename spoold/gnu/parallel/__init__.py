@@ -35,7 +35,7 @@ def main(argv: list[str]) -> int:
 
 
 def _run(argv: list[str]) -> int:
-    given, words = profile.parse("parallel", {**FLAGS, **SEMAPHORE_FLAGS}, argv)
+    given, words = profile.parse({**FLAGS, **SEMAPHORE_FLAGS}, argv)
     named = dict(given)
     if "--help" in named:
         from spoold.gnu.parallel.usage import HELP
@@ -83,7 +83,8 @@ def _run_jobs(
         rows = sources.Rows(inputs, options, pool)
         columns, files = rows.column_names, rows.file_names
         options.workdir, options.results = map(rows.numbered, (options.workdir, options.results))
-        options.tag = options.tag and rows.numbered(options.tag)
+        if options.tag:
+            options.tag = rows.numbered(options.tag)
         template = Template([rows.numbered(word) for word in command], options)
         work = ((group, b"") for group in grouped(rows, options, template, pool.jobs))
     results = None

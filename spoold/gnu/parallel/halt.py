@@ -19,8 +19,7 @@ class Halt:
     """Counts the jobs that end, and says when the rule of --halt is met."""
 
     def __init__(self, text: str) -> None:
-        is_never = text in ("never", "0")
-        when, self._event, limit, percent = ("", "", "0", "") if is_never else _rule(text)
+        when, self._event, limit, percent = _rule(text)
         self.is_now = when == "now"
         self.is_share = bool(percent)
         self.failed = self.done = 0
@@ -52,9 +51,12 @@ class Halt:
             return None
         limit = total * self._limit / 100 if self.is_share else self._limit
         if score >= limit and not self.is_met:
-            own = 255 if outcome.timed_out else outcome.exit_code or 0
-            own = own or (128 + outcome.signal if outcome.signal else 0)
-            self._verdict = 0 if word == "succeeded" else own if limit == 1 else self._tally(total)
+            if word == "succeeded":
+                self._verdict = 0
+            elif limit == 1:
+                self._verdict = _exit_status(outcome)
+            else:
+                self._verdict = self._tally(total)
         return word
 
     def _tally(self, total: int) -> int:
@@ -63,8 +65,16 @@ class Halt:
         return min(self.failed, _MOST_FAILURES)
 
 
+def _exit_status(outcome: Outcome) -> int:
+    if outcome.timed_out:
+        return 255
+    return 128 + outcome.signal if outcome.signal else outcome.exit_code or 0
+
+
 def _rule(text: str) -> tuple[str, ...]:
     """Return when to stop, the event to count, its limit, and % if that is a percentage."""
+    if text in ("never", "0"):
+        return "never", "", "0", ""
     spelt = re.sub(r"^\d+%$", r"soon,fail=\g<0>", _OLD_SPELLINGS.get(text, text))
     if rule := re.fullmatch(r"(now|soon),(fail|success|done)[=,](\d{1,18})(%?)", spelt):
         return rule.groups()

@@ -31,7 +31,11 @@ Input = tuple[list[Row], bytes]  # a job's arguments, and its block under --pipe
 
 
 class Jobs:
-    """One run of parallel: what its jobs share, and the order of their output."""
+    """One run of parallel: what its jobs share, and the order of their output.
+
+    A job is in `_unprinted` from before its start until its output has been printed. Their number
+    is limited, since each may hold descriptors. A job calls `ended` after its last try.
+    """
 
     def __init__(
         self, pool: Pool, options: ParallelOptions, command: Template, results: "Results | None"
@@ -40,10 +44,10 @@ class Jobs:
         self.options = options
         self.command = command
         self.results = results
-        self.tag, self.workdir = (
-            None if text is None else Template([text], options, is_command=False)
-            for text in (options.tag, options.workdir or None)
-        )
+        self.tag = Template([options.tag], options, is_command=False) if options.tag else None
+        self.workdir: Template | None = None
+        if options.workdir:
+            self.workdir = Template([options.workdir], options, is_command=False)
         self.reaper = Spawner(pool, _KILL_AFTER)
         self.reaper.environment[b"PARALLEL_PID"] = b"%d" % os.getpid()
         if options.tmpdir:
@@ -68,7 +72,7 @@ class Jobs:
             progress = ProgressLine(
                 self.pool, self._total, lambda: (halt.done, halt.failed), options.shows_bar
             )
-        room = most_captures(more_descriptors=2 * options.pipes)
+        room = most_captures(more_descriptors=2 if options.pipes else 0)
         with suppress(Stopped):
             for number, (rows, block) in numbered:
                 self.pool.wait_for(lambda: len(self._unprinted) < room)
@@ -95,8 +99,10 @@ class Jobs:
         halt = self.options.halt
         if word := halt.count(outcome, self._total or 0):
             self.pool.outlet.tell(f"this job {word}: {os.fsdecode(job.code)}")
-        if halt.is_met:
-            (self.pool.abort if halt.is_now else self.pool.stop)()
+        if halt.is_met and halt.is_now:
+            self.pool.abort()
+        elif halt.is_met:
+            self.pool.stop()
 
     def pass_lines(self, job: "_Job") -> None:
         """Under --line-buffer, let the job's lines through if it is its turn."""
@@ -173,7 +179,8 @@ class _Job(Command):
 
     def start(self, variables: dict[str, str]) -> None:
         options = self._jobs.options
-        self.code, self._started_at = self._jobs.command.render(self._values), time.time()
+        self.code = self._jobs.command.render(self._values)
+        self._started_at = time.time()
         self.capture = self._new_capture()
         self._jobs.pass_lines(self)
         if options.traces:
@@ -194,8 +201,9 @@ class _Job(Command):
             "PARALLEL_JOBSLOT": str(self.slot),
             jobs.options.slot_variable: str(self.slot - 1),
         }
-        cwd, stdin = None, 0 if jobs.options.pipes else None  # the job of `sem` has no block
-        if jobs.workdir and (cwd := os.fsdecode(jobs.workdir.render(self._values))):
+        cwd = os.fsdecode(jobs.workdir.render(self._values)) if jobs.workdir else None
+        stdin = 0 if jobs.options.pipes else None  # the job of `sem` has no block
+        if cwd:
             with suppress(OSError):  # the job then fails to start, and says why
                 os.makedirs(cwd, exist_ok=True)
             variables["PWD"] = os.path.abspath(cwd)
@@ -229,10 +237,8 @@ class _Job(Command):
         self._block = b""  # under -k the job itself may be kept for long
         if self.capture:
             self.capture.complete()
-        runtime, printed = (
-            time.time() - self._started_at,
-            self.capture.length if self.capture else 0,
-        )
+        runtime = time.time() - self._started_at
+        printed = self.capture.length if self.capture else 0
         self.entry = JoblogEntry(
             self.number, self._started_at, runtime, self._block_size, printed, outcome, self.code
         )

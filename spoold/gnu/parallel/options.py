@@ -172,18 +172,15 @@ class ParallelOptions:
     def _read_running(self, given: Given) -> None:
         self.jobs = values.jobs(given["-j"]) if "-j" in given else None
         self.tries = number("--retries", given.get("--retries", "1"), 0) or UNLIMITED
-        self.timeout, self.delay = (
-            values.duration(flag, given[flag]) if flag in given else 0
-            for flag in ("--timeout", "--delay")
-        )
-        self.max_load = (
-            max(values.cpus("--load", given["--load"]), 0.01) if "--load" in given else 0
-        )
+        self.timeout = _duration(given, "--timeout")
+        self.delay = _duration(given, "--delay")
+        self.max_load = 0.0
+        if "--load" in given:
+            self.max_load = max(values.cpus("--load", given["--load"]), 0.01)
         self.min_memory = values.amount("--memfree", given.get("--memfree", "0"))
         nice = given.get("--nice", "0")
-        self.nice = min(number("--nice", nice.removeprefix("-"), 0), 20) * (
-            -1 if "-" in nice else 1
-        )
+        size = min(number("--nice", nice.removeprefix("-"), 0), 20)
+        self.nice = -size if nice.startswith("-") else size
         self.workdir = os.fsencode(given.get("--workdir", ""))
         self.tmpdir = given.get("--tmpdir")
         self.slot_variable = given.get("--process-slot-var") or "PARALLEL_JOBSLOT0"
@@ -240,3 +237,7 @@ class ParallelOptions:
             raise Unsupported("parallel", "$PARALLEL_ENV, which env_parallel sets")
         if self.pipes and not command:
             raise WrongUsage("--pipe needs a command to feed, such as wc.")
+
+
+def _duration(given: Given, flag: str) -> float:
+    return values.duration(flag, given[flag]) if flag in given else 0

@@ -8,20 +8,20 @@ from spoold.gnu import flags
 from spoold.gnu.flags import GivenFlag, Table, Unsupported
 
 
-def parse(tool: str, table: Table, argv: list[str]) -> tuple[list[GivenFlag], list[bytes]]:
+def parse(table: Table, argv: list[str]) -> tuple[list[GivenFlag], list[bytes]]:
     """Return the flags and words of the config files, then of $PARALLEL, then of `argv`."""
-    given, words = flags.parse(tool, table, argv)
+    given, words = flags.parse("parallel", table, argv)
     if any(name in ("--plain", "--help") for name, _ in given):
         return given, words
     all_flags: list[GivenFlag] = []
     all_words: list[bytes] = []
     for origin, text in _texts([value or "" for name, value in given if name == "-J"]):
         try:
-            its_flags, its_words = flags.parse(tool, table, _split(text))
+            its_flags, its_words = flags.parse("parallel", table, _split(text))
             if its_words and its_words[0].startswith(b"#"):  # it would hide the whole command
                 raise WrongUsage("a comment needs a line of its own.")
         except Unsupported as error:
-            raise Unsupported(tool, f"{error.feature} (in {origin})") from None
+            raise Unsupported("parallel", f"{error.feature} (in {origin})") from None
         except WrongUsage as error:
             raise WrongUsage(f"{origin}: {error}") from None
         all_flags += its_flags
@@ -33,22 +33,17 @@ def _texts(profiles: list[str]) -> Iterator[tuple[str, str]]:
     """Yield each origin of flags with its text. Named profiles replace the config files."""
     home = os.environ.get("HOME", "")
     bases = [os.environ.get("XDG_CONFIG_HOME"), *os.environ.get("XDG_CONFIG_DIRS", "").split(":")]
-    directories = [
-        os.environ.get("PARALLEL_HOME"),
-        *(base and f"{base}/parallel" for base in bases),
-    ]
+    directories = [os.environ.get("PARALLEL_HOME")]
+    directories += [f"{base}/parallel" for base in bases if base]
     directories.append(f"{home}/.parallel")
+    usual = ["/etc/parallel/config", "config", os.path.abspath(f"{home}/.parallelrc")]
 
     def readable(name: str) -> list[str]:
         is_path = name.startswith(("/", "./"))
         paths = [name] if is_path else [f"{each}/{name}" for each in directories if each]
         return [path for path in paths if os.access(path, os.R_OK)]
 
-    for name in profiles or [
-        "/etc/parallel/config",
-        "config",
-        os.path.abspath(f"{home}/.parallelrc"),
-    ]:
+    for name in profiles or usual:
         paths = readable(name)
         if profiles and not paths:
             raise WrongUsage(f'there is no profile "{name}" to read in {home}/.parallel.')

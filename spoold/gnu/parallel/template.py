@@ -125,7 +125,7 @@ class Template:
         if field.part in (_SEQUENCE, _SLOT):
             return b"%d" % (values.sequence if field.part == _SEQUENCE else values.slot)
         if field.position:
-            index = field.position - (field.position > 0)
+            index = field.position - 1 if field.position > 0 else field.position
         if not -len(values.arguments) <= index < len(values.arguments):
             return b""
         text = _PARTS[field.part](values.arguments[index])
@@ -144,7 +144,7 @@ class Template:
 
 def _pattern(placeholder: bytes) -> re.Pattern[bytes]:
     # -I takes the place of {} and {N}, but not of {.} and the like.
-    part = rb"(?P<part>//|/\.|/|\.)" + b"?" * (placeholder == b"{}")
+    part = rb"(?P<part>//|/\.|/|\.)" + (b"?" if placeholder == b"{}" else b"")
     field = rb"\{(?:(?P<position>-?\d{1,9})\s*)?%b\}|\{(?P<counter>[#%%])\}" % part
     return re.compile(re.escape(placeholder) + b"|" + field)
 

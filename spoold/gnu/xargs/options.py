@@ -64,21 +64,23 @@ class XargsOptions:
         self.must_fit = "-x" in given or bool(self.max_lines)
 
     def _group_by(self, flag: str, value: str | None) -> None:
-        before = self.placeholder, self.max_lines, self.max_arguments
+        """Apply -I, -L or -n, each of which cancels the other two."""
+        placeholder = None
+        max_lines = max_arguments = 0
         if flag == "-n":
-            after = None, 0, number(flag, value, 1)
-            if self.placeholder and after[2] == 1:
+            max_arguments = number(flag, value, 1)
+            if self.placeholder and max_arguments == 1:
                 return  # -I takes one argument already
-            self.placeholder, self.max_lines, self.max_arguments = after
         elif flag in ("-L", "-l"):
-            self.placeholder, self.max_arguments = None, 0
-            self.max_lines = number(flag, "1" if value is None else value, 1)
+            max_lines = number(flag, "1" if value is None else value, 1)
         elif value == "":
             raise WrongUsage(f"{flag} needs a string to replace, such as {{}}.")
         else:
-            self.placeholder, self.max_lines, self.max_arguments = os.fsencode(value or "{}"), 0, 0
-        now = self.placeholder, self.max_lines, self.max_arguments
-        if any(old and not new for old, new in zip(before, now, strict=True)):
+            placeholder = os.fsencode(value or "{}")
+        before = self.placeholder, self.max_lines, self.max_arguments
+        after = placeholder, max_lines, max_arguments
+        self.placeholder, self.max_lines, self.max_arguments = after
+        if any(old and not new for old, new in zip(before, after, strict=True)):
             self._warn(f"-I, -L and -n exclude each other, so only {flag} counts.")
 
 

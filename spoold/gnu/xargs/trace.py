@@ -23,7 +23,9 @@ def _quoted(word: str) -> str:
     for is_printable, characters in groupby(word, str.isprintable):
         run = "".join(characters)
         if is_printable:
-            quoted += "''" * (is_escaping and run[0] != "'") + run.replace("'", r"'\''")
+            if is_escaping and run[0] != "'":
+                quoted += "''"  # the end of $'...', and the start of plain quotes
+            quoted += run.replace("'", r"'\''")
         else:
             escapes = (_ESCAPES.get(byte) or f"{byte:03o}" for byte in os.fsencode(run))
             quoted += "'$'" + "".join(f"\\{escape}" for escape in escapes)

@@ -46,9 +46,10 @@ class Words:
     def _feed(self, data: bytes) -> Iterator[tuple[bytes, bytes, bool, int]]:
         """Yield each whole word, its separator, whether its line goes on, and the bytes left."""
         position = 0
-        while piece := (self._first_piece if self._word is None else self._next_piece)(
-            data, position
-        ):
+        while True:
+            match = self._first_piece if self._word is None else self._next_piece
+            piece = match(data, position)
+            assert piece  # every part of it is optional
             position, plain, kind = piece.end(), piece[1], piece.lastindex or 1
             quoted = piece[kind] if kind > _SEPARATOR else b""
             word = (self._word or b"") + plain + quoted

@@ -118,9 +118,15 @@ class ShellJob(PoolJob):
             self._close_with(())
             return
         # The job may have ended unseen, and the script may be waiting for a subshell that asks.
-        self.guests = self.guests - {shell} if self.watchers else self.guests | {shell}
+        if self._is_at_work():
+            self.guests -= {shell}
+        else:
+            self.guests |= {shell}
         self._pool.report(self)
         self._look_later(self._look, 2 * pause)
+
+    def _is_at_work(self) -> bool:
+        return bool(self.watchers)
 
     def _narrow(self, pause: float) -> None:
         """Let go of the processes that the shell has started besides the job's own pipeline."""
@@ -206,6 +212,10 @@ class GoJob(ShellJob):
 
     def close(self, last_pid: int, children: set[int]) -> None:
         super().close(last_pid, {last_pid})
+
+    def _is_at_work(self) -> bool:
+        """Go by the command's own note: a child of the shell may be a trap's, and need the slot."""
+        return bool(self.command_pid)
 
     def _finish(self) -> None:
         self.read_notes()

@@ -17,8 +17,6 @@ class Supervisor(ABC):
     The daemon may die between any two of these. The next one adopts each attempt that is recorded
     as running, and the supervisor tells the truth about it: a result, "postponed" if it surely
     never ran, else "lost". No method blocks.
-
-    The defaults are for attempts that run out of our sight, and that outlive a stop.
     """
 
     @abstractmethod
@@ -40,22 +38,6 @@ class Supervisor(ABC):
     def describe(self, token: str) -> dict[str, str]:
         """Return what `show` adds about a running attempt."""
         return {}
-
-    def enclosing(self, pid: int) -> str | None:
-        """Return the token of the attempt that this process on our host is part of."""
-        return None
-
-    def drain(self, grace: float, kill: bool = False) -> None:
-        """End, after `grace` seconds, whatever must not outlive a daemon that is stopping."""
-        return
-
-    def is_drained(self) -> bool:
-        """Tell whether the daemon may now exit."""
-        return True
-
-    def close(self) -> None:
-        """Let go of all helpers, as the daemon exits."""
-        return
 
 
 class Backend(Supervisor):
@@ -80,4 +62,4 @@ class Backend(Supervisor):
 
     @abstractmethod
     def start(self, launch: Launch, payload: bytes) -> None:
-        """Begin an attempt. Its output goes to `launch.output`, as `runner.output` lays it out."""
+        """Begin an attempt. Its output goes to `launch.output`, as `output.stream` lays it out."""

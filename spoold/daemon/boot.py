@@ -1,16 +1,15 @@
 """Keeping the backlog until the host has booted, so that it finds the network and the databases."""
 
 import os
-import subprocess
 import time
 from collections.abc import Callable
-from functools import partial
+from contextlib import closing
 from typing import NamedTuple
 
 from spoold.process import helpers
 from spoold.reporting import journal, text
 from spoold.scheduler.queues import Queues
-from spoold.system.loop import Coroutine, Loop
+from spoold.system.loop import Coroutine, Loop, Steps
 
 _LONGEST_WAIT = 300.0
 _POLL = 0.5
@@ -29,16 +28,19 @@ def hold_backlog(loop: Loop, queues: Queues, wake: Callable[[], None]) -> Corout
 
     Begin this before systemd is told that the daemon is ready: the boot cannot end until then.
     """
-    basic, services, _ = _units()
+    with closing(Loop()) as own_loop:  # no task may start before this first answer
+        basic, services, _ = own_loop.run(_units(own_loop))
     # The first boot is timed from its start, so that one which hangs delays no later daemon.
-    began = time.monotonic() if services.started_at else basic.started_at or time.monotonic()
+    is_first_boot = basic.started_at and not services.started_at
+    began = basic.started_at if is_first_boot else time.monotonic()
     if not services.has_job:
         return
     queues.booting = True
     journal.info("queued tasks wait until the host has booted")
     while time.monotonic() < began + _LONGEST_WAIT:
         yield loop.after(_POLL)
-        if not any(unit.has_job for unit in _units()):
+        units = yield from _units(loop)
+        if not any(unit.has_job for unit in units):
             journal.info("the host has booted")
             break
     else:
@@ -50,25 +52,18 @@ def hold_backlog(loop: Loop, queues: Queues, wake: Callable[[], None]) -> Corout
     wake()
 
 
-def _units() -> list[_Unit]:
+def _units(loop: Loop) -> Steps[list[_Unit]]:
     """Ask the system's manager about `_UNITS`. Where there is none, they have no jobs."""
     command = ["systemctl", "show", "--all", "--property=Job,ActiveEnterTimestampMonotonic"]
-    ask = partial(
-        subprocess.run,
-        [*command, *_UNITS],
-        env={"PATH": os.environ.get("PATH", os.defpath)},
-        capture_output=True,
-        text=True,
-        timeout=_ANSWER_TIME,
-        check=True,
-    )
+    env = {"PATH": os.environ.get("PATH", os.defpath)}
     try:
-        shown = helpers.apart(ask).stdout
-    except subprocess.TimeoutExpired:  # a manager that is so busy is still booting
-        return [_Unit(has_job=True)] * len(_UNITS)
-    except (OSError, subprocess.CalledProcessError):
+        status, shown, _ = yield from helpers.run(loop, [*command, *_UNITS], _ANSWER_TIME, env)
+    except OSError:
         return [_Unit()] * len(_UNITS)
-    units = (dict(line.split("=") for line in block.split()) for block in shown.split("\n\n"))
+    if status != 0:  # a manager that is too busy to answer in time is still booting
+        return [_Unit(has_job=status is None)] * len(_UNITS)
+    blocks = shown.decode().split("\n\n")
+    units = (dict(line.split("=") for line in block.split()) for block in blocks)
     return [
         _Unit(bool(unit["Job"]), int(unit["ActiveEnterTimestampMonotonic"]) / 1e6) for unit in units
     ]

@@ -76,7 +76,6 @@ class Service:
         self._parts = Parts(loop, db, paths, config, self._health, open_files, self._reload)
         self._dispatcher = self._parts.dispatcher
         self._queues = self._parts.queues
-        self._supervisors = self._dispatcher.supervisors.values()
         self._reloader = Reloader(loop, paths, slots, self._queues, self._parts.configure)
         self._interrupted = False
         self._handing_over = False
@@ -86,7 +85,7 @@ class Service:
         loop = self._loop
         loop.on_signal(signal.SIGTERM, self._terminate)
         loop.on_signal(signal.SIGINT, self._interrupt)
-        loop.on_signal(signal.SIGHUP, lambda: loop.begin(self._hang_up()))
+        loop.on_signal(signal.SIGHUP, lambda: loop.begin(self._reload_on_signal()))
         loop.on_signal(signal.SIGUSR2, self._hand_over)
         if self._systemd.is_listening:
             loop.begin(boot.hold_backlog(loop, self._queues, self._dispatcher.wake))
@@ -107,8 +106,7 @@ class Service:
                 self._turn(timeout=0)
             with suppress(OSError):  # its absence tells commands that no daemon is on its way
                 os.unlink(self._paths.socket)
-            for supervisor in self._supervisors:
-                supervisor.close()
+            self._parts.local.close()
             self._parts.spools.close()
             journal.info("stopped")
 
@@ -125,7 +123,7 @@ class Service:
                 self._loop.call_later(_STATUS_LAG, self._show_status)
 
     def _is_drained(self) -> bool:
-        return self._queues.stopping and all(each.is_drained() for each in self._supervisors)
+        return self._queues.stopping and self._parts.local.is_drained()
 
     def _reload(self) -> Steps[list[str]]:
         """Put the config in force again, and return the troubles that it leaves."""
@@ -146,7 +144,7 @@ class Service:
             if not self._queues.stopping:
                 self._systemd.ready()
 
-    def _hang_up(self) -> Coroutine:
+    def _reload_on_signal(self) -> Coroutine:
         with suppress(Refusal):
             yield from self._reload()
 
@@ -170,8 +168,7 @@ class Service:
         self._parts.spools.stop_taking()
         self._systemd.stopping()
         self._systemd.not_done_yet()
-        for supervisor in self._supervisors:
-            supervisor.drain(grace, kill)
+        self._parts.local.drain(grace, kill)
 
     def _hand_over(self) -> None:
         journal.info("exiting at once: the next daemon adopts the running tasks")

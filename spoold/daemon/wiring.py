@@ -3,10 +3,12 @@
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from typing import cast
 
 from spoold.alerts.alerter import Alerter
 from spoold.backends.borrowed import BorrowedBackend
 from spoold.backends.kinds import make_backends
+from spoold.backends.local import LocalBackend
 from spoold.backends.lock_files import LockFiles
 from spoold.config.file import Config, Queue
 from spoold.config.paths import Paths
@@ -58,6 +60,7 @@ class Parts:
         self._faulty: set[str] = set()  # the queues that are reported as out of service
         results: dict[str, Result] = {}
         backends = make_backends(loop, paths, results.setdefault, health, open_files)
+        self.local = cast(LocalBackend, backends["local"])  # a stop ends only its attempts
         borrowed = BorrowedBackend(loop, LockFiles(paths.handles), results.setdefault)
 
         def check(queue: Queue, options: Settings) -> None:
@@ -74,7 +77,7 @@ class Parts:
         pruning = Pruning(loop, scheduler, paths)
         self.spools = spools = Spools(loop, scheduler, check, health, paths)
 
-        enclosure = Enclosure(scheduler, self.dispatcher.enclosing, borrowed)
+        enclosure = Enclosure(scheduler, self.local.enclosing, borrowed)
         lookup = Lookup(scheduler, spools)
         present = Present(health.troubles, lookup.surveys, self.dispatcher.describe, is_live=True)
         followers = Followers(loop, paths)

@@ -2,7 +2,7 @@
 
 import os
 import resource
-from functools import cache, lru_cache
+from functools import cache
 
 from spoold.model.launch import Limits
 
@@ -35,7 +35,6 @@ def of(pid: int, uid: int) -> Limits | None:
         return None
 
 
-@lru_cache(16)
 def _parse(table: bytes) -> Limits:
     rows = [row[_NAME_COLUMN:].split() for row in table.splitlines()[1:]]
     pairs = [[-1 if word == b"unlimited" else int(word) for word in row[:2]] for row in rows]
@@ -78,11 +77,13 @@ def pass_on(limits: Limits) -> bool:
 
 @cache
 def _may_raise() -> bool:
-    """Try it, since root may not in many containers."""
+    """Tell whether we may raise a hard limit. Try it, since root may not in many containers."""
     soft, hard = resource.getrlimit(resource.RLIMIT_MSGQUEUE)
+    if hard == resource.RLIM_INFINITY:
+        return False
     try:
-        for each in (hard + 1, hard) if hard >= 0 else ():
-            resource.setrlimit(resource.RLIMIT_MSGQUEUE, (soft, each))
+        resource.setrlimit(resource.RLIMIT_MSGQUEUE, (soft, hard + 1))
     except ValueError:
         return False
-    return hard >= 0
+    resource.setrlimit(resource.RLIMIT_MSGQUEUE, (soft, hard))
+    return True

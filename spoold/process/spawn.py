@@ -16,7 +16,7 @@ _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 INTERPRETER = [sys.executable, "-I", "-S", "-Xutf8", f"{_PACKAGE}/runner/__main__.py"]
 
 _SHORTAGES = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
-_ARRIVED = b"."
+_ARRIVED = b"."  # a forked child writes this once it is in its scope, if it needs one
 
 
 class CannotStart(Exception):
@@ -32,20 +32,21 @@ def spawn(launch: Launch, argv: list[str], streams: tuple[int, int, int], new_se
     umask = os.umask(launch.umask)
     try:
         _enter(launch.directories)
-        words = [_locate(argv[0], launch.env), *argv, *map("=".join, launch.env.items())]
-        program, *rest = "\0".join(words).encode(errors="surrogateescape").split(b"\0")
-        if len(rest) >= len(words):
-            raise CannotStart("an argument or a variable holds a NUL")
-        vectors = kernel.vector(rest[: len(argv)]), kernel.vector(rest[len(argv) :])
-        return kernel.spawn(program, *vectors, dict(enumerate(streams)), new_session)
+        program = _encode(_locate(argv[0], launch.env))
+        arguments = kernel.vector([_encode(word) for word in argv])
+        env = kernel.vector([_encode(f"{name}={value}") for name, value in launch.env.items()])
+        return kernel.spawn(program, arguments, env, dict(enumerate(streams)), new_session)
     except OSError as error:
         if error.errno in _SHORTAGES:
             raise
         raise CannotStart(f"{argv[0]}: {error.strerror}") from None
     finally:
-        if umask != launch.umask:
-            os.umask(umask)
+        os.umask(umask)
         os.chdir("/")
+
+
+def _encode(word: str) -> bytes:
+    return word.encode(errors="surrogateescape")
 
 
 def _fork(launch: Launch, streams: tuple[int, int, int], new_session: bool) -> int:
@@ -57,11 +58,11 @@ def _fork(launch: Launch, streams: tuple[int, int, int], new_session: bool) -> i
                 _in_child(launch, streams, new_session, report)
         finally:
             os.close(report)
-        heard = reports.read()
-    if heard == _ARRIVED:
+        reported = reports.read()
+    if reported == _ARRIVED:
         return pid
     os.waitpid(pid, 0)
-    problem = heard.removeprefix(_ARRIVED).decode(errors="surrogateescape")
+    problem = reported.removeprefix(_ARRIVED).decode(errors="surrogateescape")
     raise CannotStart(problem or "systemd-run made no scope for its limits; its stderr says why")
 
 
@@ -98,7 +99,8 @@ def _enter_scope(launch: Launch, report: int) -> NoReturn:
     # A systemd whose scopes have this property would end the task when one child is killed for
     # memory. An older one refuses the property.
     with os.popen(f"systemctl {manager} show --value --property=OOMPolicy init.scope") as policy:
-        properties += ["OOMPolicy=continue"] * bool(policy.read().strip())
+        if policy.read().strip():
+            properties.append("OOMPolicy=continue")
     command = ["systemd-run", manager, "--scope", "--quiet", "--collect"]
     command += [f"--description=spoold task {launch.env['SPOOLD_TASK_ID']}"]
     command += [f"--property={setting}" for setting in properties]
@@ -163,5 +165,5 @@ def _locate(program: str, env: dict[str, str]) -> str:
         path = f"{directory or '.'}/{program}"
         if os.access(path, os.X_OK) and not os.path.isdir(path):
             return path
-    hint = ". A line for a shell needs: sh -c 'LINE'" * (" " in program)
+    hint = ". A line for a shell needs: sh -c 'LINE'" if " " in program else ""
     raise CannotStart(f"{program}: not found on its PATH{hint}")

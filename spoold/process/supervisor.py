@@ -4,7 +4,7 @@ import os
 import signal
 import time
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from shutil import which
 
 from spoold.model.launch import Cause, Launch, Result
@@ -34,7 +34,7 @@ class TreeSupervisor:
         ended: Callable[[Result], None],
         held: Callable[[str], None] = lambda _: None,
     ) -> None:
-        """`held` is told which background jobs keep the attempt going once its script has ended."""
+        """`ended` gets the result, once. `held` gets the background jobs that delay it."""
         self.launch = launch
         self.left_processes = False
         self._loop = loop
@@ -59,16 +59,15 @@ class TreeSupervisor:
         """Start the main process, and return its pid. Raise what `spawn` does."""
         launch = self.launch
         script, stdin = launch.split(payload)
-        theirs: list[int] = []
+        to_close: list[int] = []
         try:
-            argv = self._place(script, work, theirs) if launch.file else launch.argv
-            if stdin:
-                theirs.append(_memory_file(stdin))
-            streams = theirs[-1] if stdin else _null(), *outputs
+            argv = self._place(script, work, to_close) if launch.file else launch.argv
+            to_close.append(_memory_file(stdin) if stdin else os.open(os.devnull, os.O_RDONLY))
+            streams = to_close[-1], *outputs
             self._began = time.monotonic()
             self._pid = spawn(launch, argv, streams, new_session)
         finally:
-            for fd in theirs:
+            for fd in to_close:
                 os.close(fd)
         self._session = self._pid if new_session else os.getsid(0)
         if launch.timeout:
@@ -77,7 +76,7 @@ class TreeSupervisor:
 
     def end(self, cause: Cause, after: float = 0, kill: bool = False) -> None:
         """End the whole tree after so many seconds. With `kill`, it gets no grace."""
-        self._timers.append(self._loop.call_later(after, partial(self._cut_off, cause, kill)))
+        self._timers.append(self._loop.call_later(after, partial(self._terminate, cause, kill)))
 
     def look(self) -> None:
         """Reap what has ended, and finish if nothing is left but servers."""
@@ -93,7 +92,7 @@ class TreeSupervisor:
         elif self._status is not None:
             self._wait_for_jobs()
 
-    def _place(self, script: bytes, work: Work, theirs: list[int]) -> list[str]:
+    def _place(self, script: bytes, work: Work, to_close: list[int]) -> list[str]:
         """Return the command, with the path of the script that is to run."""
         launch, choice = self.launch, "copy"
         if launch.original:
@@ -110,8 +109,8 @@ class TreeSupervisor:
         if not launch.argv:  # a compiled program
             if is_executable:
                 return [path]
-            theirs.append(_memory_file(script))
-            return [f"/proc/self/fd/{theirs[-1]}"]
+            to_close.append(_memory_file(script))
+            return [f"/proc/self/fd/{to_close[-1]}"]
         # If its interpreter is missing, the kernel would say that the script is.
         search = launch.env.get("PATH", os.defpath)
         if launch.starts_itself and is_executable and which(launch.argv[0], path=search):
@@ -134,7 +133,7 @@ class TreeSupervisor:
         self._next_look = self._loop.call_later(self._look_interval, self.look)
         self._look_interval = min(self._look_interval * 1.5, _SLOWEST_LOOK)
 
-    def _cut_off(self, cause: Cause, kill: bool) -> None:
+    def _terminate(self, cause: Cause, kill: bool) -> None:
         if not self._ending:
             self._cause, self._ending = cause, self._end_tree(self.launch.kill_after)
         if kill:
@@ -146,8 +145,7 @@ class TreeSupervisor:
 
     def _reap(self) -> bool:
         """Reap each child that has ended, and tell whether any is left."""
-        if self._status is None and tree.may_have_other_children(self._pid):
-            # It can be asked only until it is reaped.
+        if self._status is None:  # /proc has the main process only until it is reaped
             self._ignored_hangups = procfs.ignores(self._pid, signal.SIGHUP)
         while True:
             try:
@@ -185,11 +183,6 @@ class TreeSupervisor:
             peak_memory=self._peak_memory,
         )
         self._ended(result)
-
-
-@cache
-def _null() -> int:
-    return os.open(os.devnull, os.O_RDONLY)
 
 
 def _memory_file(content: bytes) -> int:

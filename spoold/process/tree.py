@@ -56,11 +56,6 @@ def children(pid: int) -> list[Process]:
             return found
 
 
-def may_have_other_children(child: int) -> bool:
-    """Tell, in one system call, whether this process may have any child but that one."""
-    return not _kernel_lists_children() or os.pread(_own_children(), 32, 0) != b"%d " % child
-
-
 def descendants(pid: int) -> list[Process]:
     """Return all that is below a process, parents first. The cost follows the size of the tree."""
     return _below([pid], children if _kernel_lists_children() else _among(_processes()))
@@ -85,7 +80,8 @@ def label(processes: list[Process]) -> str:
     """Name the first of some processes for a person. Arguments may be secret, and are left out."""
     pid = processes[0].pid
     name = procfs.name(pid) or "hidden"
-    return f"process {pid} ({name})" + f" and {len(processes) - 1} more" * (len(processes) > 1)
+    others = f" and {len(processes) - 1} more" if len(processes) > 1 else ""
+    return f"process {pid} ({name}){others}"
 
 
 def strays(origin: Origin, variable: str) -> list[Process]:
@@ -95,7 +91,7 @@ def strays(origin: Origin, variable: str) -> list[Process]:
     younger = [process for process in _processes() if process.started >= origin.earliest]
     mark = variable.encode()
     found = {p for p in younger if mark in procfs.environment(p.pid)}
-    session = {process for process in younger if process.session == origin.session != 0}
+    session = {p for p in younger if origin.session and p.session == origin.session}
     leader_lives = any(p.pid == origin.session and p.started <= origin.latest for p in session)
     if leader_lives or session & found:  # else the number may be another session's by now
         found |= session
@@ -118,11 +114,6 @@ def send(processes: Iterable[Process], *numbers: int) -> None:
 @cache
 def _kernel_lists_children() -> bool:
     return os.path.exists("/proc/thread-self/children")
-
-
-@cache
-def _own_children() -> int:
-    return os.open("/proc/thread-self/children", os.O_RDONLY)
 
 
 def _listed_children(pid: int) -> list[int]:

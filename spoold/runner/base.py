@@ -5,7 +5,6 @@ from the last one's, and {"end": [cause, after, kill]}. The runner answers each 
 {"result": FIELDS, "last": whether it takes no more}.
 """
 
-import os
 import signal
 import socket
 from typing import Any
@@ -14,7 +13,6 @@ from spoold.model.launch import Launch, Result
 from spoold.process.spawn import CannotStart
 from spoold.process.supervisor import TreeSupervisor
 from spoold.process.work import Work
-from spoold.system import kernel
 from spoold.system.channel import Channel, Head
 from spoold.system.loop import Loop
 
@@ -34,7 +32,6 @@ class BaseRunner:
         self._owner: Channel | None = None
         self._fields: dict[str, Any] = dict(Launch._field_defaults)
         self._attempt: TreeSupervisor | None = None
-        self._child_signals = kernel.signalfd(signal.SIGCHLD)  # half the cost of a handler
         self._leaving = False
 
     def _start(self, attempt: TreeSupervisor, payload: bytes) -> None:
@@ -52,8 +49,7 @@ class BaseRunner:
         self._owner = Channel(self._loop, connection, self._obey, self._orphaned)
 
     def _take_orders(self) -> None:
-        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        self._loop.watch(self._child_signals, self._child_ended)
+        self._loop.on_signal(signal.SIGCHLD, self._child_ended)
         while self._attempt or not self._leaving:
             self._loop.turn()
 
@@ -66,17 +62,13 @@ class BaseRunner:
         self._leaving = True
 
     def _child_ended(self) -> None:
-        try:
-            os.read(self._child_signals, 1024)
-        except BlockingIOError:
-            return
         if self._attempt:
             self._attempt.look()
 
     def _obey(self, order: Head, payload: bytes) -> None:
         if "run" in order:
             self._fields.update(order["run"])
-            self._run(Launch._make(map(self._fields.get, Launch._fields)), payload)
+            self._run(Launch._make(self._fields.get(name) for name in Launch._fields), payload)
         elif "end" in order and self._attempt:
             self._attempt.end(*order["end"])
 

@@ -12,11 +12,10 @@ from typing import Any, NamedTuple
 
 from spoold.model.launch import Result
 from spoold.process.tree import Origin, Process
-from spoold.system import compact_json
 
 VERSION = 2
 
-_FILLED, _LONGEST = 4096, 1 << 16
+_PREALLOCATED, _LONGEST = 4096, 1 << 16  # bytes
 _RESULT_OF_VERSION_1 = (
     *("ending", "problem", "exit_code", "signal", "ended_at", "duration", "cpu_time"),
     *("peak_memory", "out_of_memory", "note"),
@@ -24,6 +23,8 @@ _RESULT_OF_VERSION_1 = (
 
 
 class Record(NamedTuple):
+    """All that a daemon needs to adopt an attempt, or to clean up after its runner."""
+
     token: str = ""  # empty until the first attempt
     runner: Process | None = None
     origin: Origin | None = None
@@ -43,12 +44,12 @@ class Record(NamedTuple):
 
 def prepare(fd: int) -> None:
     """Fill a new lock file."""
-    write(fd, {"token": ""}, _FILLED)
+    write(fd, {"token": ""}, _PREALLOCATED)
 
 
 def write(fd: int, fields: dict[str, Any], length: int = 0) -> None:
     """Store those fields of a Record that are given. A result is itself given by field name."""
-    text = compact_json.encode((VERSION, fields)).encode()
+    text = json.dumps((VERSION, fields)).encode()
     line = (b"%08x %s\n" % (crc32(text), text)).ljust(length)
     done = os.pwrite(fd, line, 0)
     while done < len(line):  # a write that fills the disk is cut short, and the next tells why
@@ -71,8 +72,17 @@ def read(fd: int) -> Record | None:
     return Record(**fields)
 
 
+def read_path(path: str) -> Record | None:
+    """Return the record in a lock file, or None if that is torn or gone."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return read(file.fileno())
+    except FileNotFoundError:
+        return None
+
+
 def result_from(fields: dict[str, Any] | list[Any]) -> Result:
     """Return the result in a record or a report of any version."""
     if isinstance(fields, list):
         fields = dict(zip(_RESULT_OF_VERSION_1, fields, strict=True))
-    return Result._make(map((Result._field_defaults | fields).get, Result._fields))
+    return Result(**{name: value for name, value in fields.items() if name in Result._fields})

@@ -1,6 +1,7 @@
 """The daemon's runner: it holds a lock file, stores the output, and outlives the daemon."""
 
 import os
+import re
 import signal
 import socket
 import time
@@ -19,7 +20,11 @@ _GRACE_FOR_SERVERS = 1.0  # for one that has only just started to open the scrip
 
 
 class Runner(BaseRunner):
-    """Obeys one daemon at a time. Without any, it sees its attempt through and exits."""
+    """Runs attempts for one daemon at a time. Without any, it sees its attempt through and exits.
+
+    It holds the lock file, whose record is written before an attempt starts and before its result
+    is sent. An attempt that leaves a server running is its last. The fork server calls `serve`.
+    """
 
     _launch: Launch  # these two are of the current attempt, or else the last
     _recorder: Recorder
@@ -31,15 +36,15 @@ class Runner(BaseRunner):
         self._record: dict[str, Any] = {"token": "", "runner": tree.find(os.getpid())}
         self._outputs: list[int] = []  # held to the end, so that a task's exit wakes us only once
         self._has_servers = False  # the last attempt has left processes that go on
-        self._is_to_keep = False  # and its savings are to be moved once they have settled
-        self._oom_kills = _OomKills()
+        self._moves_saved_later = False  # and what it saved is moved only after their grace
+        self._oom_kills = 0  # the host's count when the attempt began
 
     def serve(self) -> None:
-        self._note()
+        self._update_record()
         self._loop.on_signal(signal.SIGTERM, self._terminated)
         self._loop.watch(self._listener.fileno(), self._accept)
         self._take_orders()
-        self._note(final=True)
+        self._update_record(final=True)
         with suppress(OSError):  # while a daemon listens, its commit is what makes a result durable
             os.fdatasync(self._lock_fd)
         if not self._has_servers:
@@ -50,26 +55,26 @@ class Runner(BaseRunner):
         if self._owner:
             self._owner.close()
         if self._has_servers:
-            self._outstay_servers()
+            self._wait_for_servers()
 
-    def _outstay_servers(self) -> None:
+    def _wait_for_servers(self) -> None:
         """Go on reading the output of what a task has left, which would else die of SIGPIPE."""
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         grace = self._loop.after(_GRACE_FOR_SERVERS)
         while not grace():
             self._loop.turn()
-        if self._is_to_keep:
-            self._work.keep(self._place_for_savings)
+        if self._moves_saved_later:
+            self._work.keep(self._saved_path)
         while self._recorder.is_open:
             self._loop.turn()
         if self._work.has_savings(look_at_servers=True):
-            self._work.keep(self._place_for_savings)
+            self._work.keep(self._saved_path)
         self._work.clear()
         self._work.remove()
 
     def _accept(self) -> None:
-        # One daemon at a time: all that the last one sent is read before the next is heard.
+        # One daemon at a time: all that the last one sent is read before the next connects.
         self._loop.unwatch(self._listener.fileno())
         connection, _ = self._listener.accept()
         self._connect(connection)
@@ -87,7 +92,7 @@ class Runner(BaseRunner):
     def _start(self, attempt: TreeSupervisor, payload: bytes) -> None:
         self._launch = launch = attempt.launch
         self._recorder = Recorder(self._loop, launch)
-        self._oom_kills.mark()
+        self._oom_kills = _oom_kills()
         origin = tree.Origin(procfs.boot_id(), procfs.ticks())
         self._record = {
             "token": launch.token,
@@ -102,12 +107,12 @@ class Runner(BaseRunner):
         self._outputs.extend(map(self._recorder.pipe, (1, 2)))
         stdout, stderr = self._outputs
         pid = attempt.start(payload, self._work, (stdout, stderr), new_session=True)
-        self._note(origin=(origin.boot, origin.earliest, procfs.ticks(), pid))
+        self._update_record(origin=(origin.boot, origin.earliest, procfs.ticks(), pid))
 
     def _held(self, jobs: str) -> None:
-        self._note(held_by=jobs)
+        self._update_record(held_by=jobs)
 
-    def _note(self, **fields: Any) -> None:
+    def _update_record(self, **fields: Any) -> None:
         """Add to the record if the disk lets us. The daemon can do without any of it."""
         self._record.update(fields)
         with suppress(OSError):
@@ -122,41 +127,30 @@ class Runner(BaseRunner):
         if result.duration and (left_processes or self._recorder.is_open):
             self._has_servers = self._leaving = True
         if result.duration and self._work.has_savings(look_at_servers=self._has_servers):
-            place, self._is_to_keep = self._place_for_savings, self._has_servers
-            result = work.noted(result, place if self._is_to_keep else self._work.keep(place))
+            self._moves_saved_later = self._has_servers
+            place = self._saved_path if self._has_servers else self._work.keep(self._saved_path)
+            result = work.noted(result, place)
         fields = result._asdict()
-        self._note(result=fields)
+        self._update_record(result=fields)
         self._send(fields)
         if not self._has_servers:  # while the daemon commits
             self._recorder.close()
             self._work.clear()
 
     @property
-    def _place_for_savings(self) -> str:
+    def _saved_path(self) -> str:
         return f"{self._launch.output}/{work.SAVED}"
 
     def _ran_out_of_memory(self, result: Result) -> bool:
         if result.ending != "exit" or result.exit_code == 0:
             return False
         killed = result.signal == signal.SIGKILL or result.exit_code == 128 + signal.SIGKILL
-        return bool(killed or self._launch.memory) and self._oom_kills.rose()
+        return bool(killed or self._launch.memory) and _oom_kills() > self._oom_kills
 
 
-class _OomKills:
-    """The host's count of processes killed for memory. A task's own cgroup is gone with it."""
-
-    def __init__(self) -> None:
-        self._count = 0
-        self._read_at = -1.0
-
-    def mark(self) -> None:
-        if time.monotonic() - self._read_at > 1:  # it takes as long as starting a task
-            self.rose()
-
-    def rose(self) -> bool:
-        before = self._count
-        with suppress(OSError):
-            line = procfs.read("vmstat").partition(b"\noom_kill ")[2].partition(b"\n")[0]
-            self._count = int(line or 0)
-        self._read_at = time.monotonic()
-        return self._count > before
+def _oom_kills() -> int:
+    """Return how many processes the host has killed for memory. A task's cgroup is gone with it."""
+    with suppress(OSError):
+        if found := re.search(rb"\noom_kill (\d+)", procfs.read("vmstat")):
+            return int(found[1])
+    return 0

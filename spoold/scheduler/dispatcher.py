@@ -49,7 +49,7 @@ class Dispatcher:
         results: dict[str, Result],
     ) -> None:
         """The back ends put each result into `results`, by token. It stays until it is stored."""
-        self.supervisors: dict[str, Supervisor] = {**backends, BORROWED: borrowed}
+        self._supervisors: dict[str, Supervisor] = {**backends, BORROWED: borrowed}
         self._loop = loop
         self._scheduler = scheduler
         self._db = scheduler.db
@@ -70,10 +70,10 @@ class Dispatcher:
     def recover(self) -> None:
         """Adopt all that an earlier daemon left running."""
         for _, attempt in self._ledger.occupancy().by_token.values():
-            self.supervisors[attempt.backend].adopt(attempt.handle, attempt.token)
+            self._supervisors[attempt.backend].adopt(attempt.handle, attempt.token)
             if attempt.cancelled:
-                self.supervisors[attempt.backend].cancel(attempt.token)
-        for supervisor in self.supervisors.values():
+                self._supervisors[attempt.backend].cancel(attempt.token)
+        for supervisor in self._supervisors.values():
             supervisor.resume()
         self.wake()
 
@@ -96,7 +96,7 @@ class Dispatcher:
                 self._decide(self._scheduler.now())
         except Unavailable as error:
             for attempt in self._reserved:
-                self.supervisors[attempt.backend].release(attempt.token)
+                self._supervisors[attempt.backend].release(attempt.token)
             self._health.report(STATE, f"{error} Results are kept, and nothing more starts.")
             self._is_resting = True
             self._loop.call_later(_REST, self._end_rest)
@@ -110,22 +110,16 @@ class Dispatcher:
         running = self._ledger.occupancy().by_token.values()
         found = [attempt for each, attempt in running if task.id in (each.id, each.batch)]
         for attempt in found:
-            self.supervisors[attempt.backend].cancel(attempt.token)
+            self._supervisors[attempt.backend].cancel(attempt.token)
         return bool(found)
-
-    def enclosing(self, pid: int) -> str | None:
-        """Return the token of the running attempt that a process is part of."""
-        running = self._ledger.occupancy().by_token
-        found = (each.enclosing(pid) for each in self.supervisors.values())
-        return next((token for token in found if token in running), None)
 
     def describe(self, attempt: Attempt) -> dict[str, str]:
         """Return what its back end knows of a running attempt."""
-        return self.supervisors[attempt.backend].describe(attempt.token)
+        return self._supervisors[attempt.backend].describe(attempt.token)
 
     def _cancel(self, event: Event) -> None:
         _, attempt = self._ledger.occupancy().by_task[event.task.id]
-        self._db.on_commit(partial(self.supervisors[attempt.backend].cancel, attempt.token))
+        self._db.on_commit(partial(self._supervisors[attempt.backend].cancel, attempt.token))
 
     def _decide(self, now: float) -> None:
         for ask, began in self._borrowed.reuses(now):
@@ -161,7 +155,7 @@ class Dispatcher:
 
     def _release(self, attempt: Attempt) -> None:
         del self._results[attempt.token]
-        self.supervisors[attempt.backend].release(attempt.token)
+        self._supervisors[attempt.backend].release(attempt.token)
 
     def _fill(self, queue: str, asks: list[Ask], now: float) -> None:
         for number, choice in enumerate(self._selection.choose(queue, asks, now)):

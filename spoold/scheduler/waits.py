@@ -12,7 +12,7 @@ from spoold.model.task import Event, State, Task
 from spoold.scheduler.ledger import Ledger
 from spoold.scheduler.loans import Loans
 from spoold.scheduler.queues import Queues
-from spoold.scheduler.reasons.lock import CAUSE as LOCK
+from spoold.scheduler.reasons import lock
 from spoold.store import batches, dependencies, locks, tasks
 from spoold.system.loop import Flag
 
@@ -216,7 +216,7 @@ class Waits:
         found, awaited = [waiter], set[int]().union(*(each.left for each in waiters))
         while fresh := {running[t].task for w in found for t in w.within if t in running} - seen:
             seen |= fresh
-            wanting = [locks.needing(self._db, lock) for task in fresh for lock in locks.of(task)]
+            wanting = [locks.needing(self._db, name) for task in fresh for name in locks.of(task)]
             more = {task.id for task in fresh}.union(*wanting)
             while more:
                 held |= dependencies.downstream(self._db, more)
@@ -249,5 +249,5 @@ class Waits:
                 found = [self._ledger.task(wanted.id)]
             for task in found:
                 is_free = holders.keys().isdisjoint(locks.of(task))
-                if task.state == State.QUEUED and task.hold in (None, LOCK) and is_free:
+                if task.state == State.QUEUED and task.hold in (None, lock.CAUSE) and is_free:
                     yield task

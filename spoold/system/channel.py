@@ -12,7 +12,6 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from spoold.errors import Refusal, WrongVersion, kind_of
-from spoold.system import compact_json
 
 if TYPE_CHECKING:
     from spoold.system.loop import Loop
@@ -36,7 +35,7 @@ def refusal_head(refusal: Refusal) -> Head:
 
 
 def encode(head: Head, payload: bytes = b"") -> bytes:
-    text = compact_json.encode(head).encode()
+    text = json.dumps(head, separators=(",", ":")).encode()
     _check_lengths(len(text), len(payload))
     return _PREFIX.pack(VERSION, len(text), len(payload)) + text + payload
 
@@ -106,7 +105,11 @@ def connect(path: str, *, blocking: bool = True) -> socket.socket:
 
 
 class Channel:
-    """A connection on a loop. It never blocks, and never calls back from within `send`."""
+    """A connection on a loop, with a buffer for each direction.
+
+    It never blocks, and never calls back from within `send`. `closed` is called at most once, and
+    not after the owner's own `close`.
+    """
 
     def __init__(
         self,
@@ -116,13 +119,13 @@ class Channel:
         closed: Callable[[], None],
     ) -> None:
         self.socket = connection
-        self.swollen: Callable[[], None] | None = None  # called while a large message arrives
+        self.on_large_message: Callable[[], None] | None = None  # called while one arrives
         self.on_close: list[Callable[[], object]] = [closed]  # called when the other side hangs up
         self._loop = loop
         self._received = received
         self._incoming = bytearray()
         self._outgoing = bytearray()
-        self._congested = False
+        self.congested = False  # the socket has not taken all that was sent
         connection.setblocking(False)
         loop.watch(connection.fileno(), self._read)
 
@@ -133,10 +136,6 @@ class Channel:
     @property
     def buffered(self) -> int:
         return len(self._incoming) + len(self._outgoing)
-
-    @property
-    def congested(self) -> bool:
-        return self._congested
 
     def send(self, head: Head, payload: bytes = b"") -> None:
         if self.is_open:
@@ -163,11 +162,10 @@ class Channel:
             pass
         except OSError:
             self._outgoing.clear()  # the other side is gone, which the next read will tell
-        if self._congested != bool(self._outgoing):
-            self._congested = not self._congested
-            self._loop.watch(
-                self.socket.fileno(), self._read, self._write if self._congested else None
-            )
+        if self.congested != bool(self._outgoing):
+            self.congested = bool(self._outgoing)
+            writable = self._write if self.congested else None
+            self._loop.watch(self.socket.fileno(), self._read, writable)
 
     def _read(self) -> None:
         try:
@@ -180,8 +178,8 @@ class Channel:
             self.hang_up()
             return
         self._incoming += data
-        if self.swollen and len(self._incoming) > 1 << 16:
-            self.swollen()
+        if self.on_large_message and len(self._incoming) > 1 << 16:
+            self.on_large_message()
         try:
             while self._incoming and (message := take(self._incoming)):
                 self._received(*message)

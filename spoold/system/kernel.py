@@ -5,7 +5,7 @@ import errno
 import os
 import signal
 from collections.abc import Collection, Mapping, Sequence
-from functools import cache, lru_cache
+from functools import cache
 
 # A child would inherit that these are ignored.
 IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
@@ -94,9 +94,13 @@ def spawn(
     A `program` without a slash is looked for on our own PATH. os.posix_spawn would do, but it
     cannot undo glibc's ignoring of two signals, and conda's build cannot make a session.
     """
-    pid, actions = ctypes.c_int(), _actions(*descriptors.items())
+    pid, actions = ctypes.c_int(), _Opaque()
+    libc.posix_spawn_file_actions_init(actions)
+    for theirs, ours in descriptors.items():
+        libc.posix_spawn_file_actions_adddup2(actions, ours, theirs)
     attributes = _attributes(new_session)
-    error = libc.posix_spawnp(ctypes.byref(pid), program, actions.structure, attributes, argv, env)
+    error = libc.posix_spawnp(ctypes.byref(pid), program, actions, attributes, argv, env)
+    libc.posix_spawn_file_actions_destroy(actions)
     if error:
         raise OSError(error, os.strerror(error), program)
     return pid.value
@@ -114,23 +118,6 @@ def vector(words: Sequence[bytes], *, after: Vector | None = None) -> Vector:
     return made
 
 
-class _Actions:
-    """Which descriptors a child gets under which numbers."""
-
-    def __init__(self, *descriptors: tuple[int, int]) -> None:
-        self.structure = _Opaque()
-        self._destroy = libc.posix_spawn_file_actions_destroy
-        libc.posix_spawn_file_actions_init(self.structure)
-        for theirs, ours in descriptors:
-            libc.posix_spawn_file_actions_adddup2(self.structure, ours, theirs)
-
-    def __del__(self) -> None:
-        self._destroy(self.structure)
-
-
-_actions = lru_cache(64)(_Actions)  # the same few numbers come round again
-
-
 @cache
 def _attributes(new_session: bool) -> ctypes.Array[ctypes.c_ulong]:
     attributes = _Opaque()
@@ -140,7 +127,8 @@ def _attributes(new_session: bool) -> ctypes.Array[ctypes.c_ulong]:
     heeded = [each for each in signal.valid_signals() if signal.getsignal(each) != signal.SIG_IGN]
     restored = _signal_set((*heeded, *IGNORED_BY_PYTHON, *_IGNORED_BY_GLIBC))
     libc.posix_spawnattr_setsigdefault(attributes, restored)
-    libc.posix_spawnattr_setflags(attributes, _SETSIGDEF | _SETSIGMASK | _SETSID * new_session)
+    flags = _SETSIGDEF | _SETSIGMASK | (_SETSID if new_session else 0)
+    libc.posix_spawnattr_setflags(attributes, flags)
     return attributes
 
 
@@ -148,7 +136,8 @@ def _signal_set(numbers: Collection[int]) -> ctypes.Array[ctypes.c_ulong]:
     """Set the bits by hand, since sigaddset refuses glibc's private signals."""
     bits, width = _Opaque(), 8 * ctypes.sizeof(ctypes.c_ulong)
     for number in numbers:
-        bits[(number - 1) // width] |= 1 << (number - 1) % width
+        word, bit = divmod(number - 1, width)
+        bits[word] |= 1 << bit
     return bits
 
 

@@ -66,7 +66,11 @@ class Flag:
 
 
 class Loop:
-    """Calls back for descriptors, timers and signals, and drives coroutines."""
+    """Calls back for descriptors, timers and signals, and drives coroutines.
+
+    Each unfinished coroutine is either in `_coroutines`, with a condition that each turn tests, or
+    in `_asleep`, with the flag that will wake it. Its owner calls `turn` again and again.
+    """
 
     def __init__(self) -> None:
         self._epoll = select.epoll()
@@ -130,7 +134,8 @@ class Loop:
             return
         if isinstance(condition, Flag) and not condition():
             self._coroutines.pop(coroutine, None)
-            self._asleep[coroutine], condition.sleepers[coroutine] = condition, self
+            self._asleep[coroutine] = condition
+            condition.sleepers[coroutine] = self
         else:
             self._coroutines[coroutine] = condition
 
@@ -147,34 +152,44 @@ class Loop:
 
     def turn(self, timeout: float = _LONGEST_SLEEP) -> None:
         """Sleep until something happens, but no longer than `timeout`, and deal with it."""
-        due = self._due_coroutines() if self._coroutines else ()
-        if due:
-            timeout = 0
-        elif self._timers:
-            timeout = min(timeout, self._until_next_timer())
-        for fd, events in self._epoll.poll(max(min(timeout, _LONGEST_SLEEP), 0)):
+        due = [each for each, ready in self._coroutines.items() if ready is None or ready()]
+        timeout = 0 if due else min(timeout, self._until_next_timer(), _LONGEST_SLEEP)
+        for fd, events in self._epoll.poll(max(timeout, 0)):
             # Each is looked up at the last moment: an earlier one may have closed the descriptor.
             if events != select.EPOLLOUT and (readable := self._readers.get(fd)):
                 readable()
             if events != select.EPOLLIN and (writable := self._writers.get(fd)):
                 writable()
-        if self._signalled:  # too late for the poll, though what it caused may have been in time
+        if self._signalled:  # a signal came after the poll: handle it in this same turn
             self._read_wake_ups()
-        if self._timers:
-            self._ring_timers()
+        self._run_timers()
         for coroutine in due:
             if coroutine in self._coroutines:
                 self.begin(coroutine)
 
-    def _due_coroutines(self) -> list[Coroutine]:
-        return [each for each, ready in self._coroutines.items() if ready is None or ready()]
+    def run(self, steps: Steps[T]) -> T:
+        """Turn until these steps are done, and return their value. No turn may be under way."""
+        values: list[T] = []
+
+        def collect() -> Coroutine:
+            values.append((yield from steps))
+
+        self.begin(collect())
+        while not values:
+            self.turn()
+        return values[0]
+
+    def close(self) -> None:
+        self._epoll.close()
+        os.close(self._woken)
+        os.close(self._waker)
 
     def _until_next_timer(self) -> float:
         while self._timers and self._timers[0].callback is None:
             heapq.heappop(self._timers)
         return self._timers[0].left if self._timers else _LONGEST_SLEEP
 
-    def _ring_timers(self) -> None:
+    def _run_timers(self) -> None:
         now = time.monotonic()
         while self._timers and self._timers[0].due <= now:
             if callback := heapq.heappop(self._timers).callback:

@@ -5,14 +5,13 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
-from operator import itemgetter
 from typing import NamedTuple
 
 ASLEEP, STOPPED, ZOMBIE = "S", "T", "Z"
 TICKS_A_SECOND = os.sysconf("SC_CLK_TCK")
 
 _FORKED_WITHOUT_EXEC = 0x40  # among a process's flags
-_NUMBERS = itemgetter(1, 3, 4, 6, 17, 19, 30, 49)  # of a Stat, counted from the state
+_COLUMNS = (4, 6, 7, 9, 20, 22, 33, 52)  # of the numbers in a Stat, as proc(5) counts them
 
 
 class Stat(NamedTuple):
@@ -36,8 +35,10 @@ class Stat(NamedTuple):
 
 def stat(pid: int | str) -> Stat | None:
     """Return the status of a process or of "PID/task/THREAD", unless it is gone or hidden."""
-    fields = read(f"{pid}/stat").rpartition(b")")[2].split()
-    return Stat(fields[0].decode().upper(), *map(int, _NUMBERS(fields))) if fields else None
+    fields = read(f"{pid}/stat").rpartition(b")")[2].split()  # from column 3, after the name
+    if not fields:
+        return None
+    return Stat(fields[0].decode().upper(), *(int(fields[column - 3]) for column in _COLUMNS))
 
 
 def state(pid: int) -> str:
@@ -50,7 +51,8 @@ def state(pid: int) -> str:
 
 def ignores(pid: int, number: int) -> bool:
     """Tell whether a process ignores a signal, or did when it ended."""
-    return bool((found := stat(pid)) and found.ignored_signals >> (number - 1) & 1)
+    found = stat(pid)
+    return bool(found and found.ignored_signals & (1 << (number - 1)))
 
 
 def environment(pid: int) -> set[bytes]:

@@ -7,8 +7,7 @@ from contextlib import suppress
 from spoold.backends.interface import Backend, Report
 from spoold.backends.local import scopes
 from spoold.backends.local.fork_server import ForkServer
-from spoold.backends.local.link import Link
-from spoold.backends.local.remains import read_record, salvage
+from spoold.backends.local.link import Link, salvage
 from spoold.backends.lock_files import LockFiles
 from spoold.config import toml_files
 from spoold.config.file import Queue
@@ -28,7 +27,12 @@ _PATROL = 2.0
 
 
 class LocalBackend(Backend):
-    """Keeps the runners, and gives each attempt an idle one or a new one."""
+    """Keeps the runners, and gives each attempt an idle one or a new one.
+
+    It holds a link for each attempt from `reserve` or `adopt` until `release`, and a runner's lock
+    file stays on disk as long as any attempt has its link. The dispatcher calls it, and so does
+    the service at a stop: attempts on other back ends outlive one.
+    """
 
     lends_slots = True
 
@@ -52,7 +56,8 @@ class LocalBackend(Backend):
         scopes.require(options)
 
     def reserve(self, queue: Queue, token: str) -> str:
-        link = self._links[token] = self._idle.popitem()[0] if self._idle else self._fork()
+        link = self._idle.popitem()[0] if self._idle else self._fork()
+        self._links[token] = link
         link.unreleased += 1
         return link.handle
 
@@ -67,7 +72,7 @@ class LocalBackend(Backend):
         adopted = {link.handle for link in self._links.values()}
         for name in {*self._lock_files.names(), *os.listdir(self._paths.work)} - adopted:
             if name.startswith(_PREFIX):
-                record = read_record(self._lock_files.path(name))
+                record = lock_file.read_path(self._lock_files.path(name))
                 if place := salvage(f"{self._paths.work}/{name}", record):
                     journal.warning(f"what an earlier task saved beside itself is in {place}")
                 self._lock_files.remove(name)
@@ -77,7 +82,7 @@ class LocalBackend(Backend):
 
     def cancel(self, token: str) -> None:
         if (link := self._links[token]).token == token:
-            link.end("cancel", 0, False)
+            link.end("cancel", after=0, kill=False)
 
     def release(self, token: str) -> None:
         link = self._links.pop(token)
@@ -85,13 +90,14 @@ class LocalBackend(Backend):
         if not link.is_connected:
             self._retire(link)
         elif not link.token and not link.unreleased:
-            self._idle.setdefault(link)  # it may have been reserved in vain
+            self._idle.setdefault(link)  # it was reserved, and the commit failed
 
     def describe(self, token: str) -> dict[str, str]:
         record = self._links[token].record() if token in self._links else None
         return {"held_by": record.held_by} if record and record.held_by else {}
 
     def enclosing(self, pid: int) -> str | None:
+        """Return the token of the attempt that a process is part of."""
         ancestors = {(process.pid, process.started) for process in tree.lineage(pid)}
         for link in self._busy():
             if (runner := link.process()) and (runner.pid, runner.started) in ancestors:
@@ -99,6 +105,7 @@ class LocalBackend(Backend):
         return None
 
     def drain(self, grace: float, kill: bool = False) -> None:
+        """End all attempts after `grace` seconds, since the daemon is stopping."""
         for link in self._busy():
             link.end("stop", grace, kill)
 
@@ -106,6 +113,7 @@ class LocalBackend(Backend):
         return not any(link.token for link in self._links.values())
 
     def close(self) -> None:
+        """Have the idle runners and the fork server exit."""
         for link in [*self._idle]:
             self._retire(link)
         self._fork_server.close(wait=self.is_drained())
@@ -114,7 +122,7 @@ class LocalBackend(Backend):
         return [link for token, link in self._links.items() if link.token == token]
 
     def _link(self, handle: str) -> Link:
-        return Link(self._loop, self._lock_files, handle, self._paths.work, self._hear)
+        return Link(self._loop, self._lock_files, handle, self._paths.work, self._on_result)
 
     def _fork(self) -> Link:
         link = self._link(f"{_PREFIX}{os.urandom(6).hex()}")
@@ -131,13 +139,14 @@ class LocalBackend(Backend):
             os.close(fd)
         return link
 
-    def _hear(self, link: Link, result: Result | None) -> None:
+    def _on_result(self, link: Link, result: Result | None) -> None:
         token, link.token = link.token, None
         if token and result:
             self._report(token, result)
         if link.is_connected:
             # Its next attempt is recorded in the same commit as this result, or in a later one.
-            link.idle_since, self._idle[link] = time.monotonic(), None
+            link.idle_since = time.monotonic()
+            self._idle[link] = None
         else:
             self._retire(link)
 

@@ -14,7 +14,10 @@ _PASSED_ON = (b"PATH", b"XDG_RUNTIME_DIR", b"DBUS_SESSION_BUS_ADDRESS")  # for s
 
 
 class ForkServer:
-    """Starts the fork server, again if it has died, and passes it the requests for runners."""
+    """Starts the fork server, again if it has died, and passes it the requests for runners.
+
+    It holds at most one such process, and the socket to it. `LocalBackend` calls it.
+    """
 
     def __init__(self, paths: Paths, open_files: int) -> None:
         self._paths = paths

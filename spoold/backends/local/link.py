@@ -5,12 +5,9 @@ import signal
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from itertools import compress
 from math import inf
-from operator import ne
 from typing import Any
 
-from spoold.backends.local.remains import read_record, salvage
 from spoold.backends.lock_files import LockFiles
 from spoold.model.launch import TOKEN_VARIABLE, Cause, Launch, Result
 from spoold.process import tree, work
@@ -27,11 +24,15 @@ _PATIENCE_AT_START = 3.0
 _TIME_TO_START = 60.0
 _STUCK = "its runner did not answer, and was killed"
 _STUCK_AT_START = "it was still starting: its directory or its files may be on a mount that hangs"
-_NEVER_SENT = (object(),) * len(Launch._fields)
 
 
 class Link:
-    """Passes each result to `heard`, or None if the runner goes away between two attempts."""
+    """Sends a runner its orders, and finds out the result of each of its attempts.
+
+    It holds the connection and at most one attempt, whose result goes to `on_result` exactly once:
+    from the runner if it answers, and else from its lock file. `on_result` gets None if the runner
+    goes away between two attempts. `LocalBackend` calls it.
+    """
 
     def __init__(
         self,
@@ -39,7 +40,7 @@ class Link:
         lock_files: LockFiles,
         handle: str,
         work_directory: str,
-        heard: Callable[["Link", Result | None], None],
+        on_result: Callable[["Link", Result | None], None],
     ) -> None:
         self.handle = handle
         self.token: str | None = None  # of the attempt that it has yet to report
@@ -49,19 +50,19 @@ class Link:
         self._loop = loop
         self._lock_files = lock_files
         self._work = f"{work_directory}/{handle}"
-        self._heard = heard
+        self._on_result = on_result
         self._channel: Channel | None = None
         self._is_adopted = False  # then it may run older code, and gets no further launch
         self._process: tree.Process | None = None
-        self._last_launch: tuple[Any, ...] = _NEVER_SENT
+        self._sent: dict[str, Any] = {}  # the fields of the last launch
         self._begin(None)
 
     def _begin(self, token: str | None) -> None:
         """Forget all about the last attempt."""
         self.token = token
         self._began = time.monotonic()
-        self._orders: list[Head] = []  # they are said again on a new connection
-        self._ends: list[tuple[float, bool, Cause]] = []
+        self._orders: list[Head] = []  # they are sent again on a new connection
+        self._ends: list[tuple[float, bool, Cause]] = []  # when, whether to kill, and why
         self._record: Record | None = None
         self._verdict: Result | None = None  # set once we have killed the runner
         self._give_up_at = inf
@@ -72,7 +73,7 @@ class Link:
 
     def connect(self) -> None:
         connection = channel.connect(self.address, blocking=False)
-        self._channel = Channel(self._loop, connection, self._hear, self._gone)
+        self._channel = Channel(self._loop, connection, self._receive, self._disconnected)
         for order in self._orders:
             self._channel.send(order)
 
@@ -86,13 +87,15 @@ class Link:
     def start(self, launch: Launch, payload: bytes) -> None:
         assert self._channel
         self._begin(launch.token)
-        is_changed, self._last_launch = map(ne, launch, self._last_launch), launch
-        changes = dict(compress(zip(Launch._fields, launch, strict=True), is_changed))
+        fields, sent = launch._asdict(), self._sent
+        changes = {k: value for k, value in fields.items() if k not in sent or sent[k] != value}
+        self._sent = fields
         self._channel.send({"run": changes}, payload)
 
     def adopt(self, token: str) -> None:
         self._begin(token)
-        self._is_adopted, self.unreleased = True, 1
+        self._is_adopted = True
+        self.unreleased = 1
         self._loop.call_later(0, self._recover)
 
     def end(self, cause: Cause, after: float, kill: bool) -> None:
@@ -136,7 +139,8 @@ class Link:
     def process(self) -> tree.Process | None:
         """Return the runner's process, if its lock file tells."""
         if not self._process and self._channel and (record := self._read()):
-            named = record.runner or (record.origin and tree.parent_of(record.origin))  # version 1
+            # A record of version 1 does not name its runner.
+            named = record.runner or (record.origin and tree.parent_of(record.origin))
             if named and (found := tree.find(named.pid)) and found.started == named.started:
                 self._process = found
         return self._process
@@ -146,18 +150,18 @@ class Link:
         record = self._read()
         return record if record and record.token == self.token else None
 
-    def _hear(self, report: Head, _: bytes) -> None:
+    def _receive(self, report: Head, _: bytes) -> None:
         if report["last"] or self._is_adopted:
             self.hang_up()
-        self._heard(self, lock_file.result_from(report["result"]))
+        self._on_result(self, lock_file.result_from(report["result"]))
 
-    def _gone(self) -> None:
+    def _disconnected(self) -> None:
         self._channel = None
         if self.token:
             self._loop.call_later(_POLL, self._recover)
         else:
             salvage(self._work, self._read())
-            self._heard(self, None)
+            self._on_result(self, None)
 
     def _recover(self) -> None:
         """Connect again, or else find the result. A record is final only once its lock is free."""
@@ -166,10 +170,13 @@ class Link:
             if is_held and not self._verdict:
                 self.connect()
                 return
-            if not (is_held and self._is_worth_waiting()) and (result := self._final_result()):
-                place = salvage(self._work, record := self.record())
-                is_news = not (record and record.result)  # or the runner has noted the place
-                self._heard(self, work.noted(result, place) if place and is_news else result)
+            is_dying = is_held and self._is_worth_waiting()
+            if not is_dying and (result := self._final_result()):
+                record = self.record()
+                place = salvage(self._work, record)
+                if place and not (record and record.result):  # a runner's own result names it
+                    result = work.noted(result, place)
+                self._on_result(self, result)
                 return
         except OSError:
             pass  # the runner is on its way out, or we are short of descriptors
@@ -204,4 +211,18 @@ class Link:
         return time.monotonic() < self._give_up_at
 
     def _read(self) -> Record | None:
-        return read_record(self._lock_files.path(self.handle))
+        return lock_file.read_path(self._lock_files.path(self.handle))
+
+
+def salvage(directory: str, record: Record | None) -> str | None:
+    """Remove a script's directory. If the script saved anything there, move it, and say where."""
+    try:
+        entries = list(os.scandir(directory))
+    except OSError:
+        return None
+    files = (entry.name for entry in entries if entry.is_file(follow_symlinks=False))
+    place = work.Work(directory, record.file if record and record.file else next(files, None))
+    if not place.has_savings():
+        place.remove()
+        return None
+    return place.keep(f"{record.output}/{work.SAVED}" if record and record.output else None)

@@ -12,7 +12,7 @@ from spoold.errors import BadConfig
 from spoold.model.launch import Credentials
 from spoold.model.options import Options
 from spoold.reporting.health import Health
-from spoold.system.loop import Coroutine, Loop
+from spoold.system.loop import Loop
 
 _COMMANDS = ("sbatch", "squeue", "scancel", "sinfo")
 
@@ -35,15 +35,7 @@ def examine(queue: Queue, directory: str) -> None:
 
 
 def _try_request(queue: Queue, credentials: Credentials | None) -> SlurmReply:
-    loop, answers = Loop(), []
-
-    def ask() -> Coroutine:
-        minutes = yield from Cluster(loop, Health()).max_time(queue.slurm)
-        argv = request.sbatch(queue.slurm, Options(**queue.options), "spoold-check", minutes)
-        argv.append("--test-only")
-        answers.append((yield from commands.run(loop, argv, credentials, request.WRAPPER)))
-
-    loop.begin(ask())
-    while not answers:
-        loop.turn()
-    return answers[0]
+    loop = Loop()
+    minutes = loop.run(Cluster(loop, Health()).max_time(queue.slurm))
+    argv = request.sbatch(queue.slurm, Options(**queue.options), "spoold-check", minutes)
+    return loop.run(commands.run(loop, [*argv, "--test-only"], credentials, request.WRAPPER))

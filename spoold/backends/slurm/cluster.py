@@ -17,11 +17,15 @@ from spoold.system.loop import Coroutine, Loop, Steps
 
 RETRY = 5.0  # seconds between two calls of scancel for one job
 
-_LIMITS_LAST = 10.0
+_LIMITS_LAST = 10.0  # seconds for which a partition's time limit is cached
 
 
 class Cluster:
-    """In each method, `clusters` is the value of sbatch's --clusters, if a queue gives one."""
+    """Holds the squeue pollers, a thread for each shared directory, and the line of requests.
+
+    There is one in a daemon, and each `SlurmJob` calls it. In each method, `clusters` is the value
+    of sbatch's --clusters, if a queue gives one.
+    """
 
     def __init__(self, loop: Loop, health: Health) -> None:
         self.loop = loop
@@ -84,7 +88,7 @@ class Cluster:
         """Remove a job from Slurm, then its directory, and last its receipt."""
         found, _ = receipt.read(receipt_path)
         clusters, script = (found.clusters, found.script) if found else (None, None)
-        while may_be_in_slurm and (yield from self.scancel(handle, clusters)).may_pass:
+        while may_be_in_slurm and (yield from self.scancel(handle, clusters)).is_transient:
             yield self.loop.after(RETRY)
         yield from self.io(handle).do(partial(job_dir.remove, handle, script))
         _remove(receipt_path)

@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Callable
 from typing import NamedTuple
 
 from spoold.model.launch import Credentials
@@ -29,7 +28,7 @@ _NOT_NOW = re.compile(
     "|cannot allocate memory",
     re.IGNORECASE,
 )
-_ASIDE = re.compile(r"^(\w+: )?(error: )?")
+_PREFIX = re.compile(r"^(\w+: )?(error: )?")  # as in "sbatch: error: "
 
 
 class SlurmReply(NamedTuple):
@@ -39,7 +38,7 @@ class SlurmReply(NamedTuple):
     problem: str | None = None  # in Slurm's own words
 
     @property
-    def may_pass(self) -> bool:
+    def is_transient(self) -> bool:
         """Tell whether it failed in a way that is no verdict on the request."""
         return any(words.search(self.problem or "") for words in (_UNANSWERED, _NOT_NOW))
 
@@ -71,20 +70,12 @@ def run(
     return _reply(argv[0], status, output, complaints)
 
 
-def pause(loop: Loop, seconds: float, unless: Callable[[], object] = bool) -> Steps[None]:
-    """Sleep, but no longer than until `unless` returns true."""
-    rung: list[bool] = []
-    timer = loop.call_later(seconds, lambda: rung.append(True))
-    yield lambda: rung or unless()
-    timer.cancel()
-
-
 def _reply(command: str, status: int | None, output: str, complaints: str) -> SlurmReply:
     if status is None or status < 0:
         return SlurmReply(problem=f"{command} was killed before Slurm answered")
     # squeue lists nothing, and exits 0, for a user whom it fails to look up.
     if status == 0 and "Invalid user" not in complaints:
         return SlurmReply(output)
-    lines = (_ASIDE.sub("", line).strip(" .") for line in complaints.splitlines())
+    lines = (_PREFIX.sub("", line).strip(" .") for line in complaints.splitlines())
     words = "; ".join(dict.fromkeys(filter(None, lines)))[:_LONGEST_MESSAGE]
     return SlurmReply(problem=f"{command}: {words or f'exit status {status}'}")

@@ -20,7 +20,7 @@ from spoold.backends.slurm.squeue_poller import ENDS, SqueueEntry, SqueuePoller
 from spoold.config.file import Slurm
 from spoold.errors import Refusal
 from spoold.model.launch import Launch, Result
-from spoold.system.loop import Coroutine, Steps
+from spoold.system.loop import Coroutine, Flag, Steps
 
 _FASTEST_POLL, _SLOWEST_POLL = 0.05, 1.0
 _POLLS_A_SECOND = 200  # of all jobs' directories together
@@ -34,7 +34,11 @@ _SUBMITTED = re.compile(r"^([0-9]+)(?:;(\S+))?$", re.MULTILINE)  # the id, and i
 
 
 class SlurmJob:
-    """One attempt, as a coroutine that reports its result."""
+    """One attempt, as a coroutine that reports its result exactly once.
+
+    It holds what is known of the job so far. It submits at most once, and only after the receipt
+    is on disk. `SlurmBackend` calls `start` or `adopt`, and `release` once the result is stored.
+    """
 
     def __init__(
         self, cluster: Cluster, handle: str, receipt_path: str, report: Callable[[Result], object]
@@ -53,6 +57,7 @@ class SlurmJob:
         self._is_cancelled = False
         self._signalled_at: float | None = None  # when Slurm first took a cancel
         self._next_signal = 0.0
+        self._wake = Flag()  # ends the pause between two polls
 
     def start(self, launch: Launch, payload: bytes, settings: Slurm, backoff: Backoff) -> None:
         self._cluster.loop.begin(self._see_through(self._start(launch, payload, settings, backoff)))
@@ -61,6 +66,7 @@ class SlurmJob:
         self._cluster.loop.begin(self._see_through(self._adopt()))
 
     def cancel(self) -> None:
+        self._wake.set()
         self._is_cancelled = True
 
     def release(self) -> None:
@@ -117,7 +123,7 @@ class SlurmJob:
             if backoff.refused_at > began:  # it would be refused too, or overtake the one that was
                 return Result("postponed", backoff.problem)
             self._reply = yield from self._submit(launch, settings)
-        backoff.record(self._reply.problem if self._reply.may_pass else None)
+        backoff.record(self._reply.problem if self._reply.is_transient else None)
         if printed := _SUBMITTED.search(self._reply.output):
             self._clusters = self._clusters and (printed[2] or self._clusters)
             self._learn_id(printed[1])
@@ -159,11 +165,11 @@ class SlurmJob:
     def _follow(self, issued: Receipt) -> Steps[Result]:
         poller, squeue = JobDirPoller(issued), self._squeue
         squeue.add(self._name, issued.uid)
-        due_in_slurm = last_news = time.monotonic()
+        listed_from = last_news = time.monotonic()
         while True:
-            # Slurm's word first: a job writes its result before it ends.
+            # Look at squeue before the directory: a job writes its result before it ends.
             entry = squeue.entry(self._name)
-            is_over = entry.state in ENDS if entry else squeue.taken_at > due_in_slurm
+            is_over = entry.state in ENDS if entry else squeue.taken_at > listed_from
             if entry and not self._id:
                 self._learn_id(entry.id)
             withdraw = is_over or self._is_cancelled or self._reply.had_no_effect
@@ -178,8 +184,9 @@ class SlurmJob:
                 return self._never_ran(entry, is_over)._replace(note=found.complaint)
             if found.has_begun and not self._has_begun:
                 # A request that timed out can still make its job after squeue found none.
-                self._has_begun, is_over = True, is_over and bool(entry)
-                due_in_slurm = last_news = time.monotonic()
+                self._has_begun = True
+                is_over = is_over and bool(entry)
+                listed_from = last_news = time.monotonic()
                 squeue.hurry()
             if result := self._conclude(found, entry, is_over and not found.is_behind):
                 return (yield from self._io.do(partial(poller.finish, result)))
@@ -187,7 +194,7 @@ class SlurmJob:
                 yield from self._pass_on_cancel(issued)
             last_news = time.monotonic() if found.has_printed else last_news
             if not found.is_behind:
-                yield from self._rest(quiet_for=time.monotonic() - last_news)
+                yield from self._pause(quiet_for=time.monotonic() - last_news)
 
     def _conclude(
         self, found: JobDirState, entry: SqueueEntry | None, is_over: bool
@@ -208,7 +215,7 @@ class SlurmJob:
             return Result("cancel")
         if self._id and is_over:
             return results.never_began(self._id, entry, os.path.dirname(self._handle))
-        is_final = self._reply.problem and not self._reply.may_pass
+        is_final = self._reply.problem and not self._reply.is_transient
         return Result("error" if is_final else "postponed", self._reply.problem)
 
     def _pass_on_cancel(self, issued: Receipt) -> Coroutine:
@@ -223,18 +230,16 @@ class SlurmJob:
             self._next_signal = time.monotonic() + RETRY
             self._squeue.hurry()
 
-    def _rest(self, quiet_for: float) -> Coroutine:
+    def _pause(self, quiet_for: float) -> Coroutine:
         interval = min(max(quiet_for / 10, _FASTEST_POLL), _SLOWEST_POLL)
-        if (beat := len(self._squeue) / _POLLS_A_SECOND) > interval:
-            interval = beat - time.monotonic() % beat  # all at once, which takes few turns
-        was = self._is_cancelled
-        yield from commands.pause(self._cluster.loop, interval, lambda: self._is_cancelled != was)
+        if (period := len(self._squeue) / _POLLS_A_SECOND) > interval:
+            interval = period - time.monotonic() % period  # all jobs then poll in one turn
+        self._wake.clear()
+        yield from self._cluster.loop.sleep(interval, self._wake)
 
     def _wait_out(self, error: OSError, issued: Receipt) -> Coroutine:
-        subject, problem = (
-            os.path.dirname(self._handle),
-            f"{error.strerror}. Its tasks wait for it.",
-        )
-        self._cluster.health.report(subject, problem, lasting=3 * _SLOWEST_POLL)
+        directory = os.path.dirname(self._handle)
+        problem = f"{error.strerror}. Its tasks wait for it."
+        self._cluster.health.report(directory, problem, lasting=3 * _SLOWEST_POLL)
         yield from self._pass_on_cancel(issued)
         yield self._cluster.loop.after(_SLOWEST_POLL)

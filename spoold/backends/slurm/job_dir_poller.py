@@ -45,7 +45,9 @@ class JobDirPoller:
         if copied >= AT_ONCE:
             return JobDirState(has_begun=True, has_printed=True, is_behind=True)
         complaint = self._complaint() if withdraw else None
-        return JobDirState(False, True, copied > 0, result=result, complaint=complaint)
+        return JobDirState(
+            has_begun=True, has_printed=copied > 0, result=result, complaint=complaint
+        )
 
     def finish(self, result: Result) -> Result:
         """Secure the output and what the script saved, and return the result with notes on them."""

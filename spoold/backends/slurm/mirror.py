@@ -1,6 +1,6 @@
 """Copying a job's output from its directory to where a local task's would lie. It may block.
 
-Both sides are in the format of `runner.output`. What is left to copy follows from the names and
+Both sides are in the format of `output.stream`. What is left to copy follows from the names and
 sizes of the files alone, so a new daemon goes on where the last one stopped.
 """
 

@@ -32,8 +32,8 @@ def parse(text: bytes, ended_at: float) -> Result | None:
 
 def needs_slurm(result: Result) -> bool:
     """Tell whether Slurm may have ended the task, and so must be asked why."""
-    was_shot = result.ending == "exit" and result.signal in (signal.SIGTERM, signal.SIGKILL)
-    return was_shot or result.ending == "lost"
+    was_killed = result.ending == "exit" and result.signal in (signal.SIGTERM, signal.SIGKILL)
+    return was_killed or result.ending == "lost"
 
 
 def explained(result: Result | None, job_id: str | None, entry: SqueueEntry | None) -> Result:

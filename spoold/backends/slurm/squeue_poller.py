@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections.abc import Callable
 from typing import NamedTuple
 
 from spoold.backends.slurm import commands, request
@@ -37,7 +38,10 @@ class SqueueEntry(NamedTuple):
 
 
 class SqueuePoller:
-    """Calls squeue while it has any job, and less often while nothing changes."""
+    """Calls squeue while it has any job, and less often while nothing changes.
+
+    It holds the entries of the last call that succeeded. Each `SlurmJob` adds and removes itself.
+    """
 
     def __init__(self, loop: Loop, health: Health, clusters: str | None) -> None:
         self.taken_at = 0.0  # when the call that gave the entries began
@@ -74,18 +78,20 @@ class SqueuePoller:
     def _poll(self) -> Coroutine:
         interval = _FASTEST
         while self._users:
-            yield from commands.pause(self._loop, _FASTEST, lambda: not self._users)
-            yield from commands.pause(
-                self._loop, interval - _FASTEST, lambda: self._hurried or not self._users
-            )
+            yield from self._pause(_FASTEST, until=lambda: False)
+            yield from self._pause(interval - _FASTEST, until=lambda: self._hurried)
             interval = _FASTEST if self._hurried else min(interval * 1.5, _SLOWEST)
             self._hurried = False
             if self._users:
-                yield from self._take()
+                yield from self._call_squeue()
         self._polling, self.problem = False, None
         self._health.clear(self._subject)
 
-    def _take(self) -> Coroutine:
+    def _pause(self, seconds: float, until: Callable[[], bool]) -> Coroutine:
+        is_due = self._loop.after(seconds)
+        yield lambda: is_due() or until() or not self._users
+
+    def _call_squeue(self) -> Coroutine:
         began, users = time.monotonic(), set(self._users.values())
         argv = ["squeue", "--noheader", "--all", "--states=all", f"--format={_FORMAT}"]
         argv += request.on(self._clusters)

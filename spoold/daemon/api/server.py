@@ -46,7 +46,7 @@ class Connection:
 
     def __init__(self, server: "Server", accepted: socket.socket) -> None:
         self.channel = Channel(server.loop, accepted, self._receive, self._closed)
-        self.channel.swollen = self._watch_memory
+        self.channel.on_large_message = self._limit_memory
         self.caller = caller_of(self.channel)
         self._server = server
         self._coroutine: Coroutine | None = None
@@ -82,9 +82,9 @@ class Connection:
             self.refuse(Refusal(f"the daemon has a bug: {fault}. Please report it."))
         self._coroutine = None
         if self.channel.congested:
-            self._watch_memory()
+            self._limit_memory()
 
-    def _watch_memory(self) -> None:
+    def _limit_memory(self) -> None:
         theirs = self._server.connections.get(self.caller.uid, ())
         if sum(each.channel.buffered for each in theirs) > MAX_BUFFERED:
             self.refuse(Refusal(f"you have more than {MAX_BUFFERED >> 20} MiB on its way at once."))
@@ -106,7 +106,7 @@ class Server:
         self.connections: dict[int, set[Connection]] = {}  # by user
         self._listener = listener
         open_files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-        self._most = min(MAX_CONNECTIONS, open_files // 4)
+        self._max_connections = min(MAX_CONNECTIONS, open_files // 4)
         self._listen()
 
     def keep_listening(self, path: str, db: Database) -> Coroutine:
@@ -145,8 +145,9 @@ class Server:
         connection = Connection(self, accepted)
         theirs = self.connections.setdefault(connection.caller.uid, set())
         theirs.add(connection)
-        if len(theirs) > self._most:
-            connection.refuse(Refusal(f"you have more than {self._most:,} connections open."))
+        if len(theirs) > self._max_connections:
+            limit = f"{self._max_connections:,}"
+            connection.refuse(Refusal(f"you have more than {limit} connections open."))
             connection.channel.hang_up()
 
 

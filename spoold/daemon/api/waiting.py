@@ -43,10 +43,12 @@ class Enclosure:
         if self._borrowed.expects(claimed, caller.uid):
             return claimed
         claimed = next(iter(self._borrowed.nesting(claimed)), "")
-        running = self._scheduler.ledger.occupancy().by_token.get(claimed)
-        if running and History(self._scheduler.db, caller.viewer).sees(running.task):
+        running = self._scheduler.ledger.occupancy().by_token
+        history = History(self._scheduler.db, caller.viewer)
+        if claimed in running and history.sees(running[claimed].task):
             return claimed
-        return self._by_process(caller.pid)
+        token = self._by_process(caller.pid)
+        return token if token in running else None
 
     @contextmanager
     def watch(

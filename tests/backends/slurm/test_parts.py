@@ -83,7 +83,7 @@ def test_a_daemon_loads_next_to_nothing_for_slurm():
 
 
 @pytest.mark.parametrize(
-    ("problem", "may_pass", "had_no_effect"),
+    ("problem", "is_transient", "had_no_effect"),
     [
         ("I/O error writing script/environment to file", True, True),
         ("RPC rate limit exceeded, please retry momentarily", True, True),
@@ -96,9 +96,9 @@ def test_a_daemon_loads_next_to_nothing_for_slurm():
         ("Requested node configuration is not available", False, True),
     ],
 )
-def test_slurms_words_tell_whether_a_refusal_will_pass(problem, may_pass, had_no_effect):
+def test_slurms_words_tell_whether_a_refusal_will_pass(problem, is_transient, had_no_effect):
     reply = SlurmReply(problem=f"sbatch: {problem}")
-    assert (reply.may_pass, reply.had_no_effect) == (may_pass, had_no_effect)
+    assert (reply.is_transient, reply.had_no_effect) == (is_transient, had_no_effect)
 
 
 def test_an_option_that_does_not_reach_the_job_is_refused(monkeypatch):

@@ -5,16 +5,15 @@ reader.py knows only how these paths are spelt. A queue with a path that does no
 """
 
 import os
-import threading
-import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from spoold.config import hot_folder, reader, toml_files, trust
 from spoold.config.file import Config, Queue
 from spoold.config.paths import Paths
-from spoold.system import mounts
+from spoold.system import io_thread, mounts
 
 _TIMEOUT = 5.0
 
@@ -40,20 +39,17 @@ def apply(paths: Paths, config: Config, real: dict[str, str]) -> Config:
 def real_paths(paths: Iterable[str]) -> dict[str, str]:
     """Return where each path leads. One that does not answer within a few seconds is left out."""
     found: dict[str, str] = {}
-    threads = []
+    calls = []
 
     def ask(path: str) -> None:
         found[path] = real_path(path)
 
     for path in set(paths):
         if mounts.may_hang(path):
-            threads.append(threading.Thread(target=ask, args=[path], daemon=True))
-            threads[-1].start()
+            calls.append(partial(ask, path))
         else:
             found[path] = os.path.realpath(path)
-    deadline = time.monotonic() + _TIMEOUT
-    for thread in threads:
-        thread.join(deadline - time.monotonic())
+    io_thread.run_for(_TIMEOUT, calls)
     return found.copy()
 
 

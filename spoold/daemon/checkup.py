@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from functools import partial
-from operator import sub
+from itertools import pairwise
 from shlex import quote
 
 from spoold.alerts import audience
@@ -35,8 +35,8 @@ _CLOCK_CHANGE = 3600
 def faults(paths: Paths, config: Config) -> Iterator[Refusal]:
     """Yield every fault that is found. Each says how to mend it."""
     startup.require_host()  # at once: an SQLite that is too old would call a sound state damaged
-    if silent := _silent_paths(config):  # the checks below would hang on them
-        yield from (BadConfig(links.no_answer(path)) for path in silent)
+    if hung := _hung_paths(config):  # the checks below would hang on them
+        yield from (BadConfig(links.no_answer(path)) for path in hung)
         return
     for check in _checks(paths, config):
         try:
@@ -64,13 +64,14 @@ def notes(paths: Paths, config: Config) -> Iterator[str]:
             yield f'job "{name}" will fail, since {job.command} does not exist.'
         if job.schedule and job.expect:
             times = job.schedule.upcoming(time.time(), _A_WEEK_OF_RUNS)
-            if (gap := max(map(sub, times[1:], times))) > job.expect + _CLOCK_CHANGE:
+            gap = max(later - earlier for earlier, later in pairwise(times))
+            if gap > job.expect + _CLOCK_CHANGE:
                 yield f'job "{name}" will be overdue, with {duration(gap)} between two runs.'
     if warning := audience.warning(config, paths):
         yield warning
 
 
-def _silent_paths(config: Config) -> list[str]:
+def _hung_paths(config: Config) -> list[str]:
     """Return the paths in a config whose mounts do not answer."""
     queues = config.queues.values()
     spools = [path for queue in queues for path in queue.directories]

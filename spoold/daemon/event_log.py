@@ -30,4 +30,5 @@ def _record(event: Event) -> None:
         case "ended":
             log = journal.warning if task.state in FAILURES or note else journal.info
             reason = f": {task.reason}" if task.reason else ""
-            log(f"{subject} ended{took}: {task.state}{reason}{f'; {note}' if note else ''}")
+            remark = f"; {note}" if note else ""
+            log(f"{subject} ended{took}: {task.state}{reason}{remark}")

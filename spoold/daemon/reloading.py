@@ -1,4 +1,4 @@
-"""Changing the config of a running daemon: on request, and when a silent mount answers."""
+"""Changing the config of a running daemon: on request, and when a hung mount answers."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -49,8 +49,8 @@ class Reloader:
         real = self._queues.config.real_paths | config.real_paths
         self._configure(links.apply(self._paths, config, real))
 
-    def await_silent_paths(self) -> None:
-        """Serve each queue whose directories were silent at the start, once they answer."""
+    def await_hung_paths(self) -> None:
+        """Serve each queue whose directories hung at the start, once they answer."""
         for queue in self._queues.config.queues.values():
             if queue.path_fault:
                 self._loop.begin(self._await(queue))
@@ -59,7 +59,7 @@ class Reloader:
         """Read the config again. An edit must bring no new fault, but an old one may stay."""
         config = links.follow(self._paths, reader.load(self._paths, self._slots), old.real_paths)
         for name, queue in config.queues.items():
-            if name not in old.queues or _whereabouts(old.queues[name]) != _whereabouts(queue):
+            if name not in old.queues or _location(old.queues[name]) != _location(queue):
                 checkup.require_accounts(self._paths, queue)
                 directory.inspect(queue)
         return config
@@ -79,6 +79,6 @@ class Reloader:
         self._configure(config)
 
 
-def _whereabouts(queue: Queue) -> tuple[object, ...]:
+def _location(queue: Queue) -> tuple[object, ...]:
     """Return the keys that can put a queue out of service."""
     return queue.spool, queue.user_name, queue.group_name, queue.hot_folder

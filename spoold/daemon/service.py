@@ -90,7 +90,7 @@ class Service:
         if self._systemd.is_listening:
             loop.begin(boot.hold_backlog(loop, self._queues, self._dispatcher.wake))
         self._parts.configure(self._queues.config)
-        self._reloader.await_silent_paths()
+        self._reloader.await_hung_paths()
         self._dispatcher.recover()
         server = Server(loop, listener, self._parts.router, self._health)
         loop.begin(server.keep_listening(self._paths.socket, self._db))
@@ -167,7 +167,7 @@ class Service:
         self._queues.stopping = True
         self._parts.spools.stop_taking()
         self._systemd.stopping()
-        self._systemd.not_done_yet()
+        self._systemd.extend_timeout()
         self._parts.local.drain(grace, kill)
 
     def _hand_over(self) -> None:
@@ -179,7 +179,7 @@ class Service:
         self._health.expire()
         self._dispatcher.wake()  # the clock may have been set
         if self._queues.stopping:
-            self._systemd.not_done_yet()
+            self._systemd.extend_timeout()
         else:
             self._parts.patrol()
 

@@ -7,7 +7,7 @@ from sdnotify import SystemdNotifier
 
 from spoold.system.loop import Loop
 
-_EXTENSION = 30  # seconds that each `not_done_yet` asks for
+_EXTENSION = 30  # seconds that each `extend_timeout` asks for
 
 
 class Systemd:
@@ -33,7 +33,7 @@ class Systemd:
     def stopping(self) -> None:
         self._send("STOPPING=1")
 
-    def not_done_yet(self) -> None:
+    def extend_timeout(self) -> None:
         """Ask for more time for a start or a stop."""
         self._send(f"EXTEND_TIMEOUT_USEC={_EXTENSION * 10**6}")
 

@@ -1,7 +1,6 @@
 """The spools of all queues. A fault in one takes only that one out of service."""
 
 import os
-import threading
 import zlib
 from collections.abc import Collection, Container, Iterable, Sequence
 from contextlib import ExitStack, suppress
@@ -29,7 +28,7 @@ from spoold.model.task import Event, Proposal
 from spoold.reporting.health import Health
 from spoold.reporting.text import os_error
 from spoold.system import mounts
-from spoold.system.io_thread import STALLED, IoThread, blocking
+from spoold.system.io_thread import STALLED, IoThread, blocking, run_for
 from spoold.system.loop import Coroutine, Flag, Loop, Steps
 
 _INSPECTED = 10  # spools in each patrol have their parents inspected too, in turn
@@ -293,6 +292,4 @@ def _prepare_early(queues: list[Queue]) -> None:
                 os.close(directory.prepare(queue))
 
     if queues:
-        thread = threading.Thread(target=prepare, daemon=True)
-        thread.start()
-        thread.join(_PATIENCE / 4)
+        run_for(_PATIENCE / 4, [prepare])

@@ -17,17 +17,21 @@ def jobs_among(left: list[Process], session: int, ignored_hangups: bool) -> list
     `ignored_hangups`, so does all that it started, and that is no sign of `nohup`.
     """
     servers = {process.pid for process in left if process.session != session}
-    helpers: set[int] = set()  # servers in the script's session, whose children are servers too
-    fed: set[str] = set()
+    attached: set[int] = set()  # servers in the script's session, whose children are servers too
+    pipes: set[str] = set()  # the pipes that servers write
     newcomers = servers
     while True:
-        fed.update(pipe for pid in newcomers for pipe in _pipes_written(pid))
+        pipes.update(pipe for pid in newcomers for pipe in _pipes_written(pid))
         jobs, newcomers = [], set()
         for process in left:
-            if (pid := process.pid) in servers or pid in helpers:
+            if (pid := process.pid) in servers or pid in attached:
                 continue
-            if process.parent in helpers or _is_nohup(pid, ignored_hangups) or _stdin(pid) in fed:
-                helpers.add(pid)
+            if (
+                process.parent in attached
+                or _is_nohup(pid, ignored_hangups)
+                or _stdin(pid) in pipes
+            ):
+                attached.add(pid)
                 newcomers.add(pid)
             else:
                 jobs.append(process)

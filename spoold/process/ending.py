@@ -14,7 +14,11 @@ _FIRST_LOOK, _SLOWEST_LOOK = 0.005, 0.2
 
 
 class Ending:
-    """One such ending. It looks for the processes again and again, since they may still fork."""
+    """One such ending. It looks for the processes again and again, since they may still fork.
+
+    It holds those found by the last look. Each gets TERM at most once, and all get KILL at each
+    look after the deadline. It runs on the loop from the moment that it is made.
+    """
 
     def __init__(
         self,
@@ -37,8 +41,8 @@ class Ending:
         self._deadline = time.monotonic() + grace
         self._killed_at: float | None = None
         self._known: dict[int, int] = {}  # pid and start time, since an orphan loses its parent
-        self._warned: set[int] = set()
-        self._warn(self._find())
+        self._terminated: set[int] = set()
+        self._terminate(self._find())
         self._timer = loop.call_later(_FIRST_LOOK, partial(self._look, _FIRST_LOOK))
 
     def kill(self) -> None:
@@ -55,19 +59,19 @@ class Ending:
             send(left, signal.SIGKILL)
             self._killed_at = self._killed_at or now
         else:
-            # A newcomer with a live parent is clearing up for it. An orphan was forked too late
-            # for the first look.
-            self._warn([p for p in left if p.parent not in self._known])
-        if left and now - (self._killed_at or now) < UNKILLABLE_AFTER:
+            # A new child of a live parent may be its clean-up, and is spared. A new orphan is not.
+            self._terminate([p for p in left if p.parent not in self._known])
+        is_hopeless = self._killed_at and now - self._killed_at >= UNKILLABLE_AFTER
+        if left and not is_hopeless:
             again = partial(self._look, min(2 * pause, _SLOWEST_LOOK))
             self._timer = self._loop.call_later(pause, again)
         else:
             self.is_over, self.survivors = True, left
             self._over()
 
-    def _warn(self, processes: list[Process]) -> None:
-        fresh = [process for process in processes if process.pid not in self._warned]
-        self._warned.update(process.pid for process in fresh)
+    def _terminate(self, processes: list[Process]) -> None:
+        fresh = [process for process in processes if process.pid not in self._terminated]
+        self._terminated.update(process.pid for process in fresh)
         send(fresh, signal.SIGTERM, signal.SIGCONT)  # a stopped process cannot act on TERM
 
     def _find(self) -> list[Process]:

@@ -15,7 +15,7 @@ from typing import Literal
 from spoold.model.launch import Credentials, Launch
 from spoold.process.spawn import CannotStart
 
-_INSTALLED_AFTER = 60.0  # a file that was written less long before its submission may be generated
+_INSTALLED_AFTER = 60.0  # a file that is newer than this when submitted may be generated
 _NEXT_WRITE = 0.5  # how long after submitting it a loop may take to write the next one
 _REMEDY = "Give each version a path of its own, and leave it there until its task has ended"
 

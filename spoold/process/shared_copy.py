@@ -16,7 +16,7 @@ def join(copy: str, script: bytes) -> str:
     directory, name = os.path.split(copy)
     key = f"{os.stat(copy).st_uid}-{crc32(os.fsencode(name)):08x}-{crc32(script):08x}"
     shared = f"{os.path.dirname(directory)}/script-{key}"
-    with _alone(shared):
+    with _locked(shared):
         with suppress(FileNotFoundError), open(shared, "rb") as file:
             if file.read(len(script) + 1) == script:
                 os.unlink(copy)
@@ -28,13 +28,13 @@ def join(copy: str, script: bytes) -> str:
 
 
 def leave(shared: str) -> None:
-    with suppress(OSError), _alone(shared):
+    with suppress(OSError), _locked(shared):
         if os.stat(shared).st_nlink == 1:
             os.unlink(shared)
 
 
 @contextmanager
-def _alone(shared: str) -> Iterator[None]:
+def _locked(shared: str) -> Iterator[None]:
     fd = os.open(os.path.dirname(shared), os.O_RDONLY)
     try:
         fcntl.flock(fd, fcntl.LOCK_EX)

@@ -31,7 +31,7 @@ def exit_of_zombie(pid: int) -> Exit:
 
 
 class PidWatcher:
-    """Calls back once a process has ended."""
+    """Calls back once a process has ended, until it is closed. It holds a pidfd of it."""
 
     def __init__(self, loop: Loop, pid: int, ended: Callback) -> None:
         self.pid = pid
@@ -57,8 +57,8 @@ class PidWatcher:
         """Return how it ended. Once it has been reaped, only Linux 6.15 and later can tell."""
         if self._fd is None:
             return None, None
-        found = self._exit_of_reaped(self._fd) or exit_of_zombie(self.pid)
-        return found if found != (None, None) else self._exit_of_reaped(self._fd) or found
+        as_zombie = exit_of_zombie(self.pid)  # first, since it may be reaped at any moment
+        return self._exit_of_reaped(self._fd) or as_zombie
 
     def close(self) -> None:
         self._ended = None

@@ -11,10 +11,11 @@ SAVED = "saved"  # the name of the directory once it is among the attempt's outp
 
 
 class Work:
-    """Serves one attempt after another, since making a directory takes longer than a short task.
+    """A runner's directory, which holds at most one copy of a script.
 
-    So does making a file. The copy of a script that never learns its own path cannot have been
-    linked, locked or passed on. It is therefore kept, and is renamed and overwritten for the next.
+    It serves one attempt after another, since making a directory takes longer than a short task.
+    The copy of a script that never learns its own path cannot have been linked, locked or passed
+    on, so it too is kept, and is renamed and overwritten for the next.
     """
 
     def __init__(self, path: str, file: str | None = None) -> None:
@@ -22,8 +23,8 @@ class Work:
         self.path = path
         self._file = file
         self._made: os.stat_result | None = None  # set while the directory is fit for another task
-        self._is_reusable = False  # the copy
-        self._shared: str | None = None
+        self._is_reusable = False  # the copy may be overwritten for the next script
+        self._shared: str | None = None  # the path from `shared_copy.join`
 
     def put(self, launch: Launch, script: bytes) -> str:
         """Write the copy, and return its path. Another user gets a fresh directory."""
@@ -113,5 +114,5 @@ class Work:
 
 
 def noted(result: Result, place: str) -> Result:
-    """Return the result with a note of where the script's savings are."""
+    """Return the result with a note of where the files that the script saved are."""
     return result.with_note(f"what it saved beside itself is in {place}")

@@ -26,7 +26,7 @@ from spoold.system.channel import Channel, Head
 from spoold.system.loop import Loop, Timer
 
 _LONGEST_NAME, _LONGEST_COMMAND = 255, 1000  # characters that the history keeps
-_GATHERING = REUSE_PERIOD / 4  # how long news is kept back while slots may be reused
+_BATCH_DELAY = REUSE_PERIOD / 4  # how long updates are held back while slots may be reused
 
 
 class SlotClient:
@@ -67,7 +67,7 @@ class SlotClient:
         self._reusable: set[int] = set()  # the keys that hold one whole slot of their own
         self._spares: deque[slots.Returned] = deque()  # of those, the ended ones that we keep back
         self._reuse_until = 0.0
-        self._gathering: Timer | None = None
+        self._batch_timer: Timer | None = None
         self._connect(patience=None)
 
     def ask(
@@ -79,8 +79,9 @@ class SlotClient:
         now = time.monotonic()
         if self._spares and weight == 1 and now < self._reuse_until:
             spare = self._spares.popleft()
+            former_key, *_ = spare
             self._unsent.returns.append(spare)
-            self._reuses[key] = key, name, command, spare[0], now
+            self._reuses[key] = key, name, command, former_key, now
             self._unsent.reuses.append(self._reuses[key])
             self._reusable.add(key)
             self._granted(key, token_of(self._handle, key))
@@ -112,8 +113,8 @@ class SlotClient:
         is_busy = (self._spares or unsent.reuses) and time.monotonic() < self._reuse_until
         if unsent.asks or not is_busy:
             self._send()
-        if (self._spares or self._unsent.reuses) and self._channel and not self._gathering:
-            self._gathering = self._loop.call_later(_GATHERING, self._end_gathering)
+        if (self._spares or self._unsent.reuses) and self._channel and not self._batch_timer:
+            self._batch_timer = self._loop.call_later(_BATCH_DELAY, self._send_batch)
 
     def close(self) -> None:
         """Wait until the daemon has every result, or has stayed away."""
@@ -129,13 +130,16 @@ class SlotClient:
         if self._channel:
             self._channel.close()
 
-    def _end_gathering(self) -> None:
-        self._gathering = None
+    def _send_batch(self) -> None:
+        self._batch_timer = None
         self._send()
 
     def _send(self) -> None:
         now, unsent = time.monotonic(), self._unsent
-        while self._spares and (now >= self._reuse_until or now - self._spares[0][-1] > _GATHERING):
+        while self._spares:
+            *_, ended_at = self._spares[0]
+            if now < self._reuse_until and now - ended_at <= _BATCH_DELAY:
+                break
             unsent.returns.append(self._spares.popleft())
         if self._channel and (unsent.asks or unsent.reuses or unsent.running or unsent.returns):
             unsent.running = [each for each in unsent.running if each[0] in self._running]
@@ -147,7 +151,6 @@ class SlotClient:
         transport.connect(patience)
         request = Borrow(self._queue, self._handle or None, os.environ.get(TOKEN_VARIABLE))
         try:
-            # Any descriptor in the reply is the lock file's. It stays open as long as we live.
             self._handle, self.slots = transport.insist(request)
         except TimedOut:
             raise no_daemon(self._paths) from None
@@ -206,6 +209,7 @@ class SlotClient:
         grants, self._grants = self._grants, {}
         for key, is_own in grants.items():
             if ask := self._asks.pop(key, None):
-                if is_own and ask[3] == 1:
+                _, _, _, weight, _, _ = ask
+                if is_own and weight == 1:
                     self._reusable.add(key)
                 self._granted(key, token_of(self._handle, key))

@@ -40,6 +40,7 @@ T = TypeVar("T")
 _Convert = Callable[[Any, Any], Any]  # takes a value, and the payload's parts or its reader
 _Test = Callable[[Any], bool]
 _CLIENT: Any = tuple[int, str]  # a revision and a version
+_LONGEST_LIST = 30_000
 
 
 @dataclass_transform(eq_default=False, field_specifiers=(dataclasses.field,))
@@ -100,7 +101,7 @@ def decode_request(
     if not kind or fields.keys() != _fields(kind).keys():
         raise BadMessage("the request is garbled, or from another build. Restart the daemon.")
     for name, shape in _fields(kind).items():
-        most = kind.longest.get(name, 30_000)
+        most = kind.longest.get(name, _LONGEST_LIST)
         if isinstance(fields[name], list) and len(fields[name]) > most:
             raise BadMessage(f"a request may have at most {most:,} {name}. Make it in parts.")
         if not _test(shape)(fields[name]):

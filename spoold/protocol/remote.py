@@ -18,12 +18,12 @@ from spoold.protocol.queries import Find, Found, Listing, Look, Row, Taken, Wait
 from spoold.protocol.summary import Filter, TaskSummary
 from spoold.protocol.transport import OnProgress, Transport
 
-_TAKING = 10.0  # how long a caller that does not otherwise wait gives a drop to settle
+_SETTLE_TIMEOUT = 10.0  # for a drop, if the caller does not otherwise wait
 _ALL = Filter()
 
 
 class Remote:
-    """One caller's view of a daemon. It is for one thread at a time."""
+    """One caller's connection to a daemon. It is for one thread at a time."""
 
     def __init__(self, paths: Paths) -> None:
         self.paths = paths
@@ -52,7 +52,7 @@ class Remote:
             ) from None
 
     def cancel(self, ids: list[int]) -> Iterator[Changed]:
-        """Cancel tasks, the last first, or what is to run after one would be skipped instead."""
+        """Cancel tasks, newest first, so that a dependant is cancelled and not skipped."""
         return (self.transport.insist(Cancel(piece)) for piece in _pieces(ids[::-1]))
 
     def retry(self, ids: list[int], as_submitted: bool = False) -> Iterator[Changed]:
@@ -96,9 +96,9 @@ class Remote:
         return self.settled(self.read(Find(list(patterns), owner=owner)), patient, cancel)
 
     def settled(self, found: Found, patient: bool, cancel: bool) -> list[int]:
-        """Return `with_drops`, but unless `patient` give up on a file that does not settle."""
+        """Return all ids of what was found. Unless `patient`, give up on a file being written."""
         try:
-            with self.transport.within(None if patient else _TAKING):
+            with self.transport.within(None if patient else _SETTLE_TIMEOUT):
                 return self.with_drops(found, required=True, cancel=cancel)
         except TimedOut:
             raise Refusal(

@@ -53,9 +53,9 @@ class StoredOutput(NamedTuple):
 class StatusReport(NamedTuple):
     daemon: DaemonStatus
     troubles: list[str]
-    unheard: str | None  # why nobody would hear of a failure
+    unheard: str | None  # a warning, if no mail or hook would report a failure
     output: StoredOutput
-    everyones: bool  # else it has only the caller's tasks
+    everyones: bool  # whether it covers all users' tasks, and not only the caller's
     counts: dict[str, int]  # by state
     queues: list[QueueStatus]
     running: list[RunningTask]

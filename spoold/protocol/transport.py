@@ -26,7 +26,7 @@ _UNKNOWN_TO_FIRST_RELEASE = "the request is unknown. If spoold was upgraded, res
 OnProgress = Callable[[WaitProgress], None]
 
 
-class _Unread(Exception):
+class _NotDelivered(Exception):
     """The connection ended before the daemon had read the whole request."""
 
 
@@ -40,7 +40,6 @@ class Transport:
     def __init__(self, paths: Paths, deadline: float | None = None) -> None:
         self.paths = paths
         self.deadline = deadline  # on the monotonic clock
-        self.descriptors: list[int] = []  # any that came with a reply
         self._socket: socket.socket | None = None
         self._buffer = bytearray()
         self._has_connected = False
@@ -92,7 +91,7 @@ class Transport:
             try:
                 head, payload = self._exchange(frame, progress)
                 break
-            except _Unread:
+            except _NotDelivered:
                 time.sleep(RETRY_INTERVAL)
         raise_if_refused(head)
         return messages.decode(request.reply_type(), head, payload)
@@ -160,16 +159,15 @@ class Transport:
             except TimeoutError:
                 continue
             except ConnectionResetError:  # this is how the kernel says that bytes were left unread
-                raise _Unread from None
+                raise _NotDelivered from None
             if not data and not is_sent:
-                raise _Unread
+                raise _NotDelivered
             if not data:
                 raise NoAnswer(
                     "the daemon went away before it answered. See with `spoold list` what it did."
                 )
-            for fd in descriptors:
+            for fd in descriptors:  # a borrower's lock file, which stays open until it exits
                 os.set_inheritable(fd, False)
-            self.descriptors += descriptors
             self._buffer += data
         return message
 

@@ -23,7 +23,7 @@ def serve() -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the kernel reaps the runners
     daemon = socket.socket(fileno=os.dup(0))
     os.dup2(1, 0)  # /dev/null
-    procfs.boot_id()
+    procfs.boot_id()  # cached here, for all runners
     gc.freeze()  # or each runner's first collection would copy every shared page
     while True:
         work, fds, _, _ = socket.recv_fds(daemon, 8192, 2)

@@ -12,14 +12,14 @@ from itertools import takewhile
 from spoold.process import limits
 
 _SERVICES = ("cron", "crond")  # as Debian and Red Hat name it
-_STAND_IN = """
+_FALLBACK = """
 session optional pam_env.so
 session optional pam_env.so envfile=/etc/default/locale
 session optional pam_limits.so
 """
 _SILENT, _ESTABLISH_CREDENTIALS, _CONVERSATION_ERROR = 0x8000, 0x2, 19
 # These describe the session itself, which is over before any task starts.
-_PASSING = ("XDG_SESSION_", "XDG_RUNTIME_DIR=", "DBUS_SESSION_BUS_ADDRESS=")
+_SESSION_ONLY = ("XDG_SESSION_", "XDG_RUNTIME_DIR=", "DBUS_SESSION_BUS_ADDRESS=")
 
 
 def report(user: str) -> None:
@@ -33,9 +33,10 @@ def report(user: str) -> None:
         variables = []
     else:
         variables = _open_session(pam, os.fsencode(user))
-    env = dict(each.partition("=")[::2] for each in variables if not each.startswith(_PASSING))
+    env = dict(each.partition("=")[::2] for each in variables if not each.startswith(_SESSION_ONLY))
+    new_nice = os.nice(0)
     with answer:
-        json.dump([env, limits.own(), os.umask(0), 0 if os.nice(0) == nice else os.nice(0)], answer)
+        json.dump([env, limits.own(), os.umask(0), 0 if new_nice == nice else new_nice], answer)
 
 
 def _open_session(pam: ctypes.CDLL, user: bytes) -> list[str]:
@@ -49,7 +50,7 @@ def _open_session(pam: ctypes.CDLL, user: bytes) -> list[str]:
     else:  # cron is not installed
         with tempfile.TemporaryDirectory() as directory:
             with open(f"{directory}/spoold", "w", encoding="ascii") as file:
-                file.write(_STAND_IN)
+                file.write(_FALLBACK)
             pam.pam_start_confdir(b"spoold", *arguments[:2], directory.encode(), arguments[2])
     pam.pam_setcred(handle, _ESTABLISH_CREDENTIALS | _SILENT)
     pam.pam_open_session(handle, _SILENT)

@@ -8,7 +8,7 @@ import errno
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError, Future
 from functools import wraps
 from typing import Any, ParamSpec
@@ -21,7 +21,7 @@ P = ParamSpec("P")
 STALLED = 10.0  # a call that has had no answer for this long is a trouble
 
 _LINGER = 0.0005  # the loop waits this long for an answer, since most come sooner than a turn ends
-_LONGEST_VISIT = 0.01  # and goes on with other work after this long in all
+_LONGEST_PAUSE = 0.01  # and goes on with other work after this long in all
 _RETRY = 1.0
 
 
@@ -57,6 +57,16 @@ def is_current() -> bool:
     return _current.owner is not None
 
 
+def run_for(seconds: float, functions: Iterable[Callable[[], object]]) -> None:
+    """Call each function on a thread of its own, and block until all have ended or time is up."""
+    threads = [threading.Thread(target=function, daemon=True) for function in functions]
+    for thread in threads:
+        thread.start()
+    deadline = time.monotonic() + seconds
+    for thread in threads:
+        thread.join(deadline - time.monotonic())
+
+
 class IoThread:
     """Runs functions for the loop, one at a time and in order, each on a thread.
 
@@ -82,7 +92,7 @@ class IoThread:
         self._has_answer = threading.Event()  # the thread wants its turn
         self._threads_turn, self._loops_turn = threading.Semaphore(0), threading.Semaphore(0)
         self._answered_at = 0.0
-        self._alarm: Timer | None = None
+        self._stall_timer: Timer | None = None
         self._is_reported = False
         self._cancelled: Future[Any] | None = None  # that of the function which is to go no further
 
@@ -109,7 +119,7 @@ class IoThread:
         """Wait for a condition, or raise TimeoutError once a call has taken `patience` seconds."""
         while not condition():
             self._require_answer(patience)
-            is_late = self._loop.after(patience - self._silence())
+            is_late = self._loop.after(patience - self._stalled_for())
             yield lambda: condition() or is_late()  # noqa: B023
 
     def cancel(self, then: Callable[[], object]) -> None:
@@ -163,8 +173,8 @@ class IoThread:
                 self._give_turns(future)
             self._jobs.popleft()
             is_done.set()
-        if self._alarm:
-            self._alarm.cancel()
+        if self._stall_timer:
+            self._stall_timer.cancel()
 
     def _run(self, function: Callable[[], T], future: Future[T]) -> None:
         self.acquire_loop()
@@ -175,7 +185,7 @@ class IoThread:
         self.release_loop()
 
     def _give_turns(self, future: Future[Any]) -> None:
-        end = time.monotonic() + _LONGEST_VISIT
+        end = time.monotonic() + _LONGEST_PAUSE
         while not future.done() and time.monotonic() < end and self._has_answer.wait(_LINGER):
             self._has_answer.clear()
             self._end_trouble()
@@ -184,26 +194,26 @@ class IoThread:
             self._answered_at = time.monotonic()
 
     def _require_answer(self, patience: float) -> None:
-        if self._silence() >= patience:
-            self._report(is_alarming=False)
+        if self._stalled_for() >= patience:
+            self._report(is_alert=False)
             raise TimeoutError(errno.ETIMEDOUT, "it does not answer", self._place)
 
-    def _silence(self) -> float:
+    def _stalled_for(self) -> float:
         """Return how long the present call has had no answer."""
         is_waiting = self._jobs and not self._has_answer.is_set()
         return time.monotonic() - self._answered_at if is_waiting else 0
 
     def _watch(self) -> None:
-        if (left := STALLED - self._silence()) <= 0:
-            self._report(is_alarming=True)
+        if (left := STALLED - self._stalled_for()) <= 0:
+            self._report(is_alert=True)
         if self._health:
-            self._alarm = self._loop.call_later(max(left, _RETRY), self._watch)
+            self._stall_timer = self._loop.call_later(max(left, _RETRY), self._watch)
 
-    def _report(self, *, is_alarming: bool) -> None:
+    def _report(self, *, is_alert: bool) -> None:
         if self._health:
             self._is_reported = True
             message = f"{self._place} does not answer. Check its mount. Its work waits for it."
-            self._health.report(self._subject, message, queue=self._queue if is_alarming else None)
+            self._health.report(self._subject, message, queue=self._queue if is_alert else None)
 
     def _end_trouble(self) -> None:
         if self._health and self._is_reported:

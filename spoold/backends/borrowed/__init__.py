@@ -24,7 +24,7 @@ BORROWED = "borrowed"  # the back end's name in an attempt's row
 
 _LONGEST_TEXT, _MOST_GUESTS = 2000, 1000
 _ENDINGS = ("exit", "timeout", "postponed")
-_OLDEST_NEWS = 60.0  # a fan-out's word on when something happened is believed this far back
+_MAX_AGE = 60.0  # a time that a fan-out reports is taken to be at most this long ago
 
 
 class BorrowedBackend(Supervisor):
@@ -40,9 +40,9 @@ class BorrowedBackend(Supervisor):
         self._loop = loop
         self._lock_files = lock_files
         self._report = report
-        self._reclaimer = Reclaimer(loop, lock_files, report, self._looked_at)
+        self._reclaimer = Reclaimer(loop, lock_files, report, self._after_look)
         self._borrowers: dict[str, Borrower] = {}  # by handle
-        self._held_up: dict[int, list[tuple[Borrower, Holder]]] = {}  # by the pid that does so
+        self._held_up: dict[int, list[tuple[Borrower, Holder]]] = {}  # by the pid they wait for
         self.on_change: Callback = lambda: None  # `nesting` or `held_up_by` has another answer
 
     # What the socket calls.
@@ -77,7 +77,7 @@ class BorrowedBackend(Supervisor):
         news = borrower.news
         _check(request)
         for key, name, command, weight, priority, asker in request.asks:
-            if borrower.holder(key):  # granted by a daemon that died before it could say
+            if borrower.holder(key):  # granted by a daemon that died before it answered
                 news.granted.append((key, False))
             else:
                 ask = Ask(borrower, key, name, command, weight, priority, asker, last_id)
@@ -120,13 +120,13 @@ class BorrowedBackend(Supervisor):
             yield from self._held_up.get(pid, ())
 
     def expects(self, token: str | None, uid: int) -> bool:
-        """Tell whether this is a user's command in a reused slot, which is ahead of its record."""
+        """Tell whether this is a user's command that reused a slot and is not yet recorded."""
         handle, key = _split(token or "")
         borrower = self._borrowers.get(handle)
         return bool(borrower and uid in (0, borrower.uid) and key > borrower.newest)
 
     def outlast_reuse(self) -> Iterator[Flag]:
-        """Wait until no fan-out may reuse a slot because of what it has been told so far."""
+        """Wait until no fan-out may reuse a slot under a permission that it already has."""
         last = max((each.reuse_until for each in self._borrowers.values()), default=0)
         if (left := last - time.monotonic()) > 0:
             yield self._loop.after(left)
@@ -158,7 +158,8 @@ class BorrowedBackend(Supervisor):
     def start(self, ask: Ask) -> None:
         """Let a command begin, or note that one which has begun is now recorded."""
         borrower, holder = ask.borrower, ask.holder
-        borrower.held[ask.key], borrower.newest = holder, max(borrower.newest, ask.key)
+        borrower.held[ask.key] = holder
+        borrower.newest = max(borrower.newest, ask.key)
         holder.is_guest = not ask.weight
         if not borrower.reuses.pop(ask.key, None):
             del borrower.asks[ask.key]
@@ -186,7 +187,8 @@ class BorrowedBackend(Supervisor):
     def adopt(self, handle: str, token: str) -> None:
         pid = "".join(handle.split("-")[2:-1])  # the first release's handles have none
         borrower = self._borrowers.setdefault(handle, Borrower(handle, int(pid or 0)))
-        borrower.held[key := _split(token)[1]] = Holder(token)
+        _, key = _split(token)
+        borrower.held[key] = Holder(token)
         borrower.newest = max(borrower.newest, key)
 
     def resume(self) -> None:
@@ -203,7 +205,7 @@ class BorrowedBackend(Supervisor):
         if (holder := borrower.held.get(key)) and not holder.is_cancelled:
             holder.is_cancelled = True
             self._reclaimer.cancel(borrower, key)
-            if borrower.link:  # at once, since a full disk lets no turn end
+            if borrower.link:  # at once, since `flush` is not called while the disk is full
                 news = borrower.news._replace(cancelled=[*borrower.news.cancelled, key])
                 borrower.link.send(*messages.encode(news))
                 borrower.news = SlotNews([], [], [])
@@ -246,7 +248,7 @@ class BorrowedBackend(Supervisor):
         borrower.link, borrower.asks, borrower.news = None, {}, SlotNews([], [], [])
         self._reclaimer.look(borrower)
 
-    def _looked_at(self, borrower: Borrower) -> None:
+    def _after_look(self, borrower: Borrower) -> None:
         """Forget a fan-out that has gone, and serve one that is no longer suspended."""
         if not (borrower.link or borrower.held):
             if self._borrowers.pop(borrower.handle, None):
@@ -274,7 +276,7 @@ def _check(request: SlotUpdate) -> None:
 
 
 def _age(moment: float) -> float:
-    return min(max(time.monotonic() - moment, 0), _OLDEST_NEWS)
+    return min(max(time.monotonic() - moment, 0), _MAX_AGE)
 
 
 def _result(

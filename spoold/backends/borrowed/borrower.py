@@ -19,9 +19,9 @@ class Holder:
 
     token: str
     began: float | None = None  # on the monotonic clock; unknown if an earlier daemon granted it
-    pid: int = 0  # as far as its fan-out has said
+    pid: int = 0  # 0 until its fan-out has sent it
     asker: int = 0
-    guests: Sequence[int] = ()  # the processes that it cannot end without
+    guests: Sequence[int] = ()  # the pids of other processes that it waits for, as through a pipe
     is_stalled: bool = False  # on its input or output
     is_guest: bool = False  # it runs in another attempt's slot
     is_cancelled: bool = False
@@ -36,7 +36,7 @@ class Borrower:
     uid: int = 0
     queue: str = ""
     within: str | None = None  # the token of the attempt that it is nested in
-    link: Channel | None = None  # none while it has not found this daemon
+    link: Channel | None = None  # None until it has connected to this daemon
     asks: dict[int, "Ask"] = field(default_factory=dict)
     reuses: dict[int, "Ask"] = field(default_factory=dict)  # begun, and not yet recorded
     held: dict[int, Holder] = field(default_factory=dict)

@@ -14,7 +14,7 @@ from spoold.system.loop import Loop
 
 _GRACE = 10.0  # from TERM to KILL, as in a fan-out
 _CANCEL_BOUND = _GRACE + 5
-_POLL_WHILE_AWAY, _POLL = 0.1, 0.5
+_POLL_DISCONNECTED, _POLL = 0.1, 0.5
 
 
 class Reclaimer:
@@ -32,11 +32,12 @@ class Reclaimer:
         """Look at a fan-out now and then, for as long as it holds a slot or is suspended."""
         if not borrower.is_watched:
             borrower.is_watched = True
-            pause = _POLL if borrower.link else _POLL_WHILE_AWAY
+            pause = _POLL if borrower.link else _POLL_DISCONNECTED
             self._loop.call_later(pause, partial(self.look, borrower, is_due=True))
 
     def look(self, borrower: Borrower, is_due: bool = False) -> None:
-        borrower.is_watched &= not is_due
+        if is_due:
+            borrower.is_watched = False
         borrower.is_suspended = procfs.state(borrower.pid) == procfs.STOPPED
         if not borrower.link and not self._lock_files.is_held(borrower.handle):
             borrower.is_suspended = False

@@ -60,7 +60,8 @@ class Control:
             found = filter(
                 History(self._db, caller.viewer).sees, tasks.unfinished_among(self._db, request.ids)
             )
-            if any([*map(self._end_now, found)]):
+            ended = [task for task in found if self._end_now(task)]
+            if ended:
                 raise Unavailable(
                     f"{error} What was running is ended; what is queued stays."
                 ) from None
@@ -95,7 +96,8 @@ class Control:
         task = event.task
         for history, ranges in self._retries.items():
             if history.sees(task):
-                first = ranges.pop()[0] if ranges and ranges[-1][1] == task.id - 1 else task.id
+                extends_last = ranges and ranges[-1][1] == task.id - 1
+                first = ranges.pop()[0] if extends_last else task.id
                 ranges.append((first, task.id))
 
     def _change(

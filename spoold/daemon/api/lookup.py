@@ -77,7 +77,7 @@ class Lookup:
         return Found(ids, drops, history.last_id())
 
     def _refuse_stranger(self, caller: Caller, history: History) -> None:
-        """Refuse one who forgot sudo: they see no tasks, and would be told that all went well."""
+        """Refuse a caller who forgot sudo, since seeing no tasks would pass for success."""
         queues = self._queues.config.queues.values()
         if not any(access.may_borrow(caller, queue) for queue in queues) and not history.tallies():
             raise NotAllowed('you have no tasks here. Use sudo, or join the group "spoold".')

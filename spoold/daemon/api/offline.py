@@ -1,5 +1,7 @@
 """Answering from the state on disk, while no daemon runs."""
 
+from contextlib import closing
+
 from spoold.config import accounts, links, reader
 from spoold.config.paths import Paths
 from spoold.daemon.api.access import Caller
@@ -17,7 +19,7 @@ from spoold.protocol.transport import no_daemon
 from spoold.scheduler.core import Scheduler
 from spoold.store import migrations
 from spoold.store.history import History
-from spoold.system.loop import Coroutine, Steps
+from spoold.system.loop import Coroutine, Loop, Steps
 
 
 class Offline:
@@ -54,13 +56,8 @@ class Offline:
     def answer(self, request: Request[Reply]) -> Reply:
         if messages.name_of(type(request)) not in self._router.kinds:
             raise no_daemon(self._paths)
-        answering = self._router.answer(self._caller, request)
-        try:
-            while True:
-                next(answering)
-        except StopIteration as done:
-            reply: Reply = done.value
-            return reply
+        with closing(Loop()) as loop:
+            return loop.run(self._router.answer(self._caller, request))
 
     def survey(self, queues: list[str], *, whole: bool) -> Steps[dict[str, Survey]]:
         yield None

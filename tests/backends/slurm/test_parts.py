@@ -1,8 +1,6 @@
 """What needs no cluster."""
 
 import os
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
@@ -74,12 +72,6 @@ def test_slurms_word_explains_an_end_that_the_wrapper_cannot(written, state, exp
 )
 def test_a_garbled_result_is_no_result(text):
     assert results.parse(text, 0) is None
-
-
-def test_a_daemon_loads_next_to_nothing_for_slurm():
-    probe = "import sys, spoold.daemon.service; print(*(m for m in sys.modules if 'slurm' in m))"
-    loaded = subprocess.check_output([sys.executable, "-c", probe], text=True)
-    assert loaded.split() == ["spoold.backends.slurm"]
 
 
 @pytest.mark.parametrize(

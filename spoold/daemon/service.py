@@ -12,7 +12,7 @@ from spoold.config import links, reader
 from spoold.config.file import Config
 from spoold.config.paths import Paths
 from spoold.daemon import boot, startup
-from spoold.daemon.api.server import Server
+from spoold.daemon.api.server import ApiServer
 from spoold.daemon.reloading import Reloader
 from spoold.daemon.systemd import Systemd
 from spoold.daemon.wiring import Parts
@@ -92,7 +92,7 @@ class Service:
         self._parts.configure(self._queues.config)
         self._reloader.await_hung_paths()
         self._dispatcher.recover()
-        server = Server(loop, listener, self._parts.router, self._health)
+        server = ApiServer(loop, listener, self._parts.router, self._health)
         loop.begin(server.keep_listening(self._paths.socket, self._db))
         loop.call_later(_PATROL, self._patrol)
         gc.freeze()

@@ -23,7 +23,7 @@ _CLONE_FILES = 0x400
 _starter = ThreadPoolExecutor(max_workers=1)
 
 
-class Outcome(NamedTuple):
+class Completed(NamedTuple):
     status: int | None  # negative for a signal; None if it ran out of time, and was killed
     stdout: bytes
     stderr: bytes
@@ -53,7 +53,7 @@ def run(
     env: dict[str, str],
     stdin: bytes = b"",
     credentials: Credentials | None = None,
-) -> Steps[Outcome]:
+) -> Steps[Completed]:
     """Run a program for at most `patience` seconds. Raise OSError if it cannot be started."""
     with ExitStack() as stack:
         # Files and not pipes: it needs no attention from us, and may outlive us.
@@ -69,7 +69,7 @@ def run(
         if process.poll() is None:  # subprocess reaps it when it next starts one
             with suppress(OSError):
                 os.killpg(process.pid, signal.SIGKILL)
-        return Outcome(process.returncode, files[1].read(), files[2].read())
+        return Completed(process.returncode, files[1].read(), files[2].read())
 
 
 def _start(

@@ -33,7 +33,7 @@ class Find(Request[Found]):
     owner: int | None = None
 
 
-class Original(NamedTuple):
+class OriginalFile(NamedTuple):
     """The file that a script or a line was submitted from."""
 
     asked: int  # the task or the batch whose retry would run it
@@ -44,7 +44,7 @@ class Original(NamedTuple):
 
 
 class OriginalsPage(NamedTuple):
-    originals: list[Original]
+    originals: list[OriginalFile]
     ids_left: list[int]  # this and the next make the request for the next page
     after: int
 

@@ -12,7 +12,7 @@ from functools import lru_cache
 
 from spoold.errors import Refusal
 from spoold.model import batch, script
-from spoold.protocol.queries import ListOriginals, Original, OriginalsPage
+from spoold.protocol.queries import ListOriginals, OriginalFile, OriginalsPage
 
 
 def digest(text: bytes) -> str:
@@ -37,14 +37,14 @@ class Files:
                 )
         return found
 
-    def _originals(self, ids: list[int]) -> Iterator[Original]:
+    def _originals(self, ids: list[int]) -> Iterator[OriginalFile]:
         request = ListOriginals(ids)
         while request.ids:
             page = self._ask(request)
             yield from page.originals
             request = ListOriginals(page.ids_left, page.after)
 
-    def _change(self, original: Original) -> str | None:
+    def _change(self, original: OriginalFile) -> str | None:
         label, path = original.label, original.path
         try:
             current = self._digests(path, original.is_line)

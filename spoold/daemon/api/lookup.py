@@ -19,7 +19,7 @@ _PIECE = 500  # names that are looked up in one turn of the loop
 Drop = tuple[str, str]  # a queue and a file's name
 
 
-class Spools(Protocol):
+class SpoolView(Protocol):
     """The spools as intake knows them or, while no daemon runs, as they are on disk."""
 
     def survey(self, queues: list[str], *, whole: bool) -> Steps[dict[str, Survey]]: ...
@@ -29,7 +29,7 @@ class Spools(Protocol):
 class Lookup:
     """Turns the names and globs that commands are given into ids."""
 
-    def __init__(self, scheduler: Scheduler, spools: Spools) -> None:
+    def __init__(self, scheduler: Scheduler, spools: SpoolView) -> None:
         self._db = scheduler.db
         self._queues = scheduler.queues
         self._spools = spools

@@ -8,7 +8,7 @@ from spoold.daemon.api.access import Caller
 from spoold.errors import Refusal
 from spoold.model import launching
 from spoold.model.task import Task
-from spoold.protocol.queries import ListOriginals, Original, OriginalsPage
+from spoold.protocol.queries import ListOriginals, OriginalFile, OriginalsPage
 from spoold.protocol.staleness import digest
 from spoold.store import batches, tasks
 from spoold.store.database import Database
@@ -35,11 +35,13 @@ def page(db: Database, caller: Caller, request: ListOriginals) -> Steps[Original
     return OriginalsPage(originals, [], 0)
 
 
-def _original(db: Database, asked: int, task: Task) -> Original | None:
+def _original(db: Database, asked: int, task: Task) -> OriginalFile | None:
     spec, source, _ = tasks.body(db, task)
     is_of_directory = task.batch and task.kind == "script"
     path = launching.original_of(spec.path, task.name if is_of_directory else None)
-    return Original(asked, task.label, path, task.kind == "line", digest(source)) if path else None
+    return (
+        OriginalFile(asked, task.label, path, task.kind == "line", digest(source)) if path else None
+    )
 
 
 def require_current_command(db: Database, config: Config, task: Task) -> None:

@@ -44,7 +44,7 @@ class Connection:
     It answers at most one request at a time, and abandons that when the command hangs up.
     """
 
-    def __init__(self, server: "Server", accepted: socket.socket) -> None:
+    def __init__(self, server: "ApiServer", accepted: socket.socket) -> None:
         self.channel = Channel(server.loop, accepted, self._receive, self._closed)
         self.channel.on_large_message = self._limit_memory
         self.caller = caller_of(self.channel)
@@ -96,7 +96,7 @@ class Connection:
             self._server.loop.abandon(self._coroutine)
 
 
-class Server:
+class ApiServer:
     """Holds the listening socket and the open connections, up to a limit for each user."""
 
     def __init__(self, loop: Loop, listener: socket.socket, router: Router, health: Health) -> None:

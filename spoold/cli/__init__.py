@@ -24,16 +24,18 @@ def main() -> NoReturn:
         status = _run(sys.argv[1:])
         sys.stdout.flush()
     except Refusal as refusal:
-        status = _complain(str(refusal), refusal.status)
+        tell(str(refusal))
+        status = refusal.status
     except KeyboardInterrupt:
         die_of(signal.SIGINT)
     except BrokenPipeError:
         die_of(signal.SIGPIPE)
     except OSError as error:
-        status = _complain(os_error(error), 1)
+        tell(os_error(error))
+        status = 1
     except ModuleNotFoundError as error:
-        lack = f"this Python lacks the module {error.name}. Install it, or use another Python."
-        status = _complain(lack, BadConfig.status)
+        tell(f"this Python lacks the module {error.name}. Install it, or use another Python.")
+        status = BadConfig.status
     gc.freeze()  # or Python would look through every object on its way out
     sys.exit(status)
 
@@ -66,8 +68,3 @@ def _run(arguments: list[str]) -> int:
     from spoold.cli import group
 
     return group.run(arguments)
-
-
-def _complain(message: str, status: int) -> int:
-    tell(message)
-    return status

@@ -19,8 +19,8 @@ def session_id() -> str:
 def session() -> CallerSession:
     """Return the caller's session. It began with its oldest process, since its leader may end."""
     number = _session()
-    everyone = filter(None, map(procfs.stat, procfs.pids()))
-    ticks = min((each.started for each in everyone if each.session == number), default=None)
+    processes = filter(None, map(procfs.stat, procfs.pids()))
+    ticks = min((each.started for each in processes if each.session == number), default=None)
     began = time.time()
     if ticks is not None:
         # Rounded up, or what the session before this one left behind might count.
@@ -36,6 +36,7 @@ def _session() -> int:
     sudo opens a terminal for each command, and leads its session with a fork of itself. A login's
     leader has started a program of its own, and a daemon has no terminal.
     """
-    leader = procfs.stat(own := os.getsid(0))
+    own = os.getsid(0)
+    leader = procfs.stat(own)
     parent = procfs.stat(leader.parent) if leader and leader.is_copy and leader.terminal else None
     return parent.session if parent else own

@@ -15,30 +15,30 @@ from spoold.model.names import is_id
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_PLACE = "spoold.place"
+_PATH_FLAGS = "spoold.path_flags"
 
 
 def _remember(ctx: click.Context, flag: click.Parameter, value: object) -> None:
     if value:
-        ctx.meta.setdefault(_PLACE, {})[flag.name] = value
+        ctx.meta.setdefault(_PATH_FLAGS, {})[flag.name] = value
 
 
 def path_flags(function: F) -> F:
     """Add --root and --user, before or after the subcommand. `where()` has the result."""
-    quiet: dict[str, Any] = {"expose_value": False, "callback": _remember, "is_eager": True}
+    shared: dict[str, Any] = {"expose_value": False, "callback": _remember, "is_eager": True}
     root = click.option(
         "--root",
         metavar="DIR",
         type=click.Path(file_okay=False, readable=False),
         help="Use the daemon that keeps all its files under DIR. Also: SPOOLD_ROOT.",
-        **quiet,
+        **shared,
     )
-    user = click.option("--user", is_flag=True, help="Use your own daemon.", **quiet)
+    user = click.option("--user", is_flag=True, help="Use your own daemon.", **shared)
     return root(user(function))
 
 
 def where(ctx: click.Context | None = None) -> Paths:
-    chosen = (ctx or click.get_current_context()).meta.get(_PLACE, {})
+    chosen = (ctx or click.get_current_context()).meta.get(_PATH_FLAGS, {})
     if len(chosen) > 1:
         raise WrongUsage("give --root or --user, not both.")
     return paths.find(**chosen)
@@ -111,21 +111,30 @@ def _uid(value: object) -> int:
         raise values.BadValue(value, "a user of this host") from None
 
 
-def owner_flag(function: F) -> F:
-    meaning = "Only the tasks that USER submitted, or that run as USER."
-    return click.option("--owner", metavar="USER", type=Value("user", _uid), help=meaning)(function)
+owner_flag = click.option(
+    "--owner",
+    metavar="USER",
+    type=Value("user", _uid),
+    help="Only the tasks that USER submitted, or that run as USER.",
+)
+json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+jobs_flag = click.option(
+    "-j",
+    "--jobs",
+    metavar="N",
+    type=click.IntRange(min=0),
+    help="How many at once; 0: no limit. Default: the CPUs, or the queue's slots.",
+)
+lender_flag = queue_flag("Borrow each slot from this queue. Also: SPOOLD_QUEUE.")
 
 
-def json_flag(function: F) -> F:
-    return click.option("--json", "as_json", is_flag=True, help="Print JSON.")(function)
-
-
-def task_argument(*, required: bool = True) -> Callable[[F], F]:
-    metavar = "TASK" if required else "[TASK]"
-    return click.argument("task", metavar=metavar, required=required, shell_complete=complete_task)
-
-
-def tasks_argument(function: F) -> F:
-    return click.argument("tasks", metavar="[TASK]...", nargs=-1, shell_complete=complete_task)(
-        function
+def task_argument(metavar: str) -> Callable[[F], F]:
+    """Add the argument `task` or `tasks`, given as a usage line spells it, such as [TASK]..."""
+    takes_many = metavar.endswith("...")
+    return click.argument(
+        "tasks" if takes_many else "task",
+        metavar=metavar,
+        nargs=-1 if takes_many else 1,
+        required=not metavar.startswith("["),
+        shell_complete=complete_task,
     )

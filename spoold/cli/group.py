@@ -25,7 +25,7 @@ _SHARED_MODULES = {
     "installation": ("install", "uninstall"),
 }
 # What people type who know other tools.
-_ELSEWHERE = {
+_HINTS = {
     **dict.fromkeys(("kill", "rm"), 'To end a task, use "cancel".'),
     "start": 'Use systemctl for the service, or "serve" for a daemon in the foreground.',
     **dict.fromkeys(("stop", "restart"), 'Use systemctl for the service, or "cancel" for a task.'),
@@ -47,8 +47,9 @@ class _Commands(click.Group):
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
-        if args[0] not in (names := self.list_commands(ctx)) and not ctx.resilient_parsing:
-            hint = _ELSEWHERE.get(args[0]) or suggestion(args[0], names)
+        names = self.list_commands(ctx)
+        if args[0] not in names and not ctx.resilient_parsing:
+            hint = _HINTS.get(args[0]) or suggestion(args[0], names)
             ctx.fail(f'there is no command "{printable(args[0])}". {hint}')
         return super().resolve_command(ctx, args)
 

@@ -79,7 +79,7 @@ class Prefixes:
 
     def __init__(self, prefix: Callable[[Chunk], str]) -> None:
         self._prefix = prefix
-        self._begun: dict[tuple[int, int], bytes] = {}  # by task and stream
+        self._partial_lines: dict[tuple[int, int], bytes] = {}  # by task and stream
 
     def __call__(self, page: LogPage) -> Iterator[tuple[int, bytes]]:
         last_of = {chunk.task: chunk for chunk in page.chunks}
@@ -94,17 +94,17 @@ class Prefixes:
     def _whole_lines(self, chunk: Chunk) -> bytes:
         key = chunk.task, chunk.stream
         prefix = self._prefix(chunk).encode()
-        text = self._begun.pop(key, prefix) + chunk.data.replace(b"\n", b"\n" + prefix)
+        text = self._partial_lines.pop(key, prefix) + chunk.data.replace(b"\n", b"\n" + prefix)
         lines, newline, rest = text.rpartition(b"\n")
         if len(rest) > self._LONGEST_LINE:
             return text + b"\n"
         if not chunk.data.endswith(b"\n"):
-            self._begun[key] = rest
+            self._partial_lines[key] = rest
         return lines + newline
 
     def _flush(self, task: int) -> Iterator[tuple[int, bytes]]:
         for stream in (1, 2):
-            if rest := self._begun.pop((task, stream), None):
+            if rest := self._partial_lines.pop((task, stream), None):
                 yield stream, rest + b"\n"
 
 

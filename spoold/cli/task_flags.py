@@ -47,7 +47,7 @@ def task_flags(hidden: Collection[str] = ()) -> Callable[[F], F]:
                 default=None,
                 hidden=name in hidden,
                 shell_complete=complete_task if name == "after" else None,
-                is_flag=option.placeholder is None or None,
+                is_flag=None if option.placeholder else True,
             )(function)
         return function
 

@@ -27,9 +27,9 @@ def conclude(session: Session, outcome: Waited) -> int:
     for task in outcome.unsuccessful:
         tell(f"{task.label} {task.state}: {task.reason}")
         with suppress(NotFound):  # it may have been pruned just now
-            members = session.read(Show(task.id)).tasks if task.kind == "batch" else None
-            for each in members.unsuccessful[:_MOST_MEMBERS] if members else ():
-                tell(f"  task {each.id} ({each.name}) {each.state}: {each.reason}")
+            if task.kind == "batch" and (members := session.read(Show(task.id)).tasks):
+                for each in members.unsuccessful[:_MOST_MEMBERS]:
+                    tell(f"  task {each.id} ({each.name}) {each.state}: {each.reason}")
     if more := len(outcome.ids) - len(outcome.unsuccessful):
         tell(f"and {more:,} more did not succeed. `spoold list` shows them all.")
     acknowledge(session, outcome.ids)
@@ -39,5 +39,5 @@ def conclude(session: Session, outcome: Waited) -> int:
 def acknowledge(session: Session, ids: list[int]) -> None:
     """Keep a later bare `wait` in the caller's session from reporting these tasks again."""
     if ids:
-        with suppress(Refusal):  # to hear of a failure twice does no harm
+        with suppress(Refusal):  # to report a failure twice does no harm
             session.transport.ask(Acknowledge(ids, caller.session_id()))

@@ -23,11 +23,15 @@ def most_captures(more_descriptors: int = 0) -> int:
     Each may need two pipes, two files, a socket and `more_descriptors`.
     """
     descriptors, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-    return max(min((descriptors - _SPARE_DESCRIPTORS) // (5 + more_descriptors), _MOST_CAPTURES), 1)
+    fitting = (descriptors - _SPARE_DESCRIPTORS) // (5 + more_descriptors)
+    return max(min(fitting, _MOST_CAPTURES), 1)
 
 
 class Capture:
-    """Reads a child's stdout and stderr, and holds them until `write` is called."""
+    """Reads a child's stdout and stderr, and holds them until `write` is called.
+
+    `Child` opens and closes it round each try. It has a pipe only while that stream is being read.
+    """
 
     def __init__(self, reaper: Reaper) -> None:
         self._reaper = reaper

@@ -39,7 +39,7 @@ class Child(PoolJob):
         self.reaper = reaper
         self.pool = reaper.pool
         self._mark = ""
-        self._how: Outcome | OSError | None = None
+        self._exit: Outcome | OSError | None = None
         self._timer: Timer | None = None
         self._ending: Ending | None = None
         self._timed_out = False
@@ -57,13 +57,14 @@ class Child(PoolJob):
 
     def exited(self, how: Outcome | OSError) -> None:
         """Take note of the end of the process. An OSError means that it never started after all."""
-        self._how = how
+        self._exit = how
         self.pid = 0
-        self._look()
+        self._finish_if_over()
 
     def start(self, variables: dict[str, str]) -> None:
         self._timed_out = False  # it may be a retry
-        if self.timeout or variables:  # a borrowed slot comes with variables, and can be cancelled
+        is_borrowed = bool(variables)  # and so the job can be cancelled
+        if self.timeout or is_borrowed:
             self._mark = f"{os.getpid()}.{next(_marks)}"
             variables = {**variables, _MARK: self._mark}
         self._starter = self.prepare(variables)
@@ -74,11 +75,11 @@ class Child(PoolJob):
         if self.pid and not self._ending:
             everything = self.reaper.descendants
             self._ending = Ending(
-                self.pool.loop, everything, self._owns, self.kill_after, self._look
+                self.pool.loop, everything, self._owns, self.kill_after, self._finish_if_over
             )
 
     def _try_to_start(self) -> None:
-        self.error = self._how = self._ending = None
+        self.error = self._exit = self._ending = None
         if self.pool.is_aborted or self.is_cancelled:
             self._finish(Outcome(_CANNOT_RUN))
             return
@@ -91,12 +92,12 @@ class Child(PoolJob):
             os.close(fd)
         if self.error:
             self._failed_to_start()
-            return
-        if self.timeout:
+        elif self.timeout:
             self._timer = self.pool.loop.call_later(self.timeout, self._time_out)
 
     def _failed_to_start(self) -> None:
-        if isinstance(self.error, BlockingIOError) and (others := self._others()):
+        others = sum(1 for job in self.pool.running if job.pid)
+        if isinstance(self.error, BlockingIOError) and others:
             # This is the limit on processes, and one of our own children will make room.
             self.pool.jobs = min(self.pool.jobs, others)
             if self.capture:
@@ -106,18 +107,15 @@ class Child(PoolJob):
             is_missing = isinstance(self.error, FileNotFoundError)
             self._finish(Outcome(_NOT_FOUND if is_missing else _CANNOT_RUN))
 
-    def _others(self) -> int:
-        return sum(bool(job.pid) for job in self.pool.running)
-
     def _time_out(self) -> None:
         self._timed_out = not self._ending
         self.cancel()
 
-    def _look(self) -> None:
+    def _finish_if_over(self) -> None:
         """Finish once the process has exited, and any ending of its tree is over."""
-        if self._how is None or (self._ending and not self._ending.is_over):
+        if self._exit is None or (self._ending and not self._ending.is_over):
             return
-        how, self._how = self._how, None
+        how, self._exit = self._exit, None
         if isinstance(how, OSError):
             self.error = how
             self._failed_to_start()

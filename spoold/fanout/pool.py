@@ -33,9 +33,9 @@ if TYPE_CHECKING:
 
 UNLIMITED = sys.maxsize
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)  # those that end a fan-out
-_FIRST_LOOK, _SLOWEST_LOOK = 0.05, 1.0  # seconds between looks for stalled jobs
-_LOOKING_SHARE = 0.02  # the most of a core that those looks may take
-_LAST_WORDS = 1.0  # how long a slow reader or an absent daemon may hold up a death by signal
+_FIRST_CHECK, _SLOWEST_CHECK = 0.05, 1.0  # seconds between checks for stalled jobs
+_CHECK_CPU_SHARE = 0.02  # the most of a core that those checks may take
+_EXIT_GRACE = 1.0  # how long a slow reader or an absent daemon may hold up a death by signal
 
 
 class Lender(NamedTuple):
@@ -64,8 +64,8 @@ class Pool:
 
     A job is delayed, waiting for room under `jobs`, asked for from the daemon, or running. Those
     that are asked for or running weigh no more than `jobs`, apart from guests: a job of `spoold
-    shell` may run in the slot of one other job, which cannot end without it. The pool lends only
-    that room of its own. Of a queue's slots, it tells the daemon what each job is waiting for.
+    shell` may run in the slot of one other job, its host, which is waiting for it. A queue's slots
+    are lent by the daemon alone, so the pool reports to it what each job is waiting for.
     """
 
     def __init__(self, jobs: int | None, lender: Lender | None, spacing: float = 0) -> None:
@@ -88,8 +88,8 @@ class Pool:
         self._spacing = spacing
         self._next_start = 0.0
         self._hosts: dict[PoolJob, PoolJob] = {}  # by guest
-        self._look_interval = _FIRST_LOOK
-        self._is_looking = False
+        self._check_interval = _FIRST_CHECK
+        self._is_check_due = False
         self._borrower = self._borrow_from(lender) if lender else None
         self.jobs = jobs or (self._borrower.slots if self._borrower else 0) or usable_cpus()
 
@@ -189,7 +189,7 @@ class Pool:
             self._borrower.give_back(key, "postponed", None, None)
 
     def report(self, job: PoolJob) -> None:
-        """Tell the daemon which process a job is, and which others it cannot end without."""
+        """Tell the daemon a job's pid, and which other processes the job is waiting for."""
         if self._borrower and job.weight:
             guests = job.guests | job.awaited
             self._borrower.note(self.running[job], job.pid, job.asker, guests, job.is_stalled)
@@ -253,8 +253,8 @@ class Pool:
         return not self._borrower or len(self._asked) < max(self._borrower.slots, 1)
 
     def _ask(self, job: PoolJob) -> None:
-        beside = len(self.running) + len(self._asked)
-        job.slot = heapq.heappop(self._free_slots) if self._free_slots else beside + 1
+        others = len(self.running) + len(self._asked)
+        job.slot = heapq.heappop(self._free_slots) if self._free_slots else others + 1
         self._used += job.weight
         self._last_key = key = self._last_key + 1
         self._asked[key] = job
@@ -271,7 +271,7 @@ class Pool:
                 self.report(job)
             if self._spacing:
                 self._next_start = time.monotonic() + self._spacing
-                self.loop.call_later(self._spacing, lambda: None)
+                self.loop.call_later(self._spacing, lambda: None)  # to wake the loop then
 
     def _withdraw(self, key: int) -> None:
         self._vacate(self._asked.pop(key))
@@ -303,19 +303,22 @@ class Pool:
     def _turn(self, timeout: float = UNLIMITED) -> None:
         if self._borrower:
             self._borrower.flush()
-        if self.running and not self._is_looking and self._may_be_awaited():
-            self._is_looking = True
-            self.loop.call_later(self._look_interval, partial(self._look, self._last_key))
+        if self.running and not self._is_check_due and self._may_be_awaited():
+            self._is_check_due = True
+            self.loop.call_later(self._check_interval, partial(self._check_stalls, self._last_key))
         self.loop.turn(timeout)
 
     def _may_be_awaited(self) -> bool:
         """Tell whether some other process may be waiting for one of our slots."""
         return bool(self._borrower or (self._waiting and self._waiting[0].asker))
 
-    def _look(self, newest: int) -> None:
-        """Lend the slot of each job that is stalled on a pipe. Slow down while none starts."""
+    def _check_stalls(self, newest: int) -> None:
+        """Lend the slot of each job that is stalled on a pipe, up to the one with the key `newest`.
+
+        The checks come less often while no job starts.
+        """
         began = time.process_time()
-        self._is_looking = False
+        self._is_check_due = False
         older = {job: job.processes() for job, key in self.running.items() if key <= newest}
         stalled = stalls.find(older)
         is_unread = not is_ready(1, select.POLLOUT)  # our output may be a socket or a terminal
@@ -325,14 +328,14 @@ class Pool:
             job.is_stalled = bool(traffic) and traffic == job.traffic  # a slow reader is no hang
             job.traffic = traffic
             self.report(job)
-        slower = min(2 * self._look_interval, _SLOWEST_LOOK)
-        interval = slower if newest == self._last_key else _FIRST_LOOK
-        self._look_interval = max(interval, (time.process_time() - began) / _LOOKING_SHARE)
+        slower = min(2 * self._check_interval, _SLOWEST_CHECK)
+        interval = slower if newest == self._last_key else _FIRST_CHECK
+        self._check_interval = max(interval, (time.process_time() - began) / _CHECK_CPU_SHARE)
 
     def _close(self) -> None:
         try:
             self.settle()
-            self.loop.call_later(_LAST_WORDS, self._give_up_if_signalled)
+            self.loop.call_later(_EXIT_GRACE, self._give_up_if_signalled)
             if self._borrower:
                 self._borrower.close()
             while self.signal and self.outlet.is_behind:
@@ -345,4 +348,4 @@ class Pool:
     def _give_up_if_signalled(self) -> None:
         if self.signal:
             raise Interrupted
-        self.loop.call_later(_LAST_WORDS, self._give_up_if_signalled)
+        self.loop.call_later(_EXIT_GRACE, self._give_up_if_signalled)

@@ -23,13 +23,13 @@ class PoolJob:
 
     weight = 1
     priority = 0
-    slot = 0  # from 1, and unlike that of any job beside it; set before `describe` and `start`
+    slot = 0  # from 1, and unique among running jobs; set before `describe` and `start`
     pid = 0  # of its first process, while that runs
     asker = 0  # the process that waits for it to start, if that is not this one
     guests: frozenset[int] = frozenset()  # the processes that may run a job in its slot
     awaited: frozenset[int] = frozenset()  # those that it is stalled on, which may do so too
     traffic: Sequence[bytes] = ()  # how much its processes had read and written, when last seen
-    is_stalled = False  # on its input or output, with no traffic between two looks
+    is_stalled = False  # on its input or output, with no traffic between two checks
     is_cancelled = False
 
     def describe(self) -> tuple[str, str]:

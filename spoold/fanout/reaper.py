@@ -27,7 +27,7 @@ class Reaper:
         self._children: dict[int, Callable[[int], None]] = {}
         self._pid = os.getpid()
         self._session = os.getsid(0)
-        self._founded = procfs.ticks()
+        self._started = procfs.ticks()
         self._null = os.open(os.devnull, os.O_RDWR)
         # Ctrl-C kills a script at once, and its background jobs would slip away to init.
         kernel.adopt_orphans()
@@ -57,7 +57,7 @@ class Reaper:
 
     def _is_ours(self, process: Process) -> bool:
         """Leave out a daemon in its own session, and a `<(...)` that we had before we began."""
-        is_attached = process.session == self._session and process.started >= self._founded
+        is_attached = process.session == self._session and process.started >= self._started
         return process.pid in self._children or (self.is_orphan(process) and is_attached)
 
     def _reap(self) -> None:

@@ -26,6 +26,10 @@ class PipeEnd(NamedTuple):
     pipe: str  # as /proc names it
     is_for_writing: bool
 
+    @property
+    def far(self) -> "PipeEnd":
+        return PipeEnd(self.pipe, not self.is_for_writing)
+
 
 def find(jobs: Mapping[J, Collection[int]]) -> dict[J, set[int]]:
     """Given the processes of each job, return the stalled jobs, and whom each lends its slot to."""
@@ -34,10 +38,10 @@ def find(jobs: Mapping[J, Collection[int]]) -> dict[J, set[int]]:
     # A process that waits in poll() does not show for what. If all do, one job lends its slot.
     lenders = asleep or list(stalled)[:1]
     holders = cache(_holders)
-    return {job: _beyond(stalled[job], holders) if job in lenders else set() for job in stalled}
+    return {job: _chain(stalled[job], holders) if job in lenders else set() for job in stalled}
 
 
-def _beyond(ends: set[PipeEnd], holders: Callable[[PipeEnd], list[int]]) -> set[int]:
+def _chain(ends: set[PipeEnd], holders: Callable[[PipeEnd], list[int]]) -> set[int]:
     """Return the processes that have these ends, and all that those are stalled on in turn."""
     found: set[int] = set()
     while fresh := {pid for end in ends for pid in holders(end)} - found:
@@ -53,14 +57,14 @@ def _awaited_by(pids: Collection[int]) -> set[PipeEnd]:
     awaited = set()
     for pid, each in ends.items():
         # One that has a pipe from its own child, as for `$(...)`, is reading that.
-        has_inner_pipe = any(not is_out and (pipe, True) in own for pipe, is_out in each)
-        for (pipe, is_for_writing), path in each.items():
-            if (far := PipeEnd(pipe, not is_for_writing)) in own:
+        has_inner_pipe = any(not end.is_for_writing and end.far in own for end in each)
+        for end, path in each.items():
+            if end.far in own:
                 continue
-            may_read = not is_for_writing and not has_inner_pipe and path.endswith("/0")
+            may_read = not end.is_for_writing and not has_inner_pipe and path.endswith("/0")
             is_starved = may_read and _sleeping_in(pid).endswith(("pipe_read", "pipe_wait"))
-            if is_starved or (is_for_writing and _is_full(path)):
-                awaited.add(far)
+            if is_starved or (end.is_for_writing and _is_full(path)):
+                awaited.add(end.far)
     return awaited
 
 
@@ -80,8 +84,9 @@ def pipe_ends(pid: int, only: str = "") -> Iterator[tuple[PipeEnd, str]]:
     with suppress(OSError):
         for fd in sorted(map(int, os.listdir(f"/proc/{pid}/fd")), reverse=True):
             with suppress(OSError):
-                name = os.readlink(path := f"/proc/{pid}/fd/{fd}")
-                if only and name != only:
+                path = f"/proc/{pid}/fd/{fd}"
+                name = os.readlink(path)
+                if only and name != only:  # a stat of another's file could hang on its mount
                     continue
                 if name.startswith("pipe:") or (fd < 10 and stat.S_ISFIFO(os.stat(path).st_mode)):
                     yield PipeEnd(name, bool(os.lstat(path).st_mode & stat.S_IWUSR)), path

@@ -20,7 +20,6 @@ from spoold.system.kernel import Vector, vector
 class Spawn(NamedTuple):
     command: Sequence[bytes]
     variables: Mapping[str, str]
-    keeps_stdin: bool = False
     cwd: str | None = None
     fallback: Sequence[bytes] = ()  # what to run if the command cannot start
     stdin: int | None = None  # a descriptor to read in place of /dev/null; the caller closes it
@@ -41,14 +40,15 @@ class Spawner(Reaper):
             more = [os.fsencode(f"{name}={value}") for name, value in launch.variables.items()]
             env = vector(more, after=env)
         stdin = self._null if launch.stdin is None else launch.stdin
-        descriptors = outputs if launch.keeps_stdin else {0: stdin, **outputs}
+        descriptors = {0: stdin, **outputs}
         with chdir(launch.cwd) if launch.cwd else nullcontext():
             return _spawn(launch.command, launch.fallback, env, descriptors)
 
     def _environment_without(self, *names: str) -> Vector:
         """Return what all jobs have in common. It is made once, and not for each."""
-        own = {*map(os.fsencode, names)}
-        return vector([b"=".join(each) for each in self.environment.items() if each[0] not in own])
+        own = set(map(os.fsencode, names))
+        pairs = self.environment.items()
+        return vector([name + b"=" + value for name, value in pairs if name not in own])
 
 
 class Command(Child):

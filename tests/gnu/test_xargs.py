@@ -58,7 +58,7 @@ def test_at_the_process_limit_it_waits_for_a_command_to_end(terminal):
 def split(chunks, whole_lines):
     found = []
     try:
-        found.extend(Words(whole_lines, b"_", limit=8).split(chunks))
+        found.extend(Words(whole_lines, b"_", limit=8).split(chunks, lambda unread: None))
     except Refusal as refusal:
         found.append(str(refusal))
     return found

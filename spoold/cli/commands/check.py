@@ -3,18 +3,16 @@
 import os
 import time
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import click
 
 from spoold.cli.flags import path_flags, where
 from spoold.cli.telling import tell
+from spoold.config import accounts, links, reader, toml_files
+from spoold.config.file import Config
+from spoold.config.job import Job
 from spoold.errors import BadConfig
 from spoold.reporting.text import count, duration, printable
-
-if TYPE_CHECKING:
-    from spoold.config.file import Config
-    from spoold.config.job import Job
 
 _NEXT_TIMES = 3
 
@@ -34,7 +32,6 @@ def command(trial: str | None) -> int:
     Example:
       sudo spoold check && sudo systemctl reload spoold
     """
-    from spoold.config import links, reader, toml_files
     from spoold.daemon import checkup
     from spoold.jobs import takeover
 
@@ -59,18 +56,17 @@ def command(trial: str | None) -> int:
     return 0
 
 
-def _summary(config: "Config") -> Iterator[str]:
-    from spoold.config import accounts
-
+def _summary(config: Config) -> Iterator[str]:
     for name, queue in config.queues.items():
-        slots, user = count(queue.slots, "slot"), accounts.user_name(queue.uid)
+        slots = count(queue.slots, "slot")
+        user = accounts.user_name(queue.uid)
         fate = "goes to its handler, which runs" if queue.hot_folder else "runs"
         yield f"queue {name}: {slots}; what is copied to {queue.spool} {fate} as {user}"
     for name, job in config.jobs.items():
         yield f"job {name}: {'; '.join(_plans(job))}"
 
 
-def _plans(job: "Job") -> Iterator[str]:
+def _plans(job: Job) -> Iterator[str]:
     if job.schedule:
         moments = job.schedule.upcoming(time.time(), _NEXT_TIMES)
         spelt = (time.strftime("%a %Y-%m-%d %H:%M", time.localtime(each)) for each in moments)

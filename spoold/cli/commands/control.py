@@ -8,12 +8,11 @@ from spoold.cli import waiting
 from spoold.cli.flags import (
     Value,
     complete_queue,
-    complete_task,
     owner_flag,
     path_flags,
     queue_flag,
     states_flag,
-    tasks_argument,
+    task_argument,
     where,
 )
 from spoold.cli.session import Session
@@ -35,7 +34,7 @@ _queue_argument = click.argument("queue", required=False, shell_complete=complet
 
 
 @click.command()
-@tasks_argument
+@task_argument("[TASK]...")
 @states_flag("All that are in this state.", _UNFINISHED)
 @queue_flag("With --state or --owner: only in this queue.")
 @owner_flag
@@ -63,7 +62,7 @@ def cancel(
 
 
 @click.command()
-@tasks_argument
+@task_argument("[TASK]...")
 @states_flag("All that are in this state.", (*_FAILED, State.CANCELLED, State.SKIPPED))
 @queue_flag("With --state or --owner: only in this queue.")
 @owner_flag
@@ -97,7 +96,7 @@ def retry(
 
 @click.command(context_settings={"ignore_unknown_options": True})  # so that N can be negative
 @click.argument("number", metavar="N", type=Value("priority", OPTIONS["priority"].parse))
-@click.argument("tasks", metavar="TASK...", nargs=-1, required=True, shell_complete=complete_task)
+@task_argument("TASK...")
 @path_flags
 def priority(number: int, tasks: tuple[str, ...]) -> int:
     """Change the priority of queued tasks.
@@ -114,8 +113,9 @@ def priority(number: int, tasks: tuple[str, ...]) -> int:
 
 def _session(patterns: tuple[str, ...], only: Filter) -> Session:
     """Connect, unless the arguments choose tasks in two ways or in none."""
-    is_doubled = patterns and (only.states or only.queue)
-    if is_doubled or not (patterns or only.states or only.owner is not None):
+    is_both = patterns and (only.states or only.queue)
+    is_neither = not (patterns or only.states or only.owner is not None)
+    if is_both or is_neither:
         raise WrongUsage("give either tasks, or --state or --owner with or without --queue.")
     return Session(where(), needs_daemon=True)
 
@@ -123,7 +123,7 @@ def _session(patterns: tuple[str, ...], only: Filter) -> Session:
 def _to_cancel(session: Session, only: Filter) -> list[int]:
     """Choose all that is to be cancelled first: a task that comes meanwhile was not asked for."""
     ids: set[int] = set()
-    if State.QUEUED in only.states:  # and so is a file that was dropped a moment ago
+    if State.QUEUED in only.states:  # a file that was dropped a moment ago counts as queued
         found = session.read(Find([], only.queue, owner=only.owner))
         ids.update(session.settled(found._replace(ids=[]), patient=False, cancel=True))
     for task in session.tasks(only):

@@ -1,17 +1,14 @@
 """`spoold install` and `spoold uninstall`."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 import click
 
 from spoold.cli.flags import where
 from spoold.config import paths
 from spoold.errors import WrongUsage
+from spoold.installer.service import Installer
 from spoold.reporting.text import printable
-
-if TYPE_CHECKING:
-    from spoold.installer.service import Installer
 
 _user_flag = click.option("--user", is_flag=True, help="Your own service, and not the system's.")
 
@@ -47,9 +44,7 @@ def uninstall(user: bool) -> None:
     _print_each(_installer(user).uninstall())
 
 
-def _installer(user: bool) -> "Installer":
-    from spoold.installer.service import Installer
-
+def _installer(user: bool) -> Installer:
     chosen = paths.find(user=True) if user else where()
     if "SPOOLD_ROOT" in chosen.environment:
         raise WrongUsage("a daemon under --root or SPOOLD_ROOT has no service. Run: spoold serve")

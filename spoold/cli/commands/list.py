@@ -17,10 +17,10 @@ from spoold.protocol.summary import Filter, TaskSummary
 _NEWEST = 100
 _COLUMNS = [
     Column("ID", right=True),
-    Column("NAME", share=3, names=True),
-    Column("QUEUE", share=1, names=True, spare=1),
+    Column("NAME", share=3, cuts_middle=True),
+    Column("QUEUE", share=1, cuts_middle=True, drop_rank=1),
     Column("STATE"),
-    Column("ACCEPTED", spare=2),
+    Column("ACCEPTED", drop_rank=2),
     Column("TOOK", right=True),
     Column("REASON", share=3, optional=True),
     sheet.COMMAND,
@@ -66,18 +66,26 @@ def command(
     elif everything or not sys.stdout.isatty():
         printing.show(_grids(session.pages(only)))
     else:
-        last, reach = session.last_id(), 2 * _NEWEST
-        while (
-            len(found := [*session.tasks(only, max(last - reach, 0))]) <= _NEWEST and reach < last
-        ):
-            reach *= 4
+        found = _newest(session, only)
         earlier = [Cell("Earlier ones: --all", "dim")] if len(found) > _NEWEST else []
         printing.show([*_grids([found[-_NEWEST:]]), *earlier])
 
 
+def _newest(session: Session, only: Filter) -> list[TaskSummary]:
+    """Look ever further back, until there are more tasks than are shown, or there are no more."""
+    last = session.last_id()
+    reach = 2 * _NEWEST
+    while True:
+        found = list(session.tasks(only, max(last - reach, 0)))
+        if len(found) > _NEWEST or reach >= last:
+            return found
+        reach *= 4
+
+
 def _print_json(pages: Iterable[list[TaskSummary]]) -> None:
     """Print an array with a task a line, as they come: there may be millions."""
-    separator, encode = "[\n", json.JSONEncoder(check_circular=False).encode
+    encode = json.JSONEncoder(check_circular=False).encode
+    separator = "[\n"
     for page in filter(None, pages):
         print(separator + ",\n".join(map(encode, map(document, page))), end="", flush=True)
         separator = ",\n"

@@ -10,7 +10,7 @@ from functools import partial
 import click
 
 from spoold.cli import relay, waiting
-from spoold.cli.flags import complete_task, path_flags, where
+from spoold.cli.flags import path_flags, task_argument, where
 from spoold.cli.session import Session
 from spoold.cli.telling import tell
 from spoold.errors import OutputLost, Refusal
@@ -21,7 +21,7 @@ _MOST_LOSSES = 10
 
 
 @click.command("log")
-@click.argument("tasks", metavar="TASK...", nargs=-1, required=True, shell_complete=complete_task)
+@task_argument("TASK...")
 @click.option("-f", "--follow", is_flag=True, help="Go on until they have ended.")
 @click.option(
     "-n",
@@ -78,7 +78,7 @@ def command(
             first = session.look(ids[0]).task
     else:
         losses = relay.copy(session, request, layout)
-    if len(ids) == 1 and first.reason and not first.attempts:  # silence would pass for success
+    if len(ids) == 1 and first.reason and not first.attempts:  # no output would look like success
         raise Refusal(f"{first.label} never ran: {first.state}: {first.reason}")
     if outcome and sys.stderr.isatty():
         waiting.conclude(session, outcome)

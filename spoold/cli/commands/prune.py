@@ -2,7 +2,7 @@
 
 import click
 
-from spoold.cli.flags import DURATION, path_flags, queue_flag, tasks_argument, where
+from spoold.cli.flags import DURATION, path_flags, queue_flag, task_argument, where
 from spoold.cli.session import Session
 from spoold.cli.telling import tell
 from spoold.errors import WrongUsage
@@ -11,7 +11,7 @@ from spoold.reporting.text import count
 
 
 @click.command("prune")
-@tasks_argument
+@task_argument("[TASK]...")
 @click.option("--older-than", type=DURATION, help="In place of each queue's keep.")
 @queue_flag("Only this queue's.")
 @path_flags

@@ -5,8 +5,7 @@ from typing import Any
 import click
 
 from spoold.cli import task_flags
-from spoold.cli.flags import path_flags, where
-from spoold.cli.pool_flags import jobs_flag, lender_flag
+from spoold.cli.flags import jobs_flag, lender_flag, path_flags, where
 from spoold.cli.telling import tell
 from spoold.fanout.pool import Lender
 from spoold.fanout.run import run

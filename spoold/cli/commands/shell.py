@@ -4,8 +4,7 @@ import sys
 
 import click
 
-from spoold.cli.flags import path_flags, where
-from spoold.cli.pool_flags import jobs_flag, lender_flag
+from spoold.cli.flags import jobs_flag, lender_flag, path_flags, where
 from spoold.errors import Refusal, WrongUsage
 from spoold.fanout import shell
 from spoold.fanout.pool import Lender

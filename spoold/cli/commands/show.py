@@ -11,7 +11,7 @@ from spoold.protocol.queries import GetScript, Show
 
 
 @click.command("show")
-@task_argument()
+@task_argument("TASK")
 @click.option("--script", is_flag=True, help="Print its script instead, exactly as it was given.")
 @json_flag
 @path_flags
@@ -35,4 +35,5 @@ def command(task: str, script: bool, as_json: bool) -> None:
     if as_json:
         printing.show_json(found[0] if len(found) == 1 else found)
     else:
-        printing.show([block for each in found for block in ("", *details.blocks(each))][1:])
+        blocks = [block for each in found for block in ("", *details.blocks(each))]
+        printing.show(blocks[1:])  # the blank lines go only between tasks

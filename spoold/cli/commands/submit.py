@@ -132,5 +132,5 @@ def _for_path(base: Submit, path: str, name: str | None) -> Submit:
 def _after(request: Submit) -> list[str]:
     try:
         return [*batch.header(request.source).get("after", ())]
-    except Refusal:  # the daemon words it
+    except Refusal:  # the daemon will report the bad header
         return []

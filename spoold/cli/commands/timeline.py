@@ -8,13 +8,15 @@ import click
 
 from spoold.cli.flags import PAST, path_flags, queue_flag, task_argument, where
 from spoold.cli.session import Session
+from spoold.cli.views import printing
+from spoold.cli.views.chart import characters, layout, picture
 from spoold.errors import Refusal
 from spoold.protocol.bars import MAX_BARS, TimelineReport
 from spoold.protocol.queries import Timeline
 
 
 @click.command("timeline")
-@task_argument(required=False)
+@task_argument("[TASK]")
 @click.option("--since", type=PAST, help="Begin then, as in 1h or 03:00.")
 @queue_flag("Only this queue.")
 @click.option(
@@ -33,9 +35,6 @@ def command(task: str | None, since: float | None, queue: str | None, svg: str |
     Example:
       spoold timeline nightly.tasks --svg nightly.svg
     """
-    from spoold.cli.views import printing
-    from spoold.cli.views.chart import characters, layout, picture
-
     session = Session(where())
     if task is None:
         record = session.read(Timeline(None, since or 0, queue))

@@ -5,7 +5,7 @@ import sys
 import click
 
 from spoold.cli import caller, waiting
-from spoold.cli.flags import DURATION, PAST, path_flags, queue_flag, tasks_argument, where
+from spoold.cli.flags import DURATION, PAST, path_flags, queue_flag, task_argument, where
 from spoold.cli.session import Session
 from spoold.errors import TimedOut, WrongUsage
 from spoold.protocol.queries import Find, Waited
@@ -13,7 +13,7 @@ from spoold.reporting.text import duration
 
 
 @click.command("wait")
-@tasks_argument
+@task_argument("[TASK]...")
 @queue_flag("Only tasks of this queue.")
 @click.option("--since", type=PAST, help="Also those that have ended since, as in 1h or 03:00.")
 @click.option("--timeout", type=DURATION, help="Give up after this long, with status 124.")

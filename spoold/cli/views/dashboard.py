@@ -11,7 +11,7 @@ from spoold.errors import Refusal, TimedOut
 from spoold.protocol.queries import Activity
 from spoold.protocol.reports import ActivityReport
 
-_PATIENCE = 2.0  # keys are not heard meanwhile
+_PATIENCE = 2.0  # keys are not read meanwhile
 _HEADING = 2  # a blank line and a table's titles
 _FEW_FAILURES = 3
 _HINT = Cell("  q: leave", "dim")

@@ -11,7 +11,7 @@ from spoold.protocol.summary import TaskSummary
 from spoold.reporting import text
 
 _MOST_MEMBERS = 20
-_LONGEST_BAR = 20
+_BAR = 20  # columns, for the longest run
 
 
 def blocks(details: TaskDetails) -> Iterator[Block]:
@@ -80,19 +80,17 @@ def _seconds(run: TaskSummary) -> float:
 
 def _runs(runs: list[TaskSummary]) -> Grid:
     columns = [Column("RUN", right=True), Column("STATE"), Column("STARTED")]
-    columns += [Column("TOOK", right=True), Column("", spare=1)]
-    times = [*map(_seconds, runs)]
+    columns += [Column("TOOK", right=True), Column("", drop_rank=1)]
+    longest = max(map(_seconds, runs)) or 1
     rows: list[list[Cell | str]] = [
         [
             str(run.id),
             sheet.state(run.state),
             sheet.moment(run.started_at),
             sheet.span(run.started_at, run.ended_at),
-            Cell(
-                "█" * round(_LONGEST_BAR * took / (max(times) or 1)), sheet.STATE_STYLES[run.state]
-            ),
+            Cell("█" * round(_BAR * _seconds(run) / longest), sheet.STATE_STYLES[run.state]),
         ]
-        for run, took in zip(runs, times, strict=True)
+        for run in runs
     ]
     return Grid(columns, rows)
 

@@ -11,11 +11,11 @@ from spoold.reporting import text
 _BARS = "▁▂▃▄▅▆▇█"
 _CHARTED = 14
 _COLUMNS = [
-    Column("NAME", share=3, names=True),
-    Column("SCHEDULE", share=2, spare=3),
-    Column("NEXT", spare=1),
+    Column("NAME", share=3, cuts_middle=True),
+    Column("SCHEDULE", share=2, drop_rank=3),
+    Column("NEXT", drop_rank=1),
     Column("LAST RUN"),
-    Column("TOOK", right=True, spare=2),
+    Column("TOOK", right=True, drop_rank=2),
     Column("LAST SUCCESS"),
 ]
 
@@ -30,12 +30,13 @@ def chart(runs: list[JobRun]) -> str:
     """Draw a character a run: a bar as tall as a success was long, x for a failure, else a dot."""
     runs = runs[-_CHARTED:]
     longest = max((run.duration or 0 for run in runs if run.state == State.SUCCEEDED), default=0)
-    return "".join(
-        _BARS[round((run.duration or 0) / (longest or 1) * (len(_BARS) - 1))]
-        if run.state == State.SUCCEEDED
-        else ("x" if run.state in FAILURES else "·")
-        for run in runs
-    )
+    return "".join(_symbol(run, longest or 1) for run in runs)
+
+
+def _symbol(run: JobRun, longest: float) -> str:
+    if run.state == State.SUCCEEDED:
+        return _BARS[round((run.duration or 0) / longest * (len(_BARS) - 1))]
+    return "x" if run.state in FAILURES else "·"
 
 
 def _row(job: JobStatus, is_short: bool) -> list[Cell | str]:

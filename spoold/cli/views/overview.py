@@ -11,27 +11,27 @@ from spoold.protocol.summary import TaskSummary
 from spoold.reporting import text
 
 _QUEUES = [
-    Column("QUEUE", share=1, names=True),
+    Column("QUEUE", share=1, cuts_middle=True),
     Column("SLOTS", right=True),
-    Column("RUNNING", right=True, spare=3),
+    Column("RUNNING", right=True, drop_rank=3),
     Column("QUEUED", right=True),
-    Column("DROPPED", right=True, spare=2),
-    Column("SUCCEEDED", right=True, spare=1),
+    Column("DROPPED", right=True, drop_rank=2),
+    Column("SUCCEEDED", right=True, drop_rank=1),
     Column("FAILED", right=True),
     Column("PER MIN", right=True),
     Column("LEFT", right=True),
 ]
 _RUNNING = [
     Column("ID", right=True),
-    Column("RUNNING", share=3, names=True),
-    Column("QUEUE", share=1, names=True),
-    Column("SLOT", right=True, spare=1),
+    Column("RUNNING", share=3, cuts_middle=True),
+    Column("QUEUE", share=1, cuts_middle=True),
+    Column("SLOT", right=True, drop_rank=1),
     Column("FOR", right=True),
     sheet.COMMAND,
 ]
 _FAILURES = [
     Column("ID", right=True),
-    Column("LAST FAILURES", share=3, names=True),
+    Column("LAST FAILURES", share=3, cuts_middle=True),
     Column("STATE"),
     Column("AGO", right=True),
     Column("REASON", share=3),
@@ -106,14 +106,8 @@ def running(status: StatusReport, most: int) -> Iterator[Block]:
 def _running_row(running: RunningTask) -> list[Cell | str]:
     task, slot, held_by = running
     what = Cell(f"held by {held_by}", "yellow") if held_by else task.command_line or ""
-    return [
-        str(task.id),
-        task.name,
-        task.queue,
-        str(slot or "-"),
-        sheet.span(task.started_at),
-        what,
-    ]
+    took = sheet.span(task.started_at)
+    return [str(task.id), task.name, task.queue, str(slot or "-"), took, what]
 
 
 def failures(status: StatusReport, most: int) -> Iterator[Block]:
@@ -152,6 +146,6 @@ def left_alone(status: StatusReport) -> Iterator[Block]:
             yield ""
             yield f"Left alone in {queue.spool}:"
             rows = [[Cell(f"  {file.name}"), Cell(file.reason, "dim")] for file in files]
-            yield Grid([Column("", share=1, names=True), Column("", share=2)], rows)
+            yield Grid([Column("", share=1, cuts_middle=True), Column("", share=2)], rows)
             if more := queue.left_alone_count - len(files):
                 yield Cell(f"  and {text.count(more, 'more file')}", "dim")

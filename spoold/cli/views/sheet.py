@@ -33,18 +33,18 @@ class Column(NamedTuple):
     title: str
     right: bool = False
     share: int = 0  # of the room that is left on a terminal; 0: it is never cut
-    names: bool = False  # they are cut in the middle
-    spare: int = 0  # a narrow terminal does without it, the highest first
-    optional: bool = False  # a terminal does without it if it is empty
+    cuts_middle: bool = False  # in place of the end, which is where names often differ
+    drop_rank: int = 0  # a narrow terminal leaves out the highest first, and never 0
+    optional: bool = False  # a terminal leaves it out if it is empty
 
 
-COMMAND = Column("COMMAND", share=3, names=True, optional=True)
+COMMAND = Column("COMMAND", share=3, cuts_middle=True, optional=True)
 
 
 class Grid(NamedTuple):
     columns: Sequence[Column]
     rows: Sequence[Sequence[Cell | str]]
-    wraps: bool = False  # else a cell that is too long is cut
+    wraps: bool = False  # False: a cell that is too long is cut
 
 
 Line = list[Cell]

@@ -12,7 +12,7 @@ from spoold.cli.views.widths import shorten
 
 _GAP = 2
 _NARROWEST = 6
-_READABLE = 16  # a column that would be cut to less than this drives out a spare one
+_READABLE = 16  # a column that would be cut to less than this drives out one with a drop_rank
 
 
 def console() -> Console:
@@ -59,7 +59,7 @@ def _table(grid: Grid, width: int) -> Table:
 
 
 def _text(content: Cell, column: Column, room: int) -> Text:
-    return Text(shorten(content.text, room) if column.names else content.text, content.style)
+    return Text(shorten(content.text, room) if column.cuts_middle else content.text, content.style)
 
 
 def _fit(columns: Sequence[Column], wanted: dict[int, int], width: int) -> dict[int, int]:
@@ -67,9 +67,9 @@ def _fit(columns: Sequence[Column], wanted: dict[int, int], width: int) -> dict[
     widths = _divide(columns, wanted, width)
     cramped = any(widths[index] < min(wanted[index], _READABLE) for index in widths)
     overflows = sum(widths.values()) + _GAP * (len(widths) - 1) > width
-    spare = [index for index in widths if columns[index].spare]
-    if spare and (cramped or overflows):
-        first = max(spare, key=lambda index: columns[index].spare)
+    droppable = [index for index in widths if columns[index].drop_rank]
+    if droppable and (cramped or overflows):
+        first = max(droppable, key=lambda index: columns[index].drop_rank)
         return _fit(columns, {i: each for i, each in wanted.items() if i != first}, width)
     return widths
 
@@ -79,7 +79,7 @@ def _divide(columns: Sequence[Column], wanted: dict[int, int], width: int) -> di
     widths = dict(wanted)
     shares = {index: columns[index].share for index in widths if columns[index].share}
     room = width - _GAP * (len(widths) - 1) - sum(widths[i] for i in widths if i not in shares)
-    # The modest first, so that what they leave goes to the others.
+    # Those that want least come first, so that what they leave goes to the others.
     for index in sorted(shares, key=lambda index: widths[index] / shares[index]):
         fair = room * shares[index] // sum(shares.values())
         widths[index] = min(widths[index], max(fair, _NARROWEST))

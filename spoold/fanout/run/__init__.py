@@ -25,8 +25,8 @@ def run(plans: list[Plan], jobs: int | None, lender: Lender | None, is_quiet: bo
     tally = Tally(sum(plan.length for plan in plans))
     with Pool(UNLIMITED if jobs == 0 else jobs, lender) as pool:
         reaper = Reaper(pool, max(plan.options.kill_after for plan in plans))
-        is_watched = os.isatty(STDERR) and not is_quiet
-        progress = ProgressLine(pool, tally.total, tally.progress) if is_watched else None
+        shows_progress = os.isatty(STDERR) and not is_quiet
+        progress = ProgressLine(pool, tally.total, tally.progress) if shows_progress else None
         idle: list[RunnerHandle] = []
         try:
             _Run(reaper, idle, tally, is_quiet).start_all(plans)
@@ -44,14 +44,14 @@ def run(plans: list[Plan], jobs: int | None, lender: Lender | None, is_quiet: bo
     return tally.all_succeeded
 
 
-def _here() -> Context:
+def _callers_context() -> Context:
     """Return what tasks take over from the caller. They inherit its user and its limits anyway."""
     umask = os.umask(0o077)  # it can be read only by setting it
     os.umask(umask)
     return Context(os.getegid(), os.getgroups(), os.getcwd(), environment.original_text(), umask)
 
 
-class _Course:
+class _Cursor:
     """Holds how far one plan has come through its stages."""
 
     def __init__(self, order: int, plan: Plan) -> None:
@@ -79,52 +79,53 @@ class _Run:
         self._pool = reaper.pool
         self._tally = tally
         self._is_quiet = is_quiet
-        self._context = _here()
-        self._courses_left = 0
-        # The next step of each course, after its rank and the course's order.
-        self._offers: list[tuple[tuple[bool, int], int, Step, _Course]] = []
+        self._context = _callers_context()
+        self._plans_left = 0
+        # A heap of each plan's next step, sorted by its rank and then by the plan's order.
+        self._offers: list[tuple[tuple[bool, int], int, Step, _Cursor]] = []
 
     def start_all(self, plans: list[Plan]) -> None:
         now = time.time()
-        self._courses_left = len(plans)
+        self._plans_left = len(plans)
         for order, plan in enumerate(plans):
-            begin = partial(self._next_stage, _Course(order, plan))
+            begin = partial(self._next_stage, _Cursor(order, plan))
             self._pool.loop.call_later(plan.options.not_before(now) - now, begin)
         room = most_captures(more_descriptors=1)  # a runner has two sockets
         self._pool.jobs = min(self._pool.jobs, room)
         while True:
-            self._pool.wait_for(lambda: self._offers or not self._courses_left)
+            self._pool.wait_for(lambda: self._offers or not self._plans_left)
             if not self._offers:
                 return
             self._pool.wait_for(lambda: len(self._pool.running) <= room)  # weight 0 needs no slot
-            *_, step, course = heapq.heappop(self._offers)
-            self._offer(course)
-            over = partial(self._task_over, course)
+            *_, step, cursor = heapq.heappop(self._offers)
+            self._offer(cursor)
+            over = partial(self._task_over, cursor)
             task = ForegroundTask(
                 self._reaper, self._idle, step, self._context, self._is_quiet, over
             )
             self._pool.start(task)
 
-    def _offer(self, course: _Course) -> None:
-        if step := next(course.steps, None):
-            course.unfinished += 1
-            heapq.heappush(self._offers, (step.rank(), course.order, step, course))
+    def _offer(self, cursor: _Cursor) -> None:
+        if step := next(cursor.steps, None):
+            cursor.unfinished += 1
+            heapq.heappush(self._offers, (step.rank(), cursor.order, step, cursor))
 
-    def _task_over(self, course: _Course, state: State, label: str, reason: str | None) -> None:
+    def _task_over(self, cursor: _Cursor, state: State, label: str, reason: str | None) -> None:
         self._tally.add(state, label, reason)
         if state != State.SUCCEEDED:
-            course.first_bad_stage = course.first_bad_stage or course.stage
-        course.unfinished -= 1
-        if not course.unfinished and not self._pool.is_stopped:
-            self._next_stage(course)
+            cursor.first_bad_stage = cursor.first_bad_stage or cursor.stage
+        cursor.unfinished -= 1
+        if not cursor.unfinished and not self._pool.is_stopped:
+            self._next_stage(cursor)
 
-    def _next_stage(self, course: _Course) -> None:
-        for stage, steps in course.stages:
-            keep_going = course.plan.options.keep_going
-            if not (reason := batch.why_skipped(stage, course.first_bad_stage, keep_going)):
-                course.stage, course.steps = stage, steps
-                self._offer(course)
+    def _next_stage(self, cursor: _Cursor) -> None:
+        for stage, steps in cursor.stages:
+            keep_going = cursor.plan.options.keep_going
+            if not (reason := batch.why_skipped(stage, cursor.first_bad_stage, keep_going)):
+                cursor.stage = stage
+                cursor.steps = steps
+                self._offer(cursor)
                 return
-            what = f"stage {stage} of {course.plan.path}"
+            what = f"stage {stage} of {cursor.plan.path}"
             self._tally.add(State.SKIPPED, what, reason, tasks=sum(1 for _ in steps))
-        self._courses_left -= 1
+        self._plans_left -= 1

@@ -44,12 +44,14 @@ class ForegroundTask(Child):
         self._attempt = 0
         self._result: Result | None = None
         self.capture = Capture(reaper)
-        self.weight, self.priority = step.options.weight, step.options.priority
+        self.weight = step.options.weight
+        self.priority = step.options.priority
         self.kill_after = step.options.kill_after
 
     def describe(self) -> tuple[str, str]:
         _, name, file, source, _ = self._member
-        return name, (self._original or name) if file else os.fsdecode(source)
+        command = (self._original or name) if file else os.fsdecode(source)
+        return name, command
 
     def prepare(self, variables: dict[str, str]) -> Starter:
         self._attempt += 1
@@ -73,7 +75,7 @@ class ForegroundTask(Child):
         return runner.pid
 
     def _attempt_ended(self, runner: RunnerHandle, result: Result) -> None:
-        if self.is_cancelled or self.pool.is_stopped:  # the ending of its tree waits for it too
+        if self.is_cancelled or self.pool.is_stopped:  # or ending its tree would wait for it
             runner.close()
         if result.ending == "postponed":
             self.exited(OSError(errno.EAGAIN, result.problem))

@@ -13,7 +13,7 @@ from spoold.fanout.shell.broker import Broker
 _FUNCTIONS = os.path.join(os.path.dirname(__file__), "functions.sh")
 
 # If the eval lacks its quotes, the two lines join, and ":" is an argument.
-_GUARD = """_spoold_guard() { [ "$#" = 0 ] && return; \
+_QUOTES_CHECK = """_spoold_guard() { [ "$#" = 0 ] && return; \
 echo 'spoold: this needs quotes: eval "$(spoold shell)"' >&2; \
 case $- in *i*) ;; *) exit 2;; esac; }; _spoold_guard
 : ;
@@ -31,7 +31,7 @@ def start(jobs: int | None, lender: Lender | None) -> int:
     with Pool(UNLIMITED if jobs == 0 else jobs, lender) as pool:
         broker = Broker(pool)
         with open(_FUNCTIONS) as functions:
-            code = _GUARD + functions.read() + _beginning(broker, pool, jobs)
+            code = _QUOTES_CHECK + functions.read() + _connecting_code(broker, pool, jobs)
         sys.stdout.buffer.write(os.fsencode(code))
         sys.stdout.flush()
         null = os.open(os.devnull, os.O_RDWR)
@@ -51,7 +51,7 @@ def refusing_code(status: int) -> str:
     )
 
 
-def _beginning(broker: Broker, pool: Pool, jobs: int | None) -> str:
+def _connecting_code(broker: Broker, pool: Pool, jobs: int | None) -> str:
     """Return the code that finds this broker, and that can start another like it."""
     library = os.path.dirname(spoold.__path__[0])  # the Debian package's is on no default path
     start = f"import sys; sys.path.insert(0, {library!r}); from spoold.cli import main; main()"

@@ -52,7 +52,7 @@ class Broker:
         self._name = ""
         self._clients: dict[int, ShellClient] = {}
         self._jobs: dict[bytes, ShellJob] = {}
-        self._at_barrier: set[ShellClient] = set()
+        self._in_wait: set[ShellClient] = set()  # those that are blocked in spoold_wait
         self._unwaited: set[int] = set()  # the script's children when its last wait was over
         self._failures: list[tuple[ShellClient, str]] = []
         self._is_interrupted = False
@@ -72,23 +72,23 @@ class Broker:
     def is_done(self) -> bool:
         """Answer those whose wait is over, and tell whether anything is left to do."""
         if self._pool.refusal:
-            self._at_barrier.update(each for each in self._clients.values() if each.is_blocked)
+            self._in_wait.update(each for each in self._clients.values() if each.is_blocked)
         # The script goes last, since it takes whatever failures are left.
-        for client in sorted(self._at_barrier, key=lambda each: each is self._script):
+        for client in sorted(self._in_wait, key=lambda each: each is self._script):
             if not any(self._holds_up(job, client) for job in self._jobs.values()):
                 self._end_wait(client)
-        is_awaited = not self._script and self._eval_timer.left > 0
-        return self._pool.is_idle and not self._clients and not is_awaited
+        eval_may_come = not self._script and self._eval_timer.left > 0
+        return self._pool.is_idle and not self._clients and not eval_may_come
 
     def _answer(self, client: ShellClient, verb: bytes, words: list[bytes]) -> None:
         children = client.children()
-        self._settle(client, children)
+        self._close_last_request(client, children)
         if verb == b"slot" and words:
             client.say("spoold_slot takes no command. Write `spoold_slot; COMMAND &`.")
             client.reply(WrongUsage.status)
         elif verb == b"slot":
             key = b"%d:%b" % (client.pid, client.number)
-            self._add(ShellJob(self._pool, client, key, self._name, self._over), children)
+            self._add(ShellJob(self._pool, client, key, self._name, self._job_ended), children)
         elif verb == b"go" and len(words) < 2:
             client.say("spoold_go needs a command.")
             client.reply(WrongUsage.status)
@@ -100,11 +100,11 @@ class Broker:
                 client.say(_TOO_LATE)
             key = b"%d.%b" % (client.pid, words[0])
             text = " ".join(map(_quoted, words[1:]))[:_LONGEST_TEXT]
-            job = GoJob(self._pool, client, key, text, self._over)
+            job = GoJob(self._pool, client, key, text, self._job_ended)
             job.read_notes = self._read_notes
             self._add(job, children)
         elif verb == b"wait":
-            self._at_barrier.add(client)
+            self._in_wait.add(client)
         elif verb == b"begin":
             self._script = client
             self._name = os.fsdecode(words[0])
@@ -112,7 +112,7 @@ class Broker:
         elif verb == b"input" and isinstance(owner := self._jobs.get(words[0]), GoJob):
             pipe = f"/proc/{client.pid}/fd/{int(words[1])}"
             verdict = partial(self._answer_input, client, pipe)
-            self._loop.begin(stdin.judge(self._loop, owner, pipe, verdict))
+            self._loop.begin(stdin.decide_owner(self._loop, owner, pipe, verdict))
         else:
             client.reply(1)
 
@@ -125,22 +125,22 @@ class Broker:
 
     def _add(self, job: ShellJob, children: set[int]) -> None:
         job.earlier_children = children
-        job.client.key = job.key
+        job.client.job_key = job.key
         self._jobs[job.key] = job
         self._pool.add(job)
 
-    def _settle(self, client: ShellClient, children: set[int]) -> None:
+    def _close_last_request(self, client: ShellClient, children: set[int]) -> None:
         """Close a client's last job, or forget the request that it has given up."""
-        self._at_barrier.discard(client)
-        job = self._jobs.get(client.key)
-        client.key = b""
+        self._in_wait.discard(client)
+        job = self._jobs.get(client.job_key)
+        client.job_key = b""
         if job and job.is_open:
             job.close(client.last_pid, children)
         elif job and not job.pid and job not in self._pool.running:
             self._pool.withdraw(job)
             self._jobs.pop(job.key, None)
 
-    def _over(self, job: ShellJob) -> None:
+    def _job_ended(self, job: ShellJob) -> None:
         if self._jobs.pop(job.key, None) and isinstance(job, GoJob) and job.outcome.failed:
             how = "killed" if job.outcome.signal else f"exit status {job.outcome.exit_code}"
             self._failures.append((job.client, f"{job.text}: {how}"))
@@ -149,16 +149,15 @@ class Broker:
         """Tell whether spoold_wait waits for a job. Inside a job, it waits only for those below."""
         if job.client.hosts[: len(client.hosts)] != client.hosts:
             return False
+        if job.watchers or (job.is_awaiting_slot and not self._pool.is_stopped):
+            return True
         if job.is_open:  # after `spoold_slot`, the script need not start anything
-            return isinstance(job, GoJob) or bool(job.watchers) or self._is_asked_for(job)
-        return bool(job.watchers) or job in self._pool.running or self._is_asked_for(job)
-
-    def _is_asked_for(self, job: ShellJob) -> bool:
-        return job.client.key == job.key and job.client.is_blocked and not self._pool.is_stopped
+            return isinstance(job, GoJob)
+        return job in self._pool.running
 
     def _end_wait(self, client: ShellClient) -> None:
         """Name the failures. One subshell must not take those that another has yet to wait for."""
-        self._at_barrier.discard(client)
+        self._in_wait.discard(client)
         if client is self._script:
             self._unwaited = client.children()
         status = 0
@@ -230,13 +229,13 @@ class Broker:
         # With no trap to tell us, this is how we know a killed script from a finished one.
         if client is self._script and (client.is_blocked or client.watcher.exit()[1]):
             self._interrupt()
-        if (job := self._jobs.get(client.key)) and job.is_open:
+        if (job := self._jobs.get(client.job_key)) and job.is_open:
             job.orphan()
         self._dismiss(client.pid)
 
     def _dismiss(self, pid: int) -> None:
         if client := self._clients.pop(pid, None):
-            self._settle(client, set())
+            self._close_last_request(client, set())
             client.close()
 
     def _interrupt(self) -> None:
@@ -245,9 +244,9 @@ class Broker:
         for job in [each for each in self._jobs.values() if isinstance(each, GoJob)]:
             self._is_interrupted = True
             job.cancel()
-            if job.client.key == job.key and job.client.is_blocked:
-                self._settle(job.client, set())
-                self._at_barrier.add(job.client)
+            if job.is_awaiting_slot:
+                self._close_last_request(job.client, set())
+                self._in_wait.add(job.client)
 
 
 def _quoted(word: bytes) -> str:

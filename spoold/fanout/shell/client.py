@@ -2,15 +2,14 @@
 
 import os
 from collections.abc import Callable
-from contextlib import suppress
 
 from spoold.fanout.outlet import Outlet
 from spoold.process.watcher import PidWatcher
 from spoold.reporting.text import printable
+from spoold.system import procfs
 from spoold.system.loop import Loop
 
 _PIPE_CAPACITY = 64 * 1024
-_NEARLY_A_PAGE = 4000  # /proc gives a long list a page at a time
 
 
 class ShellClient:
@@ -32,31 +31,24 @@ class ShellClient:
         self.pid = pid = lineage[0]
         self.lineage = lineage  # its pid and those of its ancestors
         self.hosts = hosts  # the keys of the jobs that it is part of, the outermost first
-        self.key = b""  # of the job that its last request was for, if it was for one
+        self.job_key = b""  # of the job that its last request asked for, if it asked for one
         self.last_pid = 0  # its `$!`, as of its last request
         self.number = b""  # of that request
-        self.is_blocked = False
+        self.is_blocked = False  # that request has had no reply
         self._loop = loop
         self._asked = asked
         self._words: list[bytes] = [b""]  # the last one is incomplete
-        self._self = os.open(f"/proc/{pid}", os.O_PATH)  # which no later process of this pid is
+        identity = os.open(f"/proc/{pid}", os.O_PATH)  # unlike the pid, it is never used again
         self._requests, self._replies = two_way_pipe(), two_way_pipe()
-        self.fds = self._self, self._requests, self._replies
-        self._children: int | None = None
-        with suppress(FileNotFoundError):
-            self._children = os.open(f"/proc/{pid}/task/{pid}/children", os.O_RDONLY)
+        self.fds = identity, self._requests, self._replies
         self._outlet = Outlet(loop)
         self.watcher = PidWatcher(loop, pid, lambda: ended(self))
         loop.watch(self._requests, self._read)
 
     def children(self) -> set[int]:
         """Return the pids of its children. A kernel that keeps no list leaves us only `$!`."""
-        listed = b""
-        while self._children and (piece := os.pread(self._children, _PIPE_CAPACITY, len(listed))):
-            listed += piece
-            if len(piece) < _NEARLY_A_PAGE:
-                break
-        return {*map(int, listed.split())}
+        listed = procfs.read(f"{self.pid}/task/{self.pid}/children")
+        return set(map(int, listed.split()))
 
     def reply(self, status: int, rest: str = "") -> None:
         self.is_blocked = False
@@ -69,7 +61,7 @@ class ShellClient:
 
     def close(self) -> None:
         self.watcher.close()
-        for fd in filter(None, [*self.fds, self._children]):
+        for fd in self.fds:
             self._loop.unwatch(fd)
             os.close(fd)
 

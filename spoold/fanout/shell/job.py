@@ -17,7 +17,7 @@ from spoold.system import procfs
 from spoold.system.loop import Callback, Loop, Timer
 
 _GRACE = 10.0
-_FIRST_LOOK, _SLOWEST_LOOK = 0.02, 0.5
+_FIRST_POLL, _SLOWEST_POLL = 0.02, 0.5
 
 
 class ShellJob(PoolJob):
@@ -50,17 +50,21 @@ class ShellJob(PoolJob):
         self._over = over
         self._has_run = True  # until its close shows that the shell has started nothing
         self._endings = 0  # how many are under way
-        self._looked_at = 0  # in ticks
+        self._polled_at = 0  # in the clock ticks of /proc
         self._timer: Timer | None = None
+
+    @property
+    def is_awaiting_slot(self) -> bool:
+        return self.client.job_key == self.key and self.client.is_blocked
 
     def describe(self) -> tuple[str, str]:
         return os.path.basename(self.text), f"a background job of {self.text}"
 
     def start(self, variables: dict[str, str]) -> None:
         self.is_open = True
-        self._looked_at = procfs.ticks()
+        self._polled_at = procfs.ticks()
         self.client.reply(0, variables.get(TOKEN_VARIABLE, ""))
-        self._look_later(self._look, _FIRST_LOOK)
+        self._call_later(self._poll_children, _FIRST_POLL)
 
     def close(self, last_pid: int, children: set[int]) -> None:
         """Settle which processes the job has, given the shell's `$!` and its children."""
@@ -71,13 +75,13 @@ class ShellJob(PoolJob):
             children = children | {last_pid}
         self._close_with(children - self.earlier_children if self._has_run else ())
         if self.watchers:
-            self._look_later(self._narrow, _FIRST_LOOK)
+            self._call_later(self._keep_own_pipeline, _FIRST_POLL)
 
     def orphan(self) -> None:
         """Close a job whose shell has ended. Its children now have the parent that we have."""
         parent = os.getppid()
         session = filter(None, map(tree.find, procfs.own_session()))
-        new = {p.pid for p in session if p.parent == parent and p.started >= self._looked_at}
+        new = {p.pid for p in session if p.parent == parent and p.started >= self._polled_at}
         new -= self.earlier_children | {os.getpid()}
         self.pid = self.pid or max(new, default=0)
         self._close_with(new | self.watchers.keys())
@@ -101,19 +105,19 @@ class ShellJob(PoolJob):
     def processes(self) -> list[int]:
         return with_descendants(self.watchers) or [self.client.pid]
 
-    def _look(self, pause: float) -> None:
+    def _poll_children(self, pause: float) -> None:
         """Watch the children that the shell has started since the grant."""
         now = procfs.ticks()
         shell = self.client.pid
         new = self.client.children() - self.earlier_children
         if self.client.watcher.has_ended:
             return
-        self._looked_at = now
+        self._polled_at = now
         # A shell makes its background jobs ignore Ctrl-C, which tells nothing if it does so itself.
         background = [pid for pid in new if procfs.ignores(pid, signal.SIGINT)]
         if background and not procfs.ignores(shell, signal.SIGINT):
             self.pid = max(background)
-        self._watch({pid for pid in new if tree.find(pid)} | {*self.watchers})
+        self._watch(set(filter(tree.find, new)) | self.watchers.keys())
         if self.pid and not self.watchers:
             self._close_with(())
             return
@@ -123,12 +127,12 @@ class ShellJob(PoolJob):
         else:
             self.guests |= {shell}
         self._pool.report(self)
-        self._look_later(self._look, 2 * pause)
+        self._call_later(self._poll_children, 2 * pause)
 
     def _is_at_work(self) -> bool:
         return bool(self.watchers)
 
-    def _narrow(self, pause: float) -> None:
+    def _keep_own_pipeline(self, pause: float) -> None:
         """Let go of the processes that the shell has started besides the job's own pipeline."""
         shell_ends = {end for end, _ in pipe_ends(self.client.pid)}
         own: list[int] = []
@@ -138,7 +142,7 @@ class ShellJob(PoolJob):
             ends = {os.path.basename(path): end for end, path in pipe_ends(process.pid)}
             is_fed = "0" in ends and ends["0"] not in shell_ends
             is_substitution = any(  # as in `< <(...)`, where the shell keeps the other end
-                end.pipe.startswith("pipe:") and (end.pipe, not end.is_for_writing) in shell_ends
+                end.pipe.startswith("pipe:") and end.far in shell_ends
                 for end in filter(None, map(ends.get, "01"))
             )
             if not is_substitution and (not own or is_fed or not is_settled):
@@ -147,12 +151,12 @@ class ShellJob(PoolJob):
             self.pid = own[-1]
         self._watch([pid for pid in self.watchers if pid in own or not tree.find(pid)])
         self._finish_if_over()
-        if len(own) > 1 and pause < _SLOWEST_LOOK:
-            self._look_later(self._narrow, 2 * pause)
+        if len(own) > 1 and pause < _SLOWEST_POLL:
+            self._call_later(self._keep_own_pipeline, 2 * pause)
 
-    def _look_later(self, look: Callable[[float], None], pause: float) -> None:
-        pause = min(pause, _SLOWEST_LOOK)
-        self._timer = self._pool.loop.call_later(pause, partial(look, pause))
+    def _call_later(self, poll: Callable[[float], None], pause: float) -> None:
+        pause = min(pause, _SLOWEST_POLL)
+        self._timer = self._pool.loop.call_later(pause, partial(poll, pause))
 
     def _close_with(self, pids: Collection[int]) -> None:
         self.is_open = False
@@ -176,7 +180,7 @@ class ShellJob(PoolJob):
     def _ended(self, pid: int) -> None:
         ended = self.watchers.pop(pid)
         if pid == self.pid and self._pool.variables and self.outcome == Outcome():
-            self.outcome = Outcome(*ended.exit())  # which only the daemon's history wants
+            self.outcome = Outcome(*ended.exit())  # for the daemon's history
         ended.close()
         self._finish_if_over()
 
@@ -201,7 +205,10 @@ class ShellJob(PoolJob):
 
 
 class GoJob(ShellJob):
-    """A command of `spoold_go`. It runs below a subshell that reports its status, and is `$!`."""
+    """A command of `spoold_go`. It runs below a subshell that reports its status, and is `$!`.
+
+    The shell's notes give its pids and its outcome. A subshell that ends with no note was killed.
+    """
 
     command_pid = 0
     is_started = False  # the shell has said so, and is leaving the function

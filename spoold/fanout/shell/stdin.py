@@ -17,12 +17,12 @@ _FIRST_SAVED_FD = 10  # from here on, a shell keeps the descriptors that a redir
 _POLL, _PATIENCE = 0.002, 1.0
 
 
-def judge(loop: Loop, job: GoJob, pipe: str, verdict: Callable[[bool], None]) -> Coroutine:
+def decide_owner(loop: Loop, job: GoJob, pipe: str, verdict: Callable[[bool], None]) -> Coroutine:
     """Give the verdict True if the pipe at this path is the command's own."""
     shell = job.client
     give_up = time.monotonic() + _PATIENCE
     while True:
-        has_moved_on = shell.key != job.key or shell.watcher.has_ended
+        has_moved_on = shell.job_key != job.key or shell.watcher.has_ended
         is_idle = procfs.state(shell.pid) == procfs.ASLEEP or time.monotonic() > give_up
         # Each is looked at twice, since a shell may be moving the pipe to another descriptor.
         is_kept = any(_keeps(pid, pipe) for pid in shell.lineage * 2)
@@ -34,8 +34,9 @@ def judge(loop: Loop, job: GoJob, pipe: str, verdict: Callable[[bool], None]) ->
 def _keeps(pid: int, pipe: str) -> bool:
     """Tell whether a shell has a pipe as its stdin, or will have it again after a redirection."""
     with suppress(OSError):
-        name, fds = os.readlink(pipe), map(int, os.listdir(f"/proc/{pid}/fd"))
-        for fd in (0, *(each for each in fds if each >= _FIRST_SAVED_FD), 0):
+        name = os.readlink(pipe)
+        saved = [fd for fd in map(int, os.listdir(f"/proc/{pid}/fd")) if fd >= _FIRST_SAVED_FD]
+        for fd in (0, *saved, 0):
             with suppress(OSError):
                 if os.readlink(f"/proc/{pid}/fd/{fd}") == name:
                     return True

@@ -9,11 +9,14 @@ from spoold.errors import Refusal, WrongUsage
 from spoold.fanout.pool import Pool
 from spoold.gnu import flags
 from spoold.gnu.input import read_chunks
-from spoold.gnu.parallel import profile, shell, sources
+from spoold.gnu.parallel import profile, semaphore, shell, sources
+from spoold.gnu.parallel.blocks import Blocks
 from spoold.gnu.parallel.grouping import grouped
 from spoold.gnu.parallel.jobs import Input, Jobs
 from spoold.gnu.parallel.options import FLAGS, SEMAPHORE_FLAGS, ParallelOptions
+from spoold.gnu.parallel.results import Results
 from spoold.gnu.parallel.template import Template
+from spoold.gnu.parallel.usage import HELP
 from spoold.reporting.text import os_error
 
 _ERROR = 255  # any lower status would be read as a count of failed jobs
@@ -38,15 +41,11 @@ def _run(argv: list[str]) -> int:
     given, words = profile.parse({**FLAGS, **SEMAPHORE_FLAGS}, argv)
     named = dict(given)
     if "--help" in named:
-        from spoold.gnu.parallel.usage import HELP
-
         sys.stdout.write(HELP)
         return 0
     options = ParallelOptions(given)
     shell.check_choice()
     if named.keys() & {spellings.split()[0] for spellings in SEMAPHORE_FLAGS}:
-        from spoold.gnu.parallel import semaphore
-
         _set_up_process(options)
         return semaphore.run(given, words, options)
     command, inputs = sources.split_command(words, options)
@@ -75,21 +74,16 @@ def _run_jobs(
     columns: list[bytes] = []
     files: list[bytes] = []
     if options.pipes:
-        from spoold.gnu.parallel.blocks import Blocks
-
         template = Template(command, options)
         work = (([[b""]], block) for block in Blocks(read_chunks(pool, 0), options))
     else:
         rows = sources.Rows(inputs, options, pool)
         columns, files = rows.column_names, rows.file_names
-        options.workdir, options.results = map(rows.numbered, (options.workdir, options.results))
+        options.workdir = rows.numbered(options.workdir)
+        options.results = rows.numbered(options.results)
         if options.tag:
             options.tag = rows.numbered(options.tag)
         template = Template([rows.numbered(word) for word in command], options)
         work = ((group, b"") for group in grouped(rows, options, template, pool.jobs))
-    results = None
-    if options.results:
-        from spoold.gnu.parallel.results import Results
-
-        results = Results(options, columns, files)
+    results = Results(options, columns, files) if options.results else None
     Jobs(pool, options, template, results).run(work)

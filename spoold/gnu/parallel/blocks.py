@@ -13,12 +13,13 @@ _LONGEST_BLOCK = 2 << 30
 
 
 class Blocks:
-    """Reads no further ahead than the block that is asked for."""
+    """Holds the input that is read and not yet given out, and reads no further than it must."""
 
     def __init__(self, chunks: Iterator[bytes], options: ParallelOptions) -> None:
         self._chunks = chunks
         self._options = options
-        self._start, self._end = map(values.separator, (options.record_start, options.record_end))
+        self._start = values.separator(options.record_start)
+        self._end = values.separator(options.record_end)
         self._separator = self._end + self._start
         self._buffer = bytearray()
         header = options.header or "0"

@@ -24,8 +24,6 @@ class Feed:
         os.close(self.stdin)
 
     def _write(self) -> None:
-        if self._fd < 0:
-            return
         try:
             self._rest = self._rest[os.write(self._fd, self._rest) :]
         except BlockingIOError:

@@ -21,7 +21,7 @@ def grouped(
 
         rows = list(rows)
         random.shuffle(rows)
-    size = options.rows_a_job
+    size = options.rows_per_job
     group: list[Row] = []
     length = 0
     for row in rows:

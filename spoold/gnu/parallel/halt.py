@@ -24,18 +24,18 @@ class Halt:
         self.is_share = bool(percent)
         self.failed = self.done = 0
         self._limit = int(limit)
-        self._verdict: int | None = None
+        self._final_status: int | None = None
 
     @property
     def is_met(self) -> bool:
-        return self._verdict is not None
+        return self._final_status is not None
 
     @property
     def status(self) -> int:
         """Return the exit status of the whole run."""
-        if self._verdict is not None:
-            return self._verdict
-        return self._tally(self.done)
+        if self._final_status is not None:
+            return self._final_status
+        return self._failure_status(self.done)
 
     def count(self, outcome: Outcome, total: int) -> str | None:
         """Count a job. If the rule is about such jobs, return the word for what it did."""
@@ -52,14 +52,14 @@ class Halt:
         limit = total * self._limit / 100 if self.is_share else self._limit
         if score >= limit and not self.is_met:
             if word == "succeeded":
-                self._verdict = 0
+                self._final_status = 0
             elif limit == 1:
-                self._verdict = _exit_status(outcome)
+                self._final_status = _exit_status(outcome)
             else:
-                self._verdict = self._tally(total)
+                self._final_status = self._failure_status(total)
         return word
 
-    def _tally(self, total: int) -> int:
+    def _failure_status(self, total: int) -> int:
         if self.is_share:
             return math.ceil(self.failed / max(total, 1) * 100)
         return min(self.failed, _MOST_FAILURES)

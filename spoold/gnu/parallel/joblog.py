@@ -49,7 +49,8 @@ class Joblog:
             self._write(b"\n")
 
     def record(self, entry: JoblogEntry) -> None:
-        status, killer = entry.outcome.exit_code or 0, entry.outcome.signal or 0
+        status = entry.outcome.exit_code or 0
+        killer = entry.outcome.signal or 0
         if entry.outcome.timed_out:
             status, killer = -1, killer or signal.SIGTERM
         figures = entry.number, entry.began, entry.runtime, entry.bytes_in, entry.bytes_out

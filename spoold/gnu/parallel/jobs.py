@@ -6,24 +6,23 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 from itertools import chain
-from typing import TYPE_CHECKING
 
 from spoold.fanout.backlog import Backlog
 from spoold.fanout.capture import most_captures
 from spoold.fanout.outlet import STDERR, STDOUT
 from spoold.fanout.pool import Pool, Stopped
 from spoold.fanout.pool_job import Outcome
+from spoold.fanout.progress import ProgressLine
 from spoold.gnu.command import Command, Spawn, Spawner
+from spoold.gnu.parallel.feed import Feed
 from spoold.gnu.parallel.joblog import Joblog, JoblogEntry
+from spoold.gnu.parallel.load import wait_for_host
 from spoold.gnu.parallel.options import ParallelOptions
 from spoold.gnu.parallel.output import JobOutput
+from spoold.gnu.parallel.results import Results
 from spoold.gnu.parallel.shell import Shell
 from spoold.gnu.parallel.sources import Row
 from spoold.gnu.parallel.template import Template, Values
-
-if TYPE_CHECKING:  # what only one flag needs is loaded when it is given, for a quick start
-    from spoold.gnu.parallel.feed import Feed
-    from spoold.gnu.parallel.results import Results
 
 _KILL_AFTER = 0.35  # as long as GNU's TERM, TERM, TERM, KILL takes
 
@@ -38,7 +37,7 @@ class Jobs:
     """
 
     def __init__(
-        self, pool: Pool, options: ParallelOptions, command: Template, results: "Results | None"
+        self, pool: Pool, options: ParallelOptions, command: Template, results: Results | None
     ) -> None:
         self.pool = pool
         self.options = options
@@ -62,13 +61,11 @@ class Jobs:
         options, halt = self.options, self.options.halt
         numbered: Iterable[tuple[int, Input]] = enumerate(inputs, 1)
         if options.resumes:
-            numbered = (job for job in numbered if not self._has_run(job[0], job[1][0]))
+            numbered = (job for job in numbered if not self._has_run(*job))
         if options.shows_total or halt.is_share:
             numbered = self._counted(numbered)
         progress = None
         if options.shows_progress:
-            from spoold.fanout.progress import ProgressLine
-
             progress = ProgressLine(
                 self.pool, self._total, lambda: (halt.done, halt.failed), options.shows_bar
             )
@@ -115,12 +112,10 @@ class Jobs:
     def _await_turn(self) -> None:
         """Hold the next job back while a retry may need its slot, or while the host is busy."""
         options = self.options
-        minds_host = (options.max_load or options.min_memory) and not options.is_dry_run
-        if minds_host or options.tries > 1:
+        has_host_limits = (options.max_load or options.min_memory) and not options.is_dry_run
+        if has_host_limits or options.tries > 1:
             self.pool.wait_for(lambda: self._unfinished < self.pool.jobs)
-        if minds_host:
-            from spoold.gnu.parallel.load import wait_for_host
-
+        if has_host_limits:
             wait_for_host(self.pool, options)
 
     def _print(self, job: "_Job") -> None:
@@ -131,7 +126,8 @@ class Jobs:
         if job.entry and self._joblog:
             self._joblog.record(job.entry)
 
-    def _has_run(self, number: int, rows: list[Row]) -> bool:
+    def _has_run(self, number: int, job_input: Input) -> bool:
+        rows, _ = job_input
         if self._joblog and number in self._joblog.finished:
             return True
         if not self.results or self.options.reruns_failures:  # the files hold no exit status
@@ -139,6 +135,7 @@ class Jobs:
         return self.results.files(rows, Values([*chain(*rows)], number, 1)).are_complete
 
     def _counted(self, numbered: Iterable[tuple[int, Input]]) -> Iterable[tuple[int, Input]]:
+        """Read all the input to learn the total, and return it again."""
         backlog = Backlog()
         self._total = 0
         for job in numbered:
@@ -208,8 +205,6 @@ class _Job(Command):
                 os.makedirs(cwd, exist_ok=True)
             variables["PWD"] = os.path.abspath(cwd)
         if self._block:
-            from spoold.gnu.parallel.feed import Feed
-
             self._feed = Feed(self.pool.loop, self._block)
             stdin = self._feed.stdin
         command = jobs.shell.command(self.code)

@@ -162,9 +162,9 @@ class ParallelOptions:
         self.spreads = "-m" in given or "-X" in given
         joins = "-m" in given or "--xargs" in given
         self.repeats_context = "-X" in given or "-N" in given or ("-L" in given and not joins)
-        self.rows_a_job = self.max_lines or (UNLIMITED if joins or self.spreads else 1)
+        self.rows_per_job = self.max_lines or (UNLIMITED if joins or self.spreads else 1)
         if self.max_arguments is not None:
-            self.rows_a_job = self.max_arguments
+            self.rows_per_job = self.max_arguments
         self.full_command = min(
             values.amount("-s", given.get("-s", "0")) or UNLIMITED, _FULL_COMMAND
         )

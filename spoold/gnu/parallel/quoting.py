@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 _SAFE = re.compile(rb"[-_.+a-zA-Z0-9/]+")
-_TOKEN = rb"""\$\(|<<<?|\$'|\bcase\b|(?<![^\s;&|(])#|[\\'"`()\n]"""
+_TOKEN = re.compile(rb"""\$\(|<<<?|\$'|\bcase\b|(?<![^\s;&|(])#|[\\'"`()\n]""")
 
 # What is open at a point in the code, outermost first: any of " ' ` ( and #.
 Context = bytes
@@ -35,13 +35,10 @@ def quote_within(context: Context, text: bytes) -> bytes:
 
 def contexts(code: bytes, positions: Sequence[int]) -> list[Context]:
     """Return the context of each position. Code too complex to follow counts as unquoted."""
-    if set(code).isdisjoint(b"\"'`(#"):  # the usual case, which need not wait for the compiling
-        return [b""] * len(positions)
-    search = re.compile(_TOKEN).search
     found: list[Context] = []
     context: Context | None = b""
     position = 0
-    while context is not None and (token := search(code, position)):
+    while context is not None and (token := _TOKEN.search(code, position)):
         while len(found) < len(positions) and positions[len(found)] < token.start():
             found.append(context)
         is_escape = token[0] == b"\\" and not context.endswith((b"'", b"#"))

@@ -36,7 +36,7 @@ class Results:
         # GNU parallel puts the name of a file in place of that of a column.
         names = [rb"\.." if name == b".." else _escaped(name) for name in columns]
         self._labels = files + names[len(files) :]
-        if (options.pipes or not options.rows_a_job) and not self._template.has_fields:
+        if (options.pipes or not options.rows_per_job) and not self._template.has_fields:
             raise WrongUsage(
                 "these jobs have no arguments, so each would overwrite the --results of the "
                 "last. Put {#} in the name."
@@ -46,9 +46,8 @@ class Results:
         if self._template.has_fields:
             path = self._template.render(values)
         else:
-            path = b"/".join(
-                [self._root, *(name for row in rows for name in self._names(row)), b""]
-            )
+            names = [name for row in rows for name in self._names(row)]
+            path = b"/".join([self._root, *names]) + b"/"
         if path.endswith(b"/"):
             return ResultFiles(path + b"stdout", path + b"stderr", path + b"seq")
         return ResultFiles(path, path + b".err", path + b".seq")

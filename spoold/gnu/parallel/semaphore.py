@@ -26,7 +26,7 @@ from spoold.process.watcher import PidWatcher
 from spoold.reporting import text
 from spoold.system import procfs
 
-_FIRST_LOOK, _SLOWEST_LOOK = 0.005, 0.1
+_FIRST_POLL, _SLOWEST_POLL = 0.005, 0.1
 
 
 def run(given: list[GivenFlag], words: list[bytes], options: ParallelOptions) -> int:
@@ -78,12 +78,12 @@ def run(given: list[GivenFlag], words: list[bytes], options: ParallelOptions) ->
 
 
 def _wait_for_place(pool: Pool, semaphore: "_Semaphore", most: int, patience: float) -> bool:
-    give_up, pause = time.monotonic() + patience, _FIRST_LOOK
+    give_up, pause = time.monotonic() + patience, _FIRST_POLL
     while not semaphore.take(most):
         if time.monotonic() > give_up:
             return False
         pool.wait_for(pool.loop.after(pause))
-        pause = min(1.5 * pause, _SLOWEST_LOOK)
+        pause = min(1.5 * pause, _SLOWEST_POLL)
     return True
 
 

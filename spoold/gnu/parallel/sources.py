@@ -2,6 +2,8 @@
 
 import os
 import re
+import select
+import stat
 from collections.abc import Iterable, Iterator
 from itertools import chain, product
 from typing import NamedTuple
@@ -135,9 +137,6 @@ class Rows:
 
 def _may_have_input() -> bool:
     """Tell whether stdin is a file with content, or a pipe that has not yet ended."""
-    import select
-    import stat
-
     status = os.fstat(0)
     poll = select.poll()
     poll.register(0, select.POLLIN)

@@ -11,7 +11,6 @@ from spoold.gnu.parallel.options import ParallelOptions
 from spoold.gnu.parallel.quoting import Context, contexts, quote, quote_within
 
 MAX_COMMAND = 128 * 1024 - 1  # the kernel's limit on the one argument that `sh -c` gets
-_MOST_GROWTH = 16  # quoting makes no byte longer than this
 _EXTENSION = rb"\.[^/.]*\Z"
 
 
@@ -67,8 +66,6 @@ class Template:
         if is_command and not (self.has_fields or options.pipes):
             text = [*text, options.placeholder]
         words = [self._parse(word) for word in text]
-        self._size = len(b" ".join(text)) + 2 * len(text)
-        self._fields = sum(len(word) // 2 for word in words)
         first = words[0]
         # As in `parallel {} ::: 'echo a'`: the input was given in place of a command.
         input_is_code = len(first) > 1 and not re.search(rb"[ \t\n=]", _text(first[0]))
@@ -86,10 +83,6 @@ class Template:
 
     def fits(self, arguments: Sequence[bytes]) -> bool:
         """Tell whether the kernel would take the command for these arguments."""
-        # Each field may take all the arguments, and each of those may repeat all the text.
-        most = self._fields * (sum(map(len, arguments)) + 2) + self._size
-        if _MOST_GROWTH * most * len(arguments) <= MAX_COMMAND:
-            return True
         return len(self.render(Values(arguments, sys.maxsize, sys.maxsize))) <= MAX_COMMAND
 
     def length(self, arguments: Sequence[bytes]) -> int:

@@ -8,6 +8,7 @@ from spoold.config.environment import usable_cpus
 from spoold.errors import Refusal, WrongUsage
 from spoold.fanout.pool import UNLIMITED
 from spoold.gnu.flags import Unsupported
+from spoold.model import values
 
 _DECIMAL = r"\d{1,18}(?:\.\d*)?|\.\d+"
 _ESCAPES = {b"t": b"\t", b"n": b"\n", b"r": b"\r", b"0": b"\0"}
@@ -36,7 +37,7 @@ def jobs(text: str) -> int:
 
 def amount(flag: str, text: str) -> int:
     """Read a count or a size. k is 1000, K and ki are 1024, and so on for m, g and t."""
-    if text.isascii() and text.isdigit() and len(text) < 19:
+    if text.isascii() and text.isdigit() and len(text) < 19:  # a float would round it
         return int(text)
     match = re.fullmatch(rf"({_DECIMAL})(?:([kmgt])(i?))?", text, re.IGNORECASE)
     if not match:  # GNU parallel takes any Perl arithmetic
@@ -50,8 +51,6 @@ def duration(flag: str, text: str) -> float:
     """Read a number of seconds, or a span such as 1h30m."""
     if text.endswith(("%", "auto")):
         raise Unsupported("parallel", f"{flag} {text}")
-    from spoold.model import values
-
     try:
         return values.duration(text)
     except Refusal as error:
@@ -60,8 +59,6 @@ def duration(flag: str, text: str) -> float:
 
 def unescaped(text: str) -> bytes:
     r"""Read the value of -d or --tagstring, with its \t, \n, \r and octal escapes."""
-    if "\\" not in text:  # compiling an expression would slow every start
-        return os.fsencode(text)
     return re.sub(
         rb"\\([tnr]|[0-3][0-7]{2}|[0-7])",
         lambda escape: _ESCAPES.get(escape[1]) or bytes([int(escape[1], 8)]),

@@ -68,6 +68,7 @@ def main(argv: list[str]) -> int:
     except WrongUsage as error:
         error.status = Refusal.status  # as in GNU xargs
         raise
+    command = command or [b"echo"]
     source = open_input(options.file)
     with Pool(options.jobs, flags.lender(dict(given))) as pool:
         run = _XargsRun(Spawner(pool, Command.kill_after), options)
@@ -75,10 +76,9 @@ def main(argv: list[str]) -> int:
             pool.outlet.tell(warning)
         for number, step in ((signal.SIGUSR1, 1), (signal.SIGUSR2, -1)):
             pool.loop.on_signal(number, partial(_resize, pool, step))
-        chunks, put_back = read_chunks(pool, source), partial(_put_back, source)
-        for line in command_lines(
-            command or [b"echo"], options, chunks, pool.outlet.tell, put_back
-        ):
+        chunks = read_chunks(pool, source)
+        put_back = partial(_put_back, source)
+        for line in command_lines(command, options, chunks, pool.outlet.tell, put_back):
             pool.start(_XargsCommand(run, line))
     return run.status
 
@@ -102,7 +102,8 @@ class _XargsRun:
         self.status = 0
 
     def give_up(self, status: int, message: str) -> None:
-        self.status = self.status if self.status > _SOME_FAILED else status
+        if self.status <= _SOME_FAILED:  # the first reason to give up is the one that counts
+            self.status = status
         self.reaper.pool.outlet.tell(message)
         self.reaper.pool.stop()
 
@@ -123,7 +124,7 @@ class _XargsCommand(Command):
         if options.traces:
             self.pool.outlet.write(STDERR, traced(self._line))
         variables = {options.slot_variable: str(self.slot - 1)} if options.slot_variable else {}
-        return Spawn(self._line, variables, keeps_stdin=options.file != b"-")
+        return Spawn(self._line, variables, stdin=None if options.file == b"-" else 0)
 
     def ended(self, outcome: Outcome) -> None:
         if not outcome.failed or self.pool.is_aborted:

@@ -27,21 +27,12 @@ def command_lines(
     if options.delimiter:
         words = ((record, True) for record in records(chunks, options.delimiter, limit))
     else:
-        words = _split(
-            Words(bool(options.placeholder), options.end_marker, limit), chunks, put_back
-        )
+        words = Words(bool(options.placeholder), options.end_marker, limit).split(chunks, put_back)
     if options.delimiter != b"\0":
         words = _cut_at_nul(words, warn)
     if options.placeholder:
         return _replaced(command, options.placeholder, options.size, words)
     return _packed(command, options, room, words)
-
-
-def _split(
-    words: Words, chunks: Iterable[bytes], put_back: Callable[[int], None]
-) -> Iterator[Word]:
-    yield from words.split(chunks)
-    put_back(words.unread)
 
 
 def _replaced(
@@ -63,10 +54,10 @@ def _packed(
     system_room = options.system_size - _size(command) - _POINTER * (len(command) + len(os.environ))
     taken: list[bytes] = []
     size = lines = 0
-    is_owed_a_run = options.runs_if_empty
+    must_run_empty = options.runs_if_empty
     try:
         for word, ends_line in words:
-            is_owed_a_run = False
+            must_run_empty = False
             size += len(word) + 1
             if size > room or size + _POINTER * len(taken) > system_room:
                 if must_be_whole or not taken:
@@ -82,20 +73,18 @@ def _packed(
         if taken and not options.must_fit:  # what came before the bad input still runs
             yield command + taken
         raise
-    if taken or is_owed_a_run:
+    if taken or must_run_empty:
         yield command + taken
 
 
 def _cut_at_nul(words: Iterable[Word], warn: Callable[[str], None]) -> Iterator[Word]:
     has_warned = False
-    for word in words:
-        if 0 not in word[0]:
-            yield word
-            continue
-        if not has_warned:
+    for word, ends_line in words:
+        text, nul, _ = word.partition(b"\0")
+        if nul and not has_warned:
             has_warned = True
             warn("the input has a NUL, which cuts an argument short. Did you mean to use -0?")
-        yield word[0].partition(b"\0")[0], word[1]
+        yield text, ends_line
 
 
 def _size(line: list[bytes]) -> int:

@@ -1,7 +1,7 @@
 """xargs's default input: blanks part arguments, and quotes and backslashes protect blanks."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from spoold.errors import Refusal
 from spoold.gnu.input import TooLong
@@ -23,17 +23,16 @@ class Words:
         self._next_piece = re.compile(piece, re.DOTALL).match
         self._end_marker = end_marker
         self._limit = limit
-        self.unread = 0  # how many bytes of the last chunk follow the end marker
         self._word: bytes | None = None  # the part of the current word that has been read
         self._after_escaped_blank = False
         self._rest = b""  # a backslash or an open quotation that the next chunk may complete
 
-    def split(self, chunks: Iterable[bytes]) -> Iterator[Word]:
+    def split(self, chunks: Iterable[bytes], put_back: Callable[[int], None]) -> Iterator[Word]:
         starts_line = True
         for chunk in chunks:
             for word, separator, is_continued, unread in self._feed(self._rest + chunk):
                 if word == self._end_marker:
-                    self.unread = unread
+                    put_back(unread)
                     return
                 starts_line = separator == b"\n"
                 yield word, starts_line and not is_continued
@@ -50,7 +49,9 @@ class Words:
             match = self._first_piece if self._word is None else self._next_piece
             piece = match(data, position)
             assert piece  # every part of it is optional
-            position, plain, kind = piece.end(), piece[1], piece.lastindex or 1
+            position = piece.end()
+            plain = piece[1]
+            kind = piece.lastindex or 1  # the group of _PIECE that stopped the plain text
             quoted = piece[kind] if kind > _SEPARATOR else b""
             word = (self._word or b"") + plain + quoted
             if len(word) > self._limit:

@@ -77,9 +77,12 @@ def ticks(chart: Chart, most: int) -> Iterator[tuple[float, str]]:
         first = -(chart.start + time.localtime(chart.start).tm_gmtoff) % min(step, _DAY)
     for index in range(int((chart.length - first) // step) + 1):
         offset = first + index * step
-        if step < _BY_THE_CLOCK:
-            words = text.duration(offset) if offset else "0"
-            words = f"{round(offset, 3):g}s" if step < 1 <= chart.length and offset else words
+        if step < _BY_THE_CLOCK and not offset:
+            words = "0"
+        elif step < 1 <= chart.length:
+            words = f"{round(offset, 3):g}s"
+        elif step < _BY_THE_CLOCK:
+            words = text.duration(offset)
         else:
             moment = time.localtime(round(chart.start + offset))
             is_a_day = step >= _DAY or not (moment.tm_hour or moment.tm_min)

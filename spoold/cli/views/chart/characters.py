@@ -53,14 +53,14 @@ def draw(chart: Chart, room: int) -> Iterator[Block]:
     yield from (Cell(remark, "dim") for remark in captions.remarks(chart))
 
 
-def _fold(panel: Panel) -> int:
+def _lanes_per_row(panel: Panel) -> int:
     """Return how many lanes share a row."""
     return math.ceil(panel.lanes / _MOST_ROWS)
 
 
 def _row_lanes(panel: Panel) -> list[range]:
-    lanes, fold = range(panel.lanes), _fold(panel)
-    return [lanes[first : first + fold] for first in lanes[::fold]]
+    lanes, per_row = range(panel.lanes), _lanes_per_row(panel)
+    return [lanes[first : first + per_row] for first in lanes[::per_row]]
 
 
 def _row_names(panel: Panel) -> list[str]:
@@ -88,28 +88,28 @@ def _rows(chart: Chart, panel: Panel, columns: int) -> list[Row]:
     short: list[Piece] = []
     for piece in panel.pieces:
         left, right = (round(chart.across(t) * columns) for t in (piece.bar.start, piece.bar.end))
-        if _fold(panel) == 1 and right - left >= _LONG:
+        if _lanes_per_row(panel) == 1 and right - left >= _LONG:
             long.append((piece, left, right))
         else:
             short.append(piece)
-    crowd = panel._replace(pieces=short)
-    rows = _levels(chart, crowd, columns)
+    short_only = panel._replace(pieces=short)
+    rows = _levels(chart, short_only, columns)
     for (bar, lanes), left, right in long:
         for lane in lanes:
             rows[lane][left:right] = _bar(bar, right - left)
-    _add_marks(chart, crowd, rows)
+    _add_marks(chart, short_only, rows)
     return rows
 
 
 def _levels(chart: Chart, panel: Panel, columns: int) -> list[Row]:
     """Work out how full each cell is, which is all that many short attempts can show."""
-    groups, fold = _row_lanes(panel), _fold(panel)
+    groups, per_row = _row_lanes(panel), _lanes_per_row(panel)
     shares = [[0.0] * columns for _ in groups]
     for bar, lanes in panel.pieces:
         left, right = chart.across(bar.start) * columns, chart.across(bar.end) * columns
         left = min(left, columns - 1e-6)
         right = max(right, left + 1e-7)  # even an instant leaves a trace
-        for index in range(lanes.start // fold, lanes[-1] // fold + 1):
+        for index in range(lanes.start // per_row, lanes[-1] // per_row + 1):
             group, row = groups[index], shares[index]
             height = (min(lanes.stop, group.stop) - max(lanes.start, group.start)) / len(group)
             for column in range(int(left), math.ceil(right)):
@@ -125,11 +125,11 @@ def _level(share: float) -> Cell:
 
 def _add_marks(chart: Chart, panel: Panel, rows: list[Row]) -> None:
     """Mark the attempts that must show however short they are. A failure outranks the rest."""
-    columns, fold = len(rows[0]), _fold(panel)
+    columns, per_row = len(rows[0]), _lanes_per_row(panel)
     marks: dict[tuple[int, int], Cell] = {}
     for bar, lanes in panel.pieces:
         start, end, kind = chart.across(bar.start), chart.across(bar.end), captions.kind(bar)
-        for index in range(lanes.start // fold, lanes[-1] // fold + 1):
+        for index in range(lanes.start // per_row, lanes[-1] // per_row + 1):
             if kind == "failed":
                 marks[index, _column(end, columns)] = _FILLS[kind]
             elif kind != "succeeded":
@@ -213,7 +213,7 @@ def _notable(chart: Chart) -> Iterator[Block]:
     longest = heapq.nlargest(_LONGEST_LISTED, chart.bars, key=lambda bar: bar.end - bar.start)
     for title, bars in (("LONGEST", longest), ("LAST FAILURES", failed[-_FAILURES_LISTED:])):
         if bars:
-            columns = [Column("ID", right=True), Column(title, share=1, names=True)]
+            columns = [Column("ID", right=True), Column(title, share=1, cuts_middle=True)]
             columns += [Column("STATE"), *(Column(t, right=True) for t in ("TRY", "SLOT", "TOOK"))]
             yield ""
             yield Grid(columns, [*map(_facts, bars)])

@@ -104,8 +104,9 @@ def _place(bars: list[Bar]) -> Iterator[Piece]:
     for bar in bars:
         while endings and endings[0][0] <= bar.start:
             taken &= ~heapq.heappop(endings)[1]
-        own = (1 << bar.slot >> 1) & ~taken  # none for slot 0, or if a heavy bar lies there
-        lanes = own | _lowest_free(taken | own, max(bar.weight, 1) - bool(own))
+        own = 1 << (bar.slot - 1) if bar.slot else 0
+        own &= ~taken  # a heavy bar may lie there
+        lanes = own | _lowest_free(taken | own, max(bar.weight, 1) - own.bit_count())
         taken |= lanes
         heapq.heappush(endings, (bar.end, lanes))
         yield from (Piece(bar, run) for run in _runs(lanes))

@@ -15,7 +15,7 @@ TAIL = "tail"  # what was appended to a script after that had been taken
 LOST = "lost"  # an empty file, which stands for a script that could not be kept
 LAPSE = "lapse"  # an empty file, which stands for whatever was lost while no guard was looking
 
-TAIL_WITHIN = 60.0  # of the taking of the first part
+TAIL_WITHIN = 60.0  # an append counts as a tail for this long after its name was taken
 
 _KINDS = "|".join((KEPT, REPLACED, MIXED, TAIL, LOST, LAPSE))
 _COPY = re.compile(rf"(?s){re.escape(PREFIX)}({_KINDS})-([0-9]{{1,19}})-(.+)")

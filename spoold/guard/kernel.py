@@ -29,7 +29,7 @@ _SIGNAL_INFO = struct.Struct("20xi104x")  # of which only the descriptor matters
 _FLOCK = struct.Struct("hhqqi4x")
 # Flags that do not change what an open is for. The numbers are O_LARGEFILE on ARM and elsewhere.
 _IDLE_FLAGS = os.O_CLOEXEC | os.O_NOCTTY | os.O_NONBLOCK | 0o400000 | 0o100000
-_MOST_CREATORS = 10_000  # one that made a link never opens it, and so would stay for ever
+_MOST_CREATORS = 10_000  # a thread that makes a link never opens it, so its entry would stay
 
 _libc = ctypes.CDLL("librt.so.1", use_errno=True)  # it brings the rest of the C library with it
 
@@ -43,12 +43,17 @@ class Event(NamedTuple):
 
 
 class Fanotify:
-    """Makes each open of a file in some directories wait until it is allowed, or we have ended."""
+    """Makes each open of a file in some directories wait until it is allowed, or we have ended.
+
+    It holds two groups: one for opens and closes, and one that says which thread made which file.
+    Each open that `read` returns must be passed to `allow`, or its thread waits on.
+    """
 
     def __init__(self) -> None:
-        if [*map(int, re.findall(r"\d+", os.uname().release)[:2])] < _OLDEST_LINUX:
+        version = [int(number) for number in re.findall(r"\d+", os.uname().release)]
+        if version < _OLDEST_LINUX:
             raise OSError("this kernel is too old")
-        # This class is asked before that of 0.2.0's guard, which so never sees what we hold.
+        # PRE_CONTENT is asked before the class of 0.2.0's guard, so we can take over from that.
         # With O_NONBLOCK, the kernel would refuse every open of a file that has a write lease.
         flags = os.O_RDONLY | os.O_LARGEFILE | os.O_CLOEXEC
         self.fd = checked(_libc.fanotify_init(_GROUP | _CLASS_PRE_CONTENT, flags))
@@ -116,7 +121,7 @@ class Fanotify:
 class Canary:
     """Tells whether a file has been truncated, even if it was then filled with the same bytes.
 
-    It is a private, altered copy of the file's first page, which the kernel drops at a truncation.
+    It is a private, marked copy of the file's first page, which the kernel drops at a truncation.
     """
 
     _scratch = memfd_create("canary")
@@ -124,18 +129,22 @@ class Canary:
     def __init__(self, fd: int) -> None:
         self._page = mmap.mmap(fd, 1, access=mmap.ACCESS_COPY)
         self._page[0] ^= 0xFF
-        self._altered = self._page[:]
+        self._marked = self._page[:]
 
     def is_dead(self) -> bool:
         try:
             os.pwrite(self._scratch, self._page, 0)  # to read it ourselves might raise SIGBUS
         except OSError:
             return True
-        return os.pread(self._scratch, 1, 0) != self._altered
+        return os.pread(self._scratch, 1, 0) != self._marked
 
 
-class Tallies:
-    """Counts events through dnotify, since inotify reports several equal ones in a row as one."""
+class MergeCounts:
+    """Counts the events that inotify has merged, since it reports equal ones in a row as one.
+
+    dnotify sends a signal for every event. `update` adds one for each signal, and the owner takes
+    one off for each event that it reads. Once both are up to date, the rest were merged.
+    """
 
     def __init__(self, signal_number: int = signal.SIGRTMIN) -> None:
         self._signal = signal_number
@@ -184,7 +193,8 @@ def may_have_writer(fd: int) -> bool:
 def seems_to_append(thread: int) -> bool:
     """Tell whether an argument of the call that a thread waits in has the flags of `>>`.
 
-    This is a guess, since no event has an open's flags. It may only serve to reject a file.
+    This is a guess, so it may only serve to reject a file. No event has an open's flags, and
+    fdinfo has them only after the open, by when `echo` has usually closed the file again.
     """
     deadline, flags = time.monotonic() + 0.1, os.O_WRONLY | os.O_CREAT | os.O_APPEND
     with suppress(OSError), open(f"/proc/{thread}/syscall", "rb", buffering=0) as file:
@@ -199,19 +209,27 @@ def seems_to_append(thread: int) -> bool:
 def await_events(directory: int) -> None:
     """Wait until each change of a name that can already be seen has raised its event.
 
-    The kernel locks the directory for both, and so it does for this call, which always fails.
+    The kernel does both under the directory's lock. This rmdir waits for that lock, and then fails.
     """
     with suppress(OSError):
         os.rmdir(".spoold-", dir_fd=directory)
 
 
+def lock_byte(directory: int, offset: int, kind: int = fcntl.F_RDLCK) -> None:
+    fcntl.fcntl(directory, fcntl.F_OFD_SETLK, _FLOCK.pack(kind, os.SEEK_SET, offset, 1, 0))
+
+
+def is_locked_by_another(fd: int, offset: int) -> bool:
+    request = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, offset, 1, 0)
+    return bool(_FLOCK.unpack(fcntl.fcntl(fd, fcntl.F_OFD_GETLK, request))[0] != fcntl.F_UNLCK)
+
+
 def lock_alone(directory: int) -> bool:
-    """Lock a directory's first byte, unless another has it. Daemons have locks of their own."""
-    fcntl.fcntl(directory, fcntl.F_OFD_SETLK, _FLOCK.pack(fcntl.F_RDLCK, 0, 0, 1, 0))
-    other = fcntl.fcntl(directory, fcntl.F_OFD_GETLK, _FLOCK.pack(fcntl.F_WRLCK, 0, 0, 1, 0))
-    if not (alone := bool(_FLOCK.unpack(other)[0] == fcntl.F_UNLCK)):
-        fcntl.fcntl(directory, fcntl.F_OFD_SETLK, _FLOCK.pack(fcntl.F_UNLCK, 0, 0, 1, 0))
-    return alone
+    """Become a directory's only guard by locking its first byte, unless another has done so."""
+    lock_byte(directory, 0)
+    if is_taken := is_locked_by_another(directory, 0):
+        lock_byte(directory, 0, fcntl.F_UNLCK)
+    return not is_taken
 
 
 def path_of(fd: int) -> str:

@@ -7,10 +7,10 @@ import subprocess
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import count
-from typing import NamedTuple
 
 from spoold.config.file import DEFAULT_QUEUE
 from spoold.config.paths import Paths
@@ -19,26 +19,31 @@ from spoold.process import helpers
 from spoold.reporting import journal
 from spoold.reporting.health import Health
 from spoold.system import channel
-from spoold.system.loop import Loop, Timer
+from spoold.system.loop import Loop
 
-_PATIENCE = 10.0  # for its start: one that has stalled is dead within two seconds
-_CHECKED_WITHIN = 0.05  # of a write
+_PATIENCE = 10.0  # for the guard to start; one that stalls later is killed within two seconds
+_CHECK_DELAY = 0.05  # from a write until the guard is asked whether it is safe
+_CRASH_LOOP = 60.0  # three deaths within this time are a trouble
 _SUBJECT = "the guard of the spools"
 _UNGUARDED = "A file whose name is written again before it is taken may be lost."
-_TOO_OFTEN = 60.0  # for three deaths
-_PROTECTIONS: dict[bytes, Protection] = {server.FULL: "full", server.PARTIAL: "partial"}
 
 
-class _Leaving(NamedTuple):
-    """A local spool that was removed in this turn of the loop, and is still guarded."""
+@dataclass
+class _Spool:
+    number: int  # by which the guard knows it
+    order: bytes  # that adds it, and so says what kind of spool it is
+    skipped: bytes
+    status: os.stat_result | None  # unless it is remote: asking for it might hang
+    bypass: int | None = None
 
-    number: int
-    bypass: int | None
-    skipped: bytes | None
+    def close_bypass(self) -> None:
+        if self.bypass is not None:
+            os.close(self.bypass)
+            self.bypass = None
 
 
 class Guard:
-    """Keeps a guard running. Spools are known here by their descriptors.
+    """Keeps a guard running. Intake calls it, and names each spool by its descriptor.
 
     A spool that was written stays in `_written` until the guard has said that all is safe. If the
     guard is gone before that, the spool gets one record of a lapse, which becomes a rejected task.
@@ -57,70 +62,57 @@ class Guard:
         self._socket: socket.socket | None = None
         self._process: subprocess.Popen[bytes] | None = None
         self._deaths: deque[float] = deque(maxlen=3)
-        self._is_local: dict[int, bool] = {}
-        self._skipped: dict[int, bytes] = {}  # for each hot folder, its `done` and `failed`
-        self._bypasses: dict[int, int] = {}
-        self._numbers: dict[int, int] = {}  # by which the guard knows the spools
-        self._fresh_numbers = count()
-        self._leaving: dict[tuple[int, int], _Leaving] = {}  # by device and inode
+        self._spools: dict[int, _Spool] = {}
+        self._numbers = count()
+        self._removed: list[_Spool] = []  # in this turn of the loop; they are still guarded
         self._written: set[int] = set()
-        self._reported: set[int] | None = None  # during a lapse, the spools that know of it
-        self._check: Timer | None = None
+        self._is_lapsed = False
+        self._reported: set[int] = set()  # the spools that have a record of the present lapse
 
-    def add(self, spool: int, is_local: bool) -> None:
+    def add(self, fd: int, order: bytes, skipped: Iterable[str] = ()) -> None:
         """Have a spool guarded: at once if there is a guard, and else at the next `ensure`."""
-        self._is_local[spool] = is_local
-        if is_local and (leaving := self._leaving.pop(_inode(spool), None)):
-            if leaving.skipped == self._skipped.get(spool):
-                self._numbers[spool] = leaving.number
-                if leaving.bypass is not None:
-                    self._bypasses[spool] = leaving.bypass
-                return
-            self._let_go(leaving)
-        self._numbers[spool] = next(self._fresh_numbers)
-        if spool in self._skipped:
-            self._ask(server.ADD_HOT, spool, self._skipped[spool])
-        else:
-            self._ask(server.ADD if is_local else server.ADD_REMOTE, spool)
+        status = None if order == server.ADD_REMOTE else os.fstat(fd)
+        spool = _Spool(next(self._numbers), order, os.fsencode("\0".join(skipped)), status)
+        for old in list(self._removed):
+            if status and old.status and os.path.samestat(status, old.status):
+                if (old.order, old.skipped) == (order, spool.skipped):
+                    self._removed.remove(old)
+                    self._spools[fd] = old
+                    return
+                self._release(old)
+        self._spools[fd] = spool
+        self._ask(order, spool, fd)
 
-    def add_hot_folder(self, spool: int, skipped: set[str]) -> None:
-        self._skipped[spool] = os.fsencode("\0".join(skipped))
-        self.add(spool, is_local=True)
-
-    def remove(self, spool: int) -> None:
+    def remove(self, fd: int) -> None:
         """Let a spool go, unless it is added again in this turn, as when its queue is renamed."""
-        skipped = self._skipped.pop(spool, None)
-        if spool not in self._is_local:
-            return
-        self._written.discard(spool)
-        leaving = _Leaving(self._numbers.pop(spool), self._bypasses.pop(spool, None), skipped)
-        if self._is_local.pop(spool) and self._socket and _inode(spool) not in self._leaving:
-            self._leaving[_inode(spool)] = leaving
-            self._loop.call_later(0, self._let_all_go)
-        else:
-            self._let_go(leaving)
+        self._written.discard(fd)
+        spool = self._spools.pop(fd, None)
+        if spool and self._socket:
+            self._removed.append(spool)
+            self._loop.call_later(0, lambda: self._release(spool))
 
-    def bypass(self, spool: int) -> int | None:
+    def bypass(self, fd: int) -> int | None:
         """Return a descriptor of a spool through which files open without asking the guard."""
-        return self._bypasses.get(spool)
+        return self._spools[fd].bypass if fd in self._spools else None
 
-    def protection(self, spool: int) -> Protection:
-        if self._reported is None:  # the first spool may have been added in this very turn
+    def protection(self, fd: int) -> Protection:
+        if not self._is_lapsed:  # the first spool may have been added in this very turn
             self.ensure()
-        return _PROTECTIONS.get(self._ask(server.ASK, spool), "none")
+        return self._ask(server.ASK, self._spools.get(fd))
 
     def catch_up(self) -> None:
         """Return once the guard has dealt with every write so far."""
         self._ask(server.ASK)
 
-    def note_write(self, spool: int) -> None:
-        if spool not in self._written and spool in self._is_local:
-            self._written.add(spool)
-            self._check_soon()
+    def note_write(self, fd: int) -> None:
+        if fd in self._spools:
+            if not self._written:  # else a check is due already
+                self._loop.call_later(_CHECK_DELAY, self._check)
+            self._written.add(fd)
 
     def ensure(self) -> None:
         """Start a guard, unless ours is running. It relieves any that an earlier daemon left."""
-        if self._socket or not self._is_local:
+        if self._socket or not self._spools:
             return
         try:
             self._start()
@@ -130,17 +122,18 @@ class Guard:
             self._health.report(_SUBJECT, message, queue=DEFAULT_QUEUE)
             return
         self._health.clear(_SUBJECT)
-        if self._reported is not None:
+        if self._is_lapsed:
             self._read_events()
             self._report_lapse()
-            self._reported = None
+            self._is_lapsed, self._reported = False, set()
 
     def close(self) -> None:
         """End the guard, and wait until it is gone."""
-        self._is_local, self._written = {}, set()
+        self._written.clear()
         if self._socket:
             _dismiss(self._socket)
         self._disconnect()
+        self._spools.clear()
         with suppress(OSError):
             os.unlink(self._path)
 
@@ -158,90 +151,82 @@ class Guard:
             )
 
     def _start(self) -> None:
-        earlier = None
+        previous = None
         with suppress(OSError):
-            earlier = channel.connect(self._path)
+            previous = channel.connect(self._path)
         with suppress(FileNotFoundError):
             os.unlink(self._path)
         self._process = helpers.apart(self._spawn)
         self._socket = channel.connect(self._path)
         self._socket.settimeout(_PATIENCE)
         self._loop.watch(self._socket.fileno(), self.catch_up)  # which notices its end
-        if earlier:  # ours holds the writers back until that one has gone, so there is no gap
+        if previous:  # ours holds writers back until the previous guard has gone, to leave no gap
             self._ask(server.STAND_BY)
-        for spool, is_local in self._is_local.items():
-            self.add(spool, is_local)
-        if earlier and self._socket:
-            with earlier:
-                _dismiss(earlier)
+        for fd, spool in self._spools.items():
+            self._ask(spool.order, spool, fd)
+        if previous and self._socket:
+            with previous:
+                _dismiss(previous)
             self._ask(server.TAKE_OVER)
         if not self._socket:
             raise OSError(f"see {self._log}")
 
-    def _let_all_go(self) -> None:
-        while self._leaving:
-            self._let_go(self._leaving.popitem()[1])
+    def _release(self, spool: _Spool) -> None:
+        if spool in self._removed:
+            self._removed.remove(spool)
+            spool.close_bypass()
+            self._ask(server.REMOVE, spool)
 
-    def _let_go(self, leaving: _Leaving) -> None:
-        self._ask(server.REMOVE, number=leaving.number)
-        if leaving.bypass is not None:
-            os.close(leaving.bypass)
-
-    def _ask(self, order: bytes, spool: int = -1, more: bytes = b"", number: int = -1) -> bytes:
-        """Give an order, and return the spool's protection."""
+    def _ask(self, order: bytes, spool: _Spool | None = None, fd: int | None = None) -> Protection:
+        """Give an order, and return the spool's protection. `fd` goes with an order to add it."""
         if not self._socket:
-            return server.NONE
+            return "none"
+        message = server.ORDER.pack(order, spool.number if spool else -1)
+        message += spool.skipped if spool else b""
         try:
-            fds = [spool] if order in (server.ADD, server.ADD_REMOTE, server.ADD_HOT) else []
-            message = server.ORDER.pack(order, self._numbers.get(spool, number)) + more
-            socket.send_fds(self._socket, [message], fds)
+            socket.send_fds(self._socket, [message], [] if fd is None else [fd])
             answer, received, _, _ = socket.recv_fds(self._socket, server.ANSWER.size, 1)
             protection, is_safe = server.ANSWER.unpack(answer)
         except (OSError, struct.error):
             self._disconnect()
             self._loop.call_later(0, self._restart)
-            return server.NONE
-        for bypass in received:
-            os.set_inheritable(bypass, False)
-            self._bypasses[spool] = bypass
-        if is_safe and self._reported is None:
+            return "none"
+        if spool and received:
+            spool.bypass = received[0]
+            os.set_inheritable(spool.bypass, False)
+        if is_safe and not self._is_lapsed:
             self._written.clear()
-        return bytes(protection)
+        return server.PROTECTIONS[int(protection)]
 
-    def _check_soon(self) -> None:
-        def check() -> None:
-            self._check = None
-            self.catch_up()
-            if self._reported is not None:
-                self._report_lapse()
-            elif self._written:
-                self._check_soon()
-
-        self._check = self._check or self._loop.call_later(_CHECKED_WITHIN, check)
+    def _check(self) -> None:
+        self.catch_up()
+        if self._is_lapsed:
+            self._report_lapse()
+        elif self._written:
+            self._loop.call_later(_CHECK_DELAY, self._check)
 
     def _report_lapse(self) -> None:
-        assert self._reported is not None
-        for spool in self._written - self._reported:
-            if self._is_local[spool]:
-                copies.record_lapse(spool)
+        for fd in self._written - self._reported:
+            if self._spools[fd].order == server.ADD_REMOTE:
+                threading.Thread(target=_record_lapse, args=[os.dup(fd)], daemon=True).start()
             else:
-                threading.Thread(target=_record_lapse, args=[os.dup(spool)], daemon=True).start()
+                copies.record_lapse(fd)
         self._reported |= self._written
         self._written = set()
 
     def _restart(self) -> None:
         """Start a guard again at once; but leave one that keeps dying to the patrol, and say so."""
-        self._deaths.append(now := time.monotonic())
-        if len(self._deaths) == self._deaths.maxlen and now - self._deaths[0] < _TOO_OFTEN:
+        self._deaths.append(time.monotonic())
+        if len(self._deaths) == 3 and self._deaths[-1] - self._deaths[0] < _CRASH_LOOP:
             message = f"it keeps dying or stalling; see {self._log}. {_UNGUARDED}"
-            self._health.report(f"running {_SUBJECT}", message, _TOO_OFTEN, queue=DEFAULT_QUEUE)
+            self._health.report(f"running {_SUBJECT}", message, _CRASH_LOOP, queue=DEFAULT_QUEUE)
         else:
             journal.warning(f"{_SUBJECT} has died or stalled, and is started again")
             self.ensure()
 
     def _disconnect(self) -> None:
-        while self._bypasses:
-            os.close(self._bypasses.popitem()[1])
+        for spool in [*self._spools.values(), *self._removed]:
+            spool.close_bypass()
         if self._socket:
             self._loop.unwatch(self._socket.fileno())
             self._socket.close()
@@ -249,13 +234,9 @@ class Guard:
             self._process.kill()
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(1)
-        self._socket, self._process, self._reported = None, None, self._reported or set()
-        self._let_all_go()
-
-
-def _inode(fd: int) -> tuple[int, int]:
-    status = os.fstat(fd)
-    return status.st_dev, status.st_ino
+        self._socket = self._process = None
+        self._removed = []  # the next guard will not know them
+        self._is_lapsed = True
 
 
 def _dismiss(guard: socket.socket) -> None:

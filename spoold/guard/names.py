@@ -15,13 +15,13 @@ from spoold.guard.files import File, Spool
 from spoold.model.names import why_left_alone
 from spoold.system import inotify, leases
 
-_ARRIVED = inotify.CREATE | inotify.MOVED_TO
-_LEFT = inotify.DELETE | inotify.MOVED_FROM
-_OF_A_SPOOL = _ARRIVED | _LEFT | inotify.MODIFY | inotify.CLOSE_WRITE | inotify.EXCL_UNLINK
+ARRIVED = inotify.CREATE | inotify.MOVED_TO
+LEFT = inotify.DELETE | inotify.MOVED_FROM
+_OF_A_SPOOL = ARRIVED | LEFT | inotify.MODIFY | inotify.CLOSE_WRITE | inotify.EXCL_UNLINK
 _BACK_WITHIN = 0.25  # from the removal of a name to its return, as by install and tar
 _COUNTED_WITHIN = 0.02  # an event and its signal are not queued at quite the same time
 _LARGEST_IN_MEMORY = 1 << 20
-_PIECE = 1000
+_PIECE = 1000  # files are examined at a time
 
 
 class Displaced(NamedTuple):
@@ -46,32 +46,32 @@ class Names:
         self.inotify = inotify.Inotify()
         self.by_inode: dict[tuple[int, int], File] = {}
         self.displaced: list[Displaced] = []
-        self.unheld: set[File] = set()  # drops for which there is no descriptor to spare
-        self.is_standing_by = False  # while an earlier guard is still at work, we save nothing
+        self.lacking_descriptor: set[File] = set()  # drops, when there is none to spare
+        self.is_standing_by = False  # while the previous guard is still at work, we save nothing
         self._most_descriptors = most_descriptors
         self._ignore = ignore
         self._has_events = select.poll()
         self._has_events.register(self.inotify.fd, select.POLLIN)
-        self._tallies = kernel.Tallies()  # each holds the signals less the events: those merged
+        self._merges = kernel.MergeCounts()
         self._spools: dict[int, Spool] = {}  # by watch
-        self._held: OrderedDict[File, None] = OrderedDict()  # those with a descriptor, oldest first
+        self._with_descriptor: OrderedDict[File, None] = OrderedDict()  # oldest first
         self._unexamined: dict[File, None] = {}
-        # Files that left a name just now, by that and by the cookie of a rename, with deadlines.
-        self._left: OrderedDict[int | tuple[Spool, str], tuple[File, float]] = OrderedDict()
-        self._nameless: OrderedDict[File, float] = OrderedDict()
+        # Files that have just left a name, with deadlines, by the rename's cookie or else the name.
+        self._departed: OrderedDict[int | tuple[Spool, str], tuple[File, float]] = OrderedDict()
+        self._nameless: OrderedDict[File, float] = OrderedDict()  # with when to forget each
         self._moved_in: dict[Spool, tuple[set[str], float]] = {}  # names, and when to count them
 
     @property
     def pause(self) -> float | None:
-        """Return how soon time alone gives `catch_up` or `finish` something to do, if it does."""
+        """Return how long the server may sleep if no event comes. None is without limit."""
         if self._unexamined and not self.is_standing_by:
             return 0
-        has_work = self.displaced or self._left or self._nameless or self._moved_in
+        has_work = self.displaced or self._departed or self._nameless or self._moved_in
         return _COUNTED_WITHIN if has_work else None
 
     def add(self, directory: int, bypass: int | None) -> Spool:
         watch = self.inotify.add(kernel.path_of(directory), _OF_A_SPOOL)
-        spool = self._spools[watch] = Spool(directory, bypass, self._tallies)
+        spool = self._spools[watch] = Spool(directory, bypass, self._merges)
         try:
             self._list(spool)
         except OSError:
@@ -85,8 +85,8 @@ class Names:
         self.inotify.remove(watch)
         del self._spools[watch]
         self._moved_in.pop(spool, None)
-        for tally in {spool.arrivals, spool.modifications} - {-1}:
-            os.close(tally)
+        for fd in {spool.arrivals, spool.modifications} - {-1}:
+            os.close(fd)
         self.abandon([each for each in self.displaced if each.file.spool is spool])
         for file in [*spool.files.values(), *self._nameless]:
             if file.spool is spool:
@@ -118,54 +118,57 @@ class Names:
             return
         count = min(len(self._unexamined), _PIECE, max(self._most_descriptors // 4, 1))
         files = [self._unexamined.popitem()[0] for _ in range(count)]
-        found = [(file, file.events, file.fd is None, self._look_at(file)) for file in files]
-        for spool in {file.spool for file, _, was_by_name, _ in found if was_by_name}:
+        events_before = {file: file.events for file in files}
+        opened_by_name = {file for file in files if file.fd is None}
+        snapshots = {file: self._look_at(file) for file in files}
+        for spool in {file.spool for file in opened_by_name}:
             kernel.await_events(spool.fd)
         self._read_events()
-        for file, events, was_by_name, snapshot in found:
-            if file.events != events:
-                if was_by_name:  # so we may have found its successor
+        for file, snapshot in snapshots.items():
+            if file.events != events_before[file]:
+                if file in opened_by_name:  # the name may have led to another file by then
                     self._close(file)
                 if file.has_name:
                     self._unexamined[file] = None
                 continue
-            if was_by_name and file.fd is not None:
+            if file in opened_by_name and file.fd is not None:
                 self._identify(file, file.fd)
             if snapshot and file.writes and self.is_standing_by:
                 self._unexamined[file] = None
             elif snapshot:
-                file.account_for_writes(snapshot, self._tallies.counts[file.spool.modifications])
-        while len(self._held) > self._most_descriptors:
-            self._close(file := next(iter(self._held)))
-            if file.is_drop and file.has_name:
-                self.unheld.add(file)
+                file.account_for_writes(snapshot, self._merges.counts[file.spool.modifications])
+        while len(self._with_descriptor) > self._most_descriptors:
+            oldest = next(iter(self._with_descriptor))
+            self._close(oldest)
+            if oldest.is_drop and oldest.has_name:
+                self.lacking_descriptor.add(oldest)
 
     def finish(self) -> None:
         """Keep the scripts that were displaced, and forget the files that are gone."""
         if self.is_standing_by:
             return
         now = time.monotonic()
-        self.displaced = [each for each in self.displaced if not self._rescue(each, now)]
+        self.displaced = [each for each in self.displaced if not self._save(each, now)]
         for spool in [spool for spool, (_, due) in self._moved_in.items() if due < now]:
             self._report_merged_arrivals(spool, self._moved_in.pop(spool)[0])
-        while self._left and next(iter(self._left.values()))[1] < now:
-            self._left.popitem(last=False)
+        while self._departed and next(iter(self._departed.values()))[1] < now:
+            self._departed.popitem(last=False)
         while self._nameless and next(iter(self._nameless.values())) < now:
             file, _ = self._nameless.popitem(last=False)
             is_awaited = any(each.file is file for each in self.displaced)
-            if is_awaited or (file.writers and file.fd is not None and _has_writer(file)):
+            if is_awaited or (file.writers and file.has_writer()):
                 self._nameless[file] = now + _BACK_WITHIN
             else:
                 self._forget(file)
-        room = max(self._most_descriptors - len(self._held), 0)
-        for _ in range(min(room, len(self.unheld))):
-            self._unexamined[self.unheld.pop()] = None
+        room = max(self._most_descriptors - len(self._with_descriptor), 0)
+        for _ in range(min(room, len(self.lacking_descriptor))):
+            self._unexamined[self.lacking_descriptor.pop()] = None
 
     def _read_events(self) -> None:
         if not self._has_events.poll(0):
             return
-        tallies = self._tallies.counts
-        self._tallies.update()  # first, so that no tally is too high
+        counts = self._merges.counts
+        self._merges.update()  # first, so that no count is too high
         for watch, mask, cookie, name in self.inotify.read():
             if mask & inotify.Q_OVERFLOW:
                 for each in self._spools.values():
@@ -173,16 +176,16 @@ class Names:
                     self._list(each)
             if not (spool := self._spools.get(watch)):
                 continue
-            if mask & (_ARRIVED | inotify.MODIFY):
-                tallies[spool.arrivals if mask & _ARRIVED else spool.modifications] -= 1
+            if mask & (ARRIVED | inotify.MODIFY):
+                counts[spool.arrivals if mask & ARRIVED else spool.modifications] -= 1
             if name.startswith(copies.PREFIX):
-                if self.is_standing_by and mask & _ARRIVED and (copy := copies.parse(name)):
+                if self.is_standing_by and mask & ARRIVED and (copy := copies.parse(name)):
                     self._note_saved(spool, copy.name)
-            elif mask & _ARRIVED:
+            elif mask & ARRIVED:
                 self._arrive(spool, name, cookie)
             elif not (file := spool.files.get(name)):
                 continue
-            elif mask & _LEFT:
+            elif mask & LEFT:
                 self._leave(file, cookie)
             else:
                 self._note_write(file, mask)
@@ -191,34 +194,33 @@ class Names:
         """Start afresh from what a directory holds."""
         for file in spool.files.values():
             self._forget(file)
-        self._tallies.update()
-        self._tallies.counts[spool.arrivals] = 0
+        self._merges.update()
+        self._merges.counts[spool.arrivals] = 0
         spool.files = {}
         with os.scandir(spool.fd) as entries:
             for entry in entries:
                 if not entry.name.startswith(copies.PREFIX):
                     file = spool.files[entry.name] = File(spool, entry.name)
-                    file.is_listed = True
+                    file.predates_guard = True
                     if file.is_drop or not entry.is_file(follow_symlinks=False):
                         self._unexamined[file] = None
 
     def _note_saved(self, spool: Spool, name: str) -> None:
-        """Do not save again what the earlier guard has just saved."""
-        if same := [
-            each for each in self.displaced if (each.file.spool, each.name) == (spool, name)
-        ]:
+        """Do not save again what the previous guard has just saved."""
+        same = [each for each in self.displaced if each.file.spool is spool and each.name == name]
+        if same:
             self.displaced.remove(same[0])
         elif (file := spool.files.get(name)) and file.writes:
-            file.earlier, file.writes = None, file.writes - 1
+            file.previous, file.writes = None, file.writes - 1
 
     def _note_write(self, file: File, mask: int) -> None:
         if mask & inotify.MODIFY:
             if not file.modifications:
-                tally = file.spool.modifications
-                file.merged_before = self._tallies.before.get(tally, self._tallies.counts[tally])
+                key = file.spool.modifications
+                file.merged_before = self._merges.before.get(key, self._merges.counts[key])
             file.modifications += 1
             if file.canary and file.canary.is_dead():
-                file.keep_earlier()
+                file.keep_previous()
         if not file.spool.holds_opens:
             file.events += 1
             if mask & inotify.CLOSE_WRITE:
@@ -230,8 +232,9 @@ class Names:
         """Note that a file was removed or, if it has a cookie, renamed, as when it is taken."""
         del file.spool.files[file.name]
         self._note_nameless(file)
-        self._left.pop(place := cookie or (file.spool, file.name), None)
-        self._left[place] = file, self._nameless[file]
+        key = cookie or (file.spool, file.name)
+        self._departed[key] = file, self._nameless[file]
+        self._departed.move_to_end(key)
         if cookie and file.is_drop:
             taken, now = file.spool.taken, time.monotonic()
             taken[file.name] = now
@@ -242,18 +245,18 @@ class Names:
     def _arrive(self, spool: Spool, name: str, cookie: int) -> None:
         """Note a name's new file, which was made there or, if it has a cookie, renamed."""
         kind = copies.KEPT
-        if cookie in self._left:
-            file, deadline = self._left.pop(cookie)
+        if cookie in self._departed:
+            file, deadline = self._departed.pop(cookie)
             self._nameless.pop(file, None)
             file.spool.taken.pop(file.name, None)
             was_drop, file.is_drop = file.is_drop, not why_left_alone(name)
             if was_drop and not file.is_drop:  # as good as removed, as by `cp --backup`
-                self._left[file.spool, file.name] = file, deadline
+                self._departed[file.spool, file.name] = file, deadline
             elif was_drop and file.spool is spool:  # this is also how `sed -i` saves an edit
                 kind = copies.REPLACED
             elif not was_drop:  # how a draft was written does not count
-                file.earlier, file.writes, file.modifications = None, 1, 0
-            file.spool, file.name, file.is_listed = spool, name, False
+                file.previous, file.writes, file.modifications = None, 1, 0
+            file.spool, file.name, file.predates_guard = spool, name, False
         else:
             file = File(spool, name)
             if cookie:
@@ -264,15 +267,16 @@ class Names:
         self._unexamined[file] = None
         if old:
             self._note_nameless(old)
-        if not (old and cookie):  # no file is made over another: that one had left unseen
-            old = self._left.pop((spool, name), (None, 0))[0]
-        if old and old is not file and file.is_drop and not (old.has_name and old.is_drop):
+        if not (old and cookie):  # only a rename replaces a file; else the old one left first
+            old = self._departed.pop((spool, name), (None, 0))[0]
+        still_runs = old is file or (old and old.has_name and old.is_drop)
+        if old and file.is_drop and not still_runs:
             deadline = time.monotonic() + _BACK_WITHIN
             self.displaced.append(Displaced(old, name, kind, time.time_ns(), deadline))
 
     def _note_nameless(self, file: File) -> None:
         file.events += 1
-        self.unheld.discard(file)
+        self.lacking_descriptor.discard(file)
         self._unexamined.pop(file, None)
         self._nameless[file] = time.monotonic() + _BACK_WITHIN
 
@@ -281,7 +285,7 @@ class Names:
         with suppress(OSError):
             if file.fd is None:
                 file.fd = os.open(file.name, os.O_PATH | os.O_NOFOLLOW, dir_fd=file.spool.fd)
-                self._held[file] = None
+                self._with_descriptor[file] = None
             needs_reading = file.is_drop and not file.spool.holds_opens and not file.is_open
             if needs_reading and stat.S_ISREG(os.fstat(file.fd).st_mode):
                 with file.opened() as fd:
@@ -289,72 +293,71 @@ class Names:
         return None
 
     def _identify(self, file: File, fd: int) -> None:
-        self.unheld.discard(file)
+        self.lacking_descriptor.discard(file)
         with suppress(OSError):
             status = os.fstat(fd)
             file.inode = status.st_dev, status.st_ino
             self.by_inode[file.inode] = file
-            file.is_settled = not stat.S_ISREG(status.st_mode)
-            if file.is_settled and self._ignore:  # to open a FIFO, the kernel would wait
+            file.is_accounted_for = not stat.S_ISREG(status.st_mode)
+            if file.is_accounted_for and self._ignore:  # to open a FIFO, the kernel would wait
                 self._ignore(fd)
 
     def _adopt_orphan(self, fd: int, status: os.stat_result) -> File | None:
         """Match the open of a deleted file with a name whose file we were too late to find."""
         directory, name = os.path.split(os.readlink(kernel.path_of(fd)).removesuffix(" (deleted)"))
-        for spool in [each for each in self._spools.values() if each.path == directory]:
+        for spool in self._spools.values():
+            is_there = os.readlink(kernel.path_of(spool.directory)) == directory
             # A path can be forged in a mount namespace, but an owner cannot.
-            if status.st_uid not in (0, os.fstat(spool.fd).st_uid):
+            if not is_there or status.st_uid not in (0, os.fstat(spool.fd).st_uid):
                 continue
             kernel.await_events(spool.fd)
             self._read_events()
             for file in self._nameless:
-                if (file.spool, file.name, file.inode, file.is_settled) == (
-                    spool,
-                    name,
-                    None,
-                    False,
-                ):
-                    file.fd, file.is_orphan, self._held[file] = os.dup(fd), True, None
+                was_missed = not file.inode and not file.is_accounted_for
+                if was_missed and file.spool is spool and file.name == name:
+                    file.fd, file.is_orphan, self._with_descriptor[file] = os.dup(fd), True, None
                     self._identify(file, fd)
                     return file
             if not why_left_alone(name) and leases.has_writer(fd):
                 copies.record_loss(spool.fd, name)
         return None
 
-    def _rescue(self, displaced: Displaced, now: float) -> bool:
+    def _save(self, displaced: Displaced, now: float) -> bool:
         """Keep a displaced script or record its loss. Return False if it is too early for that."""
         file, name, kind, at, deadline = displaced
-        if file.is_settled or (file.is_listed and not file.inode):
+        if file.is_accounted_for or (file.predates_guard and not file.inode):
             return True
         if not file.inode and file.spool.holds_opens and now < deadline:
             return False
-        last = None if file.spool.holds_opens or file.writes or file.is_open else file.earlier
+        previous_is_current = not (file.spool.holds_opens or file.writes or file.is_open)
+        last = file.previous if previous_is_current else None
         if file.fd is not None:
             with suppress(OSError), file.opened() as fd:
                 if leases.has_writer(fd):
                     return False
                 last = copies.snapshot(fd)
         if last and not file.spool.holds_opens:
-            file.account_for_writes(last, self._tallies.counts[file.spool.modifications])
-        elif last and file.earlier and file.is_overwritten(last):
-            file.keep_earlier()
+            file.account_for_writes(last, self._merges.counts[file.spool.modifications])
+        elif last and file.is_overwritten(last):
+            file.keep_previous()
         if last:
             copies.keep(file.spool.fd, kind, name, last._replace(made_at=at))
         else:
             copies.record_loss(file.spool.fd, name)
-        file.is_settled, file.earlier, file.canary = not file.has_name, None, None
+        file.is_accounted_for = not file.has_name
+        file.previous = file.canary = None
         return True
 
     def _report_merged_arrivals(self, spool: Spool, names: set[str]) -> None:
         """Record a loss for each file that was moved in over another within one event."""
-        self._tallies.update()
-        tallies = self._tallies.counts
-        if (before := tallies[spool.arrivals]) <= 0:
+        self._merges.update()
+        counts = self._merges.counts
+        if (before := counts[spool.arrivals]) <= 0:
             return
         kernel.await_events(spool.fd)  # a rename may have sent its signal, and not yet its event
         self._read_events()
-        merged = max(min(before, tallies[spool.arrivals]), 0)
-        tallies[spool.arrivals] -= merged
+        merged = max(min(before, counts[spool.arrivals]), 0)
+        counts[spool.arrivals] -= merged
         scripts = sorted(name for name in names if not why_left_alone(name))
         for _ in range(merged if scripts else 0):
             copies.record_loss(spool.fd, " or ".join(scripts[:3]))
@@ -363,7 +366,7 @@ class Names:
         if file.fd is not None:
             os.close(file.fd)
             file.fd = None
-            del self._held[file]
+            del self._with_descriptor[file]
 
     def _forget(self, file: File) -> None:
         self._note_nameless(file)
@@ -372,9 +375,3 @@ class Names:
         if file.inode and self.by_inode.get(file.inode) is file:
             del self.by_inode[file.inode]
         file.inode = None
-
-
-def _has_writer(file: File) -> bool:
-    with suppress(OSError), file.opened() as fd:
-        return leases.has_writer(fd)
-    return False

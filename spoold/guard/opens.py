@@ -27,7 +27,11 @@ class HeldOpen(NamedTuple):
 
 
 class Opens:
-    """Handles fanotify's events. A drop has one writer at a time, unless that one is too slow."""
+    """Handles fanotify's events. A drop has one writer at a time, unless that one is too slow.
+
+    Each open is allowed at once or is in `waiting`. The server calls `admit` while any waits, so
+    none does for much longer than `_LONGEST_WAIT`.
+    """
 
     def __init__(self, fanotify: Fanotify, names: Names, most_waiting: int) -> None:
         self.waiting: list[HeldOpen] = []  # oldest first
@@ -47,10 +51,9 @@ class Opens:
             self.waiting.append(HeldOpen(event, file, is_creator, time.monotonic()))
         else:
             self._fanotify.allow(event.fd)
-        if self.waiting:
-            self.let_in()
+        self.admit()
 
-    def let_in(self) -> None:
+    def admit(self) -> None:
         """Allow each open that need not, or may not, wait any longer."""
         opens, self.waiting, now = self.waiting, [], time.monotonic()
         for held in opens:
@@ -58,14 +61,14 @@ class Opens:
             if can_wait and self._should_wait(held, now):
                 self.waiting.append(held)
             else:
-                self._prepare_for(held, now)
+                self._note_open(held, now)
                 self._fanotify.allow(held.event.fd)
 
     def tidy(self) -> None:
         """Let go of files that are gone, or long open: a canary keeps others from a write lease."""
         now = time.monotonic()
         for file in list(self.rewritten):
-            if not file.inode or not file.earlier:
+            if not file.inode or not file.previous:
                 self._end_rewrite(file)
             elif now > file.opened_at + _LONGEST_WAIT and file.canary and not file.canary.is_dead():
                 file.canary = None
@@ -79,35 +82,35 @@ class Opens:
         is_writer_itself = thread and thread in file.writers
         return bool(file.writers) and not is_writer_itself and now < file.opened_at + _LONGEST_WAIT
 
-    def _prepare_for(self, held: HeldOpen, now: float) -> None:
+    def _note_open(self, held: HeldOpen, now: float) -> None:
         file, (_, fd, thread) = held.file, held.event
-        if file.was_empty is None:
-            file.was_empty = not os.fstat(fd).st_size
-            if file.was_empty:  # the usual case: a new file, with nothing in it to lose
-                file.writers, file.opened_at = (thread,), now
+        if file.began_empty is None:
+            file.began_empty = not os.fstat(fd).st_size
+            if file.began_empty:  # the usual case: a new file, with nothing in it to lose
+                file.writers, file.opened_at = [thread], now
                 if file.spool.taken.get(file.name, -math.inf) > now - copies.TAIL_WITHIN:
                     file.is_tail = kernel.seems_to_append(thread)
                 return
         if not kernel.may_have_writer(fd):  # an open that waits counts as a writer if it is one
             self._end_writing(file, fd)
-            file.readers += (thread,)
+            file.readers.append(thread)
             return
         if not file.writers:
             file.opened_at = now
-        if file.is_drop and file.is_settled:  # it was replaced just as this open began
+        if file.is_drop and file.is_accounted_for:  # it was replaced just as this open began
             copies.record_loss(file.spool.fd, file.name)
         elif file.is_drop and file.writers:
-            file.shared = file.shared or copies.snapshot(fd)
+            file.at_overlap = file.at_overlap or copies.snapshot(fd)
         elif file.is_drop:
-            self._begin_rewrite(file, fd, held.is_creator and file.was_empty)
-        file.writers += (thread,)
+            self._begin_rewrite(file, fd, held.is_creator and file.began_empty)
+        file.writers.append(thread)
 
     def _begin_rewrite(self, file: File, fd: int, is_creator: bool) -> None:
-        file.earlier, file.modifications = copies.snapshot(fd), 0
-        if not file.earlier.content:
-            file.earlier = None
-        elif is_creator:  # it was overtaken, and the kernel truncates nothing for a file's creator
-            file.keep_earlier()
+        file.previous, file.modifications = copies.snapshot(fd), 0
+        if not file.previous.content:
+            file.previous = None
+        elif is_creator:  # another wrote first, and the kernel skips O_TRUNC for a file's creator
+            file.keep_previous()
             if not _truncate(file):
                 self._reject(file, copies.MIXED)
         else:
@@ -115,46 +118,45 @@ class Opens:
             with suppress(OSError):
                 self._fanotify.follow_closes(fd)  # the daemon may be claiming it just now
                 file.canary = kernel.Canary(fd)
-                # Its events fall between the spool's, so that inotify merges none of those.
+                # This watch's events alternate with the spool's, so inotify merges none.
                 file.watch = file.watch or self._names.inotify.add(
                     kernel.path_of(fd), inotify.MODIFY
                 )
 
     def _note_close(self, file: File, event: Event) -> None:
         if event.mask & kernel.CLOSE_NOWRITE and event.thread in file.readers:
-            file.readers = _without(file.readers, event.thread)
-        elif event.mask & kernel.CLOSE_NOWRITE:
-            file.writers = _without(file.writers, event.thread)
+            file.readers.remove(event.thread)
+        elif event.mask & kernel.CLOSE_NOWRITE and event.thread in file.writers:
+            file.writers.remove(event.thread)
         if event.mask & kernel.CLOSE_WRITE and file.writers:
             # A child may close what its parent opened.
             opener = event.thread if event.thread in file.writers else file.writers[0]
-            file.writers = _without(file.writers, opener)
+            file.writers.remove(opener)
             file.closes += 1
-        if not file.writers or not kernel.may_have_writer(
-            event.fd
-        ):  # an open that fails has no close
+        # The kernel is asked too, since an open that failed has no close.
+        if not file.writers or not kernel.may_have_writer(event.fd):
             self._end_writing(file, event.fd)
 
     def _end_writing(self, file: File, fd: int) -> None:
-        if file.earlier or file.shared:
+        if file.previous or file.at_overlap:
             now = copies.snapshot(fd)
-            if file.earlier and file.is_overwritten(now):
-                file.keep_earlier()
-            if file.shared and file.closes > 1 and not _were_appends(file.shared, now):
+            if file.is_overwritten(now):
+                file.keep_previous()
+            if file.at_overlap and file.closes > 1 and not _were_appends(file.at_overlap, now):
                 self._reject(file, copies.MIXED)
             self._end_rewrite(file)
         if file.is_tail and os.pread(fd, 2, 0) not in (b"", b"#!"):
             self._reject(file, copies.TAIL)
-        file.writers, file.closes, file.shared, file.is_tail = (), 0, None, False
+        file.writers, file.closes, file.at_overlap, file.is_tail = [], 0, None, False
 
     def _end_rewrite(self, file: File) -> None:
         self.rewritten.discard(file)
         if file.watch:
             self._names.inotify.remove(file.watch)
-        file.earlier, file.canary, file.watch = None, None, 0
+        file.previous, file.canary, file.watch = None, None, 0
 
     def _reject(self, file: File, kind: str) -> None:
-        file.is_settled = True
+        file.is_accounted_for = True
         if file.has_name:
             copies.set_aside(file.spool.fd, kind, file.name)
         else:
@@ -169,11 +171,5 @@ def _truncate(file: File) -> bool:
     return False
 
 
-def _were_appends(shared: copies.Snapshot, now: copies.Snapshot) -> bool:
-    return bool(shared.content) and now.content.startswith(shared.content)
-
-
-def _without(threads: tuple[int, ...], thread: int) -> tuple[int, ...]:
-    """Return these threads, with one mention fewer of this one."""
-    place = threads.index(thread) if thread in threads else len(threads)
-    return threads[:place] + threads[place + 1 :]
+def _were_appends(before: copies.Snapshot, now: copies.Snapshot) -> bool:
+    return bool(before.content) and now.content.startswith(before.content)

@@ -13,7 +13,7 @@ import time
 from collections import deque
 from contextlib import suppress
 
-from spoold.guard import copies, kernel
+from spoold.guard import Protection, copies, kernel
 from spoold.guard.files import Spool
 from spoold.guard.names import Names
 from spoold.guard.opens import Opens
@@ -22,20 +22,21 @@ from spoold.system.kernel import set_name, spawn, vector
 
 COMMAND = [sys.executable, "-I", "-S", "-Xutf8", f"{os.path.dirname(__file__)}/__main__.py"]
 
-# An order is a letter and the daemon's number for a spool. The answer is that spool's protection,
-# and whether all that was written so far is safe. ADD sends a descriptor, and gets a bypass.
-ORDER, ANSWER = struct.Struct("=ci"), struct.Struct("=c?")
-ADD, ADD_REMOTE, REMOVE, ASK, STAND_BY, TAKE_OVER = b"+", b"r", b"-", b"?", b"s", b"t"
-ADD_HOT = b"h"  # it is followed by the paths to skip, with a NUL between them
+# An order is a letter, the daemon's number for a spool, and the paths that a hot folder skips.
+# The answer is that spool's protection, and whether all that was written so far is safe.
+# An order to add a spool comes with its descriptor. The answer to ADD_LOCAL may bring a bypass.
+ORDER, ANSWER = struct.Struct("=ci"), struct.Struct("=B?")
+ADD_LOCAL, ADD_REMOTE, ADD_HOT, REMOVE = b"+", b"r", b"h", b"-"
+ASK, STAND_BY, TAKE_OVER = b"?", b"s", b"t"
 QUIT = b"q"  # a guard of any version obeys this one
-FULL, PARTIAL, NONE = b"f", b"p", b"n"
+PROTECTIONS: list[Protection] = ["full", "partial", "none"]  # an answer holds an index of this
 
 _LONGEST_HOLD = 1.9  # after which the kernel kills a guard that has stalled, and so frees all opens
-_TICK, _BUSY_TICK = 0.5, 0.02
+_TICK, _BUSY_TICK = 0.5, 0.02  # the longest sleep, when idle and when something is pending
 _BURST_MILLISECONDS = 1
-_LONGEST_READ = 0.05  # after which another thread carries on
+_LONGEST_READ = 0.05  # of one event, after which another thread carries on
 _HANDOVER = 0.3  # at most, for one guard to finish its work, and for the next to get its locks
-_LINGER = 60.0  # without a daemon
+_LINGER = 60.0  # how long we go on without a daemon
 _CLOCK_LAG = 0.02  # a file's times come from a coarser clock than ours
 _EVENTS_AT_ONCE, _MOST_WAITING, _LONGEST_ORDER = 256, 1000, 10_000
 
@@ -58,29 +59,35 @@ def _guard_remote(fd: int) -> None:
     """Guard a spool whose server may hang, until the other end of our stdout is closed."""
     names = Names(most_descriptors=0)  # NFS cannot remove a file that we hold
     poll, directory = select.poll(), None
-    poll.register(1, 0)
+    poll.register(sys.stdout, 0)
     poll.register(names.inotify.fd, select.POLLIN)
     while True:
         with suppress(OSError):  # its server may answer better later
             directory = directory or Directory(fd)
             if not directory.spool and kernel.lock_alone(directory.fd):
                 directory.spool = names.add(directory.fd, None)
-        if 1 in dict(poll.poll(1000 * (_TICK if names.pause is None else names.pause))):
+        pause = _TICK if names.pause is None else names.pause
+        if sys.stdout.fileno() in dict(poll.poll(1000 * pause)):
             return
         names.catch_up()
         names.finish()
 
 
 class Directory:
-    """A spool that the daemon has named. It has no `spool` while another guard has it."""
+    """A directory of scripts that we are to guard. It has no `spool` while another guard does."""
 
     def __init__(self, fd: int) -> None:
         self.fd = os.open(".", os.O_RDONLY, dir_fd=fd)  # anew, so that its lock is ours alone
         self.spool: Spool | None = None
+        self.bypass: int | None = None
         self.knows_creators = True
-        self.others_at: float | None = None  # when another guard was last seen to have it
+        self.other_guard_seen_at: float | None = None
 
-    def has_changed_since(self, moment: float) -> bool:
+    def was_written_unguarded(self) -> bool:
+        """Tell whether it has changed since another guard, now gone, was last seen to have it."""
+        if not self.other_guard_seen_at:
+            return False
+        moment = self.other_guard_seen_at - _CLOCK_LAG
         with suppress(FileNotFoundError):  # which is a change too
             names = [".", *os.listdir(self.fd)]
             return any(os.lstat(name, dir_fd=self.fd).st_ctime > moment for name in names)
@@ -90,7 +97,7 @@ class Directory:
 class Server:
     """Serves the daemon that started it, and lingers until the next one has started its own.
 
-    Only the thread that holds `_turn` touches anything here. It lets go while it reads an event,
+    Only the thread that holds `_lock` touches anything here. It lets go while it reads an event,
     which lasts as long as a write lease on that file does, so that another thread can carry on.
     """
 
@@ -103,9 +110,9 @@ class Server:
         self._directories: dict[int, Directory] = {}
         self._remote: dict[int, int] = {}  # for each, the pipe whose closing ends its own guard
         self._switch = kernel.DeadMansSwitch()
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
         self._has_read = threading.Event()  # a read has begun since `run` last looked
-        self._late: deque[kernel.Event] = deque()  # from threads that had lost their turn
+        self._late: deque[kernel.Event] = deque()  # read by threads that were then replaced
         self._most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (self._most_files, self._most_files))
         self._fanotify: kernel.Fanotify | None = None
@@ -123,15 +130,12 @@ class Server:
             self._opens = Opens(self._fanotify, self._names, most_waiting)
             for poll in (self._everything, self._urgent):
                 poll.register(self._fanotify.fd, select.POLLIN)
-        else:  # it races each writer, so it should run as soon as it is woken
-            with suppress(OSError):
-                os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))
 
     def run(self) -> None:
         """Start a thread that serves, and another whenever that one is stuck in a read."""
         threading.excepthook = _crash
         while True:
-            if not self._has_read.is_set() and self._turn.acquire(blocking=False):
+            if not self._has_read.is_set() and self._lock.acquire(blocking=False):
                 threading.Thread(target=self._serve).start()
             self._has_read.wait()
             self._has_read.clear()
@@ -140,16 +144,18 @@ class Server:
     def _serve(self) -> None:
         last_tick = 0.0
         while True:
-            now, waiting = time.monotonic(), self._opens and self._opens.waiting
-            if now > last_tick + _TICK / 4 or waiting or self._quit_by or not self._daemon:
-                last_tick, oldest = now, waiting[0].since if waiting else now
-                self._switch.set(max(oldest + _LONGEST_HOLD - now, 0.3))
+            now = time.monotonic()
+            waiting = self._opens.waiting if self._opens else []
+            is_busy = bool(waiting or self._quit_by or not self._daemon)
+            if is_busy or now > last_tick + _TICK / 4:
+                last_tick = now
+                longest_wait = now - waiting[0].since if waiting else 0
+                self._switch.set(max(_LONGEST_HOLD - longest_wait, 0.3))
                 self._tick(now)
             pause = 0 if self._uploads.is_busy else self._names.pause
             if pause is None:
                 has_stuck_thread = threading.active_count() > 2
-                is_busy = waiting or has_stuck_thread or self._quit_by or not self._daemon
-                pause = _BUSY_TICK if is_busy else _TICK
+                pause = _BUSY_TICK if is_busy or has_stuck_thread else _TICK
             ready = dict(self._everything.poll(1000 * pause))
             self._catch_up()
             if self._daemon and self._daemon.fileno() in ready:
@@ -157,37 +163,36 @@ class Server:
             elif self._listener.fileno() in ready:
                 self._hang_up()
                 self._daemon, _ = self._listener.accept()
-                for poll in (self._everything, self._urgent):
-                    poll.register(self._daemon, select.POLLIN)
+                self._everything.register(self._daemon, select.POLLIN)
+                self._urgent.register(self._daemon, select.POLLIN)
             elif any(pipe in ready for pipe in self._remote.values()):
                 os._exit(1)  # the daemon reports the lapse, and starts all guards again
 
     def _catch_up(self) -> None:
-        linger, deadline = 0, time.monotonic() + _TICK / 4
-        for _ in range(_EVENTS_AT_ONCE):
-            # In a burst another open is about to come, so a change of a name need not wake us.
-            ready = dict(self._urgent.poll(linger))
+        deadline = time.monotonic() + _TICK / 4
+        for handled in range(_EVENTS_AT_ONCE):
+            # In a burst the next open is about to come, so we do not wake for a change of a name.
+            ready = dict(self._urgent.poll(_BURST_MILLISECONDS if handled else 0))
             has_event = self._late or (self._fanotify and self._fanotify.fd in ready)
             self._names.catch_up()  # second, so that it covers all that came before that event
             if not has_event or not self._opens or time.monotonic() > deadline:
                 break
-            if event := self._late.popleft() if self._late else self._read_event():
+            event = self._late.popleft() if self._late else self._read_event()
+            if event:
                 self._opens.handle(event)
-            linger = _BURST_MILLISECONDS
         self._names.finish()
-        if self._opens and self._opens.waiting:
-            self._opens.let_in()
+        if self._opens:
+            self._opens.admit()
         self._uploads.catch_up()
 
     def _read_event(self) -> kernel.Event | None:
         assert self._fanotify
         # The kernel refuses an open that it cannot give us a descriptor for. Better that we die.
         os.close(os.dup(0))
-        self._turn.release()
-        if not self._has_read.is_set():
-            self._has_read.set()
+        self._lock.release()
+        self._has_read.set()
         event = self._fanotify.read()
-        if not self._turn.acquire(blocking=False):
+        if not self._lock.acquire(blocking=False):
             self._late.extend([event] if event else [])
             raise SystemExit  # of this thread alone
         return event
@@ -199,9 +204,9 @@ class Server:
     def _tick(self, now: float) -> None:
         if self._opens:
             self._opens.tidy()
-        for each in self._directories.values():
-            if not each.spool:  # the other guard may have ended
-                self._guard(each)
+        for directory in self._directories.values():
+            if not directory.spool:  # the other guard may have ended
+                self._guard(directory)
         if self._quit_by:
             is_done = self._is_safe() or now > self._quit_by
         else:
@@ -221,11 +226,11 @@ class Server:
 
     def _hang_up(self) -> None:
         if self._daemon:
-            for poll in (self._everything, self._urgent):
-                poll.unregister(self._daemon)
+            self._everything.unregister(self._daemon)
+            self._urgent.unregister(self._daemon)
             self._daemon.close()
             self._daemon, self._alone_since = None, time.monotonic()
-            if self._names.is_standing_by:  # the earlier guard was never told to quit
+            if self._names.is_standing_by:  # the previous guard was never told to quit
                 os._exit(0)
 
     def _obey(self, daemon: socket.socket) -> None:
@@ -236,22 +241,22 @@ class Server:
                 return
             order, number = ORDER.unpack_from(message)
             for fd in fds:
-                self._add(order, number, fd, message[ORDER.size :])
+                self._add(order, number, fd, skipped=message[ORDER.size :])
             self._carry_out(order, number)
-            spool = self._directories[number].spool if number in self._directories else None
-            bypass = [spool.fd] if order == ADD and spool and spool.holds_opens else []
-            answer = ANSWER.pack(self._protection(number), self._is_safe())
+            added = self._directories.get(number) if fds else None
+            bypass = [added.bypass] if added and added.bypass else []
+            answer = ANSWER.pack(PROTECTIONS.index(self._protection(number)), self._is_safe())
             socket.send_fds(daemon, [answer], bypass)
         except (OSError, struct.error):
             self._hang_up()
 
-    def _add(self, order: bytes, number: int, fd: int, more: bytes) -> None:
+    def _add(self, order: bytes, number: int, fd: int, skipped: bytes) -> None:
         with suppress(OSError):
             if order == ADD_REMOTE:
                 self._remote[number] = self._start_remote(fd)
             elif order == ADD_HOT:
-                self._uploads.add(number, fd, os.fsdecode(more).split("\0"))
-            elif fd < self._most_files * 3 // 4:  # the rest are for events
+                self._uploads.add(number, fd, os.fsdecode(skipped).split("\0"))
+            elif fd < self._most_files * 3 // 4:  # the other descriptors are for events
                 self._directories[number] = Directory(fd)
                 self._guard(self._directories[number])
         os.close(fd)
@@ -269,25 +274,31 @@ class Server:
             self._names.is_standing_by = True
         elif order == TAKE_OVER:
             deadline = time.monotonic() + _HANDOVER  # a process's descriptors close one by one
-            for each in self._directories.values():
-                while not (is_ours := kernel.lock_alone(each.fd)) and time.monotonic() < deadline:
+            for directory in self._directories.values():
+                while not kernel.lock_alone(directory.fd):
+                    if time.monotonic() > deadline:  # it is another daemon's guard that has it
+                        self._unguard(directory)
+                        directory.other_guard_seen_at = time.time()
+                        break
                     time.sleep(0.001)
-                if not is_ours:
-                    self._unguard(each)
-                    each.others_at = time.time()
             self._names.catch_up()
             self._names.is_standing_by = False
 
-    def _protection(self, number: int) -> bytes:
-        if top := self._uploads.tops.get(number):
-            return FULL if top.folder.is_whole else PARTIAL
-        if not (each := self._directories.get(number)):
-            return PARTIAL if number in self._remote else NONE
-        if not each.spool:
-            return NONE if kernel.lock_alone(each.fd) else FULL if self._fanotify else PARTIAL
-        is_full = each.spool.holds_opens and each.knows_creators
-        lacks_descriptors = any(file.spool is each.spool for file in self._names.unheld)
-        return FULL if is_full and not lacks_descriptors else PARTIAL
+    def _protection(self, number: int) -> Protection:
+        if number in self._remote:
+            return "partial"
+        if number in self._uploads.tops:
+            is_full = self._uploads.tops[number].folder.is_fully_watched
+        elif not (directory := self._directories.get(number)):
+            return "none"
+        elif spool := directory.spool:
+            lacks_descriptors = any(file.spool is spool for file in self._names.lacking_descriptor)
+            is_full = spool.holds_opens and directory.knows_creators and not lacks_descriptors
+        elif kernel.lock_alone(directory.fd):  # so no other guard has it either
+            return "none"
+        else:
+            is_full = bool(self._fanotify)
+        return "full" if is_full else "partial"
 
     def _start_remote(self, directory: int) -> int:
         ours, theirs = os.pipe()
@@ -297,36 +308,31 @@ class Server:
         self._everything.register(ours, select.POLLIN)
         return ours
 
-    def _guard(self, each: Directory) -> None:
+    def _guard(self, directory: Directory) -> None:
         """Guard a directory, unless another daemon's guard does: two would each keep a copy."""
-        if not self._names.is_standing_by and not kernel.lock_alone(each.fd):
-            each.others_at = time.time()
+        if not self._names.is_standing_by and not kernel.lock_alone(directory.fd):
+            directory.other_guard_seen_at = time.time()
             return
-        bypass = None
         if self._fanotify:
             with suppress(OSError):
-                bypass = self._fanotify.add(each.fd)
-                each.knows_creators = self._fanotify.follow_creators(each.fd)
+                directory.bypass = self._fanotify.add(directory.fd)
+                directory.knows_creators = self._fanotify.follow_creators(directory.fd)
         try:
-            each.spool = self._names.add(each.fd, bypass)
+            directory.spool = self._names.add(directory.fd, directory.bypass)
         except OSError:
-            self._unmark(each, bypass)
+            self._unguard(directory)
             return
-        # Nobody has guarded it from the other guard's end until now.
-        if each.others_at and each.has_changed_since(each.others_at - _CLOCK_LAG):
-            copies.record_lapse(each.spool.fd)
-        each.others_at = None
+        if directory.was_written_unguarded():
+            copies.record_lapse(directory.spool.fd)
+        directory.other_guard_seen_at = None
 
-    def _unguard(self, each: Directory) -> None:
-        if spool := each.spool:
-            self._names.remove(spool)
-            self._unmark(each, spool.fd if spool.holds_opens else None)
-            each.spool = None
-
-    def _unmark(self, each: Directory, bypass: int | None) -> None:
-        if self._fanotify and bypass:
-            self._fanotify.remove(each.fd)
-            os.close(bypass)
+    def _unguard(self, directory: Directory) -> None:
+        if directory.spool:
+            self._names.remove(directory.spool)
+        if self._fanotify and directory.bypass:
+            self._fanotify.remove(directory.fd)
+            os.close(directory.bypass)
+        directory.spool = directory.bypass = None
 
 
 def _crash(failure: threading.ExceptHookArgs) -> None:

@@ -13,11 +13,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from spoold.guard import copies, kernel
+from spoold.guard.names import ARRIVED, LEFT
 from spoold.model.names import why_left_alone
 from spoold.system import inotify
 
-_ARRIVED = inotify.CREATE | inotify.MOVED_TO
-_LEFT = inotify.DELETE | inotify.MOVED_FROM
 _LONGEST_WALK = 0.1  # at a time, since writers of scripts may be waiting
 _UNKNOWN = ""  # the name of a lost file, if that cannot be told
 
@@ -26,15 +25,15 @@ _UNKNOWN = ""  # the name of a lost file, if that cannot be told
 class HotFolder:
     fd: int
     skipped: list[str]  # the paths of `done` and `failed`
-    is_ours: bool = False  # of the guards that follow it, the one with its lock records the losses
-    is_whole: bool = True  # no directory has lacked a watch or a descriptor
+    is_ours: bool = False  # we have its lock, so we record its losses, and no other guard does
+    is_fully_watched: bool = True  # no directory has lacked a watch or a descriptor
 
 
 @dataclass(eq=False)
 class Directory:
     folder: HotFolder
     prefix: str  # its path within the hot folder with a final slash, or nothing
-    fd: int = -1  # which is also the number of its tally
+    fd: int = -1  # which is also the key of its count of merged events
     watch: int = -1
     files: set[str] = field(default_factory=set)
     children: dict[str, "Directory"] = field(default_factory=dict)
@@ -51,11 +50,11 @@ class Uploads:
         self.inotify = inotify.Inotify()
         self.tops: dict[int, Directory] = {}  # by the daemon's number
         self._highest_descriptor = highest_descriptor
-        self._tallies = kernel.Tallies(signal.SIGRTMIN + 1)  # each holds signals less events
+        self._merges = kernel.MergeCounts(signal.SIGRTMIN + 1)
         self._directories: dict[int, Directory] = {}  # by watch
         self._unwatched: dict[Directory, tuple[int, str]] = {}  # each with its parent and name
         self._listed: dict[tuple[Directory, str], int] = {}  # inodes, since events were last read
-        self._arrived: dict[Directory, set[str]] = {}  # in the last round; the names moved in
+        self._arrived: dict[Directory, set[str]] = {}  # since the last round, with names moved in
         self._lost = Counter[tuple[Directory, str]]()
 
     @property
@@ -69,7 +68,8 @@ class Uploads:
         self.catch_up()
 
     def remove(self, number: int) -> None:
-        self._forget(top := self.tops.pop(number))
+        top = self.tops.pop(number)
+        self._forget(top)
         top.folder.is_ours = False
         os.close(top.folder.fd)
 
@@ -97,37 +97,39 @@ class Uploads:
 
     def _read_events(self) -> Counter[tuple[Directory, str]]:
         """Note each loss, also where two renames were one event. Return other guards' records."""
-        earlier, self._arrived, tallies = self._arrived, {}, self._tallies.counts
-        for directory in earlier:
+        last_round, self._arrived = self._arrived, {}
+        counts = self._merges.counts
+        for directory in last_round:
             kernel.await_events(directory.fd)
-        self._tallies.update()  # so each event that was read before has had its signal
-        for directory in earlier:
-            tallies[directory.fd] = max(tallies[directory.fd], 0)
+        self._merges.update()  # so each event that was read before has had its signal
+        for directory in last_round:
+            counts[directory.fd] = max(counts[directory.fd], 0)
             kernel.await_events(directory.fd)  # and each signal so far has its event
         recorded = Counter[tuple[Directory, str]]()
         for watch, mask, _, name in self.inotify.read():
             if mask & inotify.Q_OVERFLOW:
                 self._start_afresh()
             elif watch in self._directories and name:
-                self._note(directory := self._directories[watch], name, mask)
-                copy = mask & _ARRIVED and not directory.folder.is_ours and copies.parse(name)
+                directory = self._directories[watch]
+                self._note(directory, name, mask)
+                copy = mask & ARRIVED and not directory.folder.is_ours and copies.parse(name)
                 if copy:
                     recorded[directory, copy.name if copy.kind == copies.LOST else _UNKNOWN] += 1
-        for directory in earlier:
-            if (merged := tallies[directory.fd]) > 0:
-                names = earlier[directory] | self._arrived.get(directory, set())
+        for directory in last_round:
+            if (merged := counts[directory.fd]) > 0:
+                names = last_round[directory] | self._arrived.get(directory, set())
                 self._lost[directory, names.pop() if len(names) == 1 else _UNKNOWN] += merged
-                tallies[directory.fd] = 0
+                counts[directory.fd] = 0
         self._listed = {}
         return recorded
 
     def _note(self, directory: Directory, name: str, mask: int) -> None:
         if name in directory.children:
             self._forget(directory.children.pop(name))
-        if mask & _LEFT:
+        if mask & LEFT:
             directory.files.discard(name)
             return
-        self._tallies.counts[directory.fd] -= 1
+        self._merges.counts[directory.fd] -= 1
         moved_in = self._arrived.setdefault(directory, set())
         if mask & inotify.MOVED_TO:
             moved_in.add(name)
@@ -156,10 +158,10 @@ class Uploads:
             return
         try:
             if fd > self._highest_descriptor:
-                directory.folder.is_whole = False
+                directory.folder.is_fully_watched = False
             elif os.fstat(fd).st_dev == os.fstat(parent).st_dev:
-                directory.watch = self.inotify.add(kernel.path_of(fd), _ARRIVED | _LEFT)
-                directory.fd = self._tallies.add(fd, fcntl.DN_CREATE)
+                directory.watch = self.inotify.add(kernel.path_of(fd), ARRIVED | LEFT)
+                directory.fd = self._merges.add(fd, fcntl.DN_CREATE)
                 self._directories[directory.watch] = directory
                 for entry in os.scandir(kernel.path_of(fd)):
                     self._listed[directory, entry.name] = entry.inode()
@@ -168,7 +170,7 @@ class Uploads:
         except (FileNotFoundError, PermissionError):  # the daemon cannot read it either
             pass
         except OSError:
-            directory.folder.is_whole = False
+            directory.folder.is_fully_watched = False
         finally:
             os.close(fd)
 
@@ -181,7 +183,8 @@ class Uploads:
     def _forget(self, top: Directory) -> None:
         stack = [top]
         while stack:
-            stack += (directory := stack.pop()).children.values()
+            directory = stack.pop()
+            stack += directory.children.values()
             self._unwatched.pop(directory, None)
             self._arrived.pop(directory, None)
             if self._directories.get(directory.watch) is directory:

@@ -43,7 +43,6 @@ class TooMany(PastLimit):
 class Hint:
     """What the latest events have said of one name."""
 
-    writes: int = 0
     is_directory: bool = False
     is_renamed: bool | None = None  # whether it was last renamed into place, or written there
 
@@ -193,7 +192,6 @@ class Finder:
                 return
         hints = self._hints.setdefault(directory, {})
         hint = hints.setdefault(name, Hint())
-        hint.writes += bool(mask & _WRITTEN)
         hint.is_directory = bool(mask & In.IN_ISDIR)
         hint.is_renamed = bool(mask & In.IN_MOVED_TO)
         if folder and folder.marker and name.endswith(folder.marker) and name != folder.marker:
@@ -285,7 +283,6 @@ class Finder:
                 with fs.open_below(self._spool.fd, directory.prefix) as fd:
                     for name, hint in names.items():
                         if file := self._see(directory, fd, name, hint.is_directory):
-                            file.writes += hint.writes
                             if hint.is_renamed is not None:
                                 file.is_renamed = hint.is_renamed
                             seen.append(file)
@@ -368,7 +365,7 @@ class Finder:
     def _watch(self, directory: WatchedDirectory, fd: int) -> None:
         mask = In.IN_CREATE | _WRITTEN | _GONE | In.IN_ONLYDIR
         if not self._spool.queue.hot_folder:
-            mask |= In.IN_MODIFY  # or the kernel would merge two closes in a row into one
+            mask |= In.IN_MODIFY  # a script is at risk from its first overwritten byte
         try:
             directory.watch = self._watcher.add(fd, mask, directory)
         except OSError as error:

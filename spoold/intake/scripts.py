@@ -25,7 +25,6 @@ from spoold.store.history import History
 from spoold.system.io_thread import blocking
 from spoold.system.loop import Coroutine, Steps
 
-_REWRITTEN = "its name was written more than once before it settled"
 _ADVICE = "Write the script elsewhere, and then copy it in."
 _FLAWS = {
     copies.TAIL: "it is only the tail of a script: it was appended after the first part had been "
@@ -104,8 +103,6 @@ class ScriptTaker(Taker):
     def examine(self, file: PendingFile, held: Held) -> Steps[Drop]:
         queue = self.spool.queue
         task = self.new_task(file, "script", _dropper(held, queue))
-        if file.writes > 1 and not file.copy:
-            task = task._replace(note=_REWRITTEN)
         self._keep_overwritten(file, held)
         try:
             if file.copy and file.copy.kind in _FLAWS:

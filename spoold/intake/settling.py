@@ -35,7 +35,6 @@ class PendingFile:
     arrived: int  # in nanoseconds
     copy: copies.Copy | None = None  # if the guard made it
     seen_at: float = field(default_factory=time.monotonic)
-    writes: int = 0
     is_renamed: bool = False  # into place, and not written since
     turn: int = 0  # a wait that was begun for an earlier turn is void
     blocker: "PendingFile | None" = None  # a drop that it is to run after, and so must follow

@@ -1,13 +1,13 @@
 """One queue's directory, from the first sight of a file until it is a task."""
 
-import fcntl
 import os
-import struct
 from collections.abc import Callable
 from dataclasses import replace
 
 from spoold.config.file import Queue
 from spoold.errors import BadConfig
+from spoold.guard import kernel
+from spoold.guard.server import ADD_HOT, ADD_LOCAL, ADD_REMOTE
 from spoold.intake import directory, fs
 from spoold.intake.context import TAKING, IntakeContext, SpoolDir
 from spoold.intake.finder import Finder
@@ -26,7 +26,6 @@ _PARTLY_GUARDED = (
     "it has too many directories, so an upload that another is renamed over may go unreported. "
     "Raise LimitNOFILE or fs.inotify.max_user_watches, and restart."
 )
-_FLOCK = struct.Struct("hhqqi0q")
 
 
 class Spool(SpoolDir):
@@ -55,12 +54,12 @@ class Spool(SpoolDir):
         if queue.hot_folder:
             self.mover = Mover(self)
             self._taker: Taker = DataTaker(self, self.mover)
-            self._lock_byte(fcntl.F_OFD_SETLK, fcntl.F_RDLCK, self.state_id)
+            kernel.lock_byte(fd, int(self.state_id, 16))  # for other daemons' `is_served_by`
             if not self.is_shared:
-                context.guard.add_hot_folder(fd, destinations(queue.hot_folder))
+                context.guard.add(fd, ADD_HOT, skipped=destinations(queue.hot_folder))
         else:
             self._taker = ScriptTaker(self)
-            context.guard.add(fd, is_local=not self.is_shared)
+            context.guard.add(fd, ADD_REMOTE if self.is_shared else ADD_LOCAL)
         self.finder = Finder(self, self._taker.adopt)
         self._is_taking = False
         self._tidy()
@@ -73,13 +72,11 @@ class Spool(SpoolDir):
 
     def locate(self) -> str:
         """Return the real path that the directory has now, even if it has been moved."""
-        return os.readlink(f"/proc/self/fd/{self.fd}")
+        return os.readlink(kernel.path_of(self.fd))
 
     def is_served_by(self, state_id: str) -> bool:
         """Tell whether a daemon with this state, on this kernel, has the same hot folder open."""
-        if not self.mover:
-            return False
-        return self._lock_byte(fcntl.F_OFD_GETLK, fcntl.F_WRLCK, state_id) == fcntl.F_RDLCK
+        return bool(self.mover) and kernel.is_locked_by_another(self.fd, int(state_id, 16))
 
     def is_unchanged(self) -> bool:
         """Tell whether its path leads to the directory that was opened, as that was then."""
@@ -123,11 +120,6 @@ class Spool(SpoolDir):
         self._taker.close()
         self.context.guard.remove(self.fd)
         fs.close(self.fd)
-
-    def _lock_byte(self, command: int, kind: int, state_id: str) -> int:
-        """Take or test the lock that stands for a state: one byte of the directory, at its id."""
-        request = _FLOCK.pack(kind, os.SEEK_SET, int(state_id, 16), 1, 0)
-        return int(_FLOCK.unpack(fcntl.fcntl(self.fd, command, request))[0])
 
     def _keep_taking(self) -> Coroutine:
         most = min(_GROUP, os.sysconf("SC_OPEN_MAX") // 4)  # each is held open

@@ -30,15 +30,13 @@ def test_a_file_that_is_held_open_runs_once_and_whole(daemon):
     assert daemon.trace() == ["first", "second"]
 
 
-def test_quick_appends_are_one_file_and_the_record_says_so(daemon):
+def test_quick_appends_are_one_file(daemon):
     daemon.start(PATIENT)
     for word in "abc":
         with open(daemon.spool / "job.sh", "a") as file:
             print(daemon.mark(word), file=file)
     daemon.wait("job.sh")
     assert daemon.trace() == ["a", "b", "c"]
-    assert daemon.show("job.sh")["note"] == "its name was written more than once before it settled"
-    assert "accepted; its name was written more than once" in daemon.journal()
 
 
 def test_the_writer_may_still_stat_chmod_and_touch_its_file(daemon):

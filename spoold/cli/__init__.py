@@ -57,13 +57,11 @@ def _run(arguments: list[str]) -> int:
         from spoold.cli import cron
 
         return cron.main(arguments)
-    if name in DROP_INS:
+    if name in DROP_INS or (arguments and arguments[0] in DROP_INS):
         from spoold.cli import drop_ins
 
-        return drop_ins.run_as_link(name, arguments)
-    if arguments and arguments[0] in DROP_INS:
-        from spoold.cli import drop_ins
-
+        if name in DROP_INS:
+            return drop_ins.run_as_link(name, arguments)
         return drop_ins.run(arguments[0], arguments[1:])
     from spoold.cli import group
 

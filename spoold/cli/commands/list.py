@@ -101,13 +101,12 @@ def _grids(pages: Iterable[list[TaskSummary]]) -> Iterator[Grid]:
 
 def _rows(tasks: list[TaskSummary]) -> list[tuple[Cell | str, ...]]:
     shown = slice(5, 16) if sys.stdout.isatty() else slice(None)  # without the year and seconds
-    states = {state.value: sheet.state(state) for state in State}
     return [
         (
             str(task.id),
             task.name,
             task.queue,
-            states[task.state],
+            sheet.state(task.state),
             sheet.moment(task.accepted_at)[shown],
             sheet.span(task.started_at, task.ended_at),
             task.reason or "",

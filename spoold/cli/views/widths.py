@@ -1,6 +1,6 @@
 """Measuring text by the columns that it fills. rich knows this too, but is slow to import."""
 
-from itertools import accumulate, takewhile
+from itertools import accumulate
 from unicodedata import category, east_asian_width
 
 
@@ -19,8 +19,8 @@ def shorten(name: str, room: int) -> str:
 
 
 def _start(text: str, room: int) -> str:
-    fitting = takewhile(lambda total: total <= room, accumulate(map(_width, text)))
-    return text[: len(list(fitting))]
+    fitting = sum(total <= room for total in accumulate(map(_width, text)))
+    return text[:fitting]
 
 
 def _width(character: str) -> int:

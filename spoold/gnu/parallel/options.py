@@ -6,15 +6,7 @@ from collections.abc import Callable
 
 from spoold.errors import WrongUsage
 from spoold.fanout.pool import UNLIMITED
-from spoold.gnu.flags import (
-    ATTACHED_VALUE,
-    NOTHING,
-    VALUE,
-    GivenFlag,
-    Table,
-    Unsupported,
-    number,
-)
+from spoold.gnu.flags import ATTACHED_VALUE, NOTHING, VALUE, GivenFlag, Table, Unsupported, number
 from spoold.gnu.parallel import values
 from spoold.gnu.parallel.halt import Halt
 

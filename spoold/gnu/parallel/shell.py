@@ -21,12 +21,11 @@ class Shell:
     def __init__(self, environment: Mapping[bytes, bytes], program: bytes) -> None:
         """`program` is the first word of every job, or empty if that varies."""
         self.path = _choose(environment)
-        self._programs: set[bytes] = set()
         # Another shell, or BASH_ENV, may read a start-up file that changes what a word means.
         is_known = os.path.basename(self.path) in (b"sh", b"bash", b"dash")
         self._may_skip = is_known and not environment.keys() & {b"BASH_ENV", b"SHELLOPTS"}
-        if self._may_skip and program and self._finds_on_disk(program, environment):
-            self._programs.add(program)
+        is_file = self._may_skip and self._finds_on_disk(program, environment)
+        self._file_program = program if is_file else None
 
     def command(self, code: bytes) -> list[bytes]:
         return [self.path, b"-c", code]
@@ -37,7 +36,7 @@ class Shell:
         Leaving the shell out halves the cost of a short job.
         """
         plain = self._may_skip and _PLAIN_COMMAND.fullmatch(code)
-        if not plain or not (b"/" in plain[1] or plain[1] in self._programs):
+        if not plain or not (b"/" in plain[1] or plain[1] == self._file_program):
             return None
         return [word.replace(b"'", b"") for word in re.findall(_WORD, code)]
 

@@ -58,13 +58,12 @@ _SOME_FAILED, _GAVE_UP, _KILLED = 123, 124, 125
 
 def main(argv: list[str]) -> int:
     """Run the commands that `argv` and the input describe, and return the exit status."""
-    warnings: list[str] = []
     try:
         given, command = flags.parse("xargs", FLAGS, argv)
         if "--help" in dict(given):
             sys.stdout.write(HELP)
             return 0
-        options = XargsOptions(given, warnings.append)
+        options = XargsOptions(given)
     except WrongUsage as error:
         error.status = Refusal.status  # as in GNU xargs
         raise
@@ -72,7 +71,7 @@ def main(argv: list[str]) -> int:
     source = open_input(options.file)
     with Pool(options.jobs, flags.lender(dict(given))) as pool:
         run = _XargsRun(Spawner(pool, Command.kill_after), options)
-        for warning in warnings:
+        for warning in options.warnings:
             pool.outlet.tell(warning)
         for number, step in ((signal.SIGUSR1, 1), (signal.SIGUSR2, -1)):
             pool.loop.on_signal(number, partial(_resize, pool, step))

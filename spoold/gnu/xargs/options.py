@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Callable
 
 from spoold.errors import WrongUsage
 from spoold.fanout.pool import UNLIMITED
@@ -33,11 +32,11 @@ _ESCAPES = dict(zip("abfnrtv\\", b"\a\b\f\n\r\t\v\\", strict=True))
 
 
 class XargsOptions:
-    """Checks the flags. `warn` is told of those that cancel others."""
+    """Checks the flags. Each that cancels another adds to `warnings`."""
 
-    def __init__(self, flags: list[GivenFlag], warn: Callable[[str], None]) -> None:
+    def __init__(self, flags: list[GivenFlag]) -> None:
         given = dict(flags)
-        self._warn = warn
+        self.warnings: list[str] = []
         self.file = os.fsencode(given["-a"] or "") if "-a" in given else b"-"
         self.jobs = number("-P", given.get("-P", "1"), 0) or UNLIMITED
         self.runs_if_empty = "-r" not in given
@@ -60,7 +59,7 @@ class XargsOptions:
             elif name in ("-I", "-i", "-L", "-l", "-n"):
                 self._group_by(name, value)
         if self.delimiter and self.end_marker:
-            warn("-E has no effect with -0 or -d.")
+            self.warnings.append("-E has no effect with -0 or -d.")
         self.must_fit = "-x" in given or bool(self.max_lines)
 
     def _group_by(self, flag: str, value: str | None) -> None:
@@ -81,7 +80,7 @@ class XargsOptions:
         after = placeholder, max_lines, max_arguments
         self.placeholder, self.max_lines, self.max_arguments = after
         if any(old and not new for old, new in zip(before, after, strict=True)):
-            self._warn(f"-I, -L and -n exclude each other, so only {flag} counts.")
+            self.warnings.append(f"-I, -L and -n exclude each other, so only {flag} counts.")
 
 
 def _delimiter(text: str) -> bytes:

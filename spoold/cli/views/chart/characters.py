@@ -158,7 +158,7 @@ def _add_stages(chart: Chart, panel: Panel, rows: list[Row]) -> Row:
     """Draw each stage's barrier in the slots that stood idle, and return the line of names."""
     columns = len(rows[0])
     names = [Cell(" ")] * columns
-    found = {_barrier(chart.across(stage.start), rows): stage for stage in panel.stages}
+    found = {max(round(chart.across(s.start) * columns) - 1, 0): s for s in panel.stages}
     starts = dict(sorted(found.items()))
     for column, limit in zip(starts, [*starts, columns][1:], strict=True):
         label = captions.stage_label(panel, starts[column], limit - column - 1)
@@ -167,13 +167,6 @@ def _add_stages(chart: Chart, panel: Panel, rows: list[Row]) -> Row:
             if row[column] == _IDLE:
                 row[column] = _BARRIER
     return names
-
-
-def _barrier(across: float, rows: list[Row]) -> int:
-    """Return the column before a stage, or the one before that if its short tasks are there."""
-    nearest = max(round(across * len(rows[0])) - 1, 0)
-    choices = nearest, max(_column(across, len(rows[0])) - 1, 0)
-    return max(choices, key=lambda column: sum(row[column] == _IDLE for row in rows))
 
 
 def _column(across: float, columns: int) -> int:

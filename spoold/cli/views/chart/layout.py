@@ -3,6 +3,7 @@
 import heapq
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import count, filterfalse, islice, pairwise
 from typing import NamedTuple
 
 from spoold.protocol.bars import Bar, TimelineReport
@@ -95,38 +96,23 @@ def _panel(bars: list[Bar], slots: int, start: float, length: float) -> Panel:
 
 
 def _place(bars: list[Bar]) -> Iterator[Piece]:
-    """Give each bar its lanes. An attempt has the number of only one slot, whatever its weight.
-
-    A set of lanes is the bits of an integer, which makes a heavy bar as cheap as a light one.
-    """
-    taken = 0
-    endings: list[tuple[float, int]] = []
+    """Give each bar its slot's lane if that is free, and the lowest free ones for the rest."""
+    taken: set[int] = set()
+    endings: list[tuple[float, list[int]]] = []
     for bar in bars:
         while endings and endings[0][0] <= bar.start:
-            taken &= ~heapq.heappop(endings)[1]
-        own = 1 << (bar.slot - 1) if bar.slot else 0
-        own &= ~taken  # a heavy bar may lie there
-        lanes = own | _lowest_free(taken | own, max(bar.weight, 1) - own.bit_count())
-        taken |= lanes
+            taken.difference_update(heapq.heappop(endings)[1])
+        own = [bar.slot - 1] if bar.slot and bar.slot - 1 not in taken else []
+        taken.update(own)
+        free = filterfalse(taken.__contains__, count())
+        lanes = sorted([*own, *islice(free, max(bar.weight, 1) - len(own))])
+        taken.update(lanes)
         heapq.heappush(endings, (bar.end, lanes))
-        yield from (Piece(bar, run) for run in _runs(lanes))
-
-
-def _lowest_free(taken: int, count: int) -> int:
-    found = 0
-    for run in _runs(~taken & ((1 << taken.bit_length() + count) - 1)):
-        if not (part := run[: count - found.bit_count()]):
-            break
-        found |= (1 << part.stop) - (1 << part.start)
-    return found
-
-
-def _runs(lanes: int) -> Iterator[range]:
-    while lanes:
-        lowest = lanes & -lanes
-        carried = lanes + lowest  # clears the lowest run, and sets the bit above it
-        yield range(lowest.bit_length() - 1, (carried & -carried).bit_length() - 1)
-        lanes &= carried
+        first = lanes[0]
+        for lane, following in pairwise([*lanes, -1]):
+            if following != lane + 1:
+                yield Piece(bar, range(first, lane + 1))
+                first = following
 
 
 def _stages(bars: list[Bar], start: float) -> list[StageSpan]:

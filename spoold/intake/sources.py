@@ -4,19 +4,11 @@ import os
 import stat
 import sys
 from collections.abc import Callable
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
 
 from spoold.errors import Refusal
 from spoold.model import batch, names, script
-from spoold.model.batch import Member
-
-
-class Source(NamedTuple):
-    name: str
-    content: bytes
-    is_batch: bool  # then `batch.members` reads the content
-    path: str | None = None  # absolute; None for standard input
-    real_path: str | None = None  # the same, with all links followed
+from spoold.model.batch import Member, Source
 
 
 def read(path: str, remark: Callable[[str], object], name: str | None = None) -> Source:

@@ -27,6 +27,16 @@ _ONLY_PREPARES = re.compile(rb"(?:(?:cd|umask)[ \t]++[^;&|<>]*+|%b);?" % _ASSIGN
 _BARRIER = re.compile(rb"wait\s*;?(\s+#.*)?")
 
 
+class Source(NamedTuple):
+    """A script or a batch, as it was read."""
+
+    name: str
+    content: bytes
+    is_batch: bool  # then `members` reads the content
+    path: str | None = None  # absolute; None for standard input
+    real_path: str | None = None  # the same, with all links followed
+
+
 class Member(NamedTuple):
     stage: int  # from 1
     name: str  # never a line's text, which may hold a secret

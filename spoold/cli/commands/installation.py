@@ -1,7 +1,5 @@
 """`spoold install` and `spoold uninstall`."""
 
-from collections.abc import Iterable
-
 import click
 
 from spoold.cli.flags import where
@@ -27,7 +25,8 @@ def install(user: bool, no_start: bool) -> None:
     Example:
       sudo /opt/spoold/bin/spoold install
     """
-    _print_each(_installer(user).install(start=not no_start))
+    for step in _installer(user).install(start=not no_start):
+        print(printable(step), flush=True)
 
 
 @click.command("uninstall")
@@ -41,7 +40,8 @@ def uninstall(user: bool) -> None:
     Example:
       spoold uninstall --user
     """
-    _print_each(_installer(user).uninstall())
+    for step in _installer(user).uninstall():
+        print(printable(step), flush=True)
 
 
 def _installer(user: bool) -> Installer:
@@ -49,8 +49,3 @@ def _installer(user: bool) -> Installer:
     if "SPOOLD_ROOT" in chosen.environment:
         raise WrongUsage("a daemon under --root or SPOOLD_ROOT has no service. Run: spoold serve")
     return Installer(chosen)
-
-
-def _print_each(steps: Iterable[str]) -> None:
-    for step in steps:
-        print(printable(step), flush=True)

@@ -37,5 +37,5 @@ def command(
     """
     settings = options.parse(list(task_flags.given(flags)))
     remark = (lambda _: None) if quiet else tell
-    plans = [Plan(path, *sources.read(path, remark), settings) for path in files]
+    plans = [Plan(path, sources.read(path, remark), settings) for path in files]
     return 0 if run(plans, jobs, Lender.named(queue, where()), quiet) else 1

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from spoold.errors import Refusal
 from spoold.model import batch, launching, options, own_path, script
-from spoold.model.batch import Member
+from spoold.model.batch import Member, Source
 from spoold.model.options import Options, Settings
 
 NEEDS_DAEMON = [name for name, option in options.OPTIONS.items() if not option.in_run]
@@ -29,29 +29,17 @@ class Step(NamedTuple):
 class Plan:
     """A batch, or a lone script as a batch of one."""
 
-    def __init__(
-        self,
-        path: str,
-        name: str,
-        source: bytes,
-        is_batch: bool,
-        absolute_path: str | None,
-        real_path: str | None,
-        flags: Settings,
-    ):
-        self.path = path
-        self._original = launching.original_of(absolute_path, None)
-        self._real_path = real_path
-        self._read_at = time.time()
-        self._name = name
+    def __init__(self, path: str, source: Source, flags: Settings) -> None:
+        self.path = path  # as it was typed
         self._source = source
-        self._is_batch = is_batch
+        self._original = launching.original_of(source.path, None)
+        self._read_at = time.time()
         self._flags = flags
         try:
-            self._header = batch.header(source) if is_batch else self._script_header()
+            self._header = self._read_header()
             self.options = self._options({})
-            if not (is_batch or self._original or self.options.standalone):
-                own_path.require_standalone(script.tidy(source))
+            if not (source.is_batch or self._original or self.options.standalone):
+                own_path.require_standalone(script.tidy(source.content))
             self.length = sum(1 for _ in self._steps())
         except Refusal as mistake:
             raise Refusal(f"{path}: {mistake}") from None
@@ -62,18 +50,21 @@ class Plan:
             yield stage, _by_priority(steps)
 
     def _steps(self) -> Iterator[Step]:
-        if not self._is_batch:
-            member = Member(1, self._name, self._name, self._source, self._real_path)
+        name, content, is_batch, _, real_path = self._source
+        if not is_batch:
+            member = Member(1, name, name, content, real_path)
             yield Step(member, self.options, self._original, self._read_at)
             return
-        for member in batch.members(self._name, self._source):
+        for member in batch.members(name, content):
             own = batch.member_header(member)
             original = launching.original_of(self._original, member.name) if member.file else None
             yield Step(member, self._options(own) if own else self.options, original, self._read_at)
 
-    def _script_header(self) -> Settings:
-        text = script.tidy(self._source)
-        script.interpreter(self._name, text, batch.LINE_SHELL)
+    def _read_header(self) -> Settings:
+        if self._source.is_batch:
+            return batch.header(self._source.content)
+        text = script.tidy(self._source.content)
+        script.interpreter(self._source.name, text, batch.LINE_SHELL)
         return script.header(text)
 
     def _options(self, own: Settings) -> Options:

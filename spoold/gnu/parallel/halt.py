@@ -18,7 +18,8 @@ _OLD_SPELLINGS = {
 class Halt:
     """Counts the jobs that end, and says when the rule of --halt is met."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, is_silent: bool = False) -> None:
+        self._is_silent = is_silent
         when, self._event, limit, percent = _rule(text)
         self.is_now = when == "now"
         self.is_share = bool(percent)
@@ -57,7 +58,7 @@ class Halt:
                 self._final_status = _exit_status(outcome)
             else:
                 self._final_status = self._failure_status(total)
-        return word
+        return None if self._is_silent else word
 
     def _failure_status(self, total: int) -> int:
         if self.is_share:

@@ -14,7 +14,6 @@ from contextlib import contextmanager, suppress
 from spoold.errors import Refusal
 from spoold.fanout.detaching import detach
 from spoold.fanout.pool import UNLIMITED, Pool
-from spoold.fanout.pool_job import Outcome
 from spoold.gnu import flags
 from spoold.gnu.flags import GivenFlag, Unsupported
 from spoold.gnu.parallel import values
@@ -36,7 +35,7 @@ def run(given: list[GivenFlag], words: list[bytes], options: ParallelOptions) ->
         raise Unsupported("sem", "input for a semaphore")
     options.check_command(words or [b"true"])
     options.pipes = True  # the command has no arguments, and reads our stdin
-    options.halt = _OwnStatus("soon,done=1")
+    options.halt = Halt("soon,done=1", is_silent=True)  # the job's exit status becomes ours
     only_waits = "--wait" in named
     timeout = named.get("--st", "0")
     patience = values.duration("--semaphoretimeout", timeout.removeprefix("-")) or UNLIMITED
@@ -85,13 +84,6 @@ def _wait_for_place(pool: Pool, semaphore: "_Semaphore", most: int, patience: fl
         pool.wait_for(pool.loop.after(pause))
         pause = min(1.5 * pause, _SLOWEST_POLL)
     return True
-
-
-class _OwnStatus(Halt):
-    """Makes the job's exit status ours, and says nothing of it."""
-
-    def count(self, outcome: Outcome, total: int) -> None:
-        super().count(outcome, total)
 
 
 class _Semaphore:

@@ -48,7 +48,7 @@ def draw(chart: Chart, room: int) -> Iterator[Block]:
             yield [Cell(panel.queue, "bold"), Cell(f": {captions.usage(panel)}")]
             yield from _panel(chart, panel, margin, columns)
         yield ""
-        yield from _legend(chart, room)
+        yield _legend(chart)
         yield from _notable(chart)
     yield from (Cell(remark, "dim") for remark in captions.remarks(chart))
 
@@ -183,7 +183,7 @@ def _join(name: str, row: Row) -> Line:
     return [Cell(name, "dim"), *(Cell("".join(c.text for c in run), style) for style, run in runs)]
 
 
-def _legend(chart: Chart, room: int) -> Iterator[Line]:
+def _legend(chart: Chart) -> Line:
     kinds = {captions.kind(bar) for bar in chart.bars}
     entries = [(fill, kind) for kind, fill in _FILLS.items() if kind in kinds]
     entries += [(_FILLS["succeeded"]._replace(text="▁▄▆"), "partly busy"), (_IDLE, "idle")]
@@ -191,14 +191,7 @@ def _legend(chart: Chart, room: int) -> Iterator[Line]:
         entries.append((_RETRY, "retry"))
     if any(bar.weight > 1 for bar in chart.bars):
         entries.append((Cell("xN", "bold"), "weight"))
-    line: Line = []
-    for symbol, meaning in entries:
-        entry = [symbol, Cell(f" {meaning}  ", "dim")]
-        if sum(len(cell.text) for cell in line + entry) > room:
-            yield line
-            line = []
-        line += entry
-    yield line
+    return [cell for symbol, meaning in entries for cell in (symbol, Cell(f" {meaning}  ", "dim"))]
 
 
 def _notable(chart: Chart) -> Iterator[Block]:

@@ -12,7 +12,7 @@ from spoold.model.options import OPTIONS
 from spoold.protocol.remote import checked_flags
 
 
-class Command(click.Command):
+class TaskCommand(click.Command):
     """Takes `--kill_after` for `--kill-after`, and a bare `--unique`; notes what followed `--`."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:

@@ -12,7 +12,7 @@ from spoold.model.names import why_left_alone
 from spoold.system import leases
 
 
-class Spool:
+class GuardedSpool:
     """A guarded directory, with a `File` for each name in it. `Names` keeps it up to date.
 
     Where opens are held, `fd` is the bypass, so that the guard never waits for its own opens.
@@ -60,7 +60,7 @@ class File:
     closes = 0  # since then, of descriptors that were open for writing
     at_overlap: Snapshot | None = None  # what it held when a second writer was admitted
 
-    def __init__(self, spool: Spool, name: str) -> None:
+    def __init__(self, spool: GuardedSpool, name: str) -> None:
         self.spool = spool
         self.name = name
         self.is_drop = not why_left_alone(name)

@@ -34,7 +34,7 @@ _MOST_CREATORS = 10_000  # a thread that makes a link never opens it, so its ent
 _libc = ctypes.CDLL("librt.so.1", use_errno=True)  # it brings the rest of the C library with it
 
 
-class Event(NamedTuple):
+class Access(NamedTuple):
     """An open that waits to be allowed, or a close."""
 
     mask: int
@@ -94,10 +94,10 @@ class Fanotify:
     def ignore(self, fd: int) -> None:
         _mark(self.fd, _ADD | _IGNORE, OPEN_PERM | _CLOSES, fd)
 
-    def read(self) -> Event | None:
+    def read(self) -> Access | None:
         """Return the next event. The kernel opens its file for us, and so waits out any lease."""
         try:
-            return Event(*_EVENT.unpack(os.read(self.fd, _EVENT.size)))
+            return Access(*_EVENT.unpack(os.read(self.fd, _EVENT.size)))
         except OSError:
             return None
 

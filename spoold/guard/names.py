@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from spoold.guard import copies, kernel
 from spoold.guard.copies import Snapshot
-from spoold.guard.files import File, Spool
+from spoold.guard.files import File, GuardedSpool
 from spoold.model.names import why_left_alone
 from spoold.system import inotify, leases
 
@@ -53,13 +53,15 @@ class Names:
         self._has_events = select.poll()
         self._has_events.register(self.inotify.fd, select.POLLIN)
         self._merges = kernel.MergeCounts()
-        self._spools: dict[int, Spool] = {}  # by watch
+        self._spools: dict[int, GuardedSpool] = {}  # by watch
         self._with_descriptor: OrderedDict[File, None] = OrderedDict()  # oldest first
         self._unexamined: dict[File, None] = {}
         # Files that have just left a name, with deadlines, by the rename's cookie or else the name.
-        self._departed: OrderedDict[int | tuple[Spool, str], tuple[File, float]] = OrderedDict()
+        self._departed: OrderedDict[int | tuple[GuardedSpool, str], tuple[File, float]] = (
+            OrderedDict()
+        )
         self._nameless: OrderedDict[File, float] = OrderedDict()  # with when to forget each
-        self._moved_in: dict[Spool, tuple[set[str], float]] = {}  # names, and when to count them
+        self._moved_in: dict[GuardedSpool, tuple[set[str], float]] = {}  # names, and when to count
 
     @property
     def pause(self) -> float | None:
@@ -69,9 +71,9 @@ class Names:
         has_work = self.displaced or self._departed or self._nameless or self._moved_in
         return _COUNTED_WITHIN if has_work else None
 
-    def add(self, directory: int, bypass: int | None) -> Spool:
+    def add(self, directory: int, bypass: int | None) -> GuardedSpool:
         watch = self.inotify.add(kernel.path_of(directory), _OF_A_SPOOL)
-        spool = self._spools[watch] = Spool(directory, bypass, self._merges)
+        spool = self._spools[watch] = GuardedSpool(directory, bypass, self._merges)
         try:
             self._list(spool)
         except OSError:
@@ -80,7 +82,7 @@ class Names:
         self.catch_up()
         return spool
 
-    def remove(self, spool: Spool) -> None:
+    def remove(self, spool: GuardedSpool) -> None:
         (watch,) = [watch for watch, each in self._spools.items() if each is spool]
         self.inotify.remove(watch)
         del self._spools[watch]
@@ -190,7 +192,7 @@ class Names:
             else:
                 self._note_write(file, mask)
 
-    def _list(self, spool: Spool) -> None:
+    def _list(self, spool: GuardedSpool) -> None:
         """Start afresh from what a directory holds."""
         for file in spool.files.values():
             self._forget(file)
@@ -205,7 +207,7 @@ class Names:
                     if file.is_drop or not entry.is_file(follow_symlinks=False):
                         self._unexamined[file] = None
 
-    def _note_saved(self, spool: Spool, name: str) -> None:
+    def _note_saved(self, spool: GuardedSpool, name: str) -> None:
         """Do not save again what the previous guard has just saved."""
         same = [each for each in self.displaced if each.file.spool is spool and each.name == name]
         if same:
@@ -242,7 +244,7 @@ class Names:
             while next(iter(taken.values())) < now - copies.TAIL_WITHIN:
                 taken.popitem(last=False)
 
-    def _arrive(self, spool: Spool, name: str, cookie: int) -> None:
+    def _arrive(self, spool: GuardedSpool, name: str, cookie: int) -> None:
         """Note a name's new file, which was made there or, if it has a cookie, renamed."""
         kind = copies.KEPT
         if cookie in self._departed:
@@ -348,7 +350,7 @@ class Names:
         file.previous = file.canary = None
         return True
 
-    def _report_merged_arrivals(self, spool: Spool, names: set[str]) -> None:
+    def _report_merged_arrivals(self, spool: GuardedSpool, names: set[str]) -> None:
         """Record a loss for each file that was moved in over another within one event."""
         self._merges.update()
         counts = self._merges.counts

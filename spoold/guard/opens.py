@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from spoold.guard import copies, kernel
 from spoold.guard.files import File
-from spoold.guard.kernel import Event, Fanotify
+from spoold.guard.kernel import Access, Fanotify
 from spoold.guard.names import Names
 from spoold.system import inotify
 
@@ -20,7 +20,7 @@ _LONGEST_WAIT = 1.4  # of an open, for a writer to close the file
 
 
 class HeldOpen(NamedTuple):
-    event: Event
+    event: Access
     file: File
     is_creator: bool
     since: float
@@ -40,7 +40,7 @@ class Opens:
         self._names = names
         self._most_waiting = most_waiting
 
-    def handle(self, event: Event) -> None:
+    def handle(self, event: Access) -> None:
         if not event.mask & kernel.OPEN_PERM:
             status = os.fstat(event.fd)
             if file := self._names.by_inode.get((status.st_dev, status.st_ino)):
@@ -123,7 +123,7 @@ class Opens:
                     kernel.path_of(fd), inotify.MODIFY
                 )
 
-    def _note_close(self, file: File, event: Event) -> None:
+    def _note_close(self, file: File, event: Access) -> None:
         if event.mask & kernel.CLOSE_NOWRITE and event.thread in file.readers:
             file.readers.remove(event.thread)
         elif event.mask & kernel.CLOSE_NOWRITE and event.thread in file.writers:

@@ -14,7 +14,7 @@ from collections import deque
 from contextlib import suppress
 
 from spoold.guard import Protection, copies, kernel
-from spoold.guard.files import Spool
+from spoold.guard.files import GuardedSpool
 from spoold.guard.names import Names
 from spoold.guard.opens import Opens
 from spoold.guard.uploads import Uploads
@@ -63,7 +63,7 @@ def _guard_remote(fd: int) -> None:
     poll.register(names.inotify.fd, select.POLLIN)
     while True:
         with suppress(OSError):  # its server may answer better later
-            directory = directory or Directory(fd)
+            directory = directory or Assignment(fd)
             if not directory.spool and kernel.lock_alone(directory.fd):
                 directory.spool = names.add(directory.fd, None)
         pause = _TICK if names.pause is None else names.pause
@@ -73,12 +73,12 @@ def _guard_remote(fd: int) -> None:
         names.finish()
 
 
-class Directory:
+class Assignment:
     """A directory of scripts that we are to guard. It has no `spool` while another guard does."""
 
     def __init__(self, fd: int) -> None:
         self.fd = os.open(".", os.O_RDONLY, dir_fd=fd)  # anew, so that its lock is ours alone
-        self.spool: Spool | None = None
+        self.spool: GuardedSpool | None = None
         self.bypass: int | None = None
         self.knows_creators = True
         self.other_guard_seen_at: float | None = None
@@ -107,12 +107,12 @@ class Server:
         self._daemon: socket.socket | None = None
         self._alone_since = time.monotonic()
         self._quit_by: float | None = None
-        self._directories: dict[int, Directory] = {}
+        self._directories: dict[int, Assignment] = {}
         self._remote: dict[int, int] = {}  # for each, the pipe whose closing ends its own guard
         self._switch = kernel.DeadMansSwitch()
         self._lock = threading.Lock()
         self._has_read = threading.Event()  # a read has begun since `run` last looked
-        self._late: deque[kernel.Event] = deque()  # read by threads that were then replaced
+        self._late: deque[kernel.Access] = deque()  # read by threads that were then replaced
         self._most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (self._most_files, self._most_files))
         self._fanotify: kernel.Fanotify | None = None
@@ -185,7 +185,7 @@ class Server:
             self._opens.admit()
         self._uploads.catch_up()
 
-    def _read_event(self) -> kernel.Event | None:
+    def _read_event(self) -> kernel.Access | None:
         assert self._fanotify
         # The kernel refuses an open that it cannot give us a descriptor for. Better that we die.
         os.close(os.dup(0))
@@ -257,7 +257,7 @@ class Server:
             elif order == ADD_HOT:
                 self._uploads.add(number, fd, os.fsdecode(skipped).split("\0"))
             elif fd < self._most_files * 3 // 4:  # the other descriptors are for events
-                self._directories[number] = Directory(fd)
+                self._directories[number] = Assignment(fd)
                 self._guard(self._directories[number])
         os.close(fd)
 
@@ -308,7 +308,7 @@ class Server:
         self._everything.register(ours, select.POLLIN)
         return ours
 
-    def _guard(self, directory: Directory) -> None:
+    def _guard(self, directory: Assignment) -> None:
         """Guard a directory, unless another daemon's guard does: two would each keep a copy."""
         if not self._names.is_standing_by and not kernel.lock_alone(directory.fd):
             directory.other_guard_seen_at = time.time()
@@ -326,7 +326,7 @@ class Server:
             copies.record_lapse(directory.spool.fd)
         directory.other_guard_seen_at = None
 
-    def _unguard(self, directory: Directory) -> None:
+    def _unguard(self, directory: Assignment) -> None:
         if directory.spool:
             self._names.remove(directory.spool)
         if self._fanotify and directory.bypass:

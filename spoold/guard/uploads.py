@@ -22,7 +22,7 @@ _UNKNOWN = ""  # the name of a lost file, if that cannot be told
 
 
 @dataclass(eq=False)
-class HotFolder:
+class WatchedFolder:
     fd: int
     skipped: list[str]  # the paths of `done` and `failed`
     is_ours: bool = False  # we have its lock, so we record its losses, and no other guard does
@@ -30,13 +30,13 @@ class HotFolder:
 
 
 @dataclass(eq=False)
-class Directory:
-    folder: HotFolder
+class Watched:
+    folder: WatchedFolder
     prefix: str  # its path within the hot folder with a final slash, or nothing
     fd: int = -1  # which is also the key of its count of merged events
     watch: int = -1
     files: set[str] = field(default_factory=set)
-    children: dict[str, "Directory"] = field(default_factory=dict)
+    children: dict[str, "Watched"] = field(default_factory=dict)
 
 
 class Uploads:
@@ -48,22 +48,22 @@ class Uploads:
 
     def __init__(self, highest_descriptor: int) -> None:
         self.inotify = inotify.Inotify()
-        self.tops: dict[int, Directory] = {}  # by the daemon's number
+        self.tops: dict[int, Watched] = {}  # by the daemon's number
         self._highest_descriptor = highest_descriptor
         self._merges = kernel.MergeCounts(signal.SIGRTMIN + 1)
-        self._directories: dict[int, Directory] = {}  # by watch
-        self._unwatched: dict[Directory, tuple[int, str]] = {}  # each with its parent and name
-        self._listed: dict[tuple[Directory, str], int] = {}  # inodes, since events were last read
-        self._arrived: dict[Directory, set[str]] = {}  # since the last round, with names moved in
-        self._lost = Counter[tuple[Directory, str]]()
+        self._directories: dict[int, Watched] = {}  # by watch
+        self._unwatched: dict[Watched, tuple[int, str]] = {}  # each with its parent and name
+        self._listed: dict[tuple[Watched, str], int] = {}  # inodes, since events were last read
+        self._arrived: dict[Watched, set[str]] = {}  # since the last round, with names moved in
+        self._lost = Counter[tuple[Watched, str]]()
 
     @property
     def is_busy(self) -> bool:
         return bool(self._unwatched or self._arrived)
 
     def add(self, number: int, fd: int, skipped: list[str]) -> None:
-        folder = HotFolder(os.open(".", os.O_RDONLY, dir_fd=fd), skipped)
-        self.tops[number] = Directory(folder, "")
+        folder = WatchedFolder(os.open(".", os.O_RDONLY, dir_fd=fd), skipped)
+        self.tops[number] = Watched(folder, "")
         self._unwatched[self.tops[number]] = folder.fd, "."
         self.catch_up()
 
@@ -95,7 +95,7 @@ class Uploads:
                 for _ in range(count):
                     copies.record_loss(directory.fd, name)
 
-    def _read_events(self) -> Counter[tuple[Directory, str]]:
+    def _read_events(self) -> Counter[tuple[Watched, str]]:
         """Note each loss, also where two renames were one event. Return other guards' records."""
         last_round, self._arrived = self._arrived, {}
         counts = self._merges.counts
@@ -105,7 +105,7 @@ class Uploads:
         for directory in last_round:
             counts[directory.fd] = max(counts[directory.fd], 0)
             kernel.await_events(directory.fd)  # and each signal so far has its event
-        recorded = Counter[tuple[Directory, str]]()
+        recorded = Counter[tuple[Watched, str]]()
         for watch, mask, _, name in self.inotify.read():
             if mask & inotify.Q_OVERFLOW:
                 self._start_afresh()
@@ -123,7 +123,7 @@ class Uploads:
         self._listed = {}
         return recorded
 
-    def _note(self, directory: Directory, name: str, mask: int) -> None:
+    def _note(self, directory: Watched, name: str, mask: int) -> None:
         if name in directory.children:
             self._forget(directory.children.pop(name))
         if mask & LEFT:
@@ -137,21 +137,21 @@ class Uploads:
                 self._lost[directory, name] += 1
         self._enter(directory, name, bool(mask & inotify.ISDIR))
 
-    def _was_listed_first(self, directory: Directory, name: str) -> bool:
+    def _was_listed_first(self, directory: Watched, name: str) -> bool:
         """Tell whether an event is only about the file that a listing has just found."""
         with suppress(KeyError, OSError):
             return self._listed.pop((directory, name)) == os.lstat(name, dir_fd=directory.fd).st_ino
         return False
 
-    def _enter(self, parent: Directory, name: str, is_directory: bool) -> None:
+    def _enter(self, parent: Watched, name: str, is_directory: bool) -> None:
         path = parent.prefix + name
         if not is_directory:
             parent.files.add(name)
         elif not why_left_alone(name, is_data=True) and path not in parent.folder.skipped:
-            parent.children[name] = Directory(parent.folder, f"{path}/")
+            parent.children[name] = Watched(parent.folder, f"{path}/")
             self._unwatched[parent.children[name]] = parent.fd, name
 
-    def _watch(self, directory: Directory, parent: int, name: str) -> None:
+    def _watch(self, directory: Watched, parent: int, name: str) -> None:
         try:
             fd = os.open(name, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
         except OSError:  # it has gone again
@@ -180,7 +180,7 @@ class Uploads:
             self._forget(top)
             self._unwatched[top] = top.folder.fd, "."
 
-    def _forget(self, top: Directory) -> None:
+    def _forget(self, top: Watched) -> None:
         stack = [top]
         while stack:
             directory = stack.pop()

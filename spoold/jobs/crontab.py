@@ -13,7 +13,7 @@ _WITHOUT_USER = re.compile(rf"{_SCHEDULE}\s+(?P<text>.+)")
 _BEFORE_PERCENT = re.compile(r"(?:\\.|[^%])*")
 
 
-class Entry(NamedTuple):
+class CronEntry(NamedTuple):
     """A line that runs a command."""
 
     number: int
@@ -36,7 +36,7 @@ class BadLine(NamedTuple):
     number: int
 
 
-def read(content: bytes, *, has_users: bool) -> Iterator[Entry | Variable | BadLine]:
+def read(content: bytes, *, has_users: bool) -> Iterator[CronEntry | Variable | BadLine]:
     """Yield a crontab's lines, but for comments. The system's have a column for the user."""
     entry_pattern = _WITH_USER if has_users else _WITHOUT_USER
     for number, raw in enumerate(content.splitlines(), 1):
@@ -49,7 +49,7 @@ def read(content: bytes, *, has_users: bool) -> Iterator[Entry | Variable | BadL
         elif entry := entry_pattern.fullmatch(line):
             schedule = " ".join(entry["schedule"].split())
             user = entry["user"] if has_users else None
-            yield Entry(number, schedule, user, _command(entry["text"]))
+            yield CronEntry(number, schedule, user, _command(entry["text"]))
         else:
             yield BadLine(number)
 

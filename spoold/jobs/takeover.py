@@ -46,7 +46,7 @@ def _notes_on(path: Path, has_users: bool, watched: Collection[str]) -> Iterator
         if isinstance(line, crontab.Variable):
             variables[line.name] = line.value
             was_taken_over |= line.name == "SHELL" and "spoold-cron" in line.value
-        elif isinstance(line, crontab.Entry) and was_taken_over:
+        elif isinstance(line, crontab.CronEntry) and was_taken_over:
             problem = _problem(line.command, variables) or _missed_job(line.command, watched)
             if problem:
                 yield f"{path}:{line.number} ({program_of(line.command)}) {problem}"

@@ -3,7 +3,7 @@
 import pytest
 
 from spoold.jobs import crontab, takeover
-from spoold.jobs.crontab import BadLine, Entry, Variable
+from spoold.jobs.crontab import BadLine, CronEntry, Variable
 
 OURS = "SHELL=/usr/bin/spoold-cron\n"
 SAMPLE = """\
@@ -22,8 +22,8 @@ def test_a_crontab_is_read_as_cron_reads_it_however_it_was_saved(text):
     assert [*crontab.read(text.encode(), has_users=True)] == [
         Variable(2, "MAILTO", "a b"),
         Variable(3, "EMPTY", ""),
-        Entry(4, "*/5 1,2 * * mon-fri", "root", "A=b date +%F # kept"),
-        Entry(6, "@reboot", "ann", "run"),
+        CronEntry(4, "*/5 1,2 * * mon-fri", "root", "A=b date +%F # kept"),
+        CronEntry(6, "@reboot", "ann", "run"),
         BadLine(7),
     ]
 

@@ -14,7 +14,7 @@ from spoold.intake import sources
 from spoold.model import options
 
 
-@click.command("run", cls=task_flags.Command)
+@click.command("run", cls=task_flags.TaskCommand)
 @click.argument(
     "files", metavar="PATH...", nargs=-1, required=True, type=click.Path(readable=False)
 )

@@ -23,7 +23,7 @@ from spoold.protocol.summary import TaskSummary
 from spoold.reporting.text import size
 
 
-@click.command("submit", cls=task_flags.Command)
+@click.command("submit", cls=task_flags.TaskCommand)
 @click.argument(
     "files", metavar="FILE... | DIR | - | -- COMMAND...", nargs=-1, type=click.Path(readable=False)
 )

@@ -16,9 +16,11 @@ class Clock:
             pytest.skip("needs libfaketime; .ci/run installs it")
         self._offset, python = daemon.root / "offset", daemon.root / "python"
         # Runners get none of the daemon's environment, so the library comes with their interpreter.
+        # The guard keeps the true clock, as files' times do: the library breaks its time.sleep.
         python.write_text(
             f"#!/bin/sh\nexport LD_PRELOAD={library} FAKETIME_TIMESTAMP_FILE={self._offset}\n"
             "export FAKETIME_NO_CACHE=1 FAKETIME_DONT_FAKE_MONOTONIC=1 NO_FAKE_STAT=1\n"
+            'case "$*" in */guard/__main__.py*) unset LD_PRELOAD; esac\n'
             f'exec {sys.executable} "$@"\n'
         )
         python.chmod(0o755)

@@ -84,6 +84,9 @@ class Queue:
         "How much is kept of each stream of an attempt: its head and its tail.",
         "1GiB",
     )
+    log_output: bool = key(
+        False, values.switch, "Also copy each line that a task prints to the daemon's log.", "false"
+    )
     max_load: float | None = key(
         None, values.positive, "Start nothing while the one-minute load is above this."
     )

@@ -31,6 +31,9 @@ class Job:
     queue: str = key(
         "default", values.word, "The queue in which the command runs, as a drop would.", "default"
     )
+    log_output: bool | None = key(
+        None, values.switch, "Copy each line that it prints to the daemon's log.", "the queue's"
+    )
     owner_name: str | None = key(
         None,
         values.word,

@@ -11,7 +11,7 @@ from spoold.config.hot_folder import HotFolder
 from spoold.config.job import Job
 from spoold.config.keys import Key, arguments, table_of
 from spoold.config.paths import Paths
-from spoold.config.toml_files import Table
+from spoold.config.toml_files import Table, Trial
 from spoold.errors import BadConfig
 from spoold.model import names, options, values
 from spoold.model.options import OPTIONS, Option
@@ -32,23 +32,34 @@ _ALERT_KEYS = {
 JOB_KEYS = table_of(Job) | _ALERT_KEYS
 
 
-def load(paths: Paths, slots: int | None = None, trial: str | None = None) -> Config:
+def load(paths: Paths, slots: int | None = None, trial: Trial | None = None) -> Config:
     """Read a config that nobody else can have written. See `read` for the arguments."""
-    for path in [paths.drop_ins, *toml_files.in_order(paths)]:
+    # Neither the file on trial counts here, nor the one that it would replace.
+    installed = {*toml_files.in_order(paths)} & {*toml_files.in_order(paths, trial)}
+    for path in [paths.drop_ins, *sorted(installed)]:
         trust.require_own(path)
     return read(paths, slots, trial)
 
 
-def read(paths: Paths, slots: int | None = None, trial: str | None = None) -> Config:
+def read(paths: Paths, slots: int | None = None, trial: Trial | None = None) -> Config:
     """Read the config and its drop-ins, for a caller who runs nothing and so need not trust them.
 
-    `slots` stands in for the top-level value, and the file `trial` is read as if it were installed.
+    `slots` stands in for the top-level value, and `trial` is read as if it were installed.
     No path that the config names is touched: links.py does that.
     """
-    files = {}
+    texts = {}
     for path in toml_files.in_order(paths, trial):
         with blaming(path):
-            files[path] = _parse(toml_files.read(path))
+            texts[path] = toml_files.read(path)
+    return of_texts(paths, texts, slots)
+
+
+def of_texts(paths: Paths, texts: dict[str, str], slots: int | None) -> Config:
+    """Make a config from the texts of its files, which are given by their paths and in order."""
+    files = {}
+    for path, text in texts.items():
+        with blaming(path):
+            files[path] = _parse(toml_files.parse(text))
     merged: Table = {}
     overrides = {} if slots is None else {"slots": slots}
     for each in [*files.values(), _parse(overrides)]:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 import tomli
 
@@ -14,18 +14,21 @@ MAX_SIZE = 1 << 20
 Table = dict[str, Any]
 
 
-def in_order(paths: Paths, trial: str | None = None) -> list[str]:
-    """Return the config's path and its drop-ins', as they are read.
+class Trial(NamedTuple):
+    """A file that is read as if it were installed."""
 
-    The file `trial` counts as if it were installed: as the config if it has that name, or else as
-    a drop-in.
-    """
+    file: str
+    name: str  # the config's name, or else a drop-in's
+
+
+def in_order(paths: Paths, trial: Trial | None = None) -> list[str]:
+    """Return the config's path and its drop-ins', as they are read."""
     found = {name: f"{paths.drop_ins}/{name}" for name in _names(paths) if name.endswith(".toml")}
     main = paths.config
-    if trial and os.path.basename(trial) == os.path.basename(main):
-        main = trial
+    if trial and trial.name == os.path.basename(main):
+        main = trial.file
     elif trial:
-        found[os.path.basename(trial)] = trial
+        found[trial.name] = trial.file
     return [main, *(found[name] for name in sorted(found))]
 
 
@@ -34,22 +37,27 @@ def unread(paths: Paths) -> list[str]:
     return [f"{paths.drop_ins}/{name}" for name in _names(paths) if not name.endswith(".toml")]
 
 
-def read(path: str) -> Table:
-    """Return a file's content. One that does not exist is empty."""
+def read(path: str) -> str:
+    """Return a file's text. One that does not exist is empty."""
     try:
         with open(path, encoding="utf-8-sig") as file:
             text = file.read(MAX_SIZE + 1)
-        if len(text) > MAX_SIZE:
-            raise BadConfig(f"it is larger than {MAX_SIZE >> 20} MiB.")
-        return tomli.loads(text)
     except FileNotFoundError:
         if os.path.islink(path):
             raise BadConfig("it is a link to a file that does not exist.") from None
-        return {}
+        return ""
     except OSError as error:
         raise BadConfig(f"it cannot be read: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise BadConfig("it is not UTF-8 text. Save it as UTF-8.") from None
+    if len(text) > MAX_SIZE:
+        raise BadConfig(f"it is larger than {MAX_SIZE >> 20} MiB.")
+    return text
+
+
+def parse(text: str) -> Table:
+    try:
+        return tomli.loads(text)
     except tomli.TOMLDecodeError as error:
         raise BadConfig(f"{error}. {_hint(error)}".rstrip()) from None
     except (ValueError, RecursionError):

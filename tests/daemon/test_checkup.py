@@ -179,3 +179,21 @@ def test_an_old_sqlite_is_refused_by_name(monkeypatch):
     monkeypatch.setattr("sqlite3.sqlite_version_info", (3, 31, 1))
     with pytest.raises(BadConfig, match=r"It needs SQLite 3\.34 or newer"):
         startup.require_host()
+
+
+def test_a_temporary_file_is_tried_in_the_place_of_a_drop_in(daemon):
+    drop_ins = daemon.root / "spoold.toml.d"
+    drop_ins.mkdir(0o755)
+    (drop_ins / "a.toml").write_text("a mistake")
+    (drop_ins / "a.toml").chmod(0o666)
+    (drop_ins / "b.toml").write_text("slots = 7")
+    (drop_ins / "b.toml").chmod(0o644)
+    draft = daemon.scratch / ".source"
+    draft.write_text("slots = 5")
+    draft.chmod(0o666)
+
+    for name in ("a.toml", "a", drop_ins / "a.toml"):
+        assert "7 slots" in daemon.run("check", draft, "--as", name).stdout
+    assert "a.toml is not safe" in daemon.run("check", draft, "--as", "c.toml", status=78).stderr
+    assert "would not be read" in daemon.run("check", draft, "--as", "a.conf", status=2).stderr
+    assert "needs the FILE" in daemon.run("check", "--as", "a.toml", status=2).stderr

@@ -11,33 +11,35 @@ from spoold.cli.telling import tell
 from spoold.config import accounts, links, reader, toml_files
 from spoold.config.file import Config
 from spoold.config.job import Job
-from spoold.errors import BadConfig
+from spoold.config.toml_files import Trial
+from spoold.errors import BadConfig, WrongUsage
 from spoold.reporting.text import count, duration, printable
 
 _NEXT_TIMES = 3
 
 
 @click.command("check")
-@click.argument("trial", metavar="[FILE]", required=False, type=click.Path(readable=False))
+@click.argument("file", required=False, type=click.Path(readable=False))
+@click.option("--as", "name", metavar="NAME", help="The name under which FILE is to be installed.")
 @path_flags
-def command(trial: str | None) -> int:
+def command(file: str | None, name: str | None) -> int:
     """Check the config, the directories and the state.
 
     Each fault comes with the way to mend it, and nothing is changed. If all is in order, it prints
     the queues and when each job is next due. FILE is tried as if it were installed: in place of
-    the config if it is named spoold.toml, and otherwise as a drop-in. It also names the lines of
-    the host's crontabs that spoold-cron misses, or that lack the bash they need.
+    the config if it is named spoold.toml, and otherwise as the drop-in of its name. It also names
+    the lines of the host's crontabs that spoold-cron misses, or that lack the bash they need.
 
     \b
     Example:
       sudo spoold check && sudo systemctl reload spoold
+      sudo spoold check /tmp/draft --as backup.toml
     """
     from spoold.daemon import checkup
     from spoold.jobs import takeover
 
     paths = where()
-    if trial and not os.path.exists(trial):
-        raise BadConfig(f"{trial}: there is no such file.")
+    trial = _trial(file, name)
     checkup.require_ours(paths)
     config = links.follow(paths, reader.load(paths, trial=trial))
     faults = [*checkup.faults(paths, config)]
@@ -54,6 +56,23 @@ def command(trial: str | None) -> int:
     for note in [*checkup.notes(paths, config), *takeover.notes(watched)]:
         print(printable(f"note: {note}"))
     return 0
+
+
+def _trial(file: str | None, name: str | None) -> Trial | None:
+    if not file:
+        if name is not None:
+            raise WrongUsage("--as needs the FILE to try.")
+        return None
+    if not os.path.exists(file):
+        raise BadConfig(f"{file}: there is no such file.")
+    if name is None:
+        return Trial(file, os.path.basename(file))
+    base = os.path.basename(name)
+    if "." not in base:
+        base += ".toml"
+    if base.startswith(".") or not base.endswith(".toml"):
+        raise WrongUsage(f'--as: "{name}" would not be read. Give a name such as backup.toml.')
+    return Trial(file, base)
 
 
 def _summary(config: Config) -> Iterator[str]:

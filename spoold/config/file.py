@@ -180,11 +180,22 @@ class Config:
         jobs = {name: job.with_owner() for name, job in self.jobs.items() if job.fault}
         return replace(self, queues=self.queues | found, jobs=self.jobs | jobs)
 
+    def queue_of(self, job: Job) -> Queue:
+        """Return a job's queue with the job's own user, and with the options that it inherits.
+
+        If that user is missing it has a fault, so that the job never runs as another.
+        """
+        queue = self.queues[job.queue]
+        if job.user_name:
+            fault = job.fault if job.user is None else queue.fault
+            queue = replace(queue, user_name=job.user_name, user=job.user, fault=fault)
+        return queue if job.inherit else replace(queue, options={})
+
     def owners(self, job: Job) -> set[int]:
         """Return the users whose tasks of a job's name are its runs. Anyone could pick the name."""
         owners = {0} if job.owner is None else {0, job.owner}
         if job.command or not job.owner_name:
-            owners.add(self.queues[job.queue].uid)
+            owners.add(self.queue_of(job).uid)
         return owners
 
     def job_named(self, name: str) -> Job | None:

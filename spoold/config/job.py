@@ -34,23 +34,58 @@ class Job:
     log_output: bool | None = key(
         None, values.switch, "Copy each line that it prints to the daemon's log.", "the queue's"
     )
+    user_name: str | None = key(
+        None,
+        values.word,
+        "Whom it runs as. Only root and that user may start or retry it.",
+        "the queue's",
+        name="user",
+    )
+    shell: list[str] | None = key(
+        None, keys.command, "What runs its command, with -c and no pipefail.", "the queue's"
+    )
+    stdin: str = key("", keys.text, "The text that its command reads on standard input.")
+    inherit: bool = key(
+        True,
+        values.switch,
+        "false: it takes no task option, such as timeout or env, from its queue or the top.",
+        "true",
+    )
+    mail_output: bool = key(
+        False, values.switch, "Mail whatever a run prints, also after a success.", "false"
+    )
     owner_name: str | None = key(
         None,
         values.word,
         "Whose tasks of its name count, beside root's.",
-        "the queue's user",
+        "the user that it runs as",
         name="owner",
     )
 
+    user: int | None = None
     owner: int | None = None
-    fault: str | None = None  # its owner does not exist
+    fault: str | None = None  # its user or its owner does not exist
     alerts: dict[str, Any] = field(default_factory=dict)  # the keys that outrank its queue's
     options: Settings = field(default_factory=dict)
 
+    @property
+    def is_restricted(self) -> bool:
+        """Tell whether it has rights beyond its queue's, which the queue's group must not get."""
+        return self.user_name is not None
+
+    @property
+    def may_overlap(self) -> bool:
+        """Tell whether its own table says `unique = false`. Its queue's does not count."""
+        return self.options.get("unique") is False
+
     def with_owner(self) -> "Job":
-        """Look its owner up again. If that user is missing, it has a fault."""
+        """Look its user and its owner up again. If either is missing, it has a fault."""
         try:
-            owner = None if self.owner_name is None else accounts.user_id(self.owner_name)
+            user = None if self.user_name is None else accounts.user_id(self.user_name)
         except values.BadValue as error:
-            return replace(self, owner=None, fault=f"its owner {error}.")
-        return replace(self, owner=owner, fault=None)
+            return replace(self, user=None, owner=None, fault=f"its user {error}.")
+        try:
+            owner = user if self.owner_name is None else accounts.user_id(self.owner_name)
+        except values.BadValue as error:
+            return replace(self, user=user, owner=None, fault=f"its owner {error}.")
+        return replace(self, user=user, owner=owner, fault=None)

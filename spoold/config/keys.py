@@ -71,6 +71,14 @@ def backend(value: object) -> str:
     return str(value)
 
 
+def text(value: object) -> str:
+    return "" if value == "" else values.word(value)
+
+
+def spool(value: object) -> str:
+    return "" if value == "" else values.absolute_path(value)
+
+
 def hook(value: object) -> str | None:
     return None if value == "" else values.word(value)
 

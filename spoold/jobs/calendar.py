@@ -73,11 +73,10 @@ class Calendar:
         self, job: Job, submitter: int | None = None, flags: Settings | None = None
     ) -> Steps[Proposal]:
         """Check a run of a job, which is to run as a drop in its queue would."""
-        assert job.command
-        queue = self._config.queues[job.queue]
+        queue = self._config.queue_of(job)
         task = self._task(job, submitter)
         proposal = Proposal(task, Spec(options.merge(job.options, flags or {})))
-        proposal = yield from source.fill_in(self._loop, proposal, job.command, queue)
+        proposal = yield from source.fill_in(self._loop, proposal, job, queue)
         return (yield from proposals.examine(proposal, queue, self._check))
 
     def accept(self, job: Job, proposal: Proposal) -> Task:
@@ -86,7 +85,7 @@ class Calendar:
         return self._acceptor.accept(proposal, needs, self._why_skipped(job))
 
     def _task(self, job: Job, submitter: int | None = None) -> Task:
-        uid = self._config.queues[job.queue].uid
+        uid = self._config.queue_of(job).uid
         submitter = uid if submitter is None else submitter
         return Task(0, "command", job.name, job.queue, uid, submitter, time.time())
 
@@ -128,7 +127,7 @@ class Calendar:
                     if from_now or not is_owed:
                         served[name] = max(served[name], now)
                     jobs.save_schedule(self._db, name, job.schedule.fields, served[name])
-                if not self._config.queues[job.queue].fault:  # else it runs when that is mended
+                if not self._config.queue_of(job).fault:  # else it runs when that is mended
                     due[name] = job.schedule.next_due(served[name], now)
             for name in stored:
                 jobs.remove_schedule(self._db, name)

@@ -1,6 +1,6 @@
 """What a job's command stands for: a shell command, or a batch that is read anew for each run.
 
-A batch is read by a process of its own, with the rights of the queue's user. A link in that user's
+A batch is read by a process of its own, with the rights of the job's user. A link in that user's
 directory then leads to nothing that they could not read, and a slow disk holds up no task.
 """
 
@@ -9,6 +9,7 @@ import sys
 from functools import cache, partial
 
 from spoold.config.file import Queue
+from spoold.config.job import Job
 from spoold.errors import Refusal
 from spoold.model import names
 from spoold.model.task import Proposal
@@ -33,11 +34,15 @@ def is_batch(command: str) -> bool:
     return os.path.isdir(command)
 
 
-def fill_in(loop: Loop, proposal: Proposal, command: str, queue: Queue) -> Steps[Proposal]:
-    """Return the proposal with the work that the command stands for."""
-    task, spec = proposal.task, proposal.spec
-    if not (yield from _is_batch_off_the_loop(loop, command)):
-        return proposal._replace(spec=spec._replace(argv=[*queue.command_shell, "-c", command]))
+def fill_in(loop: Loop, proposal: Proposal, job: Job, queue: Queue) -> Steps[Proposal]:
+    """Return the proposal with the work that the job's command stands for."""
+    task, spec, command = proposal.task, proposal.spec, job.command
+    assert command
+    if job.shell or not (yield from _is_batch_off_the_loop(loop, command)):
+        argv = [*(job.shell or queue.command_shell), "-c", command]
+        return Proposal(task, spec._replace(argv=argv), stdin=job.stdin.encode())
+    if job.stdin:
+        raise Refusal(f'{command} is a batch, which reads no input. Remove "stdin" from the job.')
     path = os.path.normpath(command)
     source, note = yield from _read(loop, path, queue.uid)
     spec = spec._replace(file=os.path.basename(path), path=path)

@@ -54,7 +54,7 @@ class JobWatch:
 
     def why_skipped(self, job: Job) -> Skip | None:
         """Return why a new run of a job must be skipped, or None if it may run."""
-        last = self._unfinished_run(job)
+        last = None if job.may_overlap else self._unfinished_run(job)
         return Skip("overlap", f"{last.label} is still {last.state}") if last else None
 
     def _unfinished_run(self, job: Job) -> Task | None:

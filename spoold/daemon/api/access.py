@@ -8,6 +8,7 @@ from typing import NamedTuple
 from spoold.config import accounts
 from spoold.config.accounts import Identity
 from spoold.config.file import Queue
+from spoold.config.job import Job
 from spoold.errors import BadConfig, NotAllowed
 from spoold.system.channel import Channel
 
@@ -54,6 +55,13 @@ def caller_of(channel: Channel) -> Caller:
 
 def may_drop(caller: Caller, queue: Queue) -> bool:
     return caller.uid in (0, queue.uid) or caller.identity.is_in(queue.drop_group)
+
+
+def require_may_start(caller: Caller, job: Job, uid: int) -> None:
+    """Let only root and `uid`, whom the run is to run as, start or retry a restricted job."""
+    if job.is_restricted and caller.uid not in (0, uid):
+        users = f"root or {accounts.user_name(uid)}" if uid else "root"
+        raise NotAllowed(f'only {users} may start job "{job.name}". Use sudo.')
 
 
 def require_admin(caller: Caller) -> None:

@@ -7,7 +7,7 @@ from spoold.daemon.api import access
 from spoold.daemon.api.access import Caller
 from spoold.daemon.api.router import answers
 from spoold.daemon.api.submission import submit_once
-from spoold.errors import NotAllowed, NotFound, Refusal
+from spoold.errors import BadConfig, NotAllowed, NotFound, Refusal
 from spoold.jobs import status
 from spoold.jobs.calendar import Calendar
 from spoold.model import options
@@ -49,9 +49,12 @@ class JobSubmission:
             hint = text.suggestion(request.name, known) if known else "Add it to the config."
             reload = "A new job counts once you have run: spoold reload"
             raise NotFound(f'there is no job "{request.name[:60]}". {hint} {reload}')
-        queue = config.queues[job.queue]
+        queue = config.queue_of(job)
+        access.require_may_start(caller, job, queue.uid)
         if not access.may_drop(caller, queue):
             raise NotAllowed(f'job "{job.name}" runs as another user. Use sudo.')
+        if job.user_name and job.user is None:
+            raise BadConfig(f'job "{job.name}" cannot run: {job.fault}')
         access.runs_as_submitter(caller, queue)  # which refuses a queue that is out of service
         if not job.command:
             raise Refusal(f'job "{job.name}" is only watched: it has no "command" to run.')

@@ -56,6 +56,10 @@ def until(moment: float, now: float) -> str:
     return f"until {clock} (in {duration(max(moment - now, 0))})"
 
 
+def paused(end: float | None, now: float) -> str:
+    return f"paused {until(end, now)}" if end else "paused"
+
+
 def size(length: float) -> str:
     units = ["B", "KiB", "MiB", "GiB", "TiB"]
     while length >= 1024 and len(units) > 1:

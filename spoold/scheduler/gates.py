@@ -8,6 +8,7 @@ A gate is a function that says why a queue is closed, or returns None. It is ask
 import os
 from collections.abc import Callable
 from enum import IntEnum, auto
+from math import inf
 from typing import NamedTuple
 
 from spoold.config.file import Queue
@@ -105,9 +106,10 @@ class Gates:
         return None
 
     def _paused(self, queue: Queue, now: float) -> Wait | None:
-        if self._queues.is_paused(queue.name):
-            return Wait("pause", f'queue "{queue.name}" is paused')
-        return None
+        if (until := self._queues.paused_until(queue.name)) <= now:
+            return None
+        end = until if until < inf else None
+        return Wait("pause", f'queue "{queue.name}" is {text.paused(end, now)}', end)
 
     def _booting(self, queue: Queue, now: float) -> Wait | None:
         return Wait("boot", "the host is still booting") if self._queues.booting else None

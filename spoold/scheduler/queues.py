@@ -43,22 +43,24 @@ class Queues:
         queue = self.get(name)
         return self._overrides.get(name, _NONE).slots_given(queue.slots) if queue else 0
 
-    def is_paused(self, name: str) -> bool:
-        return self._overrides.get(name, _NONE).paused
+    def paused_until(self, name: str) -> float:
+        """Return when a queue's pause ends: never, if that is infinity. It may be past."""
+        return self._overrides.get(name, _NONE).paused_until
 
-    def pause(self, names: list[str], paused: bool) -> None:
+    def pause(self, names: list[str], until: float) -> None:
+        """Pause queues until a time. 0 resumes them."""
         self._save(
-            {name: self._overrides.get(name, _NONE)._replace(paused=paused) for name in names}
+            {name: self._overrides.get(name, _NONE)._replace(paused_until=until) for name in names}
         )
 
     def resize(self, queue: Queue, slots: int) -> None:
-        self._save({queue.name: Override(self.is_paused(queue.name), slots, queue.slots)})
+        self._save({queue.name: Override(self.paused_until(queue.name), slots, queue.slots)})
 
     def drop_outdated(self) -> None:
         """Forget each number from `spoold slots` whose queue the config has since resized."""
         self._save(
             {
-                name: Override(override.paused)
+                name: Override(override.paused_until)
                 for name, override in self._overrides.items()
                 if (queue := self.config.queues.get(name))
                 and override.configured not in (None, queue.slots)

@@ -54,6 +54,19 @@ def remove_standing(db: Database, name: str) -> None:
     db.run("DELETE FROM jobs WHERE name = ?", name)
 
 
+def pauses(db: Database) -> dict[str, float]:
+    """Return when each job's latest pause ends, or ended. Infinity means: not before `resume`.
+
+    No due time before that has a run, and `expect` counts from no earlier. So nothing has to happen
+    when a pause runs out, and it does not matter whether a daemon runs then.
+    """
+    return dict(db.rows("SELECT * FROM job_pauses"))
+
+
+def save_pause(db: Database, name: str, until: float) -> None:
+    db.run("REPLACE INTO job_pauses VALUES (?, ?)", name, until)
+
+
 def blockers(db: Database) -> dict[int, float]:
     return dict(db.rows("SELECT * FROM blockers"))
 

@@ -6,7 +6,7 @@ from spoold.store.database import Database
 
 
 class Override(NamedTuple):
-    paused: bool = False
+    paused_until: float = 0  # infinity, for a pause that only `resume` ends
     slots: int | None = None
     configured: int | None = None  # the config's value when `slots` was set
 
@@ -15,8 +15,7 @@ class Override(NamedTuple):
 
 
 def load(db: Database) -> dict[str, Override]:
-    rows = db.rows("SELECT * FROM overrides")
-    return {queue: Override(bool(paused), *slots) for queue, paused, *slots in rows}
+    return {queue: Override(*rest) for queue, *rest in db.rows("SELECT * FROM overrides")}
 
 
 def save(db: Database, queue: str, override: Override) -> None:

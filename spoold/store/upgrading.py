@@ -16,7 +16,11 @@ from pathlib import Path
 from spoold.store.database import Database
 
 _HERE = Path(__file__).parent
-_FORMER_NAMES = {("attempts", "handle"): "seat", ("batches", "final_state"): "fate"}
+_FORMER_NAMES = {
+    ("attempts", "handle"): "seat",
+    ("batches", "final_state"): "fate",
+    ("overrides", "paused_until"): "paused",
+}
 _DEFINITIONS = (
     "SELECT type, name, sql FROM sqlite_master WHERE sql IS NOT NULL AND name NOT LIKE 'sqlite%'"
 )

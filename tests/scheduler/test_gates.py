@@ -1,6 +1,7 @@
 """Which kinds of start each gate stops."""
 
 import time
+from math import inf
 
 import pytest
 
@@ -29,7 +30,7 @@ def test_a_closed_gate_stops_only_its_own_lanes(tmp_path, monkeypatch, cause, co
     sim = Simulation(tmp_path, config, now=NOON)
     queues, gates = sim.scheduler.queues, sim.scheduler.gates
     queues.stopping, queues.booting = cause == "stop", cause == "boot"
-    queues.pause(["default"], cause == "pause")
+    queues.pause(["default"], inf if cause == "pause" else 0)
     if cause == "stall":
         gates.stall("default", "no more processes", NOON)
     with sim.db.transaction():

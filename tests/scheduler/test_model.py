@@ -8,6 +8,7 @@ import tempfile
 from collections import Counter
 from contextlib import ExitStack, nullcontext, suppress
 from datetime import datetime
+from math import inf
 from pathlib import Path
 
 import pytest
@@ -152,7 +153,7 @@ class Machine(RuleBasedStateMachine):
 
     @rule(queue=st.sampled_from(list(SLOTS)), paused=st.sampled_from([True, False, False]))
     def pause(self, queue, paused):
-        self.sim.scheduler.queues.pause([queue], paused)
+        self.sim.scheduler.queues.pause([queue], inf if paused else 0)
 
     @rule()
     def crash_and_recover(self):
@@ -257,7 +258,7 @@ class Machine(RuleBasedStateMachine):
 
     def is_open(self, queue, margin=0):
         now = self.sim.clock.now
-        if self.sim.scheduler.queues.is_paused(queue):
+        if self.sim.scheduler.queues.paused_until(queue):
             return False
         if queue == "rated":
             starts = self.sim.db.column("SELECT at FROM rated_starts")
@@ -302,7 +303,7 @@ class Machine(RuleBasedStateMachine):
             shutil.rmtree(self.root)
 
     def all_ends_if_it_is_let(self):
-        self.sim.scheduler.queues.pause(list(SLOTS), False)
+        self.sim.scheduler.queues.pause(list(SLOTS), 0)
         for _ in range(500):
             self.settle()
             if all(task.ended_at for task in self.sim.everything()):

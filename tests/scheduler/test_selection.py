@@ -1,5 +1,7 @@
 """Whose task starts next, and when the dispatcher wakes for it."""
 
+from math import inf
+
 from spoold.model.launch import Result
 from spoold.model.task import State
 from spoold.scheduler.explanation import explain, place_in_line
@@ -54,7 +56,7 @@ def test_a_paused_queue_keeps_no_lock_from_the_others(tmp_path):
     sim = Simulation(tmp_path, "slots = 1\n[queues.other]")
     busy, _, later = sim.submit(), sim.submit(lock=["db"]), sim.submit(queue="other", lock=["db"])
     assert sim.settle() == [busy.id]
-    sim.scheduler.queues.pause(["default"], True)
+    sim.scheduler.queues.pause(["default"], inf)
     assert sim.settle() == [busy.id, later.id]
 
 

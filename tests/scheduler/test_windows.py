@@ -2,6 +2,7 @@
 
 import time
 from datetime import datetime
+from math import inf
 
 import pytest
 
@@ -57,8 +58,8 @@ def test_a_task_starts_at_the_first_moment_within_the_window(tmp_path, hours, su
 def test_pause_and_resume_do_not_touch_the_window(tmp_path):
     sim = Simulation(tmp_path, 'window = "01:00-05:00"', now=at("01-14 12:00"))
     task = sim.submit()
-    for paused in (True, False):
-        sim.scheduler.queues.pause(["default"], paused)
+    for until in (inf, 0):
+        sim.scheduler.queues.pause(["default"], until)
     assert sim.settle() == []
     assert explain(sim.scheduler, task).cause == "window"
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
+from math import inf
 
 from spoold.config import accounts
 from spoold.config.file import DEFAULT_QUEUE
@@ -143,7 +144,7 @@ class Control:
         access.require_admin(caller)
         queues = self._queues
         names = [queues.named(request.queue).name] if request.queue else list(queues.config.queues)
-        queues.pause(names, request.paused)
+        queues.pause(names, inf if request.paused else 0)
         _log(caller, f"{'paused' if request.paused else 'resumed'} {', '.join(names)}")
         yield from self._outlast_reuse()
         return commands.QueueNames(names)

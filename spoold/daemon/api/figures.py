@@ -92,7 +92,7 @@ def metrics(history: History, queues: Queues) -> list[QueueMetrics]:
             name=name,
             slots=queues.slots(name),
             taken=taken[name],
-            paused=queues.is_paused(name),
+            paused=queues.paused_until(name) > time.time(),
             in_service=name in configured and not configured[name].fault,
             queued=now.get(name, Counter())[State.QUEUED],
             running=now.get(name, Counter())[State.RUNNING],

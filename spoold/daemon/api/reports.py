@@ -205,7 +205,7 @@ class Reports:
             backend=queue.backend if queue else None,
             slots=self._queues.slots(name),
             taken=taken,
-            paused=self._queues.is_paused(name),
+            paused=self._queues.paused_until(name) > self._scheduler.now(),
             obstacle=closed.why if closed else None,
             counts=_by_state(tally),
             protection=survey.protection,

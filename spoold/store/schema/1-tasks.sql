@@ -138,10 +138,10 @@ CREATE TABLE IF NOT EXISTS clock (boot TEXT NOT NULL, booted_at REAL NOT NULL);
 
 -- What `pause` and `slots` have set. `slots` holds while the config still says `configured`.
 CREATE TABLE IF NOT EXISTS overrides (
-    queue      TEXT PRIMARY KEY,
-    paused     INTEGER NOT NULL,
-    slots      INTEGER,
-    configured INTEGER
+    queue        TEXT PRIMARY KEY,
+    paused_until REAL NOT NULL,  -- 0 if it is not paused, and infinity if until `resume`
+    slots        INTEGER,
+    configured   INTEGER
 ) WITHOUT ROWID;
 
 -- How many tasks are in each state `now`, and how many `ever` came to it.

@@ -28,6 +28,7 @@ _LONGEST_SLEEP = 1.0  # so that a step of the clock is soon noticed
 _UNSCHEDULED_SLEEP = 3600.0
 _LATE = 60.0  # a run that is later than this may be due only because the clock was set
 _HEAD_START = 1.0  # a run whose files take longer to read is passed by the other jobs' runs
+_INSTANT = 0.001
 _SHORTEST_SLEEP = 0.1  # while such a run is owed
 
 
@@ -66,8 +67,12 @@ class Calendar:
         """Follow this config's schedules from now on."""
         if config != self._config:
             self._config = config
-            self._is_stale = True
-            self._wake.set()
+            self.plan_again()
+
+    def plan_again(self) -> None:
+        """Have the due times worked out anew, as after a job was paused or resumed."""
+        self._is_stale = True
+        self._wake.set()
 
     def propose(
         self, job: Job, submitter: int | None = None, flags: Settings | None = None
@@ -116,7 +121,7 @@ class Calendar:
         """Work out when each job is due. A schedule that is new owes no run for the past."""
         served, due = {}, {}
         with self._db.transaction():
-            stored = jobs.schedules(self._db)
+            stored, pauses = jobs.schedules(self._db), jobs.pauses(self._db)
             for name, job in self._config.jobs.items():
                 if not job.schedule:
                     continue
@@ -128,7 +133,8 @@ class Calendar:
                         served[name] = max(served[name], now)
                     jobs.save_schedule(self._db, name, job.schedule.fields, served[name])
                 if not self._config.queue_of(job).fault:  # else it runs when that is mended
-                    due[name] = job.schedule.next_due(served[name], now)
+                    unpaused = job.schedule.next_due(served[name], now)
+                    due[name] = past_pause(job.schedule, unpaused, pauses.get(name, 0))
             for name in stored:
                 jobs.remove_schedule(self._db, name)
         self._served, self._due = served, due
@@ -201,6 +207,13 @@ class Calendar:
                 due[job.name] = job.schedule.after(now)
         self._served |= dict.fromkeys(due, now)
         self._due |= due
+
+
+def past_pause(schedule: cron.Schedule, due: float, paused_until: float) -> float:
+    """Return `due` or, if a pause covers that, the first due time at or after the pause's end."""
+    if due >= paused_until:
+        return due
+    return schedule.after(paused_until - _INSTANT) if paused_until < inf else inf
 
 
 def _after(job: Job) -> list[str]:

@@ -3,8 +3,10 @@
 import heapq
 import time
 from collections.abc import Collection
+from math import inf
 
 from spoold.config.file import Config
+from spoold.jobs.calendar import past_pause
 from spoold.model.task import State, Task
 from spoold.protocol.jobs import MAX_OTHERS, JobList, JobRun, JobStatus
 from spoold.store import jobs
@@ -18,11 +20,12 @@ _PIECE = 50  # jobs in one turn of the loop
 
 def configured(db: Database, config: Config, viewer: int) -> list[JobStatus]:
     """Return each configured job that a user may see, without its runs or its next time."""
-    now, standings = time.time(), jobs.standings(db)
+    now, standings, pauses = time.time(), jobs.standings(db), jobs.pauses(db)
     found = []
     for name, job in config.jobs.items():
         if viewer in config.owners(job):
             standing = standings.get(name, Standing(now))
+            paused_until = pauses.get(name, 0)
             status = JobStatus(
                 name,
                 configured=True,
@@ -32,8 +35,10 @@ def configured(db: Database, config: Config, viewer: int) -> list[JobStatus]:
                 last_state=standing.last_state,
                 last_success_at=standing.success_at,
                 last_duration=standing.duration,
-                overdue=0 < job.expect <= now - standing.expected_from,
+                overdue=0 < job.expect <= now - max(standing.expected_from, paused_until),
                 runs=[],
+                paused=now < paused_until,
+                paused_until=paused_until if now < paused_until < inf else None,
             )
             found.append(status)
     return found
@@ -41,12 +46,16 @@ def configured(db: Database, config: Config, viewer: int) -> list[JobStatus]:
 
 def listing(db: Database, config: Config, viewer: int) -> Steps[JobList]:
     """Describe the configured jobs that a user may see, and then the other names that recur."""
-    now, schedules = time.time(), jobs.schedules(db)
+    now, schedules, pauses = time.time(), jobs.schedules(db), jobs.pauses(db)
     found: dict[str, JobStatus] = {}
     for status in configured(db, config, viewer):
         job = config.jobs[status.name]
         _, served = schedules.get(job.name, (None, now))
-        next_at = job.schedule.next_due(max(served, now), now) if job.schedule else None
+        due = inf
+        if job.schedule:
+            unpaused = job.schedule.next_due(max(served, now), now)
+            due = past_pause(job.schedule, unpaused, pauses.get(job.name, 0))
+        next_at = due if due < inf else None
         runs = jobs.runs_of_job(db, job.name, config.owners(job), _RECENT)
         found[job.name] = _with_runs(status._replace(next_at=next_at), runs)
         if not len(found) % _PIECE:

@@ -50,7 +50,7 @@ class JobWatch:
             self._config = self._scheduler.queues.config
             self._unfinished().clear()
             self._unfinished().update(self._load_unfinished())
-            self._look_again()
+            self.look_again()
 
     def why_skipped(self, job: Job) -> Skip | None:
         """Return why a new run of a job must be skipped, or None if it may run."""
@@ -83,10 +83,10 @@ class JobWatch:
             duration = event.result.duration if event.result else None
             self._save(job, self._standing(job).after(task, duration))
             if _subject(job) in self._reported and task.state == State.SUCCEEDED:
-                self._look_again()
+                self.look_again()
         if self._blockers().pop(task.id, None):
             jobs.remove_blocker(self._db, task.id)
-            self._look_again()
+            self.look_again()
         if task.state == State.SKIPPED and not task.batch:
             self._note_skip(task, job)
 
@@ -101,7 +101,7 @@ class JobWatch:
         if blocker and blocker.id not in self._blockers():
             self._blockers()[blocker.id] = task.accepted_at
             jobs.save_blocker(self._db, blocker.id, task.accepted_at)
-            self._look_again()
+            self.look_again()
 
     def _standing(self, job: Job) -> Standing:
         """Return how a job has fared. One that is new to the config may have had runs before."""
@@ -118,7 +118,7 @@ class JobWatch:
         self._standings()[job.name] = standing
         jobs.save_standing(self._db, job.name, standing)
 
-    def _look_again(self) -> None:
+    def look_again(self) -> None:
         """Have the troubles looked at in the next turn of the loop."""
         self._due = 0.0
         self._wake.set()
@@ -155,6 +155,7 @@ class JobWatch:
 
     def _jobs_troubles(self, now: float) -> Iterator[tuple[float, Alarm]]:
         """Yield each trouble that a job has or may come to have, with the time that it begins."""
+        pauses = jobs.pauses(self._db)
         for name, job in self._config.jobs.items():
             if self._standing(job).expected_from > now:  # the clock was set back
                 self._save(job, self._standing(job)._replace(expected_from=now))
@@ -164,7 +165,8 @@ class JobWatch:
             if job.expect:
                 message = f"it is overdue: no run has succeeded for {text.duration(job.expect)}."
                 alarm = Alarm(_subject(job), message, job.queue, name, "overdue")
-                yield self._standing(job).expected_from + job.expect, alarm
+                since = max(self._standing(job).expected_from, pauses.get(name, 0))
+                yield since + job.expect, alarm
 
     def _blockers_troubles(self) -> Iterator[tuple[float, Alarm]]:
         for task in tasks.unfinished_among(self._db, self._blockers()):

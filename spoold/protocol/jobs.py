@@ -25,6 +25,8 @@ class JobStatus(NamedTuple):
     last_duration: float | None
     overdue: bool
     runs: list[JobRun]  # the last few, oldest first
+    paused: bool = False
+    paused_until: float | None = None  # None unless it is to resume by itself
 
 
 class JobList(NamedTuple):

@@ -14,7 +14,7 @@ from spoold.system.loop import Steps
 # Raises a Refusal if the queue's back end cannot honour the options.
 Check = Callable[[Queue, Settings], None]
 
-MAX_AFTER, MAX_AFTER_GLOBS = 10_000, 10
+MAX_AFTER_GLOBS = 10
 
 _PIECE = 2000
 
@@ -33,9 +33,9 @@ def examine(proposal: Proposal, queue: Queue, check: Check) -> Steps[Proposal]:
         task = task._replace(note="; ".join(filter(None, (task.note, remark))))
     settings = options.merge(queue.options, header, spec.options)
     check(queue, settings)
-    after = settings.get("after", ())
-    if len(after) > MAX_AFTER or sum(map(is_glob, after)) > MAX_AFTER_GLOBS:
-        raise Refusal(f"after may name {MAX_AFTER:,} tasks, {MAX_AFTER_GLOBS} of them by a glob.")
+    options.require_limits(settings)
+    if sum(map(is_glob, settings.get("after", ()))) > MAX_AFTER_GLOBS:
+        raise Refusal(f"after may have {MAX_AFTER_GLOBS} globs. Name the other tasks in full.")
     if task.kind != "batch":
         has_original = launching.original_of(spec.path, None)
         if spec.file and not has_original and not settings.get("standalone"):
@@ -44,7 +44,9 @@ def examine(proposal: Proposal, queue: Queue, check: Check) -> Steps[Proposal]:
     total = 0
     for total, member in enumerate(batch.members(task.name, source), 1):
         if own := batch.member_header(member):
-            check(queue, options.merge(settings, own, spec.options))
+            merged = options.merge(queue.options, header, own, spec.options)
+            check(queue, merged)
+            options.require_limits(merged)
         if not total % _PIECE:
             yield None
     spec = spec._replace(options=settings, flags=spec.options)

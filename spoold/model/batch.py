@@ -7,6 +7,7 @@ import io
 import json
 import re
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from spoold.errors import Refusal
@@ -24,7 +25,8 @@ _GARBLED = "the packed directory is garbled."
 _END_OF_BLOCK = re.compile(rb"(done|fi|esac|\})($|[\s;<>|&])")
 _ASSIGNMENT = rb"""(?:export[ \t]++)?\w++=(?:"[^"]*+"|'[^']*+'|[^\s;&|<>])*+"""
 _ONLY_PREPARES = re.compile(rb"(?:(?:cd|umask)[ \t]++[^;&|<>]*+|%b);?" % _ASSIGNMENT)
-_BARRIER = re.compile(rb"wait\s*;?(\s+#.*)?")
+_BARRIER = re.compile(rb"wait[^\S\n]*;?(?:[^\S\n]+#.*)?")
+_TASK = re.compile(rb"(?m)^[^\S\n]*+(?!%b[^\S\n]*$)[^#\s].*" % _BARRIER.pattern)
 
 
 class Source(NamedTuple):
@@ -69,7 +71,7 @@ def members(name: str, source: bytes) -> Iterator[Member]:
     number = 0
     for number, member in enumerate(found, 1):
         if number > MAX_TASKS:
-            raise Refusal(f"it has more than {MAX_TASKS:,} tasks. Split it.")
+            raise _too_many()
         yield member
     if not number:
         raise Refusal("it has no tasks.")
@@ -118,8 +120,15 @@ def verdict(total: int, unsuccessful: int, culprits: list[str]) -> tuple[State, 
     return State.FAILED, f"{tally} did not succeed: {', '.join(culprits)}{more}"
 
 
+def _too_many() -> Refusal:
+    return Refusal(f"it has more than {MAX_TASKS:,} tasks. Split it.")
+
+
 def _lines(name: str, source: bytes) -> Iterator[Member]:
     text = script.plain(source)
+    # Counting takes a small part of the time that parsing does.
+    if text.count(b"\n") >= MAX_TASKS and any(islice(_TASK.finditer(text), MAX_TASKS, None)):
+        raise _too_many()
     stage = 1
     stage_has_tasks = False
     number, position = 1, 0  # of the latest line

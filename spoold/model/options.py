@@ -19,11 +19,16 @@ class Option(NamedTuple):
     placeholder: str | None  # None for a switch
     meaning: str
     default: str = "none"  # as the manual words it
-    repeats: bool = False  # one source may give it several times
+    most: int = 0  # how many values a task may have, if it takes a list
     adds_up: bool = False  # a later source adds to an earlier one, and does not replace it
     whole_batch: bool = False  # it applies to a batch, and not to each of its tasks
     of_process: bool = False  # it goes to the back end, in `Launch.process_options`
     in_run: bool = False  # `spoold run` honours it; it refuses all others
+
+    @property
+    def repeats(self) -> bool:
+        """Tell whether one source may give it several times."""
+        return self.most > 0
 
 
 def _option(default: object, *description: Any, **traits: Any) -> Any:
@@ -92,7 +97,7 @@ class Options:
         values.words,
         "TASK",
         "Start once these tasks or batches have succeeded; be skipped if one does not.",
-        repeats=True,
+        most=10_000,
         whole_batch=True,
     )
     unique: bool | str = _option(
@@ -109,7 +114,7 @@ class Options:
         values.lock_names,
         "NAME",
         "Never run beside another task of the same user that has this lock.",
-        repeats=True,
+        most=values.MOST_LOCKS,
         adds_up=True,
     )
     memory: int | None = _option(
@@ -150,7 +155,7 @@ class Options:
         values.variables,
         "NAME=VALUE",
         "A further variable.",
-        repeats=True,
+        most=10_000,
         adds_up=True,
         in_run=True,
     )
@@ -213,7 +218,15 @@ def parse(pairs: list[tuple[str, object]]) -> Settings:
             settings.setdefault(name, {}).update(parsed)
         elif settings.setdefault(name, parsed) != parsed:
             raise Refusal(f"{spelling} is given twice. Keep one.")
+    require_limits(settings)
     return settings
+
+
+def require_limits(settings: Settings) -> None:
+    """Refuse a list that is too long, whether it was given at once or has added up."""
+    for name in settings.keys() & OPTIONS.keys():
+        if (most := OPTIONS[name].most) and len(settings[name]) > most:
+            raise Refusal(f"{name} has {len(settings[name]):,} values, and may have {most:,}.")
 
 
 def merge(*sources: Mapping[str, Any]) -> Settings:

@@ -24,7 +24,7 @@ _SECONDS = {
     for spelling in spellings.split()
 }
 _BYTES = {None: 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
-_MOST_LOCKS = 100
+MOST_LOCKS = 100
 _LONGEST_LOCK = 255
 _CENTURY = 100 * 365 * 86400
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
@@ -160,8 +160,8 @@ def words(value: object) -> list[str]:
 def lock_names(value: object) -> list[str]:
     names = words(value)
     are_plain = all(len(name) <= _LONGEST_LOCK and name.isprintable() for name in names)
-    if len(names) > _MOST_LOCKS or not are_plain:
-        raise BadValue(value, f"up to {_MOST_LOCKS} names of {_LONGEST_LOCK} printable characters")
+    if len(names) > MOST_LOCKS or not are_plain:
+        raise BadValue(value, f"up to {MOST_LOCKS} names of {_LONGEST_LOCK} printable characters")
     return names
 
 

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from spoold.errors import Refusal
-from spoold.model import batch, script
+from spoold.model import batch, options, script
 from spoold.model.batch import Member
 from spoold.model.options import OPTIONS, Options
 
@@ -125,9 +125,17 @@ def test_a_header_needs_no_colon_before_an_option():
 def test_a_batch_has_a_stated_limit(monkeypatch):
     assert batch.MAX_TASKS >= 1_000_000
     monkeypatch.setattr(batch, "MAX_TASKS", 3)
-    assert len(stages(":\n" * 3)) == 3
-    with pytest.raises(Refusal, match="more than 3 tasks"):
-        stages(":\n" * 4)
+    assert len(stages(":\n\n # a\n wait ; # b\nwait \n" * 3)) == 3
+    with pytest.raises(Refusal, match="more than 3 tasks"):  # before any line is parsed
+        next(batch.members("b", b"done\nwait 1\n:\n:"))
+
+
+@pytest.mark.parametrize(("name", "most"), [("lock", 100), ("after", 10_000), ("env", 10_000)])
+def test_an_option_that_repeats_has_a_stated_limit(name, most):
+    pairs = [(name, f"a{number}=b") for number in range(most + 1)]
+    assert len(options.parse(pairs[1:])[name]) == most
+    with pytest.raises(Refusal, match=f"may have {most:,}"):
+        options.parse(pairs)
 
 
 WORDS = st.sampled_from(

@@ -3,7 +3,7 @@
 import os
 from functools import cache, partial
 
-from spoold.alerts import audience, hooks, report
+from spoold.alerts import audience, hooks, output_mail, report
 from spoold.alerts.outbox import Outbox
 from spoold.config.file import default_shell
 from spoold.config.paths import Paths
@@ -44,6 +44,7 @@ class Alerter:
         self._answered: set[int] = set()  # tasks whose callers have the result, and need no mail
         health.listener = self._note_alarm
         scheduler.observe(self._observe_end, "ended")
+        scheduler.observe(partial(output_mail.observe, scheduler, paths), "deferred", "ended")
         scheduler.waits.listeners.append(self._note_answered)
         loop.call_later(_TO_RECUR, self._forget_old_alarms)
         loop.begin(self._run())
@@ -70,7 +71,7 @@ class Alerter:
         if task.state != State.SUCCEEDED:
             return False
         if job:
-            return bool(audience.of(config, task.queue, job).on_success)
+            return bool(audience.of(config, task.queue, job, "on_success").on_success)
         queue = config.queues.get(task.queue)
         return bool(queue and queue.on_success)
 
@@ -126,10 +127,10 @@ class Alerter:
 
     def _send_alert(self, alert: Alert, task: Task) -> None:
         config = self._queues.config
-        who = audience.of(config, task.queue, config.job_of(task))
+        key = "on_success" if alert.state == State.SUCCEEDED else "on_failure"
+        who = audience.of(config, task.queue, config.job_of(task), key)
         task = task._replace(state=alert.state, reason=alert.reason or None)  # it may be retried
         in_full = cache(partial(report.of_task, task, History(self._db, 0), self._paths))
-        key = "on_success" if alert.state == State.SUCCEEDED else "on_failure"
         if command := getattr(who, key):
             stdin = f"{text.printable(task.label)}: {task.state}\n"
             if History(self._db, who.uid).sees(task):

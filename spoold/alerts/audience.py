@@ -23,7 +23,7 @@ _NO_SPEC = Spec({})
 class Audience(NamedTuple):
     """The alert keys of a queue. A job's table may replace any of them, by its name."""
 
-    uid: int  # whom the hooks run as
+    uid: int  # whom the hook that was asked for runs as
     on_failure: str | None
     on_success: str | None
     mail_to: list[str] | None
@@ -44,16 +44,18 @@ class Audience(NamedTuple):
         return [Recipient(us, accounts.user_name(owner if accounts.account(owner) else us))]
 
 
-def of(config: Config, queue_name: str, job: Job | None = None) -> Audience:
+def of(
+    config: Config, queue_name: str, job: Job | None = None, hook: str = "on_failure"
+) -> Audience:
     """Return the audience of a queue, or of a job's run in it.
 
-    The default queue answers for one that has left the config. A job's hooks run as the user of
-    the job's own queue.
+    The default queue answers for one that has left the config. `hook` runs as the job's user if
+    the job's own table sets it, and otherwise as the user of the job's queue.
     """
     default = config.queues[DEFAULT_QUEUE]
     queue = config.queues.get(queue_name, default)
     if job and job.alerts:
-        queue = config.queues[job.queue]
+        queue = config.queue_of(job) if hook in job.alerts else config.queues[job.queue]
     found = Audience(queue.uid, queue.on_failure, queue.on_success, queue.mail_to)
     if job:
         found = found._replace(**job.alerts)

@@ -1,0 +1,67 @@
+"""The job key `mail_output`: mailing what a run has printed, as cron does.
+
+This mail bypasses the outbox, whose digests leave reports out. If sendmail fails, the Alerter
+passes it on as it does the input of any hook that failed.
+"""
+
+from collections.abc import Iterator
+
+from spoold.alerts import audience, hooks, report
+from spoold.config import accounts
+from spoold.config.paths import SYSTEM, Paths
+from spoold.model.output import Cursor
+from spoold.model.task import Event, Task
+from spoold.output import reader
+from spoold.reporting import text
+from spoold.scheduler.core import Scheduler
+from spoold.store import batches, tasks
+from spoold.store.alerts import Message
+from spoold.store.database import Database
+
+_MOST_BYTES = 1 << 20
+_MOST_MEMBERS = 1000
+
+
+def observe(scheduler: Scheduler, paths: Paths, event: Event) -> None:
+    """Queue the mail for an attempt or a batch that has ended, if its job asks for it."""
+    task, db, config = event.task, scheduler.db, scheduler.queues.config
+    job = config.job_of(task)
+    has_run = event.result or (task.kind == "batch" and task.started_at)
+    if not (job and job.mail_output and has_run and (body := _body(db, paths, task))):
+        return
+    message = Message(text.printable(f"output of {task.label}"), body)
+    who = audience.of(config, task.queue, job)._replace(on_failure=None)
+    if not job.inherit:
+        who = who._replace(mail_to=job.alerts.get("mail_to"))
+    # The job has asked for mail, so any daemon mails its user, as the system's does.
+    for to in who.recipients(SYSTEM, task.uid, tasks.spec(db, task)):
+        name = f"mailing the output of {task.label} to {to.address}"
+        argv = [audience.sendmail() or "sendmail", "-i", to.address]
+        mail = report.as_mail(message, accounts.user_name(to.sender), to.address)
+        output = f"{paths.output_of(task.id)}/mail_output"
+        hooks.add(scheduler, name, to.sender, argv, mail, output, report.variables(task))
+
+
+def _body(db: Database, paths: Paths, run: Task) -> str:
+    """Return what a run has printed, as text that no terminal obeys."""
+    printed, size = bytearray(), batches.size(db, run)
+    try:
+        for data in _output(db, paths, range(run.id, run.id + min(size, _MOST_MEMBERS) + 1)):
+            printed += data
+            if len(printed) > _MOST_BYTES:
+                break
+    except OSError as error:
+        printed += f"\n[spoold: its output cannot be read: {error.strerror}]\n".encode()
+    if len(printed) > _MOST_BYTES or size > _MOST_MEMBERS:
+        printed[_MOST_BYTES:] = f"\n[spoold: for the rest, run: spoold log {run.id}]\n".encode()
+    lines = printed.decode(errors="backslashreplace").replace("\r\n", "\n").split("\n")
+    return "\n".join("\t".join(map(text.printable, line.split("\t"))) for line in lines)
+
+
+def _output(db: Database, paths: Paths, ids: range) -> Iterator[bytes]:
+    """Yield both streams of each task's last attempt, in the order in which they were written."""
+    for task_id in ids:
+        if task := tasks.get(db, task_id):
+            directory = paths.output_of_attempt(task.id, task.attempts)
+            for span in reader.read(directory, Cursor(), is_growing=False, timed=False):
+                yield span.data

@@ -1,10 +1,22 @@
-"""The CPUs and the environment that this process was started with."""
+"""The host, the CPUs and the environment that this process was started with."""
 
 import os
+import zlib
+from contextlib import suppress
+from functools import cache
 
 
 def usable_cpus() -> int:
     return len(os.sched_getaffinity(0))
+
+
+@cache
+def host_fraction() -> float:
+    """Return a number from 0 up to 1 that is this host's own. Clones may share a machine id."""
+    identity = os.fsencode(os.uname().nodename)
+    with suppress(OSError), open("/etc/machine-id", "rb") as file:
+        identity += file.read()
+    return zlib.crc32(identity) / 2**32
 
 
 def original_text() -> dict[str, str]:

@@ -1,6 +1,8 @@
 """A job: a name that recurs, as a [jobs.NAME] table describes it."""
 
 from dataclasses import dataclass, field, replace
+from datetime import tzinfo
+from math import inf
 from typing import Any
 
 from spoold.config import accounts, keys
@@ -23,7 +25,16 @@ class Job:
     schedule: Schedule | None = key(
         None,
         cron.parse,
-        "When it runs, in local time: cron's five fields, or @hourly, @daily and so on.",
+        "When it runs: cron's five fields, or @daily, @reboot and so on; one or a list.",
+    )
+    timezone: tzinfo | None = key(
+        None, cron.parse_zone, 'The zone of its schedule, such as "Europe/Berlin".', "the host's"
+    )
+    jitter: float = key(
+        0, values.duration, "It is due later by a part of this span that is fixed for each host."
+    )
+    catch_up: float | None = key(
+        None, values.duration, "Skip a due time that was missed by more than this.", "no limit"
     )
     expect: float = key(
         0, values.duration, "Alert if no run has succeeded for this long; 0: never."
@@ -77,6 +88,18 @@ class Job:
     def may_overlap(self) -> bool:
         """Tell whether its own table says `unique = false`. Its queue's does not count."""
         return self.options.get("unique") is False
+
+    def overdue_at(self, since: float, now: float) -> float:
+        """Return when it is overdue, if no run succeeds after `since`, or when to ask again.
+
+        If no run is due within `expect`, that counts from the next due time. The schedule is asked
+        only once it matters, since there may be thousands of jobs.
+        """
+        deadline = since + self.expect if self.expect else inf
+        if now < deadline or not self.schedule:
+            return deadline
+        due = self.schedule.after(since)
+        return due + self.expect if deadline < due < inf else deadline
 
     def with_owner(self) -> "Job":
         """Look its user and its owner up again. If either is missing, it has a fault."""

@@ -4,8 +4,10 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 
 from spoold.config import hot_folder, toml_files, trust
+from spoold.config.environment import host_fraction
 from spoold.config.file import DEFAULT_QUEUE, Config, Queue, Slurm
 from spoold.config.hot_folder import HotFolder
 from spoold.config.job import Job
@@ -204,6 +206,9 @@ def _job(name: str, section: Table, config: Config) -> Job:
     if not job.command and (job.schedule or job.options):
         key = "schedule" if job.schedule else next(iter(job.options))
         raise BadConfig(f'job "{name}" has "{key}", which needs a "command".')
+    if job.schedule:
+        delay = int(job.jitter * host_fraction()) if job.jitter else 0
+        job = replace(job, schedule=job.schedule._replace(zone=job.timezone, delay=delay))
     return job.with_owner()
 
 

@@ -1,7 +1,8 @@
 """The calendar: the source of jobs' runs, at their due times or when somebody asks for one.
 
 One commit accepts a run and records that its due time is served, so whatever crashes, each due
-time has one run. All the times that have passed since the last commit share that run.
+time has one run. All the times that have passed since the last commit share that run, and those
+that `catch_up` rules out share one skipped task.
 """
 
 import time
@@ -15,20 +16,23 @@ from spoold.errors import BadState, Refusal
 from spoold.intake import proposals
 from spoold.intake.acceptor import Acceptor
 from spoold.jobs import source
-from spoold.model import cron, names, options, ordering
+from spoold.model import names, options, ordering
+from spoold.model.cron import Schedule
 from spoold.model.options import Settings
 from spoold.model.task import Proposal, Skip, Spec, Task
+from spoold.reporting import text
 from spoold.store import jobs
 from spoold.store.database import Unavailable
 from spoold.store.history import History
+from spoold.store.jobs import Position
+from spoold.system import procfs
 from spoold.system.loop import Coroutine, Flag, Loop, Steps
 
 _PIECE = 100  # runs in one commit
 _LONGEST_SLEEP = 1.0  # so that a step of the clock is soon noticed
 _UNSCHEDULED_SLEEP = 3600.0
-_LATE = 60.0  # a run that is later than this may be due only because the clock was set
+_LATE = 60.0  # load may hold a run up for this long; beyond it, the clock was set or the host slept
 _HEAD_START = 1.0  # a run whose files take longer to read is passed by the other jobs' runs
-_INSTANT = 0.001
 _SHORTEST_SLEEP = 0.1  # while such a run is owed
 
 
@@ -53,13 +57,15 @@ class Calendar:
         self._check = check
         self._why_skipped = why_skipped
         self._config = Config({})
-        self._served: dict[str, float] = {}  # as stored, by job
+        self._served: dict[str, float] = {}  # by job
         self._due: dict[str, float] = {}
+        self._booting: set[str] = set()  # the jobs that owe their @reboot run
         self._checks: dict[str, Future[Proposal | str]] = {}  # of owed runs: a proposal, or why not
         self._soonest = inf
         self._is_stale = False  # the due times are to be worked out again
         self._zone = _zone()
         self._looked_at = 0.0
+        self._started = time.monotonic()
         self._wake = Flag()
         loop.begin(self._run())
 
@@ -108,7 +114,7 @@ class Calendar:
         """Accept the runs that are due, and return the seconds until the next look at the clock."""
         now, zone = time.time(), _zone()
         if self._is_stale or zone != self._zone or now < self._looked_at:
-            self._plan(now, from_now=zone != self._zone)
+            self._plan(now, is_new_zone=zone != self._zone)
         self._is_stale = False
         self._zone, self._looked_at = zone, now
         if self._soonest <= now:
@@ -117,37 +123,40 @@ class Calendar:
         until_due = max(self._soonest - time.time(), _SHORTEST_SLEEP if self._checks else 0)
         return min(until_due, _LONGEST_SLEEP if self._due else _UNSCHEDULED_SLEEP)
 
-    def _plan(self, now: float, from_now: bool) -> None:
-        """Work out when each job is due. A schedule that is new owes no run for the past."""
-        served, due = {}, {}
+    def _plan(self, now: float, is_new_zone: bool) -> None:
+        """Work out when each job is due."""
+        served, due, booting = {}, {}, set()
         with self._db.transaction():
             stored, pauses = jobs.schedules(self._db), jobs.pauses(self._db)
+            is_new_boot = jobs.record_boot(self._db, _boot())
             for name, job in self._config.jobs.items():
-                if not job.schedule:
+                if not (schedule := job.schedule):
                     continue
-                fields, served[name] = stored.pop(name, (None, now))
-                if fields != job.schedule.fields or from_now:
-                    # After an edit, a run can be owed only if the old schedule owed one too.
-                    is_owed = fields and cron.Schedule("", fields).after(served[name]) <= now
-                    if from_now or not is_owed:
-                        served[name] = max(served[name], now)
-                    jobs.save_schedule(self._db, name, job.schedule.fields, served[name])
+                old, paused_until = stored.pop(name, None), pauses.get(name, 0)
+                served[name] = _served_until(schedule, old, now, is_new_zone)
+                has_booted = is_new_boot or (old and old.owes_boot_run)
+                if schedule.at_boot and has_booted and paused_until <= now:
+                    booting.add(name)
+                if (new := Position.of(schedule, served[name], name in booting)) != old:
+                    jobs.save_schedule(self._db, name, new)
                 if not self._config.queue_of(job).fault:  # else it runs when that is mended
-                    unpaused = job.schedule.next_due(served[name], now)
-                    due[name] = past_pause(job.schedule, unpaused, pauses.get(name, 0))
+                    next_due = schedule.next_due(served[name], now, paused_until)
+                    due[name] = now if name in booting else next_due
             for name in stored:
                 jobs.remove_schedule(self._db, name)
-        self._served, self._due = served, due
+        self._served, self._due, self._booting = served, due, booting
         self._checks.clear()
         self._soonest = min(due.values(), default=inf)
 
     def _fire_all(self, now: float) -> Coroutine:
+        grace = min(time.monotonic() - self._started, _LATE)
         owed = []
         for name, due in self._due.items():
             if due <= now and (schedule := self._config.jobs[name].schedule):
                 # A clock that was far behind, and is put right, passes times that are served.
                 served = self._served[name]
-                if now - due > _LATE and served <= now < schedule.after(served):
+                is_late = now - due > _LATE and name not in self._booting
+                if is_late and served <= now < schedule.after(served):
                     self._due[name] = schedule.after(served)
                 else:
                     owed.append(self._config.jobs[name])
@@ -166,7 +175,7 @@ class Calendar:
                 if self._is_stale:
                     return  # the config has changed, and what is still owed is planned again
             if checked:
-                self._fire(checked)
+                self._fire(checked, now, grace)
             yield None
             if self._is_stale:
                 return
@@ -188,7 +197,11 @@ class Calendar:
                 yield lambda: outcome.done() or is_late()
         return self._checks.pop(job.name).result() if self._checks[job.name].done() else None
 
-    def _fire(self, checked: list[tuple[Job, Proposal | str]]) -> None:
+    def _fire(self, checked: list[tuple[Job, Proposal | str]], seen: float, grace: float) -> None:
+        """Commit the runs that were found due at `seen`, of which `grace` seconds were watched.
+
+        A time that passed while the calendar watched was not missed, however short `catch_up` is.
+        """
         now = max(time.time(), *(self._due[job.name] for job, _ in checked))
         due = {}
         with self._db.transaction():
@@ -197,23 +210,46 @@ class Calendar:
                 try:
                     if isinstance(proposal, str):
                         raise Refusal(proposal)
-                    self.accept(job, proposal)
+                    cutoff = -inf if job.catch_up is None else seen - max(job.catch_up, grace)
+                    is_missed = self._due[job.name] < cutoff and job.name not in self._booting
+                    if is_missed:
+                        self._acceptor.accept(proposal, skip=_missed(seen - self._due[job.name]))
+                    if not is_missed or job.schedule.after(cutoff) <= now:
+                        self.accept(job, proposal)
                 except (Unavailable, BadState):
                     raise
                 except Refusal as refusal:
                     record = Proposal(self._task(job), Spec(job.options))
                     self._acceptor.reject(record, str(refusal))
-                jobs.save_schedule(self._db, job.name, job.schedule.fields, now)
+                jobs.save_schedule(self._db, job.name, Position.of(job.schedule, now))
                 due[job.name] = job.schedule.after(now)
         self._served |= dict.fromkeys(due, now)
         self._due |= due
+        self._booting.difference_update(due)
 
 
-def past_pause(schedule: cron.Schedule, due: float, paused_until: float) -> float:
-    """Return `due` or, if a pause covers that, the first due time at or after the pause's end."""
-    if due >= paused_until:
-        return due
-    return schedule.after(paused_until - _INSTANT) if paused_until < inf else inf
+def _served_until(schedule: Schedule, old: Position | None, now: float, is_new_zone: bool) -> float:
+    """Return how far a schedule is served. One that is new or edited owes no run for the past."""
+    if not old:
+        return now
+    served, new = old.served + schedule.delay, Position.of(schedule, now)
+    if old.zone != new.zone or (is_new_zone and not schedule.zone):
+        return max(served, now)
+    if old.fields == new.fields:
+        return served
+    # After an edit, a run can be owed only if the old schedule owed one too.
+    former = schedule._replace(expressions=tuple(old.fields.splitlines()))
+    return served if former.after(served) <= now else max(served, now)
+
+
+def _missed(lateness: float) -> Skip:
+    return Skip("missed", f"it was due {text.duration(lateness)} ago, and catch_up allows less")
+
+
+def _boot() -> str:
+    """Return what tells this boot from any other. A container may have its host's boot id."""
+    init = procfs.stat(1)
+    return f"{procfs.boot_id()} {init.started if init else 0}"
 
 
 def _after(job: Job) -> list[str]:

@@ -18,6 +18,7 @@ from spoold.system.loop import Coroutine, Flag, Loop
 
 _BLOCKING_TOO_LONG = 86400.0
 _LONGEST_SLEEP = 3.0  # so that a step of the clock is soon noticed
+_REST_PER_JOB = 0.0005  # after a look at all jobs, so that a flood of events shares the next
 
 
 class JobWatch:
@@ -119,7 +120,7 @@ class JobWatch:
         jobs.save_standing(self._db, job.name, standing)
 
     def look_again(self) -> None:
-        """Have the troubles looked at in the next turn of the loop."""
+        """Have the troubles looked at soon."""
         self._due = 0.0
         self._wake.set()
 
@@ -134,8 +135,10 @@ class JobWatch:
                     self._due = self._look(now)
                 except Unavailable:  # the dispatcher reports the disk's troubles
                     self._due = now + _LONGEST_SLEEP
+                yield self._loop.after(len(self._config.jobs) * _REST_PER_JOB)
             looked_at = now
-            pause = min(self._due - now, _LONGEST_SLEEP) if self._due < inf else inf
+            left = self._due - self._scheduler.now()
+            pause = min(left, _LONGEST_SLEEP) if left < inf else inf
             yield from self._loop.sleep(pause, self._wake)
 
     def _look(self, now: float) -> float:
@@ -166,7 +169,7 @@ class JobWatch:
                 message = f"it is overdue: no run has succeeded for {text.duration(job.expect)}."
                 alarm = Alarm(_subject(job), message, job.queue, name, "overdue")
                 since = max(self._standing(job).expected_from, pauses.get(name, 0))
-                yield since + job.expect, alarm
+                yield job.overdue_at(since, now), alarm
 
     def _blockers_troubles(self) -> Iterator[tuple[float, Alarm]]:
         for task in tasks.unfinished_among(self._db, self._blockers()):

@@ -51,6 +51,7 @@ SkipCause = Literal[
     "stage",  # an earlier stage of its batch did not succeed
     "unique",  # an unfinished task has the same unique key
     "overlap",  # an earlier run of its job has not ended
+    "missed",  # its due time had passed by more than its job's catch_up
     "file",  # its file has left the hot folder
 ]
 

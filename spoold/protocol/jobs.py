@@ -38,5 +38,15 @@ class ListJobs(Request[JobList]):
     """Ask for the configured jobs, and for the other names that recur."""
 
 
+class DueTimes(NamedTuple):
+    by_job: dict[str, list[float]]
+
+
+class ListDueTimes(Request[DueTimes]):
+    """Ask when each configured job is due, from now on for so many seconds."""
+
+    span: float
+
+
 class SubmitJob(Submit):
     """Run a configured job now. Only the name, the flags and `caller_is_told` say anything."""

@@ -4,6 +4,7 @@ import json
 from collections.abc import Collection
 from typing import NamedTuple
 
+from spoold.model.cron import Schedule
 from spoold.model.task import HOOK_QUEUE, State, Task
 from spoold.store import tasks
 from spoold.store.database import Database
@@ -29,17 +30,39 @@ class Standing(NamedTuple):
         return new
 
 
-def schedules(db: Database) -> dict[str, tuple[str, float]]:
-    """Return the fields of each job's schedule, and the time up to which it is served."""
-    return {name: (fields, served) for name, fields, served in db.rows("SELECT * FROM schedules")}
+class Position(NamedTuple):
+    """How far a job's schedule has been served, and what that schedule was."""
+
+    fields: str
+    served: float  # before jitter, so that a change of that neither repeats nor loses a run
+    zone: str | None
+    owes_boot_run: bool
+
+    @classmethod
+    def of(cls, schedule: Schedule, served: float, owes_boot_run: bool = False) -> "Position":
+        zone = str(schedule.zone) if schedule.zone else None
+        return cls("\n".join(schedule.expressions), served - schedule.delay, zone, owes_boot_run)
 
 
-def save_schedule(db: Database, name: str, fields: str, served: float) -> None:
-    db.run("REPLACE INTO schedules VALUES (?, ?, ?)", name, fields, served)
+def schedules(db: Database) -> dict[str, Position]:
+    return {name: Position(*rest) for name, *rest in db.rows("SELECT * FROM schedules")}
+
+
+def save_schedule(db: Database, name: str, position: Position) -> None:
+    db.run("REPLACE INTO schedules VALUES (?, ?, ?, ?, ?)", name, *position)
 
 
 def remove_schedule(db: Database, name: str) -> None:
     db.run("DELETE FROM schedules WHERE name = ?", name)
+
+
+def record_boot(db: Database, boot: str) -> bool:
+    """Store what identifies this boot, and tell whether it is a new one."""
+    if db.value("SELECT boot FROM last_boot") == boot:
+        return False
+    db.run("DELETE FROM last_boot")
+    db.insert("last_boot", (boot,))
+    return True
 
 
 def standings(db: Database) -> dict[str, Standing]:

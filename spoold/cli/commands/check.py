@@ -86,11 +86,13 @@ def _summary(config: Config) -> Iterator[str]:
 
 
 def _plans(job: Job) -> Iterator[str]:
-    if job.schedule:
+    if job.schedule and job.schedule.at_boot:
+        yield "after each boot"
+    if job.schedule and job.schedule.expressions:
         moments = job.schedule.upcoming(time.time(), _NEXT_TIMES)
         spelt = (time.strftime("%a %Y-%m-%d %H:%M", time.localtime(each)) for each in moments)
         yield f"next at {', '.join(spelt)}"
-    else:
+    if not job.schedule:
         yield "it has no schedule"
     if job.expect:
         yield f"a success is expected every {duration(job.expect)}"

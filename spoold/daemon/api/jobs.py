@@ -12,7 +12,7 @@ from spoold.jobs import status
 from spoold.jobs.calendar import Calendar
 from spoold.model import options
 from spoold.model.task import Task
-from spoold.protocol.jobs import JobList, ListJobs, SubmitJob
+from spoold.protocol.jobs import DueTimes, JobList, ListDueTimes, ListJobs, SubmitJob
 from spoold.reporting import text
 from spoold.scheduler.core import Scheduler
 from spoold.system.loop import Steps
@@ -28,6 +28,10 @@ class JobReports:
     @answers(ListJobs)
     def _list(self, caller: Caller, request: ListJobs) -> Steps[JobList]:
         return status.listing(self._db, self._queues.config, caller.viewer)
+
+    @answers(ListDueTimes)
+    def _list_due_times(self, caller: Caller, request: ListDueTimes) -> Steps[DueTimes]:
+        return status.due_within(self._db, self._queues.config, caller.viewer, request.span)
 
 
 class JobSubmission:

@@ -1,9 +1,14 @@
 -- How far each job's schedule has been served. A row changes in the commit that accepts the run.
 CREATE TABLE IF NOT EXISTS schedules (
-    name   TEXT PRIMARY KEY,
-    fields TEXT NOT NULL,  -- cron's five
-    served REAL NOT NULL   -- each due time up to here has had its run
+    name          TEXT PRIMARY KEY,
+    fields        TEXT NOT NULL,  -- cron's five; a line for each expression
+    served        REAL NOT NULL,  -- each due time up to here, before jitter, has had its run
+    zone          TEXT,           -- NULL for the host's
+    owes_boot_run INTEGER NOT NULL DEFAULT 0
 ) WITHOUT ROWID;
+
+-- At most one row: the latest boot that has made the @reboot jobs due.
+CREATE TABLE IF NOT EXISTS last_boot (boot TEXT NOT NULL);
 
 -- What is known of each configured job. It outlives the pruning of the job's runs.
 CREATE TABLE IF NOT EXISTS jobs (

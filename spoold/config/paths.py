@@ -29,6 +29,10 @@ class Paths(NamedTuple):
         return f"{self.state}/spoold.db"
 
     @property
+    def last_config(self) -> str:
+        return f"{self.state}/last-config.json"
+
+    @property
     def daemon_lock(self) -> str:
         return f"{self.state}/daemon.lock"
 

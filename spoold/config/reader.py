@@ -69,7 +69,7 @@ def of_texts(paths: Paths, texts: dict[str, str], slots: int | None) -> Config:
     # A file that holds nothing but jobs cannot be to blame for a mistake in the queues.
     suspects = [path for path, each in files.items() if each | {"jobs": {}} != _parse({})]
     with blaming(*suspects):
-        config = _config(paths, merged)
+        config = replace(_config(paths, merged), texts=texts)
     if len(merged["jobs"]) > MAX_JOBS:
         raise BadConfig(f"{paths.config}: it has more than {MAX_JOBS:,} jobs.")
     for name, section in merged["jobs"].items():

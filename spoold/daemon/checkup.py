@@ -86,7 +86,7 @@ def _checks(paths: Paths, config: Config) -> Iterator[Callable[[], object]]:
     yield partial(startup.inspect, paths)
     yield partial(_state_is_local, paths)
     yield partial(_state_has_room, paths)
-    for path, mode in {**paths.modes, paths.database: 0o600}.items():
+    for path, mode in {**paths.modes, paths.database: 0o600, paths.last_config: 0o600}.items():
         yield partial(_is_private, path, mode)
     yield partial(_state_is_whole, paths)
     yield partial(_no_task_is_stranded, paths, config)

@@ -8,8 +8,8 @@ from collections import Counter
 from contextlib import suppress
 
 from spoold import __version__
-from spoold.config import links, reader
-from spoold.config.file import Config
+from spoold.config import last_good
+from spoold.config.file import DEFAULT_QUEUE, Config
 from spoold.config.paths import Paths
 from spoold.daemon import boot, startup
 from spoold.daemon.api.server import ApiServer
@@ -40,10 +40,10 @@ def serve(paths: Paths, slots: int | None) -> None:
     helpers.prepare()
     systemd = Systemd(loop)
     try:
-        config = links.follow(paths, reader.load(paths, slots))
+        config, mistake = last_good.load_or_fall_back(paths, slots)
         lock, db, listener = startup.establish(paths, loop, systemd)
         os.chdir("/")
-        Service(loop, db, paths, config, systemd, slots, open_files).run(listener)
+        Service(loop, db, paths, config, systemd, slots, open_files).run(listener, mistake)
         db.close()
         lock.release()
     finally:
@@ -81,7 +81,11 @@ class Service:
         self._handing_over = False
         self._status_due = False
 
-    def run(self, listener: socket.socket) -> None:
+    def run(self, listener: socket.socket, mistake: BadConfig | None) -> None:
+        """Serve until the end. `mistake` is why it starts on the last good config, if it does."""
+        if mistake:  # nobody may be there to see it, as somebody is at a reload
+            self._report_mistake(mistake, alert=DEFAULT_QUEUE)
+        last_good.store(self._paths, self._queues.config)
         loop = self._loop
         loop.on_signal(signal.SIGTERM, self._terminate)
         loop.on_signal(signal.SIGINT, self._interrupt)
@@ -133,16 +137,20 @@ class Service:
         try:
             yield from self._reloader.reload()
         except BadConfig as mistake:
-            self._health.report("reload", f"the old config stays in force: {mistake}")
+            self._report_mistake(mistake)
             raise
         else:
-            self._health.clear("reload")
+            self._health.clear("config")
+            last_good.store(self._paths, self._queues.config)
             journal.info(f"reloaded: {self._summary()}")
             return self._health.troubles()
         finally:
             self._show_status()
             if not self._queues.stopping:
                 self._systemd.ready()
+
+    def _report_mistake(self, mistake: BadConfig, alert: str | None = None) -> None:
+        self._health.report("config", f"the old config stays in force: {mistake}", queue=alert)
 
     def _reload_on_signal(self) -> Coroutine:
         with suppress(Refusal):

@@ -52,7 +52,12 @@ def test_a_reload_takes_a_good_config_and_fails_visibly_on_a_bad_one(box):
     assert json.loads(box.run("spoold status --json"))["queues"][0]["slots"] == 7
     box.until("""journalctl -u spoold -p err | grep 'Did you mean "slots"'""")
 
-    box.run("systemctl restart spoold", status=1)
+    box.run("systemctl restart spoold")
+    assert 'Did you mean "slots"' in unit(box, "StatusText")
+    assert json.loads(box.run("spoold status --json"))["queues"][0]["slots"] == 7
+    box.run("spoold-cron -c true && spoold submit --wait -- true")
+
+    box.run("rm /var/lib/spoold/last-config.json; systemctl restart spoold", status=1)
     assert (unit(box, "ActiveState"), unit(box, "ExecMainStatus")) == ("failed", "78")
 
 

@@ -4,6 +4,7 @@ import signal
 
 import pytest
 
+from tests.rigs.sendmail import Sendmail
 from tests.rigs.waiting import until
 
 pytestmark = pytest.mark.slow
@@ -92,6 +93,44 @@ def test_a_bad_config_leaves_the_old_one_in_force(daemon):
     assert "the old config stays in force" in status["troubles"][0]
     daemon.reload("slots = 2")
     assert daemon.json("status")["troubles"] == []
+
+
+def test_a_start_with_a_bad_config_runs_on_the_last_good_one_and_alerts_once(daemon):
+    sendmail = Sendmail(daemon)
+    daemon.start("slots = 1")
+    daemon.reload(f"slots = 3\nmail_to = 'ops'\njobs.j.command = '{daemon.mark('ran')}'")
+    daemon.configure("slot = 1")
+    daemon.stop()
+    assert daemon.json("status", status=None)["queues"][0]["slots"] == 3
+
+    daemon.start()
+    assert 'Did you mean "slots"?' in sendmail.until_mails(1)[0].get_content()
+    daemon.restart()
+    daemon.wait(daemon.run("submit", "--job", "j").stdout.strip())
+    assert daemon.trace() == ["ran"]
+    assert "the old config stays in force" in daemon.json("status")["troubles"][0]
+    daemon.submit("false")
+    assert "failed" in sendmail.until_mails(2)[1]["Subject"]
+    daemon.reload("")
+    assert daemon.json("status")["troubles"] == []
+
+
+def test_a_start_uses_no_config_or_copy_that_is_missing_unsafe_or_damaged(daemon):
+    daemon.configure("slot = 1")
+    assert 'Did you mean "slots"?' in daemon.run("serve", status=78).stderr
+    daemon.start("slots = 3").stop()
+    copy = daemon.state / "last-config.json"
+    assert copy.stat().st_mode & 0o777 == 0o600
+
+    daemon.configure("slots = 5")
+    (daemon.root / "spoold.toml").chmod(0o666)
+    assert daemon.start().json("status")["queues"][0]["slots"] == 3
+    daemon.stop()
+    copy.chmod(0o666)
+    assert f"{copy} is not safe" in daemon.run("serve", status=78).stderr
+    copy.chmod(0o600)
+    copy.write_text("[1]")
+    assert "is damaged" in daemon.run("serve", status=78).stderr
 
 
 def test_tasks_of_a_removed_queue_wait_for_its_return(daemon):

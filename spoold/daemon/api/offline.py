@@ -1,8 +1,8 @@
 """Answering from the state on disk, while no daemon runs."""
 
-from contextlib import closing
+from contextlib import closing, suppress
 
-from spoold.config import accounts, links, reader
+from spoold.config import accounts, last_good, links, reader
 from spoold.config.paths import Paths
 from spoold.daemon.api.access import Caller
 from spoold.daemon.api.jobs import JobReports
@@ -37,8 +37,10 @@ class Offline:
         troubles = []
         try:
             self._config = links.follow(paths, reader.read(paths))
-        except BadConfig as mistake:  # which may be just why the daemon is down
+        except BadConfig as mistake:
             self._config = reader.default(paths)
+            with suppress(BadConfig):
+                self._config = last_good.read(paths)
             troubles = [str(mistake)]
         for name, queue in self._config.queues.items():
             if queue.path_fault:

@@ -1,9 +1,10 @@
 """Turning the ends of tasks, and the troubles that need a person, into hooks and mail."""
 
 import os
+from collections.abc import Callable
 from functools import cache, partial
 
-from spoold.alerts import audience, hooks, output_mail, report
+from spoold.alerts import audience, hooks, output_mail, report, streaks
 from spoold.alerts.outbox import Outbox
 from spoold.config.file import default_shell
 from spoold.config.paths import Paths
@@ -12,7 +13,7 @@ from spoold.reporting import journal, text
 from spoold.reporting.health import Alarm, Health
 from spoold.scheduler.core import Scheduler
 from spoold.store import alerts, tasks
-from spoold.store.alerts import Alert, Message
+from spoold.store.alerts import Alert, Message, Recipient
 from spoold.store.database import Unavailable
 from spoold.store.history import History
 from spoold.system.loop import Coroutine, Flag, Loop
@@ -58,7 +59,7 @@ class Alerter:
             self._has_work.set()
 
     def _needs_alert(self, task: Task) -> bool:
-        """Tell whether a task's end may need an alert. For a success it costs two look-ups."""
+        """Tell whether a task's end may need an alert. For a success it costs three look-ups."""
         if task.kind == "borrowed":
             return False  # a fan-out's caller has the exit status
         config = self._queues.config
@@ -70,6 +71,8 @@ class Alerter:
             return bool(who.on_failure or who.mail_to or who.mails_owners(self._paths))
         if task.state != State.SUCCEEDED:
             return False
+        if alerts.streaks(self._db, task):
+            return True
         if job:
             return bool(audience.of(config, task.queue, job, "on_success").on_success)
         queue = config.queues.get(task.queue)
@@ -137,12 +140,30 @@ class Alerter:
                 stdin = in_full().body
             output = f"{self._paths.output_of(task.id)}/{key}"
             self._add_hook(f"{key} for {task.label}", who.uid, command, task, stdin, output)
+        spec = tasks.spec(self._db, task)
+        recipients = who.recipients(self._paths, task.uid, spec)
         if key == "on_failure":
-            spec = tasks.spec(self._db, task)
-            brief = Message(report.subject(task), "")
-            for to in who.recipients(self._paths, task.uid, spec):
+            self._mail_failure(task, spec, recipients, in_full)
+        elif known := alerts.streaks(self._db, task):
+            alerts.remove_streaks(self._db, task)
+            for to in recipients:
+                if streak := known.get(to.address):
+                    self._outbox.add(to, report.of_recovery(in_full(), streak.failures))
+
+    def _mail_failure(
+        self, task: Task, spec: Spec, recipients: list[Recipient], in_full: Callable[[], Message]
+    ) -> None:
+        """Mail those who do not know of it: from a streak, from its output, or as its caller."""
+        recurs = streaks.counts(task, spec, self._paths, bool(self._queues.config.job_of(task)))
+        have_output = output_mail.addresses_mailed(self._scheduler, self._paths, task)
+        held_for = task.id if spec.caller_is_told and not recurs else None
+        brief = Message(report.subject(task), "")
+        for to in recipients:
+            failures = streaks.add_failure(self._db, task, to.address) if recurs else 1
+            if failures and to.address not in have_output:
                 message = brief if self._outbox.is_crowded(to) else in_full()
-                self._outbox.add(to, message, task.id if spec.caller_is_told else None)
+                message = report.in_streak(message, failures) if recurs else message
+                self._outbox.add(to, message, held_for)
 
     def _send_alarm(self, alarm: Alarm) -> None:
         config = self._queues.config

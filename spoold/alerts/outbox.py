@@ -6,7 +6,7 @@ from collections.abc import KeysView
 from functools import partial
 from math import inf
 
-from spoold.alerts import audience, hooks, report
+from spoold.alerts import audience, hooks, mime, report
 from spoold.config import accounts
 from spoold.config.file import DEFAULT_QUEUE
 from spoold.config.paths import Paths
@@ -21,16 +21,17 @@ from spoold.system.loop import Flag
 _BETWEEN_MAILS = 60.0
 _FIRST_PAUSE = 2.0  # after a failure to send. It doubles, up to the time between mails
 _KEPT = 5 * 86400  # so long is a message tried, as a mail server would try it
+_REFUSAL_SHOWN = 86400.0  # how long a refusal is a trouble
 _FOR_CALLER = 5.0  # how long a caller may take to begin its wait, or to take it up again
 
 
 class Outbox:
-    """Keeps each message in the store until sendmail, which runs as a hook, has taken it.
+    """Keeps each message in the store until sendmail, run as a hook, has taken or refused it.
 
-    A recipient has at most one sendmail at a time, which carries all their messages. A message
-    about a task whose caller waits is held, and dropped once the caller has the result. Only the
-    Alerter calls this, and changes are made within its transactions. All times in memory are on
-    the monotonic clock.
+    A recipient has at most one sendmail at a time, which carries all their messages, unless that
+    mail was just refused. A message about a task whose caller waits is held, and dropped once the
+    caller has the result. Only the Alerter calls this, and changes are made within its
+    transactions. All times in memory are on the monotonic clock.
     """
 
     def __init__(self, scheduler: Scheduler, paths: Paths, health: Health, wake: Flag) -> None:
@@ -47,6 +48,7 @@ class Outbox:
         )
         self._quiet_until: dict[Recipient, float] = {}
         self._pauses: dict[Recipient, float] = {}  # of those whose last mail failed
+        self._refused: dict[Recipient, bool] = {}  # of those whose last was refused: was it split?
 
     def is_crowded(self, to: Recipient) -> bool:
         """Tell whether the next digest would give no more of a new message than its subject."""
@@ -88,33 +90,59 @@ class Outbox:
         return hook.id in self._in_transit()
 
     def end_sendmail(self, hook: Task) -> None:
-        """Remove the messages that sendmail has taken, or have them tried again."""
+        """Remove the messages that sendmail has taken or refused, or have them tried again."""
         to = self._in_transit().pop(hook.id)
+        self._pending().add(to)
         self._wake.set()
         if hook.exit_code == 0:  # even if the process that delivers it outlasted the timeout
             alerts.remove_sent(self._db, to)
             self._db.on_commit(partial(self._note_success, to))
             return
+        said = "; ".join(report.last_lines(self._output(to), "stderr", 10))[:500]
+        problem = text.printable(f"sendmail failed: {hook.reason}: {said}").rstrip(":. ")
+        if hook.exit_code in (None, os.EX_TEMPFAIL):  # without a status, it has refused nothing
+            self._note_failure(to, problem)
+        else:
+            self._give_up_refused(to, problem)
         alerts.set_hook(self._db, to, None)
-        self._pending().add(to)
-        said = "".join(f": {line}" for line in report.last_lines(self._output(to), "stderr", 1))
-        self._note_failure(to, f"sendmail failed: {hook.reason}{said[:200]}")
+
+    def _give_up_refused(self, to: Recipient, problem: str) -> None:
+        """Have less sent than was refused, so that no message takes another with it.
+
+        A digest is split. A single report leaves its subject. If even subjects are refused, the
+        default queue's audience is alerted, which it may be by another address or by a hook.
+        """
+        first, *others = alerts.sent(self._db, to)
+        self._quiet_until[to] = _from_now(_FIRST_PAUSE)
+        self._refused[to] = bool(first.body and others)
+        if self._refused[to]:
+            return
+        alerts.remove_sent(self._db, to)
+        if first.body:
+            self.add(to, Message(first.subject, ""))
+        lost = text.some([message.subject for message in (first, *others)])
+        self._db.on_commit(partial(journal.error, f"gave up a mail to {to.address}: {lost}"))
+        subject, message = f"a refused {_subject(to)}", f"{problem}. The journal says what it held."
+        self._health.report(
+            subject, message, _REFUSAL_SHOWN, queue=None if first.body else DEFAULT_QUEUE
+        )
 
     def _send(self, to: Recipient) -> None:
         in_transit = self._in_transit()
         if to in self._pauses:
             self._reconsider(to)
-        if not (first := alerts.unsent(self._db, to, report.LISTED)):
+        total = 1 if self._refused.get(to) else alerts.count_unsent(self._db, to)
+        if not (first := alerts.unsent(self._db, to, min(total, report.LISTED))):
             self._pending().remove(to)
             self._db.on_commit(partial(self._end_trouble, to))
         elif not (sendmail := audience.sendmail()):
             self._note_failure(to, audience.NO_SENDMAIL)
         else:
-            digest = report.digest(first, alerts.count_unsent(self._db, to))
-            mail = report.as_mail(digest, accounts.user_name(to.sender), to.address)
+            digest = report.digest(first, total)
+            mail = mime.as_mail(digest, accounts.user_name(to.sender), to.address)
             argv = [sendmail, "-i", to.address]
             hook = hooks.add(self._scheduler, _subject(to), to.sender, argv, mail, self._output(to))
-            alerts.set_hook(self._db, to, hook.id)
+            alerts.set_hook(self._db, to, hook.id, total)
             in_transit[hook.id] = to
             self._pending().remove(to)
 
@@ -136,7 +164,8 @@ class Outbox:
             db.on_commit(partial(journal.error, loss))
 
     def _note_success(self, to: Recipient) -> None:
-        self._quiet_until[to] = _from_now(_BETWEEN_MAILS)
+        if self._refused.pop(to, None) is None:  # a refusal is to delay no other message
+            self._quiet_until[to] = _from_now(_BETWEEN_MAILS)
         self._end_trouble(to)
 
     def _end_trouble(self, to: Recipient) -> None:

@@ -6,16 +6,16 @@ passes it on as it does the input of any hook that failed.
 
 from collections.abc import Iterator
 
-from spoold.alerts import audience, hooks, report
+from spoold.alerts import audience, hooks, mime, report
 from spoold.config import accounts
 from spoold.config.paths import SYSTEM, Paths
 from spoold.model.output import Cursor
-from spoold.model.task import Event, Task
+from spoold.model.task import FAILURES, Event, Task
 from spoold.output import reader
 from spoold.reporting import text
 from spoold.scheduler.core import Scheduler
 from spoold.store import batches, tasks
-from spoold.store.alerts import Message
+from spoold.store.alerts import Message, Recipient
 from spoold.store.database import Database
 
 _MOST_BYTES = 1 << 20
@@ -24,22 +24,36 @@ _MOST_MEMBERS = 1000
 
 def observe(scheduler: Scheduler, paths: Paths, event: Event) -> None:
     """Queue the mail for an attempt or a batch that has ended, if its job asks for it."""
-    task, db, config = event.task, scheduler.db, scheduler.queues.config
-    job = config.job_of(task)
+    task = event.task
     has_run = event.result or (task.kind == "batch" and task.started_at)
-    if not (job and job.mail_output and has_run and (body := _body(db, paths, task))):
+    recipients = _recipients(scheduler, task) if has_run else []
+    if not (recipients and (body := _body(scheduler.db, paths, task))):
         return
-    message = Message(text.printable(f"output of {task.label}"), body)
+    outcome = f"; {task.state}: {task.reason}" if task.state in FAILURES else ""
+    message = Message(text.printable(f"output of {task.label}{outcome}"), body)
+    for to in recipients:
+        name = f"mailing the output of {task.label} to {to.address}"
+        argv = [audience.sendmail() or "sendmail", "-i", to.address]
+        mail = mime.as_mail(message, accounts.user_name(to.sender), to.address)
+        output = f"{paths.output_of(task.id)}/mail_output"
+        hooks.add(scheduler, name, to.sender, argv, mail, output, report.variables(task))
+
+
+def addresses_mailed(scheduler: Scheduler, paths: Paths, run: Task) -> set[str]:
+    """Return who has had the output of a run that has ended, and with it the news of a failure."""
+    addresses = {to.address for to in _recipients(scheduler, run)}
+    return addresses if addresses and run.started_at and _body(scheduler.db, paths, run) else set()
+
+
+def _recipients(scheduler: Scheduler, task: Task) -> list[Recipient]:
+    config = scheduler.queues.config
+    if not ((job := config.job_of(task)) and job.mail_output):
+        return []
     who = audience.of(config, task.queue, job)._replace(on_failure=None)
     if not job.inherit:
         who = who._replace(mail_to=job.alerts.get("mail_to"))
     # The job has asked for mail, so any daemon mails its user, as the system's does.
-    for to in who.recipients(SYSTEM, task.uid, tasks.spec(db, task)):
-        name = f"mailing the output of {task.label} to {to.address}"
-        argv = [audience.sendmail() or "sendmail", "-i", to.address]
-        mail = report.as_mail(message, accounts.user_name(to.sender), to.address)
-        output = f"{paths.output_of(task.id)}/mail_output"
-        hooks.add(scheduler, name, to.sender, argv, mail, output, report.variables(task))
+    return who.recipients(SYSTEM, task.uid, tasks.spec(scheduler.db, task))
 
 
 def _body(db: Database, paths: Paths, run: Task) -> str:

@@ -18,7 +18,6 @@ LISTED = 200  # and gives the subjects of this many
 
 _LINES = 20
 _MOST_MEMBERS = 10
-_LONGEST_SUBJECT = 200
 
 
 def subject(task: Task) -> str:
@@ -42,17 +41,29 @@ def of_task(task: Task, history: History, paths: Paths) -> Message:
             lines += ["", f"{member.label}: {member.state}: {member.reason}"]
             if command := history.summary(member).command_line:
                 lines.append(f"Command: {command}")
-            lines += _output_tail(member, paths)
+            lines += output_tail(paths.output_of_attempt(member.id, member.attempts))
     else:
         for attempt in history.attempts(task)[-_LINES:]:
             took = f"{attempt.state} after {text.duration(attempt.duration or 0)}"
             parts = f"Attempt {attempt.number}", took, attempt.reason, attempt.note
             lines.append(": ".join(filter(None, parts)))
-        lines += _output_tail(task, paths)
+        lines += output_tail(paths.output_of_attempt(task.id, task.attempts))
     lines += ["", f"More: spoold show {task.id}; spoold log {task.id}"]
     if task.state in RETRIED:
         lines.append(f"To run again what did not succeed: spoold retry {task.id}")
     return Message(subject(task), _as_text(lines))
+
+
+def in_streak(message: Message, failures: int) -> Message:
+    """Add to a failure's report how long its streak is, and what mail will follow."""
+    count = f"Failures since its last success: {failures:,}."
+    footer = f"\n{count} Further ones are mailed once a day, until it succeeds.\n"
+    title = message.subject if failures == 1 else f"{message.subject} again"
+    return Message(title, message.body and message.body + footer)
+
+
+def of_recovery(message: Message, failures: int) -> Message:
+    return message._replace(subject=f"{message.subject} after {text.count(failures, 'failure')}")
 
 
 def of_alarm(alarm: Alarm) -> Message:
@@ -71,24 +82,6 @@ def digest(first: list[Message], total: int) -> Message:
         lines += [f"    and {total - len(first):,} more. See: spoold list --state failed"]
     reports = [_as_text(lines), *(each.body for each in first[:IN_FULL] if each.body)]
     return Message(f"{total:,} alerts: {first[0].subject}, ...", f"\n{'-' * 72}\n".join(reports))
-
-
-def as_mail(message: Message, sender: str, address: str) -> bytes:
-    """Return the bytes that sendmail reads."""
-    from email import policy, utils  # slow to import, and most daemons never send mail
-    from email.message import EmailMessage
-
-    # The body's lines may be as long as SMTP allows before it is encoded.
-    mail = EmailMessage(policy.default.clone(max_line_length=998))
-    mail.set_content(message.body)
-    mail["From"] = utils.formataddr(("spoold", sender if sender.isascii() else "root"))
-    mail["To"] = address
-    # "=?" would begin an encoded word, which can spell a line break.
-    title = message.subject[:_LONGEST_SUBJECT].replace("=?", r"=\x3f")
-    mail["Subject"] = f"spoold@{os.uname().nodename.partition('.')[0]}: {title}"
-    mail["Date"] = utils.formatdate(localtime=True)
-    mail["Auto-Submitted"] = "auto-generated"
-    return mail.as_bytes(policy=mail.policy if title.isascii() else policy.default)
 
 
 def variables(task: Task) -> dict[str, str]:
@@ -112,17 +105,17 @@ def last_lines(directory: str, stream: str, number: int) -> list[str]:
         return [f"(it cannot be read: {error.strerror})"]
 
 
+def output_tail(directory: str) -> list[str]:
+    """Quote the end of an attempt's output. There are no lines if it has printed nothing."""
+    for stream in ("stderr", "stdout"):
+        if tail := last_lines(directory, stream, _LINES):
+            return [f"The end of its {stream}:", *(f"    {line}" for line in tail)]
+    return []
+
+
 def _moment(seconds: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S %z", time.localtime(seconds))
 
 
 def _as_text(lines: list[str]) -> str:
     return "".join(f"{text.printable(line.expandtabs())}\n" for line in lines)
-
-
-def _output_tail(task: Task, paths: Paths) -> list[str]:
-    directory = paths.output_of_attempt(task.id, task.attempts)
-    for stream in ("stderr", "stdout"):
-        if tail := last_lines(directory, stream, _LINES):
-            return [f"The end of its {stream}:", *(f"    {line}" for line in tail)]
-    return []

@@ -63,6 +63,8 @@ def _request(argv: list[str], env: dict[str, str], stdin: bytes) -> Submit:
     request.name = own.get("name") or cron_line.default_name(line, stdin)
     request.argv, request.stdin = argv, stdin
     request.caller_is_told = True
+    if env.get("MAILTO") != "":
+        request.origin = "commented cron line" if pairs else "cron line"
     request.as_submitter = not queue
     return request
 

@@ -24,6 +24,7 @@ from spoold.daemon.api.submission import Submission
 from spoold.daemon.api.waiting import Enclosure, Waiting
 from spoold.intake.spools import Spools
 from spoold.jobs.calendar import Calendar
+from spoold.jobs.starvation import Starvation
 from spoold.jobs.watch import JobWatch
 from spoold.model.launch import Result
 from spoold.model.options import Settings
@@ -72,6 +73,7 @@ class Parts:
         launcher = Launcher(paths, Logins(loop, health, open_files))
         self.dispatcher = Dispatcher(loop, scheduler, launcher, health, backends, borrowed, results)
         Alerter(loop, scheduler, paths, health)
+        self._starvation = Starvation(scheduler, health)
         self._job_watch = JobWatch(loop, scheduler, health)
         self._calendar = Calendar(loop, scheduler, check, self._job_watch.why_skipped)
         pruning = Pruning(loop, scheduler, paths)
@@ -114,6 +116,7 @@ class Parts:
     def patrol(self) -> None:
         """Look for what no event announces. The service calls this every few seconds."""
         self.spools.patrol()
+        self._starvation.look()
         # A missing user may have been made, or stranded tasks cancelled.
         if self._faulty or any(job.fault for job in self.queues.config.jobs.values()):
             self.configure(self.queues.config.with_accounts())

@@ -86,7 +86,8 @@ class Calendar:
         """Check a run of a job, which is to run as a drop in its queue would."""
         queue = self._config.queue_of(job)
         task = self._task(job, submitter)
-        proposal = Proposal(task, Spec(options.merge(job.options, flags or {})))
+        settings = options.merge(job.options, flags or {})
+        proposal = Proposal(task, Spec(settings, origin="schedule" if submitter is None else None))
         proposal = yield from source.fill_in(self._loop, proposal, job, queue)
         return (yield from proposals.examine(proposal, queue, self._check))
 
@@ -219,7 +220,7 @@ class Calendar:
                 except (Unavailable, BadState):
                     raise
                 except Refusal as refusal:
-                    record = Proposal(self._task(job), Spec(job.options))
+                    record = Proposal(self._task(job), Spec(job.options, origin="schedule"))
                     self._acceptor.reject(record, str(refusal))
                 jobs.save_schedule(self._db, job.name, Position.of(job.schedule, now))
                 due[job.name] = job.schedule.after(now)

@@ -65,6 +65,10 @@ class Skip(NamedTuple):
 
 Kind = Literal["script", "line", "command", "borrowed", "batch", "data", "hook"]
 
+# What has made a task that recurs. The comment in question is `# spoold:`.
+CronOrigin = Literal["cron line", "commented cron line"]
+Origin = Literal["schedule", CronOrigin]
+
 # The queue of the daemon's own hooks. No config can name it, and no user sees it.
 HOOK_QUEUE = ""
 
@@ -139,6 +143,7 @@ class Spec(NamedTuple):
     output: str | None = None  # a hook's output directory
     real_path: str | None = None  # where a submitted script lay, with all links followed
     is_submitted: bool = False  # its text came from a caller, even if it has the name of a job
+    origin: Origin | None = None
 
 
 class Body(NamedTuple):

@@ -2,7 +2,7 @@
 
 from typing import ClassVar, NamedTuple
 
-from spoold.model.task import Task
+from spoold.model.task import CronOrigin, Task
 from spoold.protocol.messages import Request
 
 MAX_CHANGED = 500  # tasks in one Cancel, Retry or Prioritize
@@ -25,6 +25,7 @@ class Submit(Request[Task]):
     path: str | None = None  # where the script or the directory lies
     real_path: str | None = None  # the same, with all links followed
     caller_is_told: bool = False  # the caller waits for the result
+    origin: CronOrigin | None = None  # it is a line of a crontab whose MAILTO is not empty
     as_submitter: bool = False  # it must run as the caller, even in a queue that names a user
     key: str | None = None  # an idempotency key
     is_repeat: bool = False  # it was sent before with this key, and got no reply

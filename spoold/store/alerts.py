@@ -1,4 +1,4 @@
-"""The alerts that are owed, the troubles that have had theirs, and the outbox."""
+"""The alerts that are owed, what has had its alert already, and the outbox."""
 
 from typing import NamedTuple
 
@@ -6,6 +6,7 @@ from spoold.model.task import Task
 from spoold.store.database import Database
 
 _TO = "sender = ? AND address = ? AND held_for IS NULL"  # one recipient's mail that may be sent
+_REPORTS_FIRST = "ORDER BY body = '', id"
 
 
 class Alert(NamedTuple):
@@ -23,6 +24,13 @@ class Recipient(NamedTuple):
 class Message(NamedTuple):
     subject: str
     body: str
+
+
+class Streak(NamedTuple):
+    """The failures of one name and user since its last success, as one address knows of them."""
+
+    failures: int = 0
+    mailed_at: float = 0.0
 
 
 def add(db: Database, task: Task) -> None:
@@ -52,6 +60,20 @@ def add_alarm(db: Database, subject: str) -> bool:
 
 def remove_alarm(db: Database, subject: str) -> None:
     db.run("DELETE FROM alarms WHERE subject = ?", subject)
+
+
+def streaks(db: Database, run: Task) -> dict[str, Streak]:
+    """Return the streaks of a run's name and user, by address."""
+    sql = "SELECT address, failures, mailed_at FROM streaks WHERE name = ? AND uid = ?"
+    return {address: Streak(*rest) for address, *rest in db.rows(sql, run.name, run.uid)}
+
+
+def save_streak(db: Database, run: Task, address: str, streak: Streak) -> None:
+    db.run("REPLACE INTO streaks VALUES (?, ?, ?, ?, ?)", run.name, run.uid, address, *streak)
+
+
+def remove_streaks(db: Database, run: Task) -> None:
+    db.run("DELETE FROM streaks WHERE name = ? AND uid = ?", run.name, run.uid)
 
 
 def add_mail(db: Database, to: Recipient, mail: Message, now: float, held_for: int | None) -> None:
@@ -86,8 +108,15 @@ def in_transit(db: Database) -> dict[int, Recipient]:
 
 
 def unsent(db: Database, to: Recipient, limit: int) -> list[Message]:
-    sql = f"SELECT subject, body FROM outbox WHERE {_TO} AND hook IS NULL ORDER BY id LIMIT ?"
+    """Return the messages of the next mail, or the first of them."""
+    sql = f"SELECT subject, body FROM outbox WHERE {_TO} AND hook IS NULL {_REPORTS_FIRST} LIMIT ?"
     return [*map(Message._make, db.rows(sql, *to, limit))]
+
+
+def sent(db: Database, to: Recipient) -> list[Message]:
+    """Return the messages that were handed to sendmail."""
+    sql = f"SELECT subject, body FROM outbox WHERE {_TO} AND hook IS NOT NULL {_REPORTS_FIRST}"
+    return [*map(Message._make, db.rows(sql, *to))]
 
 
 def count_unsent(db: Database, to: Recipient, limit: int = -1) -> int:
@@ -95,8 +124,9 @@ def count_unsent(db: Database, to: Recipient, limit: int = -1) -> int:
     return int(db.value(f"SELECT count(*) FROM ({rows})", *to, limit))
 
 
-def set_hook(db: Database, to: Recipient, hook: int | None) -> None:
-    db.run(f"UPDATE outbox SET hook = ? WHERE {_TO}", hook, *to)
+def set_hook(db: Database, to: Recipient, hook: int | None, limit: int = -1) -> None:
+    first = f"SELECT id FROM outbox WHERE {_TO} {_REPORTS_FIRST} LIMIT ?"
+    db.run(f"UPDATE outbox SET hook = ? WHERE id IN ({first})", hook, *to, limit)
 
 
 def remove_sent(db: Database, to: Recipient) -> None:

@@ -152,7 +152,7 @@ def test_a_mail_that_cannot_be_sent_goes_to_the_address_that_the_config_is_mende
     daemon.start("mail_to = 'typo'").submit("false")
     until(lambda: "queue is full" in daemon.journal())
     daemon.reload("mail_to = 'ops'")
-    assert [mail["To"] for mail in sendmail.until_mails(1)] == ["ops"]
+    assert [mail["Arguments"] for mail in sendmail.until_mails(1)] == ["-i ops"]
     until(lambda: not daemon.json("status")["troubles"])
 
 

@@ -6,7 +6,7 @@ import email.policy
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spoold.alerts import report
+from spoold.alerts import mime
 from spoold.reporting import text
 from spoold.store.alerts import Message
 
@@ -29,6 +29,7 @@ HEADERS = [
     "To",
     "Subject",
     "Date",
+    "Message-ID",
     "Auto-Submitted",
 ]
 
@@ -39,7 +40,7 @@ HEADERS = [
 )
 def test_no_name_adds_a_header_or_changes_the_body(name, user):
     line = text.printable(f"task 1 ({name}) failed")
-    raw = report.as_mail(Message(line, f"{line}\n.\n"), user, user)
+    raw = mime.as_mail(Message(line, f"{line}\n.\n"), user, user)
     mail = email.message_from_bytes(raw, policy=email.policy.default)
     assert sorted(mail) == sorted(HEADERS)
     assert "task 1 (" in mail["Subject"] and not {"\r", "\n"} & set(mail["Subject"])

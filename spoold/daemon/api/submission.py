@@ -61,6 +61,7 @@ class Submission:
                 real_path=request.real_path,
                 caller_is_told=request.caller_is_told,
                 is_submitted=True,
+                origin=request.origin,
             )
             proposal = Proposal(task, spec, request.source, stdin=request.stdin)
             proposal = yield from proposals.examine(proposal, queue, self._check)

@@ -10,6 +10,16 @@ CREATE INDEX IF NOT EXISTS alerts_by_task ON alerts (task);
 -- The troubles that have had their alert, and have not ended.
 CREATE TABLE IF NOT EXISTS alarms (subject TEXT PRIMARY KEY) WITHOUT ROWID;
 
+-- Who has been mailed that a scheduled job or a cron line fails, until it next succeeds.
+CREATE TABLE IF NOT EXISTS streaks (
+    name      TEXT NOT NULL,
+    uid       INTEGER NOT NULL,
+    address   TEXT NOT NULL,
+    failures  INTEGER NOT NULL,
+    mailed_at REAL NOT NULL,  -- when the last run that was mailed was accepted
+    PRIMARY KEY (name, uid, address)
+) WITHOUT ROWID;
+
 -- Reports that sendmail has not taken yet. One mail carries all that a recipient has here.
 CREATE TABLE IF NOT EXISTS outbox (
     id         INTEGER PRIMARY KEY,

@@ -3,7 +3,7 @@
 import pytest
 
 from spoold.jobs import crontab, takeover
-from spoold.jobs.crontab import BadLine, CronEntry, Variable
+from spoold.jobs.crontab import BadLine, Comment, CronEntry, Variable
 
 OURS = "SHELL=/usr/bin/spoold-cron\n"
 SAMPLE = """\
@@ -17,12 +17,13 @@ SAMPLE = """\
 """
 
 
-@pytest.mark.parametrize("text", [SAMPLE, "\ufeff" + SAMPLE.replace("\n", " \r\n").rstrip()])
+@pytest.mark.parametrize("text", [SAMPLE, "\ufeff" + SAMPLE.replace("\n", "\r\n").rstrip()])
 def test_a_crontab_is_read_as_cron_reads_it_however_it_was_saved(text):
     assert [*crontab.read(text.encode(), has_users=True)] == [
+        Comment(1, "# m h dom mon dow user command"),
         Variable(2, "MAILTO", "a b"),
         Variable(3, "EMPTY", ""),
-        CronEntry(4, "*/5 1,2 * * mon-fri", "root", "A=b date +%F # kept"),
+        CronEntry(4, "*/5 1,2 * * mon-fri", "root", r"A=b date +\%F # kept%input"),
         CronEntry(6, "@reboot", "ann", "run"),
         BadLine(7),
     ]

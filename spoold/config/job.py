@@ -59,7 +59,7 @@ class Job:
     inherit: bool = key(
         True,
         values.switch,
-        "false: it takes no task option, such as timeout or env, from its queue or the top.",
+        "false: it takes no task option from its queue or the top, and no locale from the daemon.",
         "true",
     )
     mail_output: bool = key(

@@ -19,7 +19,7 @@ from spoold.jobs import source
 from spoold.model import names, options, ordering
 from spoold.model.cron import Schedule
 from spoold.model.options import Settings
-from spoold.model.task import Proposal, Skip, Spec, Task
+from spoold.model.task import Origin, Proposal, Skip, Spec, Task
 from spoold.reporting import text
 from spoold.store import jobs
 from spoold.store.database import Unavailable
@@ -87,7 +87,8 @@ class Calendar:
         queue = self._config.queue_of(job)
         task = self._task(job, submitter)
         settings = options.merge(job.options, flags or {})
-        proposal = Proposal(task, Spec(settings, origin="schedule" if submitter is None else None))
+        origin: Origin | None = "schedule" if submitter is None else None
+        proposal = Proposal(task, Spec(settings, origin=origin, inherits_locale=job.inherit))
         proposal = yield from source.fill_in(self._loop, proposal, job, queue)
         return (yield from proposals.examine(proposal, queue, self._check))
 

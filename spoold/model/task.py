@@ -144,6 +144,7 @@ class Spec(NamedTuple):
     real_path: str | None = None  # where a submitted script lay, with all links followed
     is_submitted: bool = False  # its text came from a caller, even if it has the name of a job
     origin: Origin | None = None
+    inherits_locale: bool = True  # without a context, it gets the daemon's if PAM sets none
 
 
 class Body(NamedTuple):

@@ -33,7 +33,8 @@ class Launcher:
         self._ourselves = accounts.ourselves()
         self._drops: dict[int, tuple[float, Login, Context]] = {}
         # systemd gives a service the system's locale.
-        self._locale = {k: v for k, v in os.environ.items() if k.startswith(("LANG", "LC_"))}
+        own = {k: v for k, v in os.environ.items() if k.startswith(("LANG", "LC_"))}
+        self._locale = {"LANG": "C.UTF-8", **own}
 
     def is_ready(self, task: Task, body: Body, ready: Callable[[], None]) -> bool:
         """Tell whether `make` has all that it needs. If not, `ready` is called when it has."""
@@ -49,6 +50,8 @@ class Launcher:
         options = Options(**spec.options) if spec.options else _DEFAULTS
         login = self._logins.get(task.uid)
         context = spec.context or self._as_a_drop(task.uid, login)
+        if not spec.context and spec.inherits_locale:
+            context = context._replace(env=self._locale | context.env)
         if not context.limits:  # it was submitted to an older spoold, or from another container
             context = context._replace(limits=login.limits)
         variables = {
@@ -104,7 +107,7 @@ class Launcher:
         identity, name, home, shell = account
         if os.path.basename(shell) in ("nologin", "false"):  # flock -c and ssh -J run $SHELL
             shell = default_shell()
-        env = {"LANG": "C.UTF-8", **self._locale, **login.env}
+        env = dict(login.env)
         env |= {"HOME": home, "USER": name, "LOGNAME": name, "SHELL": shell, "PATH": _path(login)}
         return Context(identity.gid, identity.groups, home, env, login.umask, login.limits)
 

@@ -11,7 +11,7 @@ from pathlib import Path
 PYTHON = "/usr/bin/python3"
 _PACKAGES = (
     "spoold click cronsim filelock markdown_it mdurl prometheus_client pygments rich sdnotify"
-    " tomli watchdog"
+    " tomli tomlkit watchdog"
 )
 _LINKS = ("xargs", "parallel", "sem")
 

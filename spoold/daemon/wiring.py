@@ -31,6 +31,7 @@ from spoold.model.options import Settings
 from spoold.output.followers import Followers
 from spoold.output.limit import OutputLimit
 from spoold.reporting.health import Health
+from spoold.scheduler.admission import Admission
 from spoold.scheduler.core import Scheduler
 from spoold.scheduler.dispatcher import Dispatcher
 from spoold.scheduler.launcher import Launcher
@@ -70,8 +71,11 @@ class Parts:
         self._scheduler = scheduler = Scheduler(db, config)
         self.queues = scheduler.queues
         scheduler.observe(partial(event_log.observe, db))
-        launcher = Launcher(paths, Logins(loop, health, open_files))
-        self.dispatcher = Dispatcher(loop, scheduler, launcher, health, backends, borrowed, results)
+        logins = Logins(loop, health, open_files)
+        launcher, admission = Launcher(paths, logins), Admission(loop, scheduler, logins, health)
+        self.dispatcher = Dispatcher(
+            loop, scheduler, launcher, admission, health, backends, borrowed, results
+        )
         Alerter(loop, scheduler, paths, health)
         self._starvation = Starvation(scheduler, health)
         self._job_watch = JobWatch(loop, scheduler, health)

@@ -21,7 +21,7 @@ from spoold.scheduler.gates import Gates
 from spoold.scheduler.holds import Holds
 from spoold.scheduler.ledger import Ledger
 from spoold.scheduler.queues import Queues
-from spoold.scheduler.reasons import after, data_file, delay, lock, stage
+from spoold.scheduler.reasons import account, after, data_file, delay, lock, stage
 from spoold.scheduler.reopening import Reopener
 from spoold.scheduler.waits import Waits
 from spoold.store import attempts, batches, tasks
@@ -49,7 +49,7 @@ class Scheduler:
         self._locks = lock.Locks(ledger, self.gates.check, self.waits.is_awaited)
         # Locks come last: a task joins their lines only when nothing else holds it.
         holds = after.After(db), stage.Stage(db), data_file.FileAway(db), delay.Delay(db)
-        self.holds = Holds(ledger, [*holds, self._locks], clock)
+        self.holds = Holds(ledger, [*holds, account.RefusedAccount(), self._locks], clock)
         self.batches = Batches(ledger, self.holds)
         self._reopener = Reopener(ledger, self.holds, self.batches, clock)
         self._clock_watch = ClockWatch(db)
@@ -137,6 +137,11 @@ class Scheduler:
         self.holds.advance(now)
         self.batches.advance(now)
         self.waits.advance()
+
+    def hold(self, task: Task, cause: str) -> None:
+        """Have a task wait that was ready, so that it keeps no lock from others."""
+        self._locks.leave(task)
+        self.ledger.hold(task, cause)
 
     def next_due(self, now: float) -> float | None:
         """Return the time at which `advance` next has anything to do."""

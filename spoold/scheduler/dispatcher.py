@@ -15,6 +15,7 @@ from spoold.model import schedule
 from spoold.model.launch import Result
 from spoold.model.task import Attempt, Event, Task
 from spoold.reporting.health import Health
+from spoold.scheduler.admission import Admission
 from spoold.scheduler.core import Scheduler
 from spoold.scheduler.gates import STALL_REST, STALL_SPELL
 from spoold.scheduler.hangs import Hangs
@@ -43,6 +44,7 @@ class Dispatcher:
         loop: Loop,
         scheduler: Scheduler,
         launcher: Launcher,
+        admission: Admission,
         health: Health,
         backends: Mapping[str, Backend],
         borrowed: BorrowedBackend,
@@ -55,6 +57,7 @@ class Dispatcher:
         self._db = scheduler.db
         self._ledger = scheduler.ledger
         self._launcher = launcher
+        self._admission = admission
         self._health = health
         self._backends = backends
         self._borrowed = borrowed
@@ -170,7 +173,7 @@ class Dispatcher:
     def _launch(self, task: Task, now: float) -> bool:
         """Start a task once this is committed. If it cannot start yet, the queue is woken later."""
         body = tasks.body(self._db, task)
-        if not self._launcher.is_ready(task, body, self.wake):
+        if not self._launcher.is_ready(task, body, self.wake) or self._admission.holds_back(task):
             return False
         queue = self._scheduler.queues.get(task.queue)
         assert queue

@@ -22,8 +22,9 @@ _LOOK_INTERVAL = 0.2
 # Only their times are read, to tell when an answer is out of date.
 _SOURCES = (
     *("/etc/environment", "/etc/default/locale", "/etc/locale.conf", "/etc/login.defs"),
-    *("/etc/passwd", "/etc/group", "/etc/pam.d", "/etc/pam.d/cron*", "/etc/pam.d/common-session*"),
+    *("/etc/passwd", "/etc/group", "/etc/pam.d", "/etc/pam.d/cron*", "/etc/pam.d/common-*"),
     *("/etc/security/limits.conf", "/etc/security/limits.d/*", "/etc/security/pam_env.conf"),
+    *("/etc/shadow", "/etc/security/access.conf", "/etc/security/access.d/*"),
 )
 
 
@@ -32,6 +33,7 @@ class Login(NamedTuple):
     limits: Limits
     umask: int = 0o022
     nice: int = 0
+    is_refused: bool = False  # cron would run no job of this account
 
 
 class Logins:
@@ -85,7 +87,7 @@ class Logins:
         except (OSError, ValueError) as error:
             problem = error.strerror if isinstance(error, OSError) else "it gave no answer"
             outcome = "its last answer stands" if uid in self._answers else "tasks start without"
-            remedy = "Check the session modules in /etc/pam.d/cron"
+            remedy = "Check the modules in /etc/pam.d/cron"
             message = f"{problem}, so {outcome}. {remedy}."
             self._health.report(subject, message, lasting=2 * _LIFE, queue=DEFAULT_QUEUE)
         if sources is self._sources:

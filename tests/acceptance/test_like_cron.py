@@ -61,6 +61,33 @@ def test_a_pam_module_that_hangs_is_a_trouble_and_stops_nothing(box):
     assert "asking PAM about root: it gave no answer" in box.run("spoold status", status=None)
 
 
+def test_the_work_of_an_account_that_pam_refuses_waits_with_one_alert(box):
+    box.path("/etc/spoold.toml").write_text(
+        'on_failure = "cat >> /srv/alerts"\n'
+        'queues.ann.user = "ann"\n'
+        'jobs.hers = {command = "echo job", user = "ann", lock = "db"}\n'
+    )
+    box.run("useradd -m -G spoold ann; systemctl reload spoold; chage -E 0 ann; chage -E 0 root")
+    box.run("echo 'echo drop' > /var/spool/spoold.d/ann/a.sh; spoold submit --job hers")
+    box.until("spoold show a.sh | grep 'PAM refuses the account of ann'")
+    box.until("[ -s /srv/alerts ]")
+    assert dropped(box, "roots.sh", "echo ran") == "ran\n"
+    as_ann = "setpriv --reuid ann --regid ann --init-groups"
+    assert box.run(f"{as_ann} spoold submit --wait --lock db -- echo by hand") == "by hand\n"
+    box.run("systemctl restart spoold")
+    box.until("(spoold status || true) | grep 'the account of ann'")
+    assert len(json.loads(box.run("spoold list --state queued --json"))) == 2
+
+    box.run("chage -E -1 ann; spoold wait a.sh hers")
+    box.until("! (spoold status || true) | grep 'the account of ann'")
+    assert box.run("grep -c '^the account of ann' /srv/alerts") == "1\n"
+
+    box.run("echo 'account required pam_access.so' >> /etc/pam.d/cron")
+    assert dropped(box, "b.sh", "echo ran", "spoold.d/ann") == "ran\n"
+    box.run("echo '-:ann:cron' >> /etc/security/access.conf; spoold submit --job hers")
+    box.until("spoold show hers | grep 'PAM refuses the account of ann'")
+
+
 def test_memory_and_cpu_are_refused_without_a_controller_and_else_set_on_a_scope(box):
     box.run("""printf '[queues.b]\\nuser = "backup"' > /etc/spoold.toml; systemctl reload spoold""")
     # The daemon is shown a hierarchy of the test's making, whatever this host's own is like.

@@ -105,6 +105,7 @@ class Simulation:
             SimpleNamespace(
                 is_ready=lambda *_: True, make=lambda _, attempt, *__: (attempt.token, b"")
             ),
+            SimpleNamespace(holds_back=lambda _: False),
             self.health,
             {"local": self.backend},
             BorrowedBackend(self.clock, lock_files, self.results.setdefault),

@@ -45,6 +45,7 @@ CREATE INDEX IF NOT EXISTS ready ON tasks (queue, weight > 0, submitter, priorit
     WHERE state = 'queued' AND hold IS NULL AND kind != 'batch';
 CREATE INDEX IF NOT EXISTS timed ON tasks (not_before) WHERE hold = 'delay' OR hold = 'at';
 CREATE INDEX IF NOT EXISTS staged ON tasks (batch, stage) WHERE hold = 'stage';
+CREATE INDEX IF NOT EXISTS refused ON tasks (uid) WHERE hold = 'account';
 CREATE INDEX IF NOT EXISTS unfinished ON tasks (batch, stage, queue) WHERE ended_at IS NULL;
 CREATE INDEX IF NOT EXISTS unsuccessful ON tasks (batch, stage) WHERE batch IS NOT NULL AND reason IS NOT NULL;
 CREATE UNIQUE INDEX IF NOT EXISTS keyed ON tasks (queue, uid, unique_key)

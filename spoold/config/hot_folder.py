@@ -79,6 +79,8 @@ def of_queue(name: str, spool: str, section: dict[str, Any]) -> HotFolder | None
     keys = arguments(HotFolder, section)
     if keys and "handler" not in keys:
         raise BadConfig(f'queue "{name}" has "{next(iter(keys))}", which needs a "handler".')
+    if keys and not spool:
+        raise BadConfig(f'queue "{name}" has a "handler", which needs a "spool".')
     if keys.get("failed") == DELETE:
         raise BadConfig(f'queue "{name}": "failed" must be a directory, so that nothing is lost.')
     for outcome in ("done", "failed"):

@@ -21,6 +21,8 @@ def inspect(queue: Queue) -> None:
     if queue.uid != os.geteuid() != 0:
         user = accounts.user_name(queue.uid)
         raise BadConfig(f'queue "{queue.name}" runs tasks as {user}, so the daemon must be root.')
+    if not queue.spool:
+        return
     if _HAS_ANOTHER_USE.fullmatch(os.path.realpath(queue.spool)):
         raise BadConfig(
             f'{queue.spool} cannot be the spool of queue "{queue.name}": all that is in it would '

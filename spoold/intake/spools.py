@@ -63,6 +63,7 @@ class Spools:
 
     def configure(self, queues: dict[str, Queue]) -> None:
         """Serve these queues. One whose directory is refused is a trouble until that is mended."""
+        queues = {name: queue for name, queue in queues.items() if queue.spool}
         for name, old in self._queues.items():  # first, since two may have swapped directories
             if name not in queues or queues[name].spool != old.spool:
                 self._retire(name)

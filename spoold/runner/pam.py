@@ -36,7 +36,7 @@ def report(user: str) -> None:
     try:
         pam = ctypes.CDLL("libpam.so.0", os.RTLD_GLOBAL)
     except OSError:
-        variables, is_refused = [], False
+        variables, is_refused = list[str](), False
     else:
         variables, is_refused = _open_session(pam, user)
     env = dict(each.partition("=")[::2] for each in variables if not each.startswith(_SESSION_ONLY))

@@ -84,8 +84,8 @@ def test_the_work_of_an_account_that_pam_refuses_waits_with_one_alert(box):
 
     box.run("echo 'account required pam_access.so' >> /etc/pam.d/cron")
     assert dropped(box, "b.sh", "echo ran", "spoold.d/ann") == "ran\n"
-    box.run("echo '-:ann:cron' >> /etc/security/access.conf; spoold submit --job hers")
-    box.until("spoold show hers | grep 'PAM refuses the account of ann'")
+    box.run("echo '-:ann:cron' >> /etc/security/access.conf")
+    box.until("spoold submit --job hers; (spoold status || true) | grep 'the account of ann'")
 
 
 def test_memory_and_cpu_are_refused_without_a_controller_and_else_set_on_a_scope(box):

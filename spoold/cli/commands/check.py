@@ -80,7 +80,8 @@ def _summary(config: Config) -> Iterator[str]:
         slots = count(queue.slots, "slot")
         user = accounts.user_name(queue.uid)
         fate = "goes to its handler, which runs" if queue.hot_folder else "runs"
-        yield f"queue {name}: {slots}; what is copied to {queue.spool} {fate} as {user}"
+        drops = f"what is copied to {queue.spool} {fate} as {user}"
+        yield f"queue {name}: {slots}; {drops if queue.spool else 'it has no spool'}"
     for name, job in config.jobs.items():
         yield f"job {name}: {'; '.join(_plans(job))}"
 

@@ -8,7 +8,22 @@ Or it may be overwritten in place, which opens.py sees coming if the guard may u
 In a hot folder nothing is kept: uploads.py only records each file that another is renamed over.
 """
 
-from typing import Literal
+from enum import Enum
 
-# How well a spool's scripts are kept when a name is written again before it is taken.
-Protection = Literal["full", "partial", "none"]
+
+class Protection(Enum):
+    """How well a spool's scripts are kept when a name is written again, and why no better."""
+
+    FULL = "full", None
+    NOT_ROOT = "partial", "the daemon is not root"
+    FORBIDDEN = "partial", "the daemon lacks CAP_SYS_ADMIN, or its container forbids fanotify"
+    OLD_KERNEL = "partial", "the kernel has no fanotify, or is older than Linux 5.10"
+    NO_MOUNT = "partial", "the guard is not allowed to clone and mark the spool's mount"
+    FILE_SYSTEM = "partial", "the spool's file system lacks the file handles that fanotify needs"
+    REMOTE = "partial", "the spool is on a network or FUSE file system"
+    LIMITS = "partial", "the guard has run into a limit on open files or on fanotify"
+    NONE = "none", None
+
+    def __init__(self, level: str, cause: str | None) -> None:
+        self.level = level
+        self.cause = cause

@@ -180,7 +180,7 @@ class Guard:
     def _ask(self, order: bytes, spool: _Spool | None = None, fd: int | None = None) -> Protection:
         """Give an order, and return the spool's protection. `fd` goes with an order to add it."""
         if not self._socket:
-            return "none"
+            return Protection.NONE
         message = server.ORDER.pack(order, spool.number if spool else -1)
         message += spool.skipped if spool else b""
         try:
@@ -190,7 +190,7 @@ class Guard:
         except (OSError, struct.error):
             self._disconnect()
             self._loop.call_later(0, self._restart)
-            return "none"
+            return Protection.NONE
         if spool and received:
             spool.bypass = received[0]
             os.set_inheritable(spool.bypass, False)

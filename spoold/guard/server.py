@@ -29,7 +29,7 @@ ORDER, ANSWER = struct.Struct("=ci"), struct.Struct("=B?")
 ADD_LOCAL, ADD_REMOTE, ADD_HOT, REMOVE = b"+", b"r", b"h", b"-"
 ASK, STAND_BY, TAKE_OVER = b"?", b"s", b"t"
 QUIT = b"q"  # a guard of any version obeys this one
-PROTECTIONS: list[Protection] = ["full", "partial", "none"]  # an answer holds an index of this
+PROTECTIONS = list(Protection)  # an answer holds an index of this
 
 _LONGEST_HOLD = 1.9  # after which the kernel kills a guard that has stalled, and so frees all opens
 _TICK, _BUSY_TICK = 0.5, 0.02  # the longest sleep, when idle and when something is pending
@@ -80,7 +80,7 @@ class Assignment:
         self.fd = os.open(".", os.O_RDONLY, dir_fd=fd)  # anew, so that its lock is ours alone
         self.spool: GuardedSpool | None = None
         self.bypass: int | None = None
-        self.knows_creators = True
+        self.knows_creators = False
         self.other_guard_seen_at: float | None = None
 
     def was_written_unguarded(self) -> bool:
@@ -116,8 +116,13 @@ class Server:
         self._most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (self._most_files, self._most_files))
         self._fanotify: kernel.Fanotify | None = None
-        with suppress(OSError):  # it needs CAP_SYS_ADMIN
+        self._best = Protection.FULL  # that any spool can have here
+        try:
             self._fanotify = kernel.Fanotify()
+        except PermissionError:
+            self._best = Protection.NOT_ROOT if os.geteuid() else Protection.FORBIDDEN
+        except OSError as error:
+            self._best = Protection.LIMITS if error.errno == errno.EMFILE else Protection.OLD_KERNEL
         ignore = self._fanotify.ignore if self._fanotify else None
         self._names = Names(self._most_files // 2, ignore)
         self._uploads = Uploads(self._most_files // 4)
@@ -286,19 +291,21 @@ class Server:
 
     def _protection(self, number: int) -> Protection:
         if number in self._remote:
-            return "partial"
-        if number in self._uploads.tops:
-            is_full = self._uploads.tops[number].folder.is_fully_watched
-        elif not (directory := self._directories.get(number)):
-            return "none"
-        elif spool := directory.spool:
-            lacks_descriptors = any(file.spool is spool for file in self._names.lacking_descriptor)
-            is_full = spool.holds_opens and directory.knows_creators and not lacks_descriptors
-        elif kernel.lock_alone(directory.fd):  # so no other guard has it either
-            return "none"
-        else:
-            is_full = bool(self._fanotify)
-        return "full" if is_full else "partial"
+            return Protection.REMOTE
+        if top := self._uploads.tops.get(number):
+            return Protection.FULL if top.folder.is_fully_watched else Protection.LIMITS
+        if not (directory := self._directories.get(number)):
+            return Protection.NONE
+        if not (spool := directory.spool):  # another guard has it, unless we get the lock
+            return Protection.NONE if kernel.lock_alone(directory.fd) else self._best
+        if not self._fanotify:
+            return self._best
+        if not spool.holds_opens:
+            return Protection.NO_MOUNT
+        if not directory.knows_creators:
+            return Protection.FILE_SYSTEM
+        lacks_descriptors = any(file.spool is spool for file in self._names.lacking_descriptor)
+        return Protection.LIMITS if lacks_descriptors else Protection.FULL
 
     def _start_remote(self, directory: int) -> int:
         ours, theirs = os.pipe()

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from spoold.config.file import Queue
 from spoold.errors import BadConfig
-from spoold.guard import kernel
+from spoold.guard import Protection, kernel
 from spoold.guard.server import ADD_HOT, ADD_LOCAL, ADD_REMOTE
 from spoold.intake import directory, fs
 from spoold.intake.context import TAKING, IntakeContext, SpoolDir
@@ -62,6 +62,7 @@ class Spool(SpoolDir):
             context.guard.add(fd, ADD_REMOTE if self.is_shared else ADD_LOCAL)
         self.finder = Finder(self, self._taker.adopt)
         self._is_taking = False
+        self._was_used = False
         self._tidy()
         self._taking = self._keep_taking()
         self._coroutines = [self.finder.keep_scanning(), self._taking]
@@ -95,12 +96,12 @@ class Spool(SpoolDir):
 
     def survey(self) -> Survey:
         protection = None if self.mover else self.context.guard.protection(self.fd)
-        return Survey(self.settling.by_name, self.finder.left_alone(), protection)
+        return Survey(self.settling.by_name, self.finder.left_alone(), protection, self._was_used)
 
     def patrol(self) -> None:
         """Look for files that raise no event, and try again what has failed."""
         self.finder.patrol()
-        if self.mover and self.context.guard.protection(self.fd) == "partial":
+        if self.mover and self.context.guard.protection(self.fd) == Protection.LIMITS:
             self.trouble("guarding", _PARTLY_GUARDED, lasting=60)
         if self._taker.needs_tidying and not self._is_taking:
             self._taker.needs_tidying = False
@@ -130,7 +131,7 @@ class Spool(SpoolDir):
                 self.context.loop.call_later(0, self._verify)
                 yield self.context.loop.after(0.01)
             elif group := self.settling.take_ripe(most, self._taker.group_bytes):
-                self._is_taking = True
+                self._is_taking = self._was_used = True
                 try:
                     yield from self._taker.take(group)
                     if has_failed and not any(file.is_pending for file in group):

@@ -29,6 +29,7 @@ class Survey(NamedTuple):
     drops: Collection[str]
     left_alone: dict[str, str]  # with the reason for each
     protection: Protection | None = None
+    was_used: bool = False  # this daemon has taken a file from it
 
 
 class Empty(str):

@@ -33,6 +33,8 @@ class QueueStatus(NamedTuple):
     obstacle: str | None  # why nothing starts, however many slots are free
     counts: dict[str, int]  # by state
     protection: str | None  # of a script spool, from a second write to one name
+    protection_cause: str | None  # why it is partial
+    spool_used: bool  # a file has been dropped since the daemon started
     dropped: int  # files that are yet to be taken
     arriving: list[str]  # the first of them
     left_alone: list[LeftAlone]  # the first of them

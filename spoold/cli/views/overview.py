@@ -39,8 +39,7 @@ _FAILURES = [
 ]
 _PROTECTION = {
     "full": "each write to a name in its spool is kept",
-    "partial": "a script that is overwritten at once may be lost, and is then reported. "
-    "Full protection needs root, a local file system and enough descriptors",
+    "partial": "a script that is overwritten at once may be lost, and is then reported",
     "none": "a script that is overwritten before it is taken is lost unseen",
 }
 
@@ -132,10 +131,14 @@ def notes(status: StatusReport) -> Iterator[Block]:
     yield ""
     used, limit = map(text.size, status.output)
     yield Cell(f"stored output takes {used} of {limit}.", "dim")
-    for level, meaning in _PROTECTION.items():
-        if names := [queue.name for queue in status.queues if queue.protection == level]:
-            line = f"protection is {level} in {text.some(names)}: {meaning}."
-            yield Cell(line, "dim" if level == "full" else "yellow")
+    alike: dict[tuple[str, str | None], list[str]] = {}
+    for queue in status.queues:
+        if queue.protection and queue.spool_used:
+            alike.setdefault((queue.protection, queue.protection_cause), []).append(queue.name)
+    for (level, cause), names in alike.items():
+        why = f", because {cause}" if cause else ""
+        line = f"protection is {level} in {text.some(names)}{why}: {_PROTECTION[level]}."
+        yield Cell(line, "dim" if level == "full" else "yellow")
     if status.unheard:
         yield Cell(status.unheard, "yellow")
 

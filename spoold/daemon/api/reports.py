@@ -208,7 +208,9 @@ class Reports:
             paused=self._queues.paused_until(name) > self._scheduler.now(),
             obstacle=closed.why if closed else None,
             counts=_by_state(tally),
-            protection=survey.protection,
+            protection=survey.protection.level if survey.protection else None,
+            protection_cause=survey.protection.cause if survey.protection else None,
+            spool_used=survey.was_used or bool(survey.drops),
             dropped=len(survey.drops),
             arriving=[*map(text.unicode, islice(survey.drops, _ARRIVING))],
             left_alone=[

@@ -1,21 +1,19 @@
 """Keeping the backlog until the host has booted, so that it finds the network and the databases."""
 
-import os
 import time
 from collections.abc import Callable
 from contextlib import closing
 from typing import NamedTuple
 
-from spoold.process import helpers
+from spoold.daemon.systemd import show
 from spoold.reporting import journal, text
 from spoold.scheduler.queues import Queues
 from spoold.system.loop import Coroutine, Loop, Steps
 
 _LONGEST_WAIT = 300.0
 _POLL = 0.5
-_ANSWER_TIME = 10.0
 # spoold-drain.service is ordered after the target, and after the network is online.
-_UNITS = ("basic.target", "multi-user.target", "spoold-drain.service")
+_UNITS = ["basic.target", "multi-user.target", "spoold-drain.service"]
 
 
 class _Unit(NamedTuple):
@@ -54,16 +52,9 @@ def hold_backlog(loop: Loop, queues: Queues, wake: Callable[[], None]) -> Corout
 
 def _units(loop: Loop) -> Steps[list[_Unit]]:
     """Ask the system's manager about `_UNITS`. Where there is none, they have no jobs."""
-    command = ["systemctl", "show", "--all", "--property=Job,ActiveEnterTimestampMonotonic"]
-    env = {"PATH": os.environ.get("PATH", os.defpath)}
-    try:
-        status, shown, _ = yield from helpers.run(loop, [*command, *_UNITS], _ANSWER_TIME, env)
-    except OSError:
-        return [_Unit()] * len(_UNITS)
-    if status != 0:  # a manager that is too busy to answer in time is still booting
-        return [_Unit(has_job=status is None)] * len(_UNITS)
-    blocks = shown.decode().split("\n\n")
-    units = (dict(line.split("=") for line in block.split()) for block in blocks)
+    units = yield from show(loop, _UNITS, "Job,ActiveEnterTimestampMonotonic")
+    if not units:  # a manager that is too busy to answer in time is still booting
+        return [_Unit(has_job=units is None)] * len(_UNITS)
     return [
         _Unit(bool(unit["Job"]), int(unit["ActiveEnterTimestampMonotonic"]) / 1e6) for unit in units
     ]

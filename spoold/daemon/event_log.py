@@ -21,14 +21,14 @@ def _record(event: Event) -> None:
     match what:
         case "accepted":
             remarks = "".join(f"; {remark}" for remark in (detail, task.note) if remark)
-            journal.info(f"{subject} accepted{remarks}")
+            journal.info(f"{subject} accepted{remarks}", task)
         case "started":
             again = f"; attempt {task.attempts}" if task.attempts > 1 else ""
-            journal.info(f"{subject} started{again}")
+            journal.info(f"{subject} started{again}", task)
         case "deferred":
-            journal.warning(f"{subject} ended attempt {task.attempts}{took}: {detail}")
+            journal.warning(f"{subject} ended attempt {task.attempts}{took}: {detail}", task)
         case "ended":
             log = journal.warning if task.state in FAILURES or note else journal.info
             reason = f": {task.reason}" if task.reason else ""
             remark = f"; {note}" if note else ""
-            log(f"{subject} ended{took}: {task.state}{reason}{remark}")
+            log(f"{subject} ended{took}: {task.state}{reason}{remark}", task)

@@ -11,7 +11,7 @@ from spoold import __version__
 from spoold.config import last_good
 from spoold.config.file import DEFAULT_QUEUE, Config
 from spoold.config.paths import Paths
-from spoold.daemon import boot, startup
+from spoold.daemon import boot, shutdown, startup
 from spoold.daemon.api.server import ApiServer
 from spoold.daemon.reloading import Reloader
 from spoold.daemon.systemd import Systemd
@@ -28,6 +28,7 @@ from spoold.system.loop import Coroutine, Loop, Steps
 
 _PATROL = 3.0
 _STATUS_LAG = 0.2
+_LOG_RETRY, _LOG_PATIENCE = 0.01, 2.0  # for a log whose reader is behind: in a turn, and at exit
 _LAST_ANSWERS = 3  # turns that a stop gives to commands that wait for the last results
 
 
@@ -47,7 +48,7 @@ def serve(paths: Paths, slots: int | None) -> None:
         db.close()
         lock.release()
     finally:
-        journal.flush()
+        journal.flush(_LOG_PATIENCE)
     startup.close_sockets()
 
 
@@ -105,6 +106,7 @@ class Service:
         self._systemd.ready()
         while not self._handing_over and not self._is_drained():
             self._turn()
+        self._parts.output_log.close()
         if not self._handing_over:
             for _ in range(_LAST_ANSWERS):
                 self._turn(timeout=0)
@@ -115,7 +117,8 @@ class Service:
             journal.info("stopped")
 
     def _turn(self, timeout: float = _PATROL) -> None:
-        journal.flush()
+        if not journal.flush():
+            timeout = min(timeout, _LOG_RETRY)
         try:
             self._loop.turn(0 if self._dispatcher.has_work else timeout)
         except Unavailable as error:
@@ -162,6 +165,8 @@ class Service:
         elif not self._queues.stopping:
             grace = self._queues.config.stop_timeout
             self._stop(grace, f"running tasks get {text.duration(grace)} to end")
+            if self._systemd.is_listening:
+                self._loop.begin(shutdown.bound_drain(self._loop, self._parts.local.drain))
 
     def _interrupt(self) -> None:
         if self._interrupted:

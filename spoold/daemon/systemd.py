@@ -1,13 +1,29 @@
-"""Telling systemd how the daemon is. Without systemd all of this does nothing."""
+"""Telling systemd how the daemon is, and asking it. Without systemd all of this does nothing."""
 
 import os
 import time
 
 from sdnotify import SystemdNotifier
 
-from spoold.system.loop import Loop
+from spoold.process import helpers
+from spoold.system.loop import Loop, Steps
 
 _EXTENSION = 30  # seconds that each `extend_timeout` asks for
+_ANSWER_TIME = 10.0
+
+
+def show(loop: Loop, units: list[str], properties: str) -> Steps[list[dict[str, str]] | None]:
+    """Ask the system's manager about units. Return [] if there is none, and None if it is busy."""
+    command = ["systemctl", "show", "--all", f"--property={properties}", *units]
+    env = {"PATH": os.environ.get("PATH", os.defpath)}
+    try:
+        status, shown, _ = yield from helpers.run(loop, command, _ANSWER_TIME, env)
+    except OSError:
+        return []
+    if status != 0:
+        return None if status is None else []
+    blocks = shown.decode().split("\n\n")
+    return [dict(line.split("=", 1) for line in block.splitlines()) for block in blocks]
 
 
 class Systemd:

@@ -22,6 +22,7 @@ from spoold.daemon.api.router import Router
 from spoold.daemon.api.slots import Lending
 from spoold.daemon.api.submission import Submission
 from spoold.daemon.api.waiting import Enclosure, Waiting
+from spoold.daemon.output_log import OutputLog
 from spoold.intake.spools import Spools
 from spoold.jobs.calendar import Calendar
 from spoold.jobs.starvation import Starvation
@@ -70,7 +71,13 @@ class Parts:
 
         self._scheduler = scheduler = Scheduler(db, config)
         self.queues = scheduler.queues
+        followers = Followers(loop, paths)
+        scheduler.observe(followers.observe)
+        # In this order, an attempt's output is logged between its start and its end.
+        self.output_log = OutputLog(loop, db, paths, followers, lambda: self.queues.config)
+        scheduler.observe(self.output_log.observe_end, "deferred", "postponed", "ended")
         scheduler.observe(partial(event_log.observe, db))
+        scheduler.observe(self.output_log.observe_start, "started")
         logins = Logins(loop, health, open_files)
         launcher, admission = Launcher(paths, logins), Admission(loop, scheduler, logins, health)
         self.dispatcher = Dispatcher(
@@ -86,8 +93,6 @@ class Parts:
         enclosure = Enclosure(scheduler, self.local.enclosing, borrowed)
         lookup = Lookup(scheduler, spools)
         present = Present(health.troubles, lookup.surveys, self.dispatcher.describe, is_live=True)
-        followers = Followers(loop, paths)
-        scheduler.observe(followers.observe)
         output_limit = OutputLimit(
             loop, db, paths, health, lambda: self.queues.config, followers.being_relayed
         )

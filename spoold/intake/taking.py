@@ -216,7 +216,7 @@ class Taker(ABC):
                 self._settling.forget(drop.file)
             raise
         for drop, task in taken:
-            journal.info(f"{task.label} is withdrawn, and settles again: a writer came back")
+            journal.info(f"{task.label} is withdrawn, and settles again: a writer came back", task)
             if not drop.held.is_intact():
                 self.interrupt(drop.file, drop.held)
         self.spool.settle([drop.file for drop, _ in taken])

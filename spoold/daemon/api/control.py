@@ -106,15 +106,15 @@ class Control:
     ) -> Steps[Changed]:
         """Change each task in one commit. One that cannot be changed does not stop the others."""
         history, reply = History(self._db, caller.viewer), Changed([], [], [])
-        batch_ids: set[int | None] = set()
+        changed = []
         with self._db.transaction():
             for task_id in ids:
                 with _noting_refusal(reply):
                     task = history.task(task_id)
                     change(task)
-                    reply.changed.append(task.label)
-                    batch_ids.add(task.id if task.kind == "batch" else task.batch)
-        _log_change(caller, verb, reply)
+                    changed.append(task)
+        _note_changes(caller, verb, changed, reply)
+        batch_ids = {task.id if task.kind == "batch" else task.batch for task in changed}
         for batch in filter(None, batch_ids):  # so that the next command sees the change
             yield partial(self._scheduler.batches.is_settled, batch)
         return reply
@@ -123,13 +123,14 @@ class Control:
     def _prioritize(self, caller: Caller, request: commands.Prioritize) -> Steps[Changed]:
         OPTIONS["priority"].parse(request.priority)
         history, reply = History(self._db, caller.viewer), Changed([], [], [])
+        changed = []
         for task_id in request.ids:
             with _noting_refusal(reply):
                 task = history.task(task_id)
                 yield from self._scheduler.prioritize(task, request.priority)
-                reply.changed.append(task.label)
+                changed.append(task)
             yield None
-        _log_change(caller, f"gave priority {request.priority} to", reply)
+        _note_changes(caller, f"gave priority {request.priority} to", changed, reply)
         return reply
 
     @answers(commands.Acknowledge)
@@ -177,10 +178,14 @@ def _noting_refusal(reply: Changed) -> Iterator[None]:
         reply.refused.append((kind_of(refusal), str(refusal)))
 
 
-def _log_change(caller: Caller, verb: str, reply: Changed) -> None:
-    if labels := reply.changed:
-        _log(caller, f"{verb} {labels[0] if len(labels) == 1 else text.count(len(labels), 'task')}")
+def _note_changes(caller: Caller, verb: str, changed: list[Task], reply: Changed) -> None:
+    """Name the changed tasks in the reply and in the journal."""
+    reply.changed.extend(task.label for task in changed)
+    if len(changed) == 1:
+        _log(caller, f"{verb} {changed[0].label}", changed[0])
+    elif changed:
+        _log(caller, f"{verb} {text.count(len(changed), 'task')}")
 
 
-def _log(caller: Caller, action: str) -> None:
-    journal.info(f"{accounts.user_name(caller.uid)} {action}")
+def _log(caller: Caller, action: str, task: Task | None = None) -> None:
+    journal.info(f"{accounts.user_name(caller.uid)} {action}", task)

@@ -199,7 +199,8 @@ class Service:
     def _summary(self) -> str:
         queues = self._queues
         return "; ".join(
-            f"queue {name} has {text.count(queues.slots(name), 'slot')} and watches {queue.spool}"
+            f"queue {name} has {text.count(queues.slots(name), 'slot')} and "
+            + (f"watches {queue.spool}" if queue.spool else "no spool")
             for name, queue in queues.config.queues.items()
         )
 

@@ -38,10 +38,10 @@ class Starvation:
             first = tasks.get(self._db, run_id + 1) if run.kind == "batch" else run
             wait = explain(self._scheduler, first or run)
             since = waiting.pop(run_id)
-            waiting[run_id] = min(since, now) if wait.cause == "slots" else now
+            waiting[run_id] = min(since, now) if wait.cause == "slots" else wait.until or now
             if now - waiting[run_id] >= _TOO_LONG:
                 subject = self._reported[run_id] = f"the start of {run.label}"
-                message = f"it has waited an hour for a slot: {wait.why}. See what runs there."
+                message = f"it has waited an hour for a slot: {wait.why}."
                 self._health.report(subject, message, queue=run.queue, job=run.name)
 
     def _load(self) -> dict[int, float]:

@@ -17,7 +17,7 @@ CRONTAB = r"""
 @reboot cd /tmp && date -ud @0 +\%Y >> ~/results && pwd
 @reboot tr a-z A-Z%first%second
 @reboot flock -n ~/lock -c 'echo "locked by $0"; flock -n ~/lock echo never'
-@reboot echo quiet >> ~/results; exit 3
+@reboot echo quiet >> ~/results; exit 1
 MAILTO=bob
 @reboot echo for bob # spoold: name=greeting timeout=1h
 """
@@ -85,7 +85,7 @@ def test_a_crontab_gives_the_same_mail_and_results_with_spoold_and_while_it_is_s
     shell, *_ = manual.blocks("docs/how-to/take-over-a-crontab.md", "cron")
     assert (outcome(shell + CRONTAB), mails(4, 1)) == (results, plain)
     tasks = json.loads(box.run("spoold list --json"))
-    assert sorted(task["exit_code"] for task in tasks) == [0, 0, 0, 1, 3, 127]
+    assert sorted(task["exit_code"] for task in tasks) == [0, 0, 0, 1, 1, 127]
     assert "greeting" in [task["name"] for task in tasks]
 
     box.run("systemctl stop spoold")

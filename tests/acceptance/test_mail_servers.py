@@ -11,12 +11,13 @@ pytestmark = [pytest.mark.root, pytest.mark.rig]
 
 # postfix is told to mend no header, so what arrives is what spoold wrote.
 POSTFIX = """
-useradd -m ann; useradd -m bob; useradd -m cy
+useradd -m ann; useradd -m bob; useradd -m cy; useradd -m -G spoold di; useradd -m ops
 echo box.test > /etc/mailname
-echo '/cheap pills/ 554 5.7.1 spam' > /etc/postfix/banned
+echo '/cheap pills/ REJECT' > /etc/postfix/banned
 postconf myhostname=box.test mydestination=box.test myorigin=box.test home_mailbox=Maildir/ \\
     inet_interfaces=127.0.0.1 inet_protocols=ipv4 local_header_rewrite_clients= \\
-    body_checks=regexp:/etc/postfix/banned
+    body_checks=regexp:/etc/postfix/banned alias_maps=inline:{root=ops} \\
+    'smtpd_recipient_restrictions=check_recipient_access inline:{gone@box.test=REJECT}'
 systemctl restart postfix@-
 """
 MSMTP = r"""
@@ -24,6 +25,12 @@ printf '%s\n' 'account default' 'host 127.0.0.1' 'from root@box.test' 'domain bo
     'set_from_header off' 'set_date_header off' 'set_msgid_header off' > /etc/msmtprc
 ln -s /usr/bin/msmtp /usr/local/sbin/sendmail
 systemctl restart spoold
+"""
+CRONTAB = """
+SHELL=/usr/bin/spoold-cron
+@reboot exit 3
+MAILTO=""
+@reboot exit 4
 """
 HOSTILE = r"""
 printf 'é%.0s' {1..700} > /root/noise; printf '\n.\nFrom me\n\0\r\33[2J\377\nend\n' >> /root/noise
@@ -54,6 +61,11 @@ def test_mail_is_valid_through_postfix_and_msmtp_and_a_refusal_holds_up_no_other
     box = make_box(packages=("postfix", "msmtp")).install(bundle)
     box.run(POSTFIX)
     assert "from userid 0" in check_hostile_mail("ann")["Received"]
+    box.run("crontab -u di -; rm -f /run/crond.reboot; systemctl restart cron", input=CRONTAB)
+    box.until("[ $(spoold list --state failed | grep -c exit@) = 2 ]")
+    (mail,) = take_mails(box, "di", 1)
+    assert "status 3" in mail.get_content() and "status 4" not in mail.get_content()
+
     box.run(MSMTP)
     assert "SMTP" in check_hostile_mail("bob")["Received"]
 
@@ -64,4 +76,8 @@ def test_mail_is_valid_through_postfix_and_msmtp_and_a_refusal_holds_up_no_other
     for name in (b"(spam) failed", b"(next) failed"):
         until(lambda name=name: any(name in path.read_bytes() for path in mailbox.glob("*")))
     (trouble,) = json.loads(box.run("spoold status --json", status=None))["troubles"]
-    assert "exit status 69" in trouble and "554 5.7.1" in trouble
+    assert "exit status 69" in trouble and "550 5.7.1" in trouble
+
+    box.run("MAILTO=gone@box.test spoold submit -- false")
+    assert "554 5.7.1" in take_mails(box, "ops", 1)[0].get_content()
+    assert not any(box.path("/home/di/Maildir/new").iterdir())

@@ -134,9 +134,12 @@ def test_a_year_in_several_zones_gives_each_due_run_once_as_next_foretold(host):
     host.start()
     paused_until, expected = dict.fromkeys(due, 0), []
     for end in [*sorted(dice.sample(range(START + 100, END, QUARTER), 80)), END - 100]:
-        began, name = host.now, dice.choice([*due])
-        paused_until[name] = began + dice.choice([0, HOUR, 9 * DAY, inf])
-        host.pause(name, paused_until[name])
+        began = host.now
+        resumed = {name: began for name in due if paused_until[name] == inf}
+        paused = {dice.choice([*due]): began + dice.choice([HOUR, 2 * DAY, 9 * DAY, inf])}
+        for name, moment in (resumed | paused).items():
+            paused_until[name] = moment
+            host.pause(name, moment)
         owed = sorted(
             (moment, name)
             for name in due

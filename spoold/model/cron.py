@@ -131,7 +131,7 @@ def parse_zone(value: object) -> tzinfo | None:
     from zoneinfo import ZoneInfo, ZoneInfoNotFoundError  # few configs need it
 
     try:
-        return None if value == "" else ZoneInfo(values.word(value))
+        return None if value == "" else ZoneInfo(values.word(value).strip())
     except (ZoneInfoNotFoundError, ValueError, OSError):
         should_be = 'a time zone in the tzdata of this host, such as "Europe/Berlin"'
         raise values.BadValue(value, should_be) from None

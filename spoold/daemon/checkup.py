@@ -1,35 +1,29 @@
 """`spoold check`: what would stop the daemon, or make it work badly. It changes nothing."""
 
 import os
-import re
 import shutil
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, suppress
 from functools import partial
-from itertools import pairwise
 from shlex import quote
 
-from spoold.alerts import audience
+from spoold.backends.interface import Backend
 from spoold.backends.kinds import make_backends
 from spoold.config import accounts, links, toml_files, trust
 from spoold.config.file import Config, Queue
+from spoold.config.job import Job
 from spoold.config.paths import SYSTEM, Paths
 from spoold.daemon import startup
 from spoold.errors import BadConfig, NotAllowed, Refusal
 from spoold.intake import directory
 from spoold.intake.watch import require_inotify
-from spoold.jobs import source
+from spoold.model import options
 from spoold.reporting.health import Health
-from spoold.reporting.text import count, duration
+from spoold.reporting.text import count
 from spoold.store import migrations, tasks
 from spoold.store.database import Database
 from spoold.system import mounts
 from spoold.system.loop import Loop
-
-_NAMES_ITS_FILE = re.compile(r"\$\{?[1@*]")
-_A_WEEK_OF_RUNS = 8  # of a daily job, which may rest at the weekend
-_CLOCK_CHANGE = 3600
 
 
 def faults(paths: Paths, config: Config) -> Iterator[Refusal]:
@@ -50,25 +44,6 @@ def faults(paths: Paths, config: Config) -> Iterator[Refusal]:
         except OSError as error:
             yield BadConfig(f"{error.filename or paths.state}: {error.strerror}.")
     yield from (BadConfig(f'job "{j.name}": {j.fault}') for j in config.jobs.values() if j.fault)
-
-
-def notes(paths: Paths, config: Config) -> Iterator[str]:
-    """Yield what is allowed, and is more likely a slip than meant."""
-    for path in toml_files.unread(paths):
-        yield f"{path} is not read, since its name does not end in .toml."
-    for name, queue in config.queues.items():
-        if queue.hot_folder and not _NAMES_ITS_FILE.search(queue.hot_folder.handler):
-            yield f'the handler of queue "{name}" does not use its file. Add "$1" to it.'
-    for name, job in config.jobs.items():
-        if job.command and source.is_batch(job.command) and not os.path.exists(job.command):
-            yield f'job "{name}" will fail, since {job.command} does not exist.'
-        if job.schedule and job.expect:
-            times = job.schedule.upcoming(time.time(), _A_WEEK_OF_RUNS)
-            gap = max(later - earlier for earlier, later in pairwise(times))
-            if gap > job.expect + _CLOCK_CHANGE:
-                yield f'job "{name}" will be overdue, with {duration(gap)} between two runs.'
-    if warning := audience.warning(config, paths):
-        yield warning
 
 
 def _hung_paths(config: Config) -> list[str]:
@@ -100,6 +75,8 @@ def _checks(paths: Paths, config: Config) -> Iterator[Callable[[], object]]:
         yield partial(_shell_exists, queue)
         yield partial(_script_is_reachable, paths, queue)
         yield partial(backends[queue.backend].examine, queue)
+    for job in config.jobs.values():
+        yield partial(_options_can_hold, job, config.queue_of(job), backends)
 
 
 def require_accounts(paths: Paths, queue: Queue) -> None:
@@ -158,6 +135,14 @@ def _no_task_is_stranded(paths: Paths, config: Config) -> None:
         queued = tasks.queued_counts(db)
     if lost := [stranded(name, queued[name]) for name in queued if name not in config.queues]:
         raise BadConfig(f"{paths.config}: {'; and '.join(lost)}")
+
+
+def _options_can_hold(job: Job, queue: Queue, backends: Mapping[str, Backend]) -> None:
+    try:
+        backends[queue.backend].check(queue, job.options)
+        options.require_limits(options.merge(queue.options, job.options))
+    except Refusal as refusal:
+        raise BadConfig(f'job "{job.name}": {refusal}') from None
 
 
 def _shell_exists(queue: Queue) -> None:

@@ -11,17 +11,18 @@ from spoold.model import names, script
 
 _COMMENT = re.compile(rf"(?<![^\s;&]){script.HEADER_MARK}(?=(.*)\Z)", re.IGNORECASE)
 # One word of the shell. A word with a command substitution does not match: its end is unknown.
-_WORD = r"""(?:[^\s'"\\;&|<>(){}`]|\$\{\w+\}|\\.|'[^']*'|"[^"\\(`{]*")+"""
+WORD = r"""(?:[^\s'"\\;&|<>(){}`]|\$\{\w+\}|\\.|'[^']*'|"[^"\\(`{]*")+"""
+INTERPRETER = r"(?:ba|da)?sh|perl|ruby|node|(?:php|python)[\d.]*"
 # A launcher, which runs the program that follows it. Only its known flags match, since the word
 # after another might be that flag's value, and a secret.
-_LAUNCHER = rf"""(?:[\w./-]*/)? (?:
+LAUNCHER = rf"""(?:[\w./-]*/)? (?:
     (?:nice|ionice|timeout|nohup|setsid|time|chronic|env|exec)
       (?:\s+(?:-[cn]|-?[cn]?[\d.]+[smhd]?))*
-    | flock (?:\s+(?:-[nsxw]+|\d+))* \s+(?=/){_WORD}
-    | (?:ba|da)?sh | perl | ruby | node | (?:php|python)[\d.]*
+    | flock (?:\s+(?:-[nsxw]+|\d+))* \s+(?=/){WORD}
+    | {INTERPRETER}
     ) \s+ (?![-\d\s])"""
 _PREAMBLE = re.compile(
-    rf"(?x) \s* (?: (?: \w+=(?:{_WORD})?\s | cd\s+{_WORD}\s*(?:&&|;) | {_LAUNCHER} ) \s* )*"
+    rf"(?x) \s* (?: (?: \w+=(?:{WORD})?\s | cd\s+{WORD}\s*(?:&&|;) | {LAUNCHER} ) \s* )*"
 )
 _PROGRAM = re.compile(r"""["']?(?:[\w.+~${}/-]*/)?(\w[\w.+-]{0,99})["']?(?![^\s;&|<>])""")
 

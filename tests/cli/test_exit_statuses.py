@@ -257,7 +257,7 @@ def test_check_notes_what_is_allowed_but_hardly_meant(daemon):
     assert notes == [
         ("blind", "does not use"),
         ("weekdays", "will fail"),
-        ("weekdays", "will be overdue"),
+        ("daily", "will be overdue"),
     ]
 
 

@@ -197,3 +197,10 @@ def test_a_temporary_file_is_tried_in_the_place_of_a_drop_in(daemon):
     assert "a.toml is not safe" in daemon.run("check", draft, "--as", "c.toml", status=78).stderr
     assert "would not be read" in daemon.run("check", draft, "--as", "a.conf", status=2).stderr
     assert "needs the FILE" in daemon.run("check", "--as", "a.toml", status=2).stderr
+
+
+@pytest.mark.root
+def test_a_limit_of_a_job_that_cannot_be_enforced_is_a_fault(daemon):
+    daemon.configure("jobs.j = {command = 'true', memory = '1G'}")
+    within(daemon, ["--map-root-user", "--mount"], "mount -t tmpfs none /run")
+    assert 'job "j": memory needs a systemd scope' in faults(daemon)

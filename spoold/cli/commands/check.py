@@ -35,7 +35,7 @@ def command(file: str | None, name: str | None) -> int:
       sudo spoold check && sudo systemctl reload spoold
       sudo spoold check /tmp/draft --as backup.toml
     """
-    from spoold.daemon import checkup
+    from spoold.daemon import checkup, notes
     from spoold.jobs import takeover
 
     paths = where()
@@ -53,7 +53,7 @@ def command(file: str | None, name: str | None) -> int:
     for line in _summary(config):
         print(printable(line))
     watched = {name for name, job in config.jobs.items() if not job.command}
-    for note in [*checkup.notes(paths, config), *takeover.notes(watched)]:
+    for note in [*notes.notes(paths, config), *takeover.notes(watched)]:
         print(printable(f"note: {note}"))
     return 0
 

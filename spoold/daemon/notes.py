@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import pairwise
-from math import inf
 from pathlib import Path
 
 from spoold.alerts import audience
@@ -48,6 +47,8 @@ def notes(paths: Paths, config: Config) -> Iterator[str]:
             yield f'job "{name}" {misfit}'
     if warning := audience.warning(config, paths):
         yield warning
+    elif not audience.sendmail() and _asks_for_mail(config):
+        yield "the config asks for mail, and sendmail is not installed. Install a mail server."
     yield from _unread_mailboxes(paths, config)
 
 
@@ -59,7 +60,8 @@ def _expect_misfit(job: Job) -> str | None:
         return 'will be overdue, since it runs only after a boot. Remove "expect".'
     delay, brief = job.options.get("delay", 0), job.expect / 100
     for earlier, later in runs:  # suppose that a brief run is followed by one twice as long
-        if job.overdue_at(earlier + delay + brief, inf) < later + delay + 2 * brief:
+        end = later + delay + 2 * brief
+        if job.overdue_at(earlier + delay + brief, end) < end:
             gap = duration(later - earlier)
             return f'will be overdue before a run can end, with {gap} between two. Raise "expect".'
     gap = duration(shortest := min(later - earlier for earlier, later in runs))
@@ -131,6 +133,11 @@ def _pam_path() -> str:
     """Return the PATH of a drop. Asking PAM would open a session, so read its usual source."""
     added = re.findall(r"""(?m)^(?:export )?PATH=["']?([^"'\n]*)""", _text("/etc/environment"))
     return _path(Login({"PATH": ":".join(added)}, {}))
+
+
+def _asks_for_mail(config: Config) -> bool:
+    by_jobs = any(job.mail_output or job.alerts.get("mail_to") for job in config.jobs.values())
+    return by_jobs or any(queue.mail_to for queue in config.queues.values())
 
 
 def _unread_mailboxes(paths: Paths, config: Config) -> Iterator[str]:

@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from spoold.alerts import audience
 from spoold.config import paths, reader
 from spoold.daemon import notes
 from spoold.jobs.programs import needed_by
@@ -103,3 +104,9 @@ def test_an_upload_queue_that_mails_a_system_account_is_noted():
     [note] = noted(queue)
     assert 'failures of queue "up" are mailed to the system account games' in note
     assert noted(f"{queue}mail_to = 'ops'") == noted(f"{queue}on_failure = 'cat'") == []
+
+
+def test_mail_without_sendmail_is_noted_though_a_hook_hears_of_failures(monkeypatch):
+    monkeypatch.setattr(audience, "sendmail", lambda: None)
+    [note] = noted("on_failure = 'cat'\njobs.j = {command = 'true', mail_output = true}")
+    assert "sendmail is not installed" in note

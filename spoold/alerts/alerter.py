@@ -204,8 +204,9 @@ class Alerter:
         spec, _, stdin = tasks.body(self._db, hook)
         where = f". Its output is in {spec.output}" if os.path.exists(spec.output or "") else ""
         complaint = text.printable(f"{hook.name} failed: {hook.reason}{where}")
-        self._db.on_commit(partial(journal.error, complaint))
         config, variables = self._queues.config, spec.variables or {}
+        task = tasks.get(self._db, int(variables.get("SPOOLD_TASK_ID") or 0))
+        self._db.on_commit(partial(journal.error, complaint, task))
         job = config.job_named(variables.get("SPOOLD_TASK_NAME", ""))
         who = audience.of(config, variables.get("SPOOLD_QUEUE", ""), job)
         for to in who._replace(on_failure=None).recipients(self._paths, os.geteuid()):

@@ -24,7 +24,7 @@ from spoold.system.loop import Coroutine, Loop
 
 # By default, journald drops what a service logs beyond 10,000 entries in 30 seconds.
 _PERIOD = 30.0
-_OWN_BYTES, _SHARED_BYTES = 16 << 10, 600 << 10  # in each period
+_OWN_BYTES, _SHARED_BYTES = 64 << 10, 512 << 10  # in each period
 _LINE_COST = 100  # the bytes that a line counts for, beside its own
 _LONGEST_LINE = 8 << 10  # a longer one is split
 

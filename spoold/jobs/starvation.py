@@ -42,7 +42,7 @@ class Starvation:
             if now - waiting[run_id] >= _TOO_LONG:
                 subject = self._reported[run_id] = f"the start of {run.label}"
                 message = f"it has waited an hour for a slot: {wait.why}."
-                self._health.report(subject, message, queue=run.queue, job=run.name)
+                self._health.report(subject, message, queue=run.queue, job=run.name, task=run)
 
     def _load(self) -> dict[int, float]:
         runs = jobs.unfinished(self._db, self._scheduler.queues.config.jobs)

@@ -151,8 +151,8 @@ class JobWatch:
         current = {alarm.subject: alarm for begins, alarm in coming if begins <= now}
         for subject in self._reported - current.keys():
             self._health.clear(subject)
-        for subject, message, queue, job_name, state in current.values():
-            self._health.report(subject, message, queue=queue, job=job_name, state=state)
+        for subject, message, queue, job_name, state, task in current.values():
+            self._health.report(subject, message, queue=queue, job=job_name, state=state, task=task)
         self._reported = set(current)
         return min((begins for begins, _ in coming if begins > now), default=inf)
 
@@ -178,7 +178,8 @@ class JobWatch:
                 f"To end it: spoold cancel {task.id}"
             )
             job = self._config.job_of(task)
-            alarm = Alarm(task.label, message, task.queue, job.name if job else None, "blocking")
+            name = job.name if job else None
+            alarm = Alarm(task.label, message, task.queue, name, "blocking", task)
             yield self._blockers()[task.id] + _BLOCKING_TOO_LONG, alarm
 
 

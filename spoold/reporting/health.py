@@ -15,6 +15,7 @@ class Alarm(NamedTuple):
     queue: str  # whoever hears of its failures hears of this
     job: str | None  # its table outranks the queue's
     state: str  # one word for a hook's SPOOLD_STATE
+    task: journal.Subject | None = None  # if it is about one
 
 
 class Health:
@@ -36,6 +37,7 @@ class Health:
         queue: str | None = None,
         job: str | None = None,
         state: str = "trouble",
+        task: journal.Subject | None = None,
     ) -> None:
         """Note a trouble. With `lasting`, it is over once it goes unreported for that long.
 
@@ -46,10 +48,10 @@ class Health:
             self._expiry[subject] = time.monotonic() + lasting
         if self._current.get(subject) != message:
             self._current[subject] = message
-            journal.error(f"{subject}: {message}")
+            journal.error(f"{subject}: {message}", task)
         if queue is not None and subject not in self._alarming:
             self._alarming.add(subject)
-            self.listener(subject, Alarm(subject, message, queue, job, state))
+            self.listener(subject, Alarm(subject, message, queue, job, state, task))
 
     def clear(self, subject: str) -> None:
         if self._current.pop(subject, None):

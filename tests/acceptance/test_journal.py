@@ -9,6 +9,7 @@ pytestmark = [pytest.mark.root, pytest.mark.rig]
 CONFIG = r"""
 stop_timeout = "2h"
 kill_after = "2h"
+on_failure = "false"
 [jobs.backup]
 command = 'printf "saved\nSPOOLD_QUEUE=forged\n<3>no error\n"'
 log_output = true
@@ -37,6 +38,9 @@ def test_entries_have_fields_and_a_shutdown_cuts_a_long_drain_short(make_box, bu
     ]
     fields = {(each["SPOOLD_TASK_ID"], each["SPOOLD_QUEUE"], each["PRIORITY"]) for each in found}
     assert fields == {("1", "default", "6")}
+
+    box.run("spoold submit --name bad -- false")
+    box.until("journalctl -p err SPOOLD_TASK_NAME=bad | grep on_failure")
 
     box.run("mkdir /run/systemd/system/poweroff.target.d")
     shorter = "[Unit]\nJobTimeoutSec=12\n"

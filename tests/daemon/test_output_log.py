@@ -67,12 +67,12 @@ def test_a_flood_is_cut_short_and_silences_no_other_task(daemon):
     daemon.start("log_output = true\nslots = 2")
     daemon.submit(f"seq 300000; {daemon.gate()}", "--name", "flood")
     until(lambda: "(flood) is cut short here" in daemon.journal())
-    daemon.wait(daemon.submit("seq 50", "--name", "quiet"))
+    daemon.wait(daemon.submit("seq 500", "--name", "quiet"))
     daemon.open()
     daemon.wait()
     daemon.stop()
 
-    assert len(logged(daemon, "quiet")) == 50
+    assert len(logged(daemon, "quiet")) == 500
     lines = logged(daemon, "flood")
     assert 1000 < len(lines) < 10_000
     assert lines == [f"stdout: {number + 1}" for number in range(len(lines))]

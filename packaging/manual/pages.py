@@ -24,7 +24,7 @@ def task_options() -> list[Block]:
 def spoold_1() -> list[Block]:
     return [
         Heading("Name"),
-        "spoold - run the scripts that are copied into a directory, so many at a time",
+        "spoold - run jobs on a schedule, and the scripts that are copied into a directory",
         Heading("Synopsis"),
         "`spoold` [`--user` | `--root` DIR] COMMAND [ARGUMENT]...",
         Heading("Description"),

@@ -117,6 +117,7 @@ owner_flag = click.option(
     type=Value("user", _uid),
     help="Only the tasks that USER submitted, or that run as USER.",
 )
+queue_argument = click.argument("queue", required=False, shell_complete=complete_queue)
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 jobs_flag = click.option(
     "-j",

@@ -14,15 +14,16 @@ SECTIONS = {
     "Tasks": ("submit", "wait", "log", "cancel", "retry", "priority"),
     "Seeing what happens": ("status", "jobs", "list", "show", "top", "timeline", "metrics"),
     "Fan-out in the foreground": ("run", "shell", "xargs", "parallel", "sem"),
-    "Queues": ("pause", "resume", "slots", "prune"),
+    "Queues and jobs": ("pause", "resume", "slots", "prune"),
     "The daemon": ("serve", "check", "reload", "install", "uninstall"),
 }
 
 # A command is `command` in the module of its name, or has its own name in one of these.
 _SHARED_MODULES = {
-    "control": ("cancel", "retry", "priority", "pause", "resume", "slots", "reload"),
+    "control": ("cancel", "retry", "priority", "slots", "reload"),
     "drop_ins": ("xargs", "parallel", "sem"),
     "installation": ("install", "uninstall"),
+    "pause": ("pause", "resume"),
 }
 # What people type who know other tools.
 _HINTS = {
@@ -70,12 +71,15 @@ class _Commands(click.Group):
 @click.version_option(__version__, message="spoold %(version)s")
 @path_flags
 def spoold() -> None:
-    """Run the scripts that are copied into a directory, so many at a time.
+    """Run jobs on a schedule, and the scripts that are copied into a directory.
+
+    Queues let so many run at a time. Jobs and queues are set in /etc/spoold.toml.
 
     \b
     Example:
       sudo cp backup.sh /var/spool/spoold/
       sudo spoold log -f backup.sh
+      sudo spoold jobs
     """
 
 

@@ -17,6 +17,7 @@ from spoold.daemon.api.control import Control
 from spoold.daemon.api.jobs import JobReports, JobSubmission
 from spoold.daemon.api.lookup import Lookup
 from spoold.daemon.api.output import Following, Outputs, Pruner
+from spoold.daemon.api.pausing import Pausing
 from spoold.daemon.api.reports import Present, Reports
 from spoold.daemon.api.router import Router
 from spoold.daemon.api.slots import Lending
@@ -101,6 +102,7 @@ class Parts:
             lookup,
             Submission(scheduler, spools, check),
             Control(scheduler, self.dispatcher.end_now, reload, borrowed.outlast_reuse),
+            Pausing(loop, scheduler, enclosure, borrowed.outlast_reuse, self._review_jobs),
             Waiting(loop, scheduler, enclosure, spools),
             Lending(scheduler, borrowed, backends, enclosure),
             Reports(scheduler, paths, present),
@@ -129,6 +131,10 @@ class Parts:
         # A missing user may have been made, or stranded tasks cancelled.
         if self._faulty or any(job.fault for job in self.queues.config.jobs.values()):
             self.configure(self.queues.config.with_accounts())
+
+    def _review_jobs(self) -> None:
+        self._calendar.plan_again()
+        self._job_watch.look_again()
 
     def _report_faults(self) -> None:
         """Make a trouble of each queue that is out of service, or has left tasks behind."""

@@ -75,18 +75,39 @@ class Acknowledge(Request[None]):
     session: str
 
 
-class QueueNames(NamedTuple):
-    queues: list[str]
+class Paused(NamedTuple):
+    subjects: list[str]  # such as "queue default" or "job backup"
+    until: float | None
+    lacks_schedule: bool = False  # it is a job whose runs come from elsewhere
 
 
-class Pause(Request[QueueNames]):
-    """Pause or resume a queue, or all."""
+class Pause(Request[Paused]):
+    """Pause or resume a job, or else a queue, or else all queues."""
 
     queue: str | None
     paused: bool
+    job: str | None = None
+    span: float | None = None  # the pause ends after so many seconds
+    until: float | None = None  # or at this time
 
 
-class Resize(Request[QueueNames]):
+class Drained(NamedTuple):
+    may_start: list[str]  # the work that is known to be coming in spite of the pause
+
+
+class Drain(Request[Drained]):
+    """Wait until nothing runs in what was paused. It fails if the pause ends first."""
+
+    queue: str | None
+    job: str | None
+    token: str | None  # of the attempt that the caller runs in
+
+
+class Resized(NamedTuple):
+    queue: str
+
+
+class Resize(Request[Resized]):
     """Change the slots of a queue."""
 
     queue: str | None

@@ -30,6 +30,7 @@ class QueueStatus(NamedTuple):
     slots: int
     taken: int
     paused: bool
+    paused_until: float | None  # None unless it is to resume by itself
     obstacle: str | None  # why nothing starts, however many slots are free
     counts: dict[str, int]  # by state
     protection: str | None  # of a script spool, from a second write to one name
@@ -39,6 +40,11 @@ class QueueStatus(NamedTuple):
     arriving: list[str]  # the first of them
     left_alone: list[LeftAlone]  # the first of them
     left_alone_count: int
+
+
+class PausedJob(NamedTuple):
+    name: str
+    paused_until: float | None  # None unless it is to resume by itself
 
 
 class RunningTask(NamedTuple):
@@ -60,6 +66,7 @@ class StatusReport(NamedTuple):
     everyones: bool  # whether it covers all users' tasks, and not only the caller's
     counts: dict[str, int]  # by state
     queues: list[QueueStatus]
+    paused_jobs: list[PausedJob]
     running: list[RunningTask]
     failures: list[TaskSummary]  # the latest first
 

@@ -10,6 +10,7 @@ from spoold.store.database import Database
 _FIRST_HOOK = -(1 << 40)
 _READY = "state = 'queued' AND hold IS NULL AND kind != 'batch'"
 _TIMED = "(hold = 'delay' OR hold = 'at')"
+_RECENT = 10_000  # tasks that `weightless` looks back over
 _IN_LINE = (
     f"tasks INDEXED BY ready WHERE queue = ? AND (weight > 0) = ? AND submitter = ? AND {_READY}"
 )
@@ -202,3 +203,14 @@ def _spec(db: Database, task_id: int) -> Spec:
 def _parse(text: str) -> Spec:
     found = Spec(*json.loads(text))
     return found._replace(context=Context(*found.context)) if found.context else found
+
+
+def weightless(db: Database) -> list[tuple[str, str, bool]]:
+    """Return the name and queue of each queued or recent task of weight 0, and if it is queued."""
+    return db.rows(
+        """SELECT name, queue, TRUE FROM tasks INDEXED BY unfinished
+                WHERE ended_at IS NULL AND weight = 0 AND state = 'queued'
+            UNION SELECT name, queue, FALSE FROM tasks
+                WHERE id > (SELECT max(id) FROM tasks) - ? AND weight = 0""",
+        _RECENT,
+    )

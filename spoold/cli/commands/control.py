@@ -7,9 +7,9 @@ import click
 from spoold.cli import waiting
 from spoold.cli.flags import (
     Value,
-    complete_queue,
     owner_flag,
     path_flags,
+    queue_argument,
     queue_flag,
     states_flag,
     task_argument,
@@ -21,7 +21,7 @@ from spoold.config.keys import slot_count
 from spoold.errors import KINDS, WrongUsage
 from spoold.model.options import OPTIONS
 from spoold.model.task import State
-from spoold.protocol.commands import Changed, Pause, Reload, Resize
+from spoold.protocol.commands import Changed, Reload, Resize
 from spoold.protocol.queries import Find
 from spoold.protocol.summary import Filter
 from spoold.protocol.transport import Transport
@@ -29,8 +29,6 @@ from spoold.reporting.text import count, printable
 
 _UNFINISHED = (State.QUEUED, State.RUNNING)
 _FAILED = (State.FAILED, State.TIMED_OUT, State.INTERRUPTED)
-
-_queue_argument = click.argument("queue", required=False, shell_complete=complete_queue)
 
 
 @click.command()
@@ -161,38 +159,8 @@ def _report(replies: Iterable[Changed], done: str) -> int:
 
 
 @click.command()
-@_queue_argument
-@path_flags
-def pause(queue: str | None) -> None:
-    """Start nothing more in a queue, or in any.
-
-    Running tasks go on, and new ones are still accepted. It outlives a restart.
-
-    \b
-    Example:
-      sudo spoold pause backup
-    """
-    for name in Transport(where()).ask(Pause(queue, paused=True)).queues:
-        print(f"queue {name} is paused")
-
-
-@click.command()
-@_queue_argument
-@path_flags
-def resume(queue: str | None) -> None:
-    """Undo a pause, of a queue or of all.
-
-    \b
-    Example:
-      sudo spoold resume backup
-    """
-    for name in Transport(where()).ask(Pause(queue, paused=False)).queues:
-        print(f"queue {name} is resumed")
-
-
-@click.command()
 @click.argument("number", metavar="N", type=Value("slots", slot_count))
-@_queue_argument
+@queue_argument
 @path_flags
 def slots(number: int, queue: str | None) -> None:
     """Change how many tasks of a queue run at once.
@@ -203,7 +171,7 @@ def slots(number: int, queue: str | None) -> None:
     Example:
       sudo spoold slots 2 backup
     """
-    name = Transport(where()).ask(Resize(queue, number)).queues[0]
+    name = Transport(where()).ask(Resize(queue, number)).queue
     print(f"queue {name} has {count(number, 'slot')}")
 
 

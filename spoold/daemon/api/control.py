@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from math import inf
 
 from spoold.config import accounts
 from spoold.config.file import DEFAULT_QUEUE
@@ -26,7 +25,7 @@ from spoold.system.loop import Flag, Steps
 
 
 class Control:
-    """Answers `cancel`, `retry`, `priority`, `pause`, `resume`, `slots` and `reload`."""
+    """Answers `cancel`, `retry`, `priority`, `slots` and `reload`."""
 
     def __init__(
         self,
@@ -38,7 +37,7 @@ class Control:
         """Take `reload`, which reads the config again and returns the troubles that remain.
 
         `outlast_reuse` waits until no fan-out can still start a command without asking, so that a
-        pause or a smaller number of slots holds by the time that it is answered.
+        smaller number of slots holds by the time that it is answered.
         """
         self._scheduler = scheduler
         self._db = scheduler.db
@@ -140,24 +139,14 @@ class Control:
                 caller.session(request.session), request.ids
             )
 
-    @answers(commands.Pause)
-    def _pause(self, caller: Caller, request: commands.Pause) -> Steps[commands.QueueNames]:
-        access.require_admin(caller)
-        queues = self._queues
-        names = [queues.named(request.queue).name] if request.queue else list(queues.config.queues)
-        queues.pause(names, inf if request.paused else 0)
-        _log(caller, f"{'paused' if request.paused else 'resumed'} {', '.join(names)}")
-        yield from self._outlast_reuse()
-        return commands.QueueNames(names)
-
     @answers(commands.Resize)
-    def _resize(self, caller: Caller, request: commands.Resize) -> Steps[commands.QueueNames]:
+    def _resize(self, caller: Caller, request: commands.Resize) -> Steps[commands.Resized]:
         access.require_admin(caller)
         queue = self._queues.named(request.queue or DEFAULT_QUEUE)
         self._queues.resize(queue, slot_count(request.slots))
         _log(caller, f"gave queue {queue.name} {text.count(request.slots, 'slot')}")
         yield from self._outlast_reuse()
-        return commands.QueueNames([queue.name])
+        return commands.Resized(queue.name)
 
     @answers(commands.Reload)
     def _reload(self, caller: Caller, request: commands.Reload) -> Steps[commands.Reloaded]:

@@ -5,6 +5,7 @@ import os
 from collections import Counter
 from collections.abc import Callable
 from itertools import islice
+from math import inf
 from typing import NamedTuple
 
 from spoold import __version__
@@ -28,7 +29,7 @@ from spoold.protocol.summary import TaskSummary
 from spoold.reporting import text
 from spoold.scheduler.core import Scheduler
 from spoold.scheduler.explanation import explain, place_in_line
-from spoold.store import batches, tasks
+from spoold.store import batches, jobs, tasks
 from spoold.store.history import History
 from spoold.system.loop import Steps
 
@@ -78,6 +79,7 @@ class Reports:
                 self._queue(name, tallies.get(name, Counter()), taken[name], surveys.get(name))
                 for name in dict.fromkeys([*self._queues.config.queues, *removed])
             ],
+            paused_jobs=self._paused_jobs(caller),
             running=[
                 reports.RunningTask(history.summary(task), each.slot, describe(each).get("held_by"))
                 for task, each in running
@@ -198,14 +200,16 @@ class Reports:
         queue = self._queues.config.queues.get(name)
         survey = survey or Survey([], {})
         left_alone = survey.left_alone
-        closed = self._scheduler.gates.check(name, self._scheduler.now())
+        now, paused_until = self._scheduler.now(), self._queues.paused_until(name)
+        closed = self._scheduler.gates.check(name, now)
         return reports.QueueStatus(
             name=name,
             spool=queue.spool if queue else None,
             backend=queue.backend if queue else None,
             slots=self._queues.slots(name),
             taken=taken,
-            paused=self._queues.paused_until(name) > self._scheduler.now(),
+            paused=now < paused_until,
+            paused_until=paused_until if now < paused_until < inf else None,
             obstacle=closed.why if closed else None,
             counts=_by_state(tally),
             protection=survey.protection.level if survey.protection else None,
@@ -219,6 +223,15 @@ class Reports:
             ],
             left_alone_count=len(left_alone),
         )
+
+    def _paused_jobs(self, caller: Caller) -> list[reports.PausedJob]:
+        config, now = self._queues.config, self._scheduler.now()
+        return [
+            reports.PausedJob(name, until if until < inf else None)
+            for name, until in jobs.pauses(self._db).items()
+            if now < until and name in config.jobs
+            if caller.viewer in config.owners(config.jobs[name])
+        ]
 
     def _members(self, history: History, batch: Task) -> reports.BatchSummary:
         db = self._db

@@ -56,6 +56,7 @@ def test_a_pause_ends_the_trouble_of_an_overdue_job_until_it_runs_out(daemon):
     until(lambda: daemon.json("status")["troubles"])
 
 
+@pytest.mark.slow
 def test_a_queue_resumes_by_itself_across_a_restart(daemon):
     clock = Clock(daemon)
     daemon.start().run("pause", "--for=2h")

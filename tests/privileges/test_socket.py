@@ -73,7 +73,8 @@ def test_a_refusal_says_what_would_be_allowed(served, user):
 
 @pytest.mark.parametrize("name", ["games", "backup"])
 def test_only_root_changes_a_queue(served, user, name):
-    for command in (["pause", "own"], ["resume"], ["slots", 1, "own"], ["prune"], ["reload"]):
+    pauses = ["pause", "own"], ["resume"], ["pause", "--job=j"], ["resume", "--job=j"]
+    for command in (*pauses, ["slots", 1, "own"], ["prune"], ["reload"]):
         assert "sudo" in user(name).run(*command, status=77).stderr
     assert {(q["slots"], q["paused"]) for q in served.json("status")["queues"]} == {(4, False)}
 

@@ -13,7 +13,7 @@ _CHARTED = 14
 _COLUMNS = [
     Column("NAME", share=3, cuts_middle=True),
     Column("SCHEDULE", share=2, drop_rank=3),
-    Column("NEXT", drop_rank=1),
+    Column("NEXT"),
     Column("LAST RUN"),
     Column("TOOK", right=True, drop_rank=2),
     Column("LAST SUCCESS"),
@@ -44,6 +44,11 @@ def _row(job: JobStatus, is_short: bool) -> list[Cell | str]:
     due, success = sheet.moment(job.next_at), sheet.moment(job.last_success_at)
     if is_short and job.next_at:
         due = f"in {text.duration(max(job.next_at - now, 1))}"
+    if job.paused:
+        due = "paused"
+    if job.paused_until:
+        left = text.duration(max(job.paused_until - now, 1))
+        due += f" for {left}" if is_short else f" until {sheet.moment(job.paused_until)}"
     if is_short and job.last_success_at:
         success = f"{text.duration(max(round(now - job.last_success_at), 1))} ago"
     if job.overdue:
@@ -51,7 +56,7 @@ def _row(job: JobStatus, is_short: bool) -> list[Cell | str]:
     return [
         job.name,
         job.schedule or "-",
-        due,
+        Cell(due, "yellow" if job.paused else ""),
         sheet.state(job.last_state) if job.last_state else "-",
         "-" if job.last_duration is None else text.duration(job.last_duration),
         Cell(success, "bold red" if job.overdue else ""),

@@ -66,7 +66,7 @@ def require_may_start(caller: Caller, job: Job, uid: int) -> None:
 
 def require_admin(caller: Caller) -> None:
     if not caller.is_admin:
-        raise NotAllowed("only root or the daemon's user may change a queue. Use sudo.")
+        raise NotAllowed("only root or the daemon's user may change a queue or a job. Use sudo.")
 
 
 def may_borrow(caller: Caller, queue: Queue) -> bool:

@@ -28,7 +28,7 @@ def test_the_playbooks_deploy_a_job_refuse_a_mistake_and_drain_the_queues(make_b
     assert "shedule" in box.run(deploy, status=2)
     assert box.path(INSTALLED).read_text() == config
 
-    # The task goes on until it has seen a `pause --wait` waiting, and must end before the maintenance.
+    # The task lasts until it has seen the drain wait for it, with the maintenance yet to come.
     task = """
         until spoold status | grep paused; do sleep 0.1; done
         spoold submit --name=later -- test -e /var/tmp/maintained

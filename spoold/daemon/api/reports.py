@@ -204,7 +204,7 @@ class Reports:
         closed = self._scheduler.gates.check(name, now)
         return reports.QueueStatus(
             name=name,
-            spool=queue.spool if queue else None,
+            spool=queue.spool if queue and queue.spool else None,
             backend=queue.backend if queue else None,
             slots=self._queues.slots(name),
             taken=taken,

@@ -77,6 +77,8 @@ class Control:
         resumed_before = set(request.resumed)
 
         def retry(task: Task) -> None:
+            if job := self._queues.config.job_of(self._scheduler.task(task.batch or task.id)):
+                access.require_may_start(caller, job, task.uid)
             is_resumed_now = not task.ended_at and task.id not in were_unfinished
             if not is_resumed_now and task.id not in resumed_before:
                 if task.reason and not request.as_submitted:

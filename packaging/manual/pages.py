@@ -140,8 +140,9 @@ def _config_file() -> list[Block]:
         "read after it in name order. A later file adds to the tables of an earlier one, and wins "
         "where both set a key. `spoold check FILE` tries one before it is installed.",
         "`spoold check` tries the config, and `spoold reload` puts it in force. An unknown key, a "
-        "bad value or a file that other users could write is an error: the daemon does not start, "
-        "and a reload leaves the old config in force.",
+        "bad value or a file that other users could write is an error, and the old config stays in "
+        "force. That is so at a start too, which then raises an alert. With no earlier config the "
+        "daemon does not start.",
     ]
 
 

@@ -129,12 +129,23 @@ def _socket(patience: float) -> socket.socket:
 
 def _write(patience: float) -> None:
     """Write no more than a pipe that is ready takes without blocking."""
-    if not select.select([], [2], [], patience)[1]:
+    if not select.select([], [_stderr()], [], patience)[1]:
         raise TimeoutError
     try:
-        del _unwritten[: os.write(2, _unwritten[: select.PIPE_BUF])]
+        del _unwritten[: os.write(_stderr(), _unwritten[: select.PIPE_BUF])]
+    except BlockingIOError:
+        raise
     except OSError:  # a closed terminal or a full disk must not stop the work
         _unwritten.clear()
+
+
+@cache
+def _stderr() -> int:
+    """Open a terminal anew: it can block though it is ready, and others share the flags of ours."""
+    if os.isatty(2):
+        with suppress(OSError):
+            return os.open("/proc/self/fd/2", os.O_WRONLY | os.O_NONBLOCK | os.O_NOCTTY)
+    return 2
 
 
 def _line(entry: _Entry) -> str:

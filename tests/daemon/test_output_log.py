@@ -1,6 +1,7 @@
 """`log_output`: what tasks print, in the daemon's log."""
 
 import os
+import pty
 import re
 import signal
 import subprocess
@@ -89,3 +90,13 @@ def test_a_log_that_nobody_reads_holds_nothing_up_and_keeps_the_daemons_own_entr
     log = process.communicate(timeout=PATIENCE)[1].decode()
     assert re.search(r"\(after\) in queue default ended .*exit status 3", log)
     assert process.returncode == 0
+
+
+def test_a_terminal_that_nobody_reads_holds_nothing_up(daemon):
+    daemon.configure("log_output = true")
+    screen, terminal = pty.openpty()
+    with open(screen, "rb"), open(terminal, "wb") as stderr:
+        daemon.popen([*daemon.command, "serve"], stderr=stderr)
+        until(lambda: os.path.exists(daemon.paths.socket))
+        daemon.wait(daemon.submit("seq 300000"))
+        assert daemon.json("status")["counts"]["succeeded"] == 1

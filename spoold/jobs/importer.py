@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import tomlkit
 
-from spoold.config import accounts, reader
+from spoold.config import accounts, keys, reader
 from spoold.errors import Refusal
 from spoold.jobs import cron_line
 from spoold.jobs.crontab import BadLine, Comment, CronEntry, Line, Variable
@@ -130,7 +130,10 @@ class Importer:
             job["jitter"] = f"{env['RANDOM_DELAY']}m" if env.get("RANDOM_DELAY") else None
         shell = shlex.quote(values.absolute_path(env["SHELL"]))
         job |= {"user": user, "shell": shell, "cwd": env.get("HOME")}
-        job |= {"mail_to": mail_to, "mail_output": bool(mail_to and not mails_only_failures)}
+        keys.addresses(mail_to)
+        job["mail_output"] = bool(mail_to and not mails_only_failures)
+        if not job["mail_output"] or "queue" in own:  # else MAILTO or the user gets the output
+            job["mail_to"] = mail_to
         job["on_failure"] = None if mail_to else ""
         job |= _LIKE_CRON | own | {"env": env | own.get("env", {})}
         name = job.pop("name", None) or self._default_name(command)

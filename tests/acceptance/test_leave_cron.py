@@ -89,7 +89,7 @@ def mails(box, sender):
         mail = email.message_from_bytes(path.read_bytes(), policy=email.policy.default)
         if mail["Subject"].startswith(sender):
             lines = mail.get_content().splitlines()
-            said = next((line for line in lines if line.startswith("said")), mail["Subject"])
+            said = next((line for line in lines if line.startswith("said")), "an alert")
             found += [(address.username, said) for address in mail["To"].addresses]
     return sorted(found)
 
@@ -106,7 +106,7 @@ def run_both_for_one_minute(box):
     time.sleep(60 - time.time() % 60)
     box.until("[ -e /srv/cron/plain -a -e /srv/not-cron/plain ] && [ $(pgrep -cx cron) = 1 ]")
     box.run("rm /etc/spoold.d/jobs.toml /etc/cron.d/varied; spoold wait", status=None)
-    until(lambda: len(mails(box, "spoold")) >= len(MAILS))
+    until(lambda: len(mails(box, "spoold")) > len(MAILS))
 
 
 def test_an_import_does_what_cron_does_and_the_how_to_moves_a_host_over(make_box, bundle):
@@ -126,7 +126,8 @@ def test_an_import_does_what_cron_does_and_the_how_to_moves_a_host_over(make_box
     at_boot = by_cron.pop("boot")
     assert len(by_cron) == 14 and not any(name.startswith("never") for name in by_cron)
     assert reports(box, "not-cron") == by_cron
-    assert mails(box, "Cron") == mails(box, "spoold") == MAILS
+    assert mails(box, "Cron") == MAILS
+    assert mails(box, "spoold") == sorted([*MAILS, ("ops", "an alert")])  # of the exit 3
     tasks = json.loads(box.run("spoold list --json"))
     assert [task["attempts"] for task in tasks] == [1] * 20
 

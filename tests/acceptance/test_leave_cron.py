@@ -101,18 +101,19 @@ def run_both_for_one_minute(box):
     until(lambda: time.time() % 60 < 50)  # so that both begin with the same minute
     box.run("""
         cp /srv/crontab /etc/cron.d/varied; rm /run/crond.reboot; systemctl restart cron
-        cp /srv/jobs.toml /etc/spoold.d/; systemctl reload spoold
+        cp /srv/jobs.toml /etc/spoold.toml.d/; systemctl reload spoold
     """)
     time.sleep(60 - time.time() % 60)
     box.until("[ -e /srv/cron/plain -a -e /srv/not-cron/plain ] && [ $(pgrep -cx cron) = 1 ]")
-    box.run("rm /etc/spoold.d/jobs.toml /etc/cron.d/varied; spoold wait", status=None)
+    box.run("rm /etc/cron.d/varied; spoold wait", status=None)
     until(lambda: len(mails(box, "spoold")) > len(MAILS))
+    box.run("rm /etc/spoold.toml.d/jobs.toml; systemctl reload spoold")
 
 
 def test_an_import_does_what_cron_does_and_the_how_to_moves_a_host_over(make_box, bundle):
     box = make_box()
     box.run("""
-        useradd -m -G adm ann; useradd -m -s /bin/bash bob; mkdir /etc/spoold.d /srv/parts
+        useradd -m -G adm ann; useradd -m -s /bin/bash bob; mkdir /etc/spoold.toml.d /srv/parts
         mkdir -m 777 /srv/cron /srv/not-cron /srv/mail; echo SITE=here >>/etc/environment
     """)
     part = "#!/bin/sh\necho said by a part\n"

@@ -30,7 +30,9 @@ def test_the_command_keeps_comments_and_names_what_it_leaves_out_however_the_fil
     assert plain.returncode == 1
     assert re.fullmatch(rb'spoold: <stdin>:3: not imported: .*"0/1".*\n', plain.stderr)
     assert re.match(rb"# Nightly +dump\n\[jobs.dump-\w{8}]\n", plain.stdout)
-    assert run(text.replace("\n", "\r\n").encode("utf-8-sig"), "--as", "root").stdout == plain.stdout
+    assert (
+        run(text.replace("\n", "\r\n").encode("utf-8-sig"), "--as", "root").stdout == plain.stdout
+    )
     assert b"Save it as UTF-8" in run(text.encode("utf-16")).stderr
 
 

@@ -15,6 +15,7 @@ SECTIONS = {
     "Seeing what happens": ("status", "jobs", "list", "show", "top", "timeline", "metrics"),
     "Fan-out in the foreground": ("run", "shell", "xargs", "parallel", "sem"),
     "Queues and jobs": ("pause", "resume", "slots", "prune"),
+    "Leaving cron": ("import-crontab",),
     "The daemon": ("serve", "check", "reload", "install", "uninstall"),
 }
 
@@ -41,7 +42,7 @@ class _Commands(click.Group):
         if cmd_name not in self.list_commands(ctx):
             return None
         shared = next((m for m, names in _SHARED_MODULES.items() if cmd_name in names), None)
-        module = import_module(f"spoold.cli.commands.{shared or cmd_name}")
+        module = import_module(f"spoold.cli.commands.{shared or cmd_name.replace('-', '_')}")
         command: click.Command = getattr(module, cmd_name if shared else "command")
         return command
 

@@ -193,7 +193,12 @@ def _complete(db: Database, task: Task, own: Spec) -> Spec:
         return own
     shared = _spec(db, task.batch)
     merged = options.merge(shared.options, own.options)
-    return own._replace(options=merged, context=shared.context, path=shared.path)
+    return own._replace(
+        options=merged,
+        context=shared.context,
+        path=shared.path,
+        inherits_locale=shared.inherits_locale,
+    )
 
 
 def _spec(db: Database, task_id: int) -> Spec:

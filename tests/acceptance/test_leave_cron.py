@@ -14,7 +14,8 @@ pytestmark = [pytest.mark.root, pytest.mark.rig, pytest.mark.slow]
 
 # `/srv/report NAME` keeps all that it was given, in a directory for cron or for spoold.
 REPORT = """#!/bin/sh
-{ printf '[%s]' "$@"; id; pwd; umask; nice; env | grep -Ev '^(SPOOLD_|USER=)' | sort; cat; } >/tmp/$$
+exec >/tmp/$$
+printf '[%s]' "$@"; id; pwd; umask; nice; env | grep -Ev '^(SPOOLD_|USER=)' | sort; cat
 mv /tmp/$$ "/srv/${SPOOLD_TASK_ID:+not-}cron/$1"
 """
 SENDMAIL = "#!/bin/sh\ncat >/tmp/mail.$$ && mv /tmp/mail.$$ /srv/mail/$$\n"
@@ -45,7 +46,7 @@ CRONTAB = r"""
 * * * * * bob /srv/report stdin-ends%line%
 * * * * * ann false | true && /srv/report no-pipefail
 * * * * * ann false; sleep 0.5; /srv/report no-timeout $UNSET
-* * * * * nobody cd /; /srv/report no-home
+* * * * * nobody cd /; env -u OLDPWD /srv/report no-home
 * * * * * root test -x /usr/sbin/anacron || { cd / && run-parts --report /srv/parts; }
 * * * * * ann echo said by ann
 * * * * * bob echo said twice

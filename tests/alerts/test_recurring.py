@@ -27,6 +27,7 @@ def test_a_failing_job_is_mailed_once_then_daily_and_when_it_succeeds(daemon):
         on_failure = '{hook}'
         on_success = '{hook}'
     """)
+    assert daemon.json("jobs")[0]["next_at"].startswith("2030-01-01T01:00")
     run_at("01 01", 1)
     run_at("01 02", 2)
     daemon.restart()

@@ -47,7 +47,7 @@ def with_user(daemon):
         [jobs]
         plain = {{queue = "shared", user = "games", command = "id -un; echo hunter2 >&2; false"}}
         batch = {{queue = "shared", user = "games", command = "{daemon.scratch}/games.tasks"}}
-        unreadable = {{queue = "shared", user = "games", command = "{daemon.scratch}/backups.tasks"}}
+        others = {{queue = "shared", user = "games", command = "{daemon.scratch}/backups.tasks"}}
         [jobs.hooked]
         queue = "shared"
         user = "games"
@@ -76,7 +76,7 @@ def test_a_jobs_user_gives_its_queues_user_and_group_no_right(with_user, user):
         )
         assert same_name.stdout == "backup\n"
     assert [daemon.show(task)["state"] for task in (run, batch)] == ["failed"] * 2
-    assert "games cannot read" in daemon.run("submit", "--job=unreadable", status=None).stderr
+    assert "games cannot read" in daemon.run("submit", "--job=others", status=None).stderr
 
     games.run("retry", run)
     games.run("submit", "--job=hooked", "--wait")

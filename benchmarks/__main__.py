@@ -6,6 +6,7 @@ import sys
 
 from benchmarks import (
     clients,
+    confinement,
     ending,
     footprint,
     intake,
@@ -31,6 +32,7 @@ SUITES = {
     "hot-folder": intake.hot_folder,
     "ending": ending.run,
     "jobs": jobs.run,
+    "confinement": confinement.run,
     "submit": clients.submit,
     "list": clients.listing,
     "followers": output.followers,

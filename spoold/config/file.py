@@ -4,7 +4,7 @@ import os
 import shutil
 from dataclasses import dataclass, field, replace
 
-from spoold.config import accounts, keys
+from spoold.config import accounts, confinement, keys
 from spoold.config.environment import usable_cpus
 from spoold.config.hot_folder import HotFolder
 from spoold.config.job import Job
@@ -71,6 +71,12 @@ class Queue:
         "Without: only they may submit or borrow, each as themselves.",
         inherited=False,
         name="group",
+    )
+    systemd: list[str] = key(
+        list,
+        confinement.properties,
+        'With user: run each task as a service with these properties, as in ["PrivateTmp=yes"].',
+        inherited=False,
     )
     shell: list[str] = key(
         lambda: [default_shell()],
@@ -182,7 +188,7 @@ class Config:
         return replace(self, queues=self.queues | found, jobs=self.jobs | jobs)
 
     def queue_of(self, job: Job) -> Queue:
-        """Return a job's queue with the job's own user, and with the options that it inherits.
+        """Return a job's queue with the job's own user and properties, and the inherited options.
 
         If that user is missing it has a fault, so that the job never runs as another.
         """
@@ -190,6 +196,8 @@ class Config:
         if job.user_name:
             fault = job.fault if job.user is None else queue.fault
             queue = replace(queue, user_name=job.user_name, user=job.user, fault=fault)
+        if job.systemd:
+            queue = replace(queue, systemd=queue.systemd + job.systemd)
         return queue if job.inherit else replace(queue, options={})
 
     def owners(self, job: Job) -> set[int]:

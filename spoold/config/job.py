@@ -5,7 +5,7 @@ from datetime import tzinfo
 from math import inf
 from typing import Any
 
-from spoold.config import accounts, keys
+from spoold.config import accounts, confinement, keys
 from spoold.config.keys import key
 from spoold.model import cron, values
 from spoold.model.cron import Schedule
@@ -52,6 +52,12 @@ class Job:
         "the queue's",
         name="user",
     )
+    systemd: list[str] = key(
+        list,
+        confinement.properties,
+        "Properties of a service for its command, added to its queue's. "
+        "Only root and its user may then start or retry it.",
+    )
     shell: list[str] | None = key(
         None, keys.command, "What runs its command, with -c and no pipefail.", "the queue's"
     )
@@ -82,7 +88,7 @@ class Job:
     @property
     def is_restricted(self) -> bool:
         """Tell whether it has rights beyond its queue's, which the queue's group must not get."""
-        return self.user_name is not None
+        return self.user_name is not None or bool(self.systemd)
 
     @property
     def may_overlap(self) -> bool:

@@ -186,6 +186,10 @@ def _queue(paths: Paths, name: str, section: Table, top: Table) -> Queue:
         options=_only(OPTIONS, section),
         inherited_settle=top.get("settle", 0),
     )
+    if queue.systemd and not queue.user_name:  # or each submitter would get its secrets
+        raise BadConfig(f'queue "{name}" has "systemd", which needs a "user".')
+    if queue.systemd and queue.backend != "local":
+        raise BadConfig(f'queue "{name}" has "systemd", which does not work on Slurm.')
     return queue.with_accounts()
 
 
@@ -206,6 +210,10 @@ def _job(name: str, section: Table, config: Config) -> Job:
     if not job.command and (job.schedule or job.options):
         key = "schedule" if job.schedule else next(iter(job.options))
         raise BadConfig(f'job "{name}" has "{key}", which needs a "command".')
+    if job.systemd and not job.command:
+        raise BadConfig(f'job "{name}" has "systemd", which needs a "command".')
+    if job.systemd and config.queues[job.queue].backend != "local":
+        raise BadConfig(f'job "{name}" has "systemd", which does not work on Slurm.')
     if job.schedule:
         delay = int(job.jitter * host_fraction()) if job.jitter else 0
         job = replace(job, schedule=job.schedule._replace(zone=job.timezone, delay=delay))

@@ -9,6 +9,7 @@ from shlex import quote
 
 from spoold.backends.interface import Backend
 from spoold.backends.kinds import make_backends
+from spoold.backends.local import systemd
 from spoold.config import accounts, links, toml_files, trust
 from spoold.config.file import Config, Queue
 from spoold.config.job import Job
@@ -76,6 +77,9 @@ def _checks(paths: Paths, config: Config) -> Iterator[Callable[[], object]]:
         yield partial(_script_is_reachable, paths, queue)
         yield partial(backends[queue.backend].examine, queue)
     for job in config.jobs.values():
+        if job.systemd:
+            yield partial(_can_be_confined, config, job)
+    for job in config.jobs.values():
         yield partial(_options_can_hold, job, config.queue_of(job), backends)
 
 
@@ -141,6 +145,16 @@ def _options_can_hold(job: Job, queue: Queue, backends: Mapping[str, Backend]) -
     try:
         backends[queue.backend].check(queue, job.options)
         options.require_limits(options.merge(queue.options, job.options))
+    except Refusal as refusal:
+        raise BadConfig(f'job "{job.name}": {refusal}') from None
+
+
+def _can_be_confined(config: Config, job: Job) -> None:
+    queue = config.queue_of(job)
+    try:
+        systemd.require({}, queue.systemd)
+        if not queue.fault:
+            systemd.try_out(queue.uid, queue.systemd)
     except Refusal as refusal:
         raise BadConfig(f'job "{job.name}": {refusal}') from None
 

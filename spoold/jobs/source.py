@@ -38,6 +38,7 @@ def fill_in(loop: Loop, proposal: Proposal, job: Job, queue: Queue) -> Steps[Pro
     """Return the proposal with the work that the job's command stands for."""
     task, spec, command = proposal.task, proposal.spec, job.command
     assert command
+    spec = spec._replace(is_confined=bool(job.systemd))
     if job.shell or not (yield from _is_batch_off_the_loop(loop, command)):
         argv = [*(job.shell or queue.command_shell), "-c", command]
         return Proposal(task, spec._replace(argv=argv), stdin=job.stdin.encode())

@@ -1,6 +1,6 @@
 """What a back end is given to run, and what it gives back."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 # Each process of an attempt has this variable, whose value no other attempt shares.
@@ -54,6 +54,8 @@ class Launch(NamedTuple):
     output: str = ""
     max_output: int = 0
     relayed: bool = False  # its submitter reads the output as it comes, so none may be dropped
+    systemd: Sequence[str] = ()  # if there are any, it runs as a service with these properties
+    needed_file: str | None = None  # it replaces the last word of `argv` if they hide that path
 
     @property
     def memory(self) -> int | None:

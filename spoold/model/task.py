@@ -145,6 +145,7 @@ class Spec(NamedTuple):
     is_submitted: bool = False  # its text came from a caller, even if it has the name of a job
     origin: Origin | None = None
     inherits_locale: bool = True  # without a context, it gets the daemon's if PAM sets none
+    is_confined: bool = False  # by its job's own `systemd`, so it must not run without that job
 
 
 class Body(NamedTuple):

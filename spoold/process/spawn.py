@@ -84,26 +84,33 @@ def _in_child(
         os._exit(127)
 
 
+def systemd_run(launch: Launch, properties: list[str]) -> list[str]:
+    """Return the start of a command that makes a task's unit, with its `memory` and its `cpu`."""
+    ours = ["Before=spoold.service", "TasksMax=infinity"]  # a shutdown drains us first
+    if launch.memory:
+        ours += [f"MemoryMax={launch.memory}", "MemorySwapMax=0"]
+    if launch.cpu:
+        ours += [f"CPUQuota={round(launch.cpu * 100)}%"]
+    description = f"--description=spoold task {launch.env['SPOOLD_TASK_ID']}"
+    settings = [f"--property={setting}" for setting in [*ours, *properties]]
+    return ["systemd-run", "--quiet", description, *settings]
+
+
 def _enter_scope(launch: Launch, report: int) -> NoReturn:
-    """Go on through systemd-run. It has our rights, so the launch passes it in a memory file."""
+    """Go on through systemd-run. It has our rights, so the launch passes it in a memory file.
+
+    In a scope, unlike a service, the task stays our child, and may leave servers running.
+    """
     waiting = kernel.memfd_create("launch")
     os.pwrite(waiting, json.dumps(launch._asdict()).encode(), 0)
     for fd in waiting, report:
         os.set_inheritable(fd, True)
     manager = "--user" if os.geteuid() else "--system"
-    properties = ["Before=spoold.service", "TasksMax=infinity"]  # a shutdown drains us first
-    if launch.memory:
-        properties += [f"MemoryMax={launch.memory}", "MemorySwapMax=0"]
-    if launch.cpu:
-        properties += [f"CPUQuota={round(launch.cpu * 100)}%"]
     # A systemd whose scopes have this property would end the task when one child is killed for
     # memory. An older one refuses the property.
     with os.popen(f"systemctl {manager} show --value --property=OOMPolicy init.scope") as policy:
-        if policy.read().strip():
-            properties.append("OOMPolicy=continue")
-    command = ["systemd-run", manager, "--scope", "--quiet", "--collect"]
-    command += [f"--description=spoold task {launch.env['SPOOLD_TASK_ID']}"]
-    command += [f"--property={setting}" for setting in properties]
+        properties = ["OOMPolicy=continue"] if policy.read().strip() else []
+    command = [*systemd_run(launch, properties), manager, "--scope", "--collect"]
     os.execvp(command[0], [*command, "--", *INTERPRETER, "scoped", str(waiting), str(report)])
 
 

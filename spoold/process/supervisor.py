@@ -50,8 +50,8 @@ class TreeSupervisor:
         self._jobs: str | None = None
         self._cause: Cause = "exit"
         self._ending: Ending | None = None
-        self._cpu_time = 0.0
-        self._peak_memory = 0
+        self._cpu_time: float | None = 0.0
+        self._peak_memory: int | None = 0
         self._began = 0.0
         self._is_over = False
 
@@ -65,7 +65,7 @@ class TreeSupervisor:
             to_close.append(_memory_file(stdin) if stdin else os.open(os.devnull, os.O_RDONLY))
             streams = to_close[-1], *outputs
             self._began = time.monotonic()
-            self._pid = spawn(launch, argv, streams, new_session)
+            self._pid = self._spawn(argv, streams, new_session)
         finally:
             for fd in to_close:
                 os.close(fd)
@@ -117,17 +117,28 @@ class TreeSupervisor:
             return [path]
         return [*launch.argv, path]
 
+    def _spawn(self, argv: list[str], streams: tuple[int, int, int], new_session: bool) -> int:
+        return spawn(self.launch, argv, streams, new_session)
+
+    def _processes(self) -> list[tree.Process]:
+        return tree.descendants(os.getpid())
+
+    def _leave_servers(self) -> None:
+        self._finish()
+
     def _wait_for_jobs(self) -> None:
-        left = tree.descendants(os.getpid())
+        left = self._processes()
         jobs = background.jobs_among(left, self._session, self._ignored_hangups)
         # A job that forks and exits at the moment of the look would be missed by a single one.
-        if left and not jobs and left == tree.descendants(os.getpid()):
-            self._finish()
+        if left and not jobs and left == self._processes():
+            self._leave_servers()
             return
         if jobs and self._jobs != (label := tree.label(jobs)):
             self._jobs = label
             self._held(label)
-        # No signal tells when a process detaches, or when another's child ends.
+        self._look_later()  # no signal tells when a process detaches, or another's child ends
+
+    def _look_later(self) -> None:
         if self._next_look:
             self._next_look.cancel()
         self._next_look = self._loop.call_later(self._look_interval, self.look)
@@ -140,8 +151,7 @@ class TreeSupervisor:
             self._ending.kill()
 
     def _end_tree(self, grace: float) -> Ending:
-        everything = partial(tree.descendants, os.getpid())
-        return Ending(self._loop, everything, lambda _: True, grace, self.look)
+        return Ending(self._loop, self._processes, lambda _: True, grace, self.look)
 
     def _reap(self) -> bool:
         """Reap each child that has ended, and tell whether any is left."""
@@ -156,8 +166,8 @@ class TreeSupervisor:
             if not pid:
                 self.left_processes = True
                 return True
-            self._cpu_time += usage.ru_utime + usage.ru_stime
-            self._peak_memory = max(self._peak_memory, usage.ru_maxrss * 1024)
+            self._cpu_time = (self._cpu_time or 0) + usage.ru_utime + usage.ru_stime
+            self._peak_memory = max(self._peak_memory or 0, usage.ru_maxrss * 1024)
             if pid == self._pid and self._status is None:
                 self._status = status
 

@@ -10,6 +10,7 @@ import socket
 from typing import Any
 
 from spoold.model.launch import Launch, Result
+from spoold.process.service_supervisor import ServiceSupervisor
 from spoold.process.spawn import CannotStart
 from spoold.process.supervisor import TreeSupervisor
 from spoold.process.work import Work
@@ -73,7 +74,8 @@ class BaseRunner:
             self._attempt.end(*order["end"])
 
     def _run(self, launch: Launch, payload: bytes) -> None:
-        self._attempt = TreeSupervisor(self._loop, launch, self._ended, self._held)
+        supervisor = ServiceSupervisor if launch.systemd else TreeSupervisor
+        self._attempt = supervisor(self._loop, launch, self._ended, self._held)
         try:
             self._start(self._attempt, payload)
         except CannotStart as error:

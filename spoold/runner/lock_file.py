@@ -35,6 +35,7 @@ class Record(NamedTuple):
     held_by: str | None = None  # the background jobs that keep it going
     result: Result | None = None
     final: bool = False  # the runner has left in good order, so it started nothing later
+    is_confined: bool = False  # it runs as a service, which is named after its token
 
     @property
     def is_starting(self) -> bool:

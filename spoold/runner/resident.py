@@ -100,6 +100,7 @@ class Runner(BaseRunner):
             "origin": origin,
             "file": launch.file,
             "output": launch.output,
+            "is_confined": bool(launch.systemd),
             "kill_after": launch.kill_after,
             "due": launch.timeout and time.monotonic() + launch.timeout,
         }
@@ -145,7 +146,10 @@ class Runner(BaseRunner):
         if result.ending != "exit" or result.exit_code == 0:
             return False
         killed = result.signal == signal.SIGKILL or result.exit_code == 128 + signal.SIGKILL
-        return bool(killed or self._launch.memory) and _oom_kills() > self._oom_kills
+        return (
+            bool(killed or self._launch.memory or self._launch.systemd)
+            and _oom_kills() > self._oom_kills
+        )
 
 
 def _oom_kills() -> int:

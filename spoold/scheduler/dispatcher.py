@@ -15,6 +15,7 @@ from spoold.model import schedule
 from spoold.model.launch import Result
 from spoold.model.task import Attempt, Event, Task
 from spoold.reporting.health import Health
+from spoold.scheduler import confinement
 from spoold.scheduler.admission import Admission
 from spoold.scheduler.core import Scheduler
 from spoold.scheduler.gates import STALL_REST, STALL_SPELL
@@ -185,7 +186,9 @@ class Dispatcher:
             return False
         attempt = self._record(task, queue.backend, token, handle, now)
         try:
-            launch = self._launcher.make(task, attempt, queue, body)
+            config = self._scheduler.queues.config
+            properties = confinement.properties(self._db, config, task, body.spec, queue)
+            launch = self._launcher.make(task, attempt, queue, body, properties)
         except Refusal as refusal:
             result = Result("error", str(refusal))
             self._db.on_commit(partial(self._results.setdefault, token, result))

@@ -41,7 +41,9 @@ class Launcher:
         context = body.spec.context
         return bool(context and context.limits) or self._logins.is_current(task.uid, ready)
 
-    def make(self, task: Task, attempt: Attempt, queue: Queue, body: Body) -> tuple[Launch, bytes]:
+    def make(
+        self, task: Task, attempt: Attempt, queue: Queue, body: Body, properties: list[str]
+    ) -> tuple[Launch, bytes]:
         """Return an attempt's launch and its payload, or raise a Refusal."""
         spec = body.spec
         if spec.argv and task.kind == "data" and queue.hot_folder:  # its handler may be mended
@@ -77,6 +79,8 @@ class Launcher:
             output=spec.output or self._paths.output_of_attempt(task.id, attempt.number),
             max_output=queue.max_output,
             relayed=spec.caller_is_told and not task.batch,
+            systemd=properties,
+            needed_file=spec.argv[-1] if spec.argv and task.kind == "data" else None,
         )
         for name in VARIABLES:  # the submitter's may lead to another daemon
             if name not in variables:

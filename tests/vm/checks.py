@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 import pytest
 
-from tests.rigs import needs
+from tests.rigs import manual, needs
+from tests.rigs.confinement import BEFORE_PROBE, HOW_TO, PROBE, PROBED, hardened
 from tests.rigs.manual import PROJECT
 from tests.vm import image
 from tests.vm.machine import Machine
@@ -280,6 +281,51 @@ def without_shares(booted):
         umount --all --lazy --types nfs,nfs4,cifs
         rm /etc/systemd/system/multi-user.target.wants/{nfs-*,rpcbind*,smbd*}"""
     )
+
+
+@pytest.fixture(scope="module")
+def confined(booted, without_shares):
+    """The hot folder of the how-to on confinement, with a limit on memory added to its list."""
+    prepare = manual.blocks(HOW_TO, "sh")[0]
+    booted.run(f'sudo() {{ "$@"; }}; {prepare}{BEFORE_PROBE}; mkdir /srv/probes')
+    table = hardened("probes").replace("systemd = [", 'systemd = ["MemoryMax=48M",')
+    booted.write("/etc/spoold.toml.d/probes.toml", table)
+    booted.run("systemctl reload spoold")
+
+
+def upload(machine, name, script):
+    machine.write("/srv/probes/.new", script)
+    machine.run(f"mv /srv/probes/.new /srv/probes/{name}")
+
+
+def test_a_confined_handler_meets_each_limit_and_outlives_its_daemon(confined, machine):
+    held = "touch /srv/signed/held; until [ -e /srv/signed/go ]; do sleep 1; done"
+    upload(machine, "limits", f"{held}\n{PROBE}")
+    machine.until("[ -e /srv/signed/held ]")
+    pid = machine.run("systemctl show --value --property=MainPID spoold").strip()
+    machine.run(f"kill -9 {pid}")
+    machine.until(f"spoold status | grep 'is running' | grep -v 'process {pid})'")
+    machine.run("touch /srv/signed/go; spoold wait limits")
+    assert machine.run("spoold log limits") == PROBED
+
+
+def test_a_confined_handler_is_killed_when_it_passes_the_memory_in_its_list(confined, machine):
+    hog = "exec dd if=/dev/zero of=/dev/null bs={} count=1"
+    upload(machine, "modest", hog.format("16M"))
+    upload(machine, "greedy", hog.format("96M"))
+    machine.run("spoold wait modest")
+    machine.run("spoold wait greedy", status=1)
+    task = ask(machine, "show greedy")
+    assert task["signal"] == 9 and "memory" in task["reason"]
+
+
+def test_nothing_of_a_confined_handler_outlives_a_runner_that_is_killed(confined, machine):
+    upload(machine, "orphan", "(env -i setsid sleep 1h &); touch /srv/signed/orphan; sleep 1h")
+    machine.until("[ -e /srv/signed/orphan ]")
+    machine.run("kill -9 $(pgrep -x spoold-runner); spoold wait orphan", status=1)
+    assert ask(machine, "show orphan")["state"] == "interrupted"
+    machine.run("pgrep -u signer --runstates R,S,D", status=1)
+    machine.until("""[ -z "$(systemctl list-units --all --no-legend 'spoold-task-*')" ]""")
 
 
 def test_a_reboot_lets_the_running_task_end_and_keeps_the_queued_one(without_shares, machine):

@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 
 from spoold.backends.interface import Backend, Report
-from spoold.backends.local import scopes
+from spoold.backends.local import systemd
 from spoold.backends.local.fork_server import ForkServer
 from spoold.backends.local.link import Link, salvage
 from spoold.backends.lock_files import LockFiles
@@ -48,12 +48,14 @@ class LocalBackend(Backend):
     def examine(self, queue: Queue) -> None:
         try:
             self.check(queue, queue.options)
+            if queue.systemd:
+                systemd.try_out(queue.uid, queue.systemd)
         except Refusal as refusal:
             where = toml_files.somewhere(self._paths)
             raise BadConfig(f'{where}: queue "{queue.name}": {refusal}') from None
 
     def check(self, queue: Queue, options: Settings) -> None:
-        scopes.require(options)
+        systemd.require(options, queue.systemd)
 
     def reserve(self, queue: Queue, token: str) -> str:
         link = self._idle.popitem()[0] if self._idle else self._fork()

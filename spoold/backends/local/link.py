@@ -10,13 +10,13 @@ from typing import Any
 
 from spoold.backends.lock_files import LockFiles
 from spoold.model.launch import TOKEN_VARIABLE, Cause, Launch, Result
-from spoold.process import tree, work
+from spoold.process import helpers, service, tree, work
 from spoold.process.ending import UNKILLABLE_AFTER
 from spoold.runner import lock_file
 from spoold.runner.lock_file import Record
 from spoold.system import channel, procfs
 from spoold.system.channel import Channel, Head
-from spoold.system.loop import Loop
+from spoold.system.loop import Coroutine, Loop
 
 _POLL = 0.05
 _PATIENCE = UNKILLABLE_AFTER + 5  # how long after KILL was due a runner may take to report
@@ -66,6 +66,7 @@ class Link:
         self._record: Record | None = None
         self._verdict: Result | None = None  # set once we have killed the runner
         self._give_up_at = inf
+        self._service_is_gone = False
 
     @property
     def is_connected(self) -> bool:
@@ -173,6 +174,9 @@ class Link:
             is_dying = is_held and self._is_worth_waiting()
             if not is_dying and (result := self._final_result()):
                 record = self.record()
+                if record and record.is_confined and not (record.result or self._service_is_gone):
+                    self._loop.begin(self._stop_service(record.token))
+                    return
                 place = salvage(self._work, record)
                 if place and not (record and record.result):  # a runner's own result names it
                     result = work.noted(result, place)
@@ -180,6 +184,14 @@ class Link:
                 return
         except OSError:
             pass  # the runner is on its way out, or we are short of descriptors
+        self._loop.call_later(_POLL, self._recover)
+
+    def _stop_service(self, token: str) -> Coroutine:
+        """Have systemd kill all that a dead runner's service holds, and then go on recovering."""
+        with suppress(OSError):  # we are short of descriptors, and try again
+            argv = service.clearing(token)
+            yield from helpers.run(self._loop, argv, _PATIENCE, {"PATH": os.defpath})
+            self._service_is_gone = True
         self._loop.call_later(_POLL, self._recover)
 
     def _final_result(self) -> Result | None:

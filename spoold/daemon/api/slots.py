@@ -50,6 +50,11 @@ class Lending:
                 f'queue "{queue.name}" runs its tasks through {queue.backend}, '
                 "so it has no slots to lend. Submit a batch to it."
             )
+        if queue.systemd:
+            raise Refusal(
+                f'queue "{queue.name}" confines its tasks, so it has no slots to lend. '
+                "Submit a batch to it."
+            )
         request.token = self._enclosure(caller, request.token)
         slots = self._queues.slots(queue.name)
         borrower = self._borrowed.open(request, caller.uid, caller.pid, link, slots)

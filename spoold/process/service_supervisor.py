@@ -1,0 +1,71 @@
+"""Seeing a confined attempt through. Its processes are systemd's children, and not ours."""
+
+import os
+
+from spoold.process import service, tree
+from spoold.process.supervisor import TreeSupervisor
+from spoold.process.watcher import PidWatcher
+from spoold.process.work import Work
+from spoold.system import units
+
+_STOPPED = "its service was stopped from outside, so its result is not known"
+
+
+class ServiceSupervisor(TreeSupervisor):
+    """A supervisor whose tree is the processes of a service. It leaves no server running.
+
+    It holds a watch on the main process. systemd keeps that one's status until we remove the unit,
+    which `_finish` does. If the runner dies first, the daemon's `Link` does it.
+    """
+
+    _watcher: PidWatcher
+
+    @property
+    def _unit(self) -> str:
+        return service.unit_of(self.launch.token)
+
+    def _place(self, script: bytes, work: Work, to_close: list[int]) -> list[str]:
+        """Keep a copy also of a script that is to run in place, since the sandbox may hide that."""
+        argv = super()._place(script, work, to_close)
+        is_in_place = argv[-1] == self.launch.original
+        if not (is_in_place and self.launch.need):  # else a copy will not do
+            copy = work.put(self.launch, script) if is_in_place else argv[-1]
+            self.launch = self.launch._replace(needed_file=copy)
+        return argv
+
+    def _spawn(self, argv: list[str], streams: tuple[int, int, int], new_session: bool) -> int:
+        service.start(self.launch, argv, streams)
+        pid = units.number(self._unit, "ExecMainPID", b"u") or 0
+        self._watcher = PidWatcher(self._loop, pid, self._main_ended)
+        return pid
+
+    def _main_ended(self) -> None:
+        self._watcher.close()
+        self.look()
+
+    def _processes(self) -> list[tree.Process]:
+        return [process for process in map(tree.find, units.pids(self._unit)) if process]
+
+    def _reap(self) -> bool:
+        if self._status is None and not self._watcher.has_ended:
+            return True
+        if self._status is None and units.number(self._unit, "ExecMainPID", b"u"):
+            if not (code := units.number(self._unit, "ExecMainCode", b"i")):
+                self._look_later()  # systemd has yet to reap it
+                return True
+            status = units.number(self._unit, "ExecMainStatus", b"i") or 0
+            self._status = status << 8 if code == os.CLD_EXITED else status
+        return bool(self._processes())
+
+    def _leave_servers(self) -> None:
+        self._terminate("exit", kill=False)
+
+    def _finish(self, problem: str | None = None) -> None:
+        self._watcher.close()
+        nanoseconds = units.number(self._unit, "CPUUsageNSec", b"t")
+        self._cpu_time = nanoseconds and nanoseconds / 1e9
+        self._peak_memory = units.number(self._unit, "MemoryPeak", b"t")
+        units.remove(self._unit)
+        if self._cause == "exit" and self._status is None:
+            self._cause, problem = "lost", _STOPPED
+        super()._finish(problem)

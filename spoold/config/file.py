@@ -54,7 +54,7 @@ class Queue:
         30 * 86400, values.duration, "How long an ended task and its output are kept.", "30d"
     )
     spool: str = key(
-        "", values.absolute_path, "The queue's directory.", "by its name", inherited=False
+        "", keys.spool, 'Its directory; "": it has none.', "by its name", inherited=False
     )
     user_name: str | None = key(
         None,
@@ -151,6 +151,8 @@ class Queue:
     @property
     def directories(self) -> list[str]:
         """Return its spool, and its `done` and `failed` if they lie elsewhere."""
+        if not self.spool:
+            return []
         return [self.spool, *(self.hot_folder.outside() if self.hot_folder else ())]
 
     def with_accounts(self) -> "Queue":

@@ -177,7 +177,8 @@ def _section(table: object, title: str, keys: Mapping[str, Key | Option], *table
 def _queue(paths: Paths, name: str, section: Table, top: Table) -> Queue:
     spool = paths.spool if name == DEFAULT_QUEUE else f"{paths.queues}/{name}"
     keys = arguments(Queue, section)
-    keys["spool"] = os.path.normpath(keys.get("spool", spool))
+    spool = keys.get("spool", spool)
+    keys["spool"] = os.path.normpath(spool) if spool else ""
     queue = Queue(
         name,
         **keys,
@@ -207,9 +208,9 @@ def _job(name: str, section: Table, config: Config) -> Job:
     if job.queue not in config.queues:
         hint = suggestion(job.queue, config.queues)
         raise BadConfig(f'"queue" in [jobs.{name}]: there is no queue "{job.queue}". {hint}')
-    if not job.command and (job.schedule or job.options):
-        key = "schedule" if job.schedule else next(iter(job.options))
-        raise BadConfig(f'job "{name}" has "{key}", which needs a "command".')
+    of_command = [key for key in ("schedule", "shell", "stdin", *job.options) if key in section]
+    if of_command and not job.command:
+        raise BadConfig(f'job "{name}" has "{of_command[0]}", which needs a "command".')
     if job.systemd and not job.command:
         raise BadConfig(f'job "{name}" has "systemd", which needs a "command".')
     if job.systemd and config.queues[job.queue].backend != "local":
@@ -227,6 +228,8 @@ def require_separate(queues: dict[str, Queue], paths: Paths, real: Mapping[str, 
     """
     owners: dict[str, str] = {}  # the queue of each spool
     for name, queue in queues.items():
+        if not queue.spool:
+            continue
         spool = real.get(queue.spool, queue.spool)
         if spool in owners:
             raise BadConfig(f'queues "{owners[spool]}" and "{name}" have the same "spool".')

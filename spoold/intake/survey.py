@@ -116,6 +116,8 @@ def destinations(folder: HotFolder) -> set[str]:
 @blocking
 def from_disk(queue: Queue) -> Survey:
     """Read a spool that no daemon keeps track of."""
+    if not queue.spool:
+        return Survey([], {})
     drops: list[str] = []
     left_alone: dict[str, str] = {}
     with suppress(OSError):

@@ -122,7 +122,6 @@ class Importer:
             env.pop("SPOOLD_SHELL", None)
             own = self._taken_over(entry, env.pop("SPOOLD_QUEUE", ""))
         user = self._user_of(entry)
-        mail_to = env.get("MAILTO", user)
         job: dict[str, Any] = {"command": command, "stdin": entry.stdin or None}
         job["schedule"] = self._schedule(entry)
         if not entry.schedule.endswith("@reboot"):
@@ -130,9 +129,10 @@ class Importer:
             job["jitter"] = f"{env['RANDOM_DELAY']}m" if env.get("RANDOM_DELAY") else None
         shell = shlex.quote(values.absolute_path(env["SHELL"]))
         job |= {"user": user, "shell": shell, "cwd": env.get("HOME")}
-        keys.addresses(mail_to)
+        mail_to = ",".join(keys.addresses(env.get("MAILTO", user)))
         job["mail_output"] = bool(mail_to and not mails_only_failures)
-        if not job["mail_output"] or "queue" in own:  # else MAILTO or the user gets the output
+        # Without mail_to, output goes where cron sent it, and alerts where the queue's go.
+        if not job["mail_output"] or "queue" in own:
             job["mail_to"] = mail_to
         job["on_failure"] = None if mail_to else ""
         job |= _LIKE_CRON | own | {"env": env | own.get("env", {})}
@@ -147,7 +147,8 @@ class Importer:
         parsed = options.parse([*flags])
         if queue := own.get("queue", queue):
             self._note(entry, f'it runs as its own user, even if queue "{queue}" has another.')
-            own |= dict.fromkeys(("inherit", "weight", "timeout", "retries")) | {"queue": queue}
+            own["queue"] = queue
+            own |= dict.fromkeys(("inherit", "weight", "timeout", "retries"))  # as the queue says
         if own.get("name") in self._names:
             raise Refusal(f'an earlier line is named "{own["name"]}" too. Rename one.')
         if "name" in own:

@@ -21,7 +21,6 @@ mv /tmp/$$ "/srv/${SPOOLD_TASK_ID:+not-}cron/$1"
 SENDMAIL = "#!/bin/sh\ncat >/tmp/mail.$$ && mv /tmp/mail.$$ /srv/mail/$$\n"
 # No imported job may take any of these.
 CONFIG = """
-slots = 1
 timeout = "100ms"
 retries = 2
 delay = "1h"
@@ -122,6 +121,7 @@ def test_an_import_does_what_cron_does_and_the_how_to_moves_a_host_over(make_box
     for path, text in programs.items():
         box.run(f"cat >{path}; chmod 755 {path}", input=text)
     box.install(bundle).run("cat >/etc/spoold.toml", input=CONFIG)
+    box.run("spoold pause")  # so that no slot is to be had
 
     run_both_for_one_minute(box)
     by_cron = reports(box, "cron")

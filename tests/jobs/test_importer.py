@@ -33,7 +33,15 @@ def test_the_command_keeps_comments_and_names_what_it_leaves_out_however_the_fil
     assert (
         run(text.replace("\n", "\r\n").encode("utf-8-sig"), "--as", "root").stdout == plain.stdout
     )
+    assert b"Import it in parts" in run(b"@daily root a\n" * 10_001).stderr
     assert b"Save it as UTF-8" in run(text.encode("utf-16")).stderr
+
+
+def test_a_job_may_overlap_is_never_late_and_tells_nobody_if_mailto_is_empty():
+    jobs, remarks = imported('MAILTO=""\n@hourly poll\n')
+    (job,) = jobs.values()
+    assert (job["unique"], job["catch_up"]) == (False, "1m") and not remarks
+    assert (job["mail_output"], job["mail_to"], job["on_failure"]) == (False, "", "")
 
 
 @pytest.mark.parametrize(

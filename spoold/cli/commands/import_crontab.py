@@ -9,6 +9,8 @@ from spoold.cli.telling import tell
 from spoold.config.toml_files import MAX_SIZE
 from spoold.errors import Refusal
 
+_MOST_LINES = 10_000
+
 
 @click.command("import-crontab")
 @click.option("--as", "user", metavar="USER", help="It is USER's own, and has no user column.")
@@ -26,11 +28,12 @@ def command(user: str | None, file: BinaryIO) -> int:
     from spoold.jobs import crontab, importer
 
     content = file.read(MAX_SIZE + 1)
-    if len(content) > MAX_SIZE:
-        raise Refusal(f"{file.name} is larger than {MAX_SIZE >> 20} MiB. Import it in parts.")
+    if len(content) > MAX_SIZE or content.count(b"\n") > _MOST_LINES:
+        limit = f"{MAX_SIZE >> 20} MiB or {_MOST_LINES:,} lines"
+        raise Refusal(f"{file.name} has more than {limit}. Import it in parts.")
     if b"\0" in content:
         raise Refusal(f"{file.name} is not UTF-8 text. Save it as UTF-8.")
-    jobs = importer.Importer([*crontab.read(content, has_users=user is None)], user)
+    jobs = importer.Importer([*crontab.read(content, has_users=not user)], user)
     sys.stdout.buffer.write(jobs.toml().encode())
     for remark in jobs.remarks:
         tell(f"{'' if remark.is_error else 'note: '}{file.name}:{remark.number}: {remark.text}")

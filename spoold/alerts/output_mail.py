@@ -4,6 +4,7 @@ This mail bypasses the outbox, whose digests leave reports out. If sendmail fail
 passes it on as it does the input of any hook that failed.
 """
 
+import re
 from collections.abc import Iterator
 
 from spoold.alerts import audience, hooks, mime, report
@@ -68,8 +69,8 @@ def _body(db: Database, paths: Paths, run: Task) -> str:
         printed += f"\n[spoold: its output cannot be read: {error.strerror}]\n".encode()
     if len(printed) > _MOST_BYTES or size > _MOST_MEMBERS:
         printed[_MOST_BYTES:] = f"\n[spoold: for the rest, run: spoold log {run.id}]\n".encode()
-    lines = printed.decode(errors="backslashreplace").replace("\r\n", "\n").split("\n")
-    return "\n".join("\t".join(map(text.printable, line.split("\t"))) for line in lines)
+    body = printed.decode(errors="backslashreplace").replace("\r\n", "\n")
+    return re.sub(r"[^\t\n -~]+", lambda found: text.printable(found[0]), body)
 
 
 def _output(db: Database, paths: Paths, ids: range) -> Iterator[bytes]:

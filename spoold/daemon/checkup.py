@@ -77,6 +77,7 @@ def _checks(paths: Paths, config: Config) -> Iterator[Callable[[], object]]:
         yield partial(_script_is_reachable, paths, queue)
         yield partial(backends[queue.backend].examine, queue)
     for job in config.jobs.values():
+        yield partial(_user_can_be_had, job)
         if job.systemd:
             yield partial(_can_be_confined, config, job)
     for job in config.jobs.values():
@@ -139,6 +140,11 @@ def _no_task_is_stranded(paths: Paths, config: Config) -> None:
         queued = tasks.queued_counts(db)
     if lost := [stranded(name, queued[name]) for name in queued if name not in config.queues]:
         raise BadConfig(f"{paths.config}: {'; and '.join(lost)}")
+
+
+def _user_can_be_had(job: Job) -> None:
+    if os.geteuid() and job.user not in (None, os.geteuid()):
+        raise BadConfig(f'job "{job.name}" runs as {job.user_name}, so the daemon must be root.')
 
 
 def _options_can_hold(job: Job, queue: Queue, backends: Mapping[str, Backend]) -> None:

@@ -100,6 +100,14 @@ def test_a_member_cannot_retry_their_run_once_its_job_has_a_user(daemon, user):
 
 
 def test_a_job_whose_user_is_missing_never_runs_as_another(daemon):
-    daemon.start('jobs.dump = {user = "no-such-user", command = "id", schedule = "* * * * *"}')
+    daemon.start('jobs.dump = {user = "no-such-user", command = "id"}')
     assert 'its user "no-such-user" is not' in daemon.run("submit", "--job=dump", status=78).stderr
     assert daemon.tasks() == []
+
+
+def test_check_says_that_only_roots_daemon_can_run_a_job_as_another_user(daemon, user):
+    daemon.configure('jobs.dump = {user = "backup", command = "id"}')
+    for path in daemon.root, daemon.root / "spoold.toml":
+        shutil.chown(path, "games")
+    said = user("games").run("check", status=78).stderr
+    assert 'job "dump" runs as backup, so the daemon must be root' in said

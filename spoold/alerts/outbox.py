@@ -24,6 +24,13 @@ _KEPT = 5 * 86400  # so long is a message tried, as a mail server would try it
 _REFUSAL_SHOWN = 86400.0  # how long a refusal is a trouble
 _FOR_CALLER = 5.0  # how long a caller may take to begin its wait, or to take it up again
 
+# These statuses say that the mailer is out of order, as with a wrong password or no DNS. It would
+# fail any mail alike, so nothing is gained by giving one up.
+_OUT_OF_ORDER = {
+    *(os.EX_TEMPFAIL, os.EX_NOHOST, os.EX_NOPERM, os.EX_CONFIG),
+    *(os.EX_OSERR, os.EX_OSFILE, os.EX_CANTCREAT, os.EX_IOERR),
+}
+
 
 class Outbox:
     """Keeps each message in the store until sendmail, run as a hook, has taken or refused it.
@@ -100,7 +107,7 @@ class Outbox:
             return
         said = "; ".join(report.last_lines(self._output(to), "stderr", 10))[:500]
         problem = text.printable(f"sendmail failed: {hook.reason}: {said}").rstrip(":. ")
-        if hook.exit_code in (None, os.EX_TEMPFAIL):  # without a status, it has refused nothing
+        if hook.exit_code is None or hook.exit_code in _OUT_OF_ORDER:
             self._note_failure(to, problem)
         else:
             self._give_up_refused(to, problem)

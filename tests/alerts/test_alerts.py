@@ -134,7 +134,7 @@ def test_the_first_failure_is_mailed_at_once_and_the_next_ones_as_a_digest(daemo
 
 
 def test_a_mail_that_cannot_be_sent_is_a_trouble_until_it_has_been(daemon):
-    sendmail = Sendmail(daemon)
+    sendmail = Sendmail(daemon, status_if_broken=78)  # as msmtp without an account
     sendmail.broken.write_text("ops")
     daemon.start("mail_to = 'ops'").submit("false")
     until(lambda: "queue is full" in daemon.journal())

@@ -24,7 +24,7 @@ def require_valid(raw):
 
 
 class Sendmail:
-    def __init__(self, daemon):
+    def __init__(self, daemon, status_if_broken=75):
         self._daemon = daemon
         self.directory = daemon.root / "mail"
         self.directory.mkdir()
@@ -34,7 +34,7 @@ class Sendmail:
         program = self.directory / "sendmail"
         program.write_text(
             f"#!/bin/sh\ncd {self.directory}\n"
-            "if grep -qsxF $2 broken; then echo 'queue is full' >&2; exit 75; fi\n"
+            f"if grep -qsxF $2 broken; then echo 'queue is full' >&2; exit {status_if_broken}; fi\n"
             '{ echo "Arguments: $*"; cat; } > $$\n'
             "if grep -qsFf banned $$; then printf '554 spam\\nnot sent\\n' >&2; exit 69; fi\n"
             'mv $$ "$(date +%s%N).eml"\n'

@@ -24,7 +24,7 @@ from spoold.reporting import text
 from spoold.store import jobs
 from spoold.store.database import Unavailable
 from spoold.store.history import History
-from spoold.store.jobs import Position
+from spoold.store.jobs import Checkpoint
 from spoold.system import procfs
 from spoold.system.loop import Coroutine, Flag, Loop, Steps
 
@@ -139,7 +139,7 @@ class Calendar:
                 has_booted = is_new_boot or (old and old.owes_boot_run)
                 if schedule.at_boot and has_booted and paused_until <= now:
                     booting.add(name)
-                if (new := Position.of(schedule, served[name], name in booting)) != old:
+                if (new := Checkpoint.of(schedule, served[name], name in booting)) != old:
                     jobs.save_schedule(self._db, name, new)
                 if not self._config.queue_of(job).fault:  # else it runs when that is mended
                     next_due = schedule.next_due(served[name], now, paused_until)
@@ -223,18 +223,20 @@ class Calendar:
                 except Refusal as refusal:
                     record = Proposal(self._task(job), Spec(job.options, origin="schedule"))
                     self._acceptor.reject(record, str(refusal))
-                jobs.save_schedule(self._db, job.name, Position.of(job.schedule, now))
+                jobs.save_schedule(self._db, job.name, Checkpoint.of(job.schedule, now))
                 due[job.name] = job.schedule.after(now)
         self._served |= dict.fromkeys(due, now)
         self._due |= due
         self._booting.difference_update(due)
 
 
-def _served_until(schedule: Schedule, old: Position | None, now: float, is_new_zone: bool) -> float:
+def _served_until(
+    schedule: Schedule, old: Checkpoint | None, now: float, is_new_zone: bool
+) -> float:
     """Return how far a schedule is served. One that is new or edited owes no run for the past."""
     if not old:
         return now
-    served, new = old.served + schedule.delay, Position.of(schedule, now)
+    served, new = old.served + schedule.delay, Checkpoint.of(schedule, now)
     if old.zone != new.zone or (is_new_zone and not schedule.zone):
         return max(served, now)
     if old.fields == new.fields:

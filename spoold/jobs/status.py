@@ -13,7 +13,7 @@ from spoold.model.task import State, Task
 from spoold.protocol.jobs import MAX_OTHERS, DueTimes, JobList, JobRun, JobStatus
 from spoold.store import jobs
 from spoold.store.database import Database
-from spoold.store.jobs import Position, Standing
+from spoold.store.jobs import Checkpoint, Standing
 from spoold.system.loop import Steps
 
 _RECENT = 20  # runs of each job
@@ -100,7 +100,7 @@ def due_within(db: Database, config: Config, viewer: int, span: float) -> Steps[
 
 
 def _due_times(
-    job: Job, schedules: dict[str, Position], pauses: dict[str, float], now: float
+    job: Job, schedules: dict[str, Checkpoint], pauses: dict[str, float], now: float
 ) -> Iterator[float]:
     """Yield the due times that are still to come, as the calendar will find them."""
     if job.schedule:

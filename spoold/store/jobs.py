@@ -30,7 +30,7 @@ class Standing(NamedTuple):
         return new
 
 
-class Position(NamedTuple):
+class Checkpoint(NamedTuple):
     """How far a job's schedule has been served, and what that schedule was."""
 
     fields: str
@@ -39,17 +39,17 @@ class Position(NamedTuple):
     owes_boot_run: bool
 
     @classmethod
-    def of(cls, schedule: Schedule, served: float, owes_boot_run: bool = False) -> "Position":
+    def of(cls, schedule: Schedule, served: float, owes_boot_run: bool = False) -> "Checkpoint":
         zone = str(schedule.zone) if schedule.zone else None
         return cls("\n".join(schedule.expressions), served - schedule.delay, zone, owes_boot_run)
 
 
-def schedules(db: Database) -> dict[str, Position]:
-    return {name: Position(*rest) for name, *rest in db.rows("SELECT * FROM schedules")}
+def schedules(db: Database) -> dict[str, Checkpoint]:
+    return {name: Checkpoint(*rest) for name, *rest in db.rows("SELECT * FROM schedules")}
 
 
-def save_schedule(db: Database, name: str, position: Position) -> None:
-    db.run("REPLACE INTO schedules VALUES (?, ?, ?, ?, ?)", name, *position)
+def save_schedule(db: Database, name: str, checkpoint: Checkpoint) -> None:
+    db.run("REPLACE INTO schedules VALUES (?, ?, ?, ?, ?)", name, *checkpoint)
 
 
 def remove_schedule(db: Database, name: str) -> None:

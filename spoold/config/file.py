@@ -181,7 +181,7 @@ class Config:
         "a tenth of the file system",
     )
     real_paths: dict[str, str] = field(default_factory=dict)  # as far as links.py has found them
-    texts: dict[str, str] = field(default_factory=dict)  # of its files, by path and in order
+    texts: dict[str, str] = field(default_factory=dict, compare=False)  # by path, as they were read
 
     def with_accounts(self) -> "Config":
         """Look again for the users and groups that were missing."""

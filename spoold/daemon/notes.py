@@ -10,7 +10,7 @@ from pathlib import Path
 
 from spoold.alerts import audience
 from spoold.config import accounts, links, toml_files
-from spoold.config.file import Config
+from spoold.config.file import Config, Queue
 from spoold.config.job import Job
 from spoold.config.paths import Paths
 from spoold.jobs import source
@@ -18,12 +18,13 @@ from spoold.jobs.programs import Needed, needed_by
 from spoold.model.options import Settings, merge
 from spoold.model.task import Spec
 from spoold.reporting.text import duration
-from spoold.scheduler.launcher import _path
-from spoold.scheduler.logins import Login
+from spoold.scheduler.launcher import search_path
 
 _NAMES_ITS_FILE = re.compile(r"\$\{?[1@*]")
 # A shell whose commands we can read, and that reads no profile which could change the PATH.
 _PLAIN_SHELL = re.compile(r"(\S*/)?(ba|da)?sh( -[eux]*o? ?(pipefail)?)*")
+# The properties of a service that change where its programs are found.
+_MOVES_FILES = re.compile("Root|Bind|Mount|Extension|EnvironmentFile|WorkingDir|ExecSearchPath")
 _A_WEEK_OF_RUNS = 8  # of a daily job, which may rest at the weekend
 _PEOPLE = range(1000, 60_000)  # the uids that useradd gives them
 
@@ -99,17 +100,17 @@ def _problem(needed: Needed, places: set[str]) -> str | None:
 
 
 def _all_needed(config: Config) -> Iterator[tuple[str, Needed, Settings]]:
-    """Yield who needs which file, under which options. What Slurm runs is on other hosts."""
+    """Yield who needs which file, under which options."""
     hooks: dict[str, str] = {}  # the title of each, so that an inherited one is named once
     for name, queue in config.queues.items():
-        if queue.hot_folder and queue.backend == "local":
+        if queue.hot_folder and _sees_our_files(queue):
             for each in _of_command(queue.command_shell, queue.hot_folder.handler, queue.options):
                 yield f'the handler of queue "{name}"', each, queue.options
         for key in ("on_failure", "on_success"):
             hooks.setdefault(getattr(queue, key) or "", f'{key} of queue "{name}"')
     for name, job in config.jobs.items():
         queue = config.queue_of(job)
-        if job.command and queue.backend == "local":
+        if job.command and _sees_our_files(queue):
             settings = merge(queue.options, job.options)
             found = _of_command(job.shell or queue.command_shell, job.command, settings)
             if job.shell and not job.shell[0].startswith("."):
@@ -123,6 +124,10 @@ def _all_needed(config: Config) -> Iterator[tuple[str, Needed, Settings]]:
         yield from ((title, each, {}) for each in needed_by(hook, cwd=None))
 
 
+def _sees_our_files(queue: Queue) -> bool:
+    return queue.backend == "local" and not any(map(_MOVES_FILES.match, queue.systemd))
+
+
 def _of_command(shell: list[str], command: str, settings: Settings) -> list[Needed]:
     if not _PLAIN_SHELL.fullmatch(" ".join(shell)) or "BASH_ENV" in settings.get("env", {}):
         return []
@@ -132,7 +137,7 @@ def _of_command(shell: list[str], command: str, settings: Settings) -> list[Need
 def _pam_path() -> str:
     """Return the PATH of a drop. Asking PAM would open a session, so read its usual source."""
     added = re.findall(r"""(?m)^(?:export )?PATH=["']?([^"'\n]*)""", _text("/etc/environment"))
-    return _path(Login({"PATH": ":".join(added)}, {}))
+    return search_path(":".join(added))
 
 
 def _asks_for_mail(config: Config) -> bool:

@@ -112,14 +112,15 @@ class Launcher:
         if os.path.basename(shell) in ("nologin", "false"):  # flock -c and ssh -J run $SHELL
             shell = default_shell()
         env = dict(login.env)
-        env |= {"HOME": home, "USER": name, "LOGNAME": name, "SHELL": shell, "PATH": _path(login)}
+        env |= {"HOME": home, "USER": name, "LOGNAME": name, "SHELL": shell}
+        env["PATH"] = search_path(login.env.get("PATH", ""))
         return Context(identity.gid, identity.groups, home, env, login.umask, login.limits)
 
 
-def _path(login: Login) -> str:
+def search_path(from_pam: str) -> str:
     """Return ours, then PAM's, then the daemon's own directory, for a nested `spoold` in a venv."""
     own, command = os.path.split(os.path.abspath(sys.argv[0]))
-    directories = [*_PATH.split(":"), *login.env.get("PATH", "").split(":")]
+    directories = [*_PATH.split(":"), *from_pam.split(":")]
     if command == "spoold":
         directories.append(own)
     return ":".join(dict.fromkeys(filter(None, directories)))

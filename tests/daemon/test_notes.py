@@ -67,6 +67,7 @@ def test_a_missing_program_is_named_wherever_it_stands(tmp_path):
         on-its-path = {{command = "tool", env = {{PATH = "{tmp_path}"}}}}
         interpreted = {{command = "sh {tmp_path}/plain"}}
         batch = {{command = "{tmp_path}"}}
+        elsewhere = {{command = "tool", systemd = ["RootDirectory=/srv"]}}
         login = {{command = "tool", shell = "bash -l"}}
     """) == [
         'the handler of queue "up" will fail, since /no/handler does not exist.',

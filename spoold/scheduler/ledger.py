@@ -30,6 +30,7 @@ class Ledger:
     def __init__(self, db: Database) -> None:
         self.db = db
         self._observers: defaultdict[Change, list[Callable[[Event], None]]] = defaultdict(list)
+        self.on_change: Callable[[Task], None] = lambda _: None  # a new hold too, which is no event
         self.occupancy = db.cached(partial(Occupancy, db))
         self.lines = db.cached(self._load_lines)  # by queue; some may be empty by now
         self.dirty: set[str] = set()  # the queues in which something may be able to start
@@ -154,6 +155,7 @@ class Ledger:
     def _note_change(self, task: Task) -> None:
         """Mark for another look whatever a change to this task may have set free."""
         self.dirty.add(task.queue)
+        self.on_change(task)
         if batch := task.id if task.kind == "batch" else task.batch:
             self.dirty_batches().add(batch)
         if task.is_ready and task.kind != "batch":

@@ -4,15 +4,14 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import islice
 
 from spoold.errors import BadConfig, Refusal
 from spoold.model import schedule
-from spoold.model.task import Event, State, Task
+from spoold.model.task import Event, Task
+from spoold.scheduler.candidates import Candidates
 from spoold.scheduler.ledger import Ledger
 from spoold.scheduler.loans import Loans
 from spoold.scheduler.queues import Queues
-from spoold.scheduler.reasons import lock
 from spoold.store import batches, dependencies, locks, tasks
 from spoold.system.loop import Flag
 
@@ -55,7 +54,9 @@ class Waits:
         self._urgent: list[Waiter] = []  # those that hold up a task, or the boot
         self._has_reopened = False  # then what the lenders wait for may need more than it did
         self._gone: set[str] = set()  # the queues that have tasks, and have left the config
+        self._candidates = ledger.db.cached(dict[Waiter, dict[str, Candidates]])  # then by queue
         ledger.observe(self._observe)
+        ledger.on_change = self._reconsider
 
     def __contains__(self, task_id: object) -> bool:
         """Tell whether a waiter will need a task's or a batch's record, which must then be kept."""
@@ -89,6 +90,7 @@ class Waits:
             if waiter in self._urgent:
                 self._urgent.remove(waiter)
                 del self.loans.idle[waiter]
+                self._candidates().pop(waiter, None)
                 self._ledger.dirty |= waiter.queues
 
     def hold_up(self, waiter: Waiter, tokens: set[str]) -> None:
@@ -150,8 +152,10 @@ class Waits:
 
     def awaited(self, queue: str, limit: int, *, by_anyone: bool = False) -> list[Task]:
         """Return the queued tasks that a running task waits for, or that a boot script does."""
-        waiters = self._urgent if by_anyone else self._lenders()
-        found = {t for each in waiters for t in islice(self._queued_for(each, queue, limit), limit)}
+        found: set[Task] = set()
+        for waiter in self._urgent if by_anyone else self._lenders():
+            if queue in waiter.queues:
+                found.update(self._candidates_of(waiter)[queue].first(limit))
         return sorted(found, key=schedule.order)
 
     def is_awaited(self, task: Task) -> bool:
@@ -233,21 +237,18 @@ class Waits:
             waiter.wake_up.set()
 
     def _find_wanted(self, waiter: Waiter) -> None:
-        wanted = sorted(dependencies.upstream(self._db, waiter.left), key=schedule.order)
-        waiter.wanted = {task.id: task for task in wanted}
-        waiter.queues = {task.queue for task in wanted}
+        waiter.wanted = {task.id: task for task in dependencies.upstream(self._db, waiter.left)}
+        waiter.queues = {task.queue for task in waiter.wanted.values()}
+        self._candidates().pop(waiter, None)
 
-    def _queued_for(self, waiter: Waiter, queue: str, limit: int) -> Iterator[Task]:
-        """Yield the wanted tasks that wait for no more than a slot or a lock's line."""
-        holders = self._ledger.occupancy().holders
-        for wanted in waiter.wanted.values():
-            if wanted.queue != queue:
-                continue
-            if wanted.kind == "batch":
-                found = batches.released(self._db, wanted.id, limit)
-            else:
-                found = [self._ledger.task(wanted.id)]
-            for task in found:
-                is_free = holders.keys().isdisjoint(locks.of(task))
-                if task.state == State.QUEUED and task.hold in (None, lock.CAUSE) and is_free:
-                    yield task
+    def _candidates_of(self, waiter: Waiter) -> dict[str, Candidates]:
+        if waiter not in (known := self._candidates()):
+            known[waiter] = {q: Candidates(self._ledger, waiter.wanted) for q in waiter.queues}
+            for task in waiter.wanted.values():
+                known[waiter][task.queue].add(task)
+        return known[waiter]
+
+    def _reconsider(self, task: Task) -> None:
+        for waiter, by_queue in self._candidates().items():
+            if task.id in waiter.wanted:
+                by_queue[task.queue].add(task)

@@ -1,5 +1,7 @@
 """No decision costs more as the backlog grows. The cost is counted in steps of SQLite's machine."""
 
+import pytest
+
 from spoold.model.launch import Result
 from spoold.model.task import State
 from spoold.store.history import History
@@ -65,6 +67,29 @@ def test_idle_queues_cost_a_busy_one_nothing(tmp_path):
         return steps_of(sim, lambda: [sim.submit(), sim.finish(*sim.settle()), sim.settle()])
 
     assert steps_beside(500) == steps_beside(0)
+
+
+@pytest.mark.parametrize("tie", ["lock", "chain"])
+def test_a_task_that_waits_for_ten_times_as_many_costs_ten_times_as_much(tmp_path, tie):
+    def steps_for(number):
+        (root := tmp_path / str(number)).mkdir()
+        sim = Simulation(root, "slots = 4")
+        lender, ids = sim.submit(), []
+        sim.settle()
+        for _ in range(number):
+            ids.append(
+                (sim.submit(lock=["db"]) if tie == "lock" else sim.submit(needs=ids[-1:])).id
+            )
+
+        def work():
+            with sim.scheduler.waits.watch(ids, [sim.running[lender.id].attempt.token]):
+                for each in ids:
+                    assert sim.settle() == [lender.id, each]
+                    sim.finish(each)
+
+        return steps_of(sim, work)
+
+    assert steps_for(200) < 11 * steps_for(20)
 
 
 def test_a_skip_passes_down_a_chain_of_any_length_and_so_does_a_retry(tmp_path):

@@ -12,11 +12,15 @@ from tests.rigs import box as boxes
 from tests.rigs import bundle
 
 TASKS = 50
-CONFIG = '[queues.jail]\nuser = "nobody"\nslots = 1\nsystemd = ["NoNewPrivileges=yes"]'
-BARE = "systemd-run --wait"
+QUEUE = '[queues.{}]\nuser = "nobody"\nslots = 1\nsystemd = {}\n'
+SANDBOX = ["ProtectSystem=strict", "ProtectHome=yes", "PrivateTmp=yes", "PrivateNetwork=yes"]
+CONFIG = QUEUE.format("least", ["NoNewPrivileges=yes"]) + QUEUE.format("sandbox", SANDBOX)
+BY_HAND = f"for n in $(seq {TASKS}); do systemd-run --quiet --wait {{}} /bin/true; done"
 SCRIPTS = {
-    BARE: f"for n in $(seq {TASKS}); do systemd-run --quiet --wait /bin/true; done",
-    "a confined task": "spoold submit --wait --queue jail /srv/no-ops.tasks",
+    "systemd-run": BY_HAND.format(""),
+    "a task with one property": "spoold submit --wait --queue least /srv/no-ops.tasks",
+    "with a sandbox": BY_HAND.format(" -p ".join(["--uid=nobody", *SANDBOX])),
+    "a task in that sandbox": "spoold submit --wait --queue sandbox /srv/no-ops.tasks",
 }
 
 
@@ -36,4 +40,5 @@ def run():
         box.run("cat > /srv/no-ops.tasks", input="/bin/true\n" * TASKS)
         contenders = {name: partial(milliseconds_each, box, s) for name, s in SCRIPTS.items()}
         samples = method.interleave(contenders)
-    method.report("One no-op after another, in milliseconds each", samples, [BARE], digits=1)
+    against = ["systemd-run", "with a sandbox"]
+    method.report("One confined no-op after another, in milliseconds", samples, against, digits=1)

@@ -13,10 +13,12 @@ from shlex import join, quote
 
 from spoold.model.launch import TOKEN_VARIABLE, Launch
 from spoold.process.spawn import CannotStart, spawn, systemd_run
-from spoold.system import kernel, units
+from spoold.system import kernel
+from spoold.system.unit import Unit
 
 _VIEW = "/run/spoold-task"  # where a task finds its file if its sandbox hides the real path
 _PIECE = 8000  # characters of the command in one variable, which the kernel limits to 128 KiB
+_MOUNTS = re.compile(r"Protect|Private|Root|Mount|Extension|Temporary|\w+(Paths|Directories)=")
 _NOT_UTF_8 = re.compile("[\udc80-\udcff]")
 # After any other ending, systemd would kill the background jobs at once. 200 to 245 are left out:
 # by these it tells that it could not set the service up.
@@ -45,12 +47,6 @@ def start(launch: Launch, argv: list[str], streams: tuple[int, int, int]) -> Non
     """Start `argv` in the attempt's service, or raise what `spawn` does."""
     unit = unit_of(launch.token)
     with ExitStack() as stack:
-        # With a bind mount, systemd fails where it would else go on without its other mounts.
-        bind = f"/dev/null:{_VIEW}/null"
-        if file := launch.needed_file:  # by a descriptor, since any user could read a name
-            directory = os.open(os.path.dirname(file), os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW)
-            stack.callback(os.close, directory)
-            bind = f"{_path(directory)}:{_VIEW}"
         env = {k: v for k, v in launch.env.items() if k.isascii() and k.isidentifier()}
         script = _script(launch._replace(env=env), argv)
         starts = range(0, len(script), _PIECE)
@@ -63,7 +59,7 @@ def start(launch: Launch, argv: list[str], streams: tuple[int, int, int]) -> Non
             f"EnvironmentFile={variables.name}",  # first, so that those of the list outrank it
             *launch.systemd,
             *_CONTROL,
-            f"BindReadOnlyPaths={bind}",
+            *_view(launch, stack),
             f"StandardInput=file:{_path(streams[0])}",
             f"StandardOutput=file:{_path(streams[1])}",
             f"StandardError=file:{_path(streams[2])}",
@@ -82,10 +78,10 @@ def _run(launch: Launch, command: list[str]) -> None:
         if not os.waitpid(pid, 0)[1]:
             return
         problem = " ".join(os.pread(errors.fileno(), 4096, 0).decode(errors="replace").split())
-    unit = unit_of(launch.token)
-    if status := units.number(unit, "ExecMainStatus", b"i"):
-        problem = f"it could not set the service up (status {status}). See: journalctl -u {unit}"
-    units.remove(unit)
+    unit = Unit(unit_of(launch.token))
+    if status := unit.number("ExecMainStatus", b"i"):
+        problem = f"its set-up failed with status {status}. See: journalctl -u {unit.name}"
+    unit.remove()
     for setting in launch.systemd:  # the value of a misspelt property may be a secret
         problem = problem.replace(" ".join(setting.split()), setting.partition("=")[0])
     raise CannotStart(f"systemd: {problem}")
@@ -101,6 +97,21 @@ def _like_any_task(launch: Launch) -> Iterator[str]:
         yield f"Nice={nice}"
     for name, pair in (launch.limits or {}).items():
         yield f"Limit{name}={':'.join('infinity' if n < 0 else str(n) for n in pair)}"
+
+
+def _view(launch: Launch, stack: ExitStack) -> list[str]:
+    """Return a bind mount of the task's file, if the list changes what the service sees.
+
+    There is one even without a file. systemd then fails if it can mount nothing, as in some
+    containers, where it would else go on without the sandbox.
+    """
+    if not any(map(_MOUNTS.match, launch.systemd)):
+        return []
+    if not launch.needed_file:
+        return [f"BindReadOnlyPaths=/dev/null:{_VIEW}/null"]
+    fd = os.open(os.path.dirname(launch.needed_file), os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW)
+    stack.callback(os.close, fd)
+    return [f"BindReadOnlyPaths={_path(fd)}:{_VIEW}"]  # any user could read a name
 
 
 def _script(launch: Launch, argv: list[str]) -> str:

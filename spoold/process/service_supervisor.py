@@ -6,8 +6,9 @@ from spoold.process import service, tree
 from spoold.process.supervisor import TreeSupervisor
 from spoold.process.watcher import PidWatcher
 from spoold.process.work import Work
-from spoold.system import units
+from spoold.system.unit import Unit
 
+_LINGER = 0.1  # how long a connection to systemd is kept for further questions
 _STOPPED = "its service was stopped from outside, so its result is not known"
 
 
@@ -18,11 +19,8 @@ class ServiceSupervisor(TreeSupervisor):
     which `_finish` does. If the runner dies first, the daemon's `Link` does it.
     """
 
+    _unit: Unit  # these two are made at the start
     _watcher: PidWatcher
-
-    @property
-    def _unit(self) -> str:
-        return service.unit_of(self.launch.token)
 
     def _place(self, script: bytes, work: Work, to_close: list[int]) -> list[str]:
         """Keep a copy also of a script that is to run in place, since the sandbox may hide that."""
@@ -35,8 +33,10 @@ class ServiceSupervisor(TreeSupervisor):
 
     def _spawn(self, argv: list[str], streams: tuple[int, int, int], new_session: bool) -> int:
         service.start(self.launch, argv, streams)
-        pid = units.number(self._unit, "ExecMainPID", b"u") or 0
+        self._unit = Unit(service.unit_of(self.launch.token))
+        pid = self._unit.number("ExecMainPID", b"u") or 0
         self._watcher = PidWatcher(self._loop, pid, self._main_ended)
+        self._loop.call_later(_LINGER, self._unit.hang_up)
         return pid
 
     def _main_ended(self) -> None:
@@ -44,17 +44,19 @@ class ServiceSupervisor(TreeSupervisor):
         self.look()
 
     def _processes(self) -> list[tree.Process]:
-        return [process for process in map(tree.find, units.pids(self._unit)) if process]
+        self._loop.call_later(_LINGER, self._unit.hang_up)
+        return [process for process in map(tree.find, self._unit.pids()) if process]
 
     def _reap(self) -> bool:
         if self._status is None and not self._watcher.has_ended:
             return True
-        if self._status is None and units.number(self._unit, "ExecMainPID", b"u"):
-            if not (code := units.number(self._unit, "ExecMainCode", b"i")):
-                self._look_later()  # systemd has yet to reap it
-                return True
-            status = units.number(self._unit, "ExecMainStatus", b"i") or 0
-            self._status = status << 8 if code == os.CLD_EXITED else status
+        if self._status is None and (code := self._unit.number("ExecMainCode", b"i")):
+            status = self._unit.number("ExecMainStatus", b"i") or 0
+            if status or self._unit.number("ExecMainPID", b"u"):  # else the unit has just gone
+                self._status = status << 8 if code == os.CLD_EXITED else status
+        elif self._status is None and self._unit.number("ExecMainPID", b"u"):
+            self._look_later()  # systemd has yet to reap it
+            return True
         return bool(self._processes())
 
     def _leave_servers(self) -> None:
@@ -62,10 +64,10 @@ class ServiceSupervisor(TreeSupervisor):
 
     def _finish(self, problem: str | None = None) -> None:
         self._watcher.close()
-        nanoseconds = units.number(self._unit, "CPUUsageNSec", b"t")
+        nanoseconds = self._unit.number("CPUUsageNSec", b"t")
         self._cpu_time = nanoseconds and nanoseconds / 1e9
-        self._peak_memory = units.number(self._unit, "MemoryPeak", b"t")
-        units.remove(self._unit)
+        self._peak_memory = self._unit.number("MemoryPeak", b"t")
+        self._unit.remove()
         if self._cause == "exit" and self._status is None:
             self._cause, problem = "lost", _STOPPED
         super()._finish(problem)

@@ -170,7 +170,7 @@ def test_nothing_runs_where_the_list_cannot_be_applied(box):
     job = '[jobs.bad]\ncommand = "touch /srv/ran"\nsystemd = ["{}"]'
     for setting, complaint in (
         ("SetCredentail=key:swordfish", "Unknown assignment: SetCredentail"),
-        ("ReadWritePaths=/missing", "could not set the service up"),
+        ("ReadWritePaths=/missing", "set-up failed with status 226"),
     ):
         configure(box, job.format(setting), "bad")
         said = (

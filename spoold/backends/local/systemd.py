@@ -11,7 +11,7 @@ from spoold.model.launch import Launch
 from spoold.model.options import Settings
 from spoold.process import service
 from spoold.process.spawn import CannotStart
-from spoold.system import units
+from spoold.system.unit import Unit
 
 _CGROUPS = "/sys/fs/cgroup"
 _CONTROLLERS = {"MemoryMax": "memory", "MemoryHigh": "memory", "CPUQuota": "cpu"}
@@ -52,7 +52,7 @@ def _problem(uid: int, *properties: str) -> str | None:
             service.start(launch, launch.argv, (null.fileno(),) * 3)
         except CannotStart as error:
             return str(error)
-    units.remove(service.unit_of(launch.token))
+    Unit(service.unit_of(launch.token)).remove()
     return None
 
 

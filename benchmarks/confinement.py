@@ -3,7 +3,6 @@
 import os
 import shutil
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
 
@@ -11,23 +10,36 @@ from benchmarks import method
 from tests.rigs import box as boxes
 from tests.rigs import bundle
 
-TASKS = 50
 QUEUE = '[queues.{}]\nuser = "nobody"\nslots = 1\nsystemd = {}\n'
 SANDBOX = ["ProtectSystem=strict", "ProtectHome=yes", "PrivateTmp=yes", "PrivateNetwork=yes"]
 CONFIG = QUEUE.format("least", ["NoNewPrivileges=yes"]) + QUEUE.format("sandbox", SANDBOX)
-BY_HAND = f"for n in $(seq {TASKS}); do systemd-run --quiet --wait {{}} /bin/true; done"
-SCRIPTS = {
-    "systemd-run": BY_HAND.format(""),
-    "a task with one property": "spoold submit --wait --queue least /srv/no-ops.tasks",
-    "with a sandbox": BY_HAND.format(" -p ".join(["--uid=nobody", *SANDBOX])),
-    "a task in that sandbox": "spoold submit --wait --queue sandbox /srv/no-ops.tasks",
+
+# These run in the box. Each prints the milliseconds for one of 50 no-ops, run one after another.
+BY_HAND = """
+import subprocess, sys, time
+began = time.perf_counter()
+for _ in range(50):
+    subprocess.run(["systemd-run", "--quiet", "--wait", *sys.argv[1:], "/bin/true"], check=True)
+print((time.perf_counter() - began) * 1000 / 50)
+"""
+AS_TASKS = """
+import spoold, sys, time
+client, began = spoold.Client(), time.perf_counter()
+tasks = [client.submit(["/bin/true"], queue=sys.argv[1]) for _ in range(50)]
+tasks[-1].wait()
+print((time.perf_counter() - began) * 1000 / 50)
+assert all(client.get(task).state == "succeeded" for task in tasks)
+"""
+CONTENDERS = {
+    "systemd-run": (BY_HAND, ""),
+    "a task with one property": (AS_TASKS, "least"),
+    "with a sandbox": (BY_HAND, " -p ".join(["--uid=nobody", *SANDBOX])),
+    "a task in that sandbox": (AS_TASKS, "sandbox"),
 }
 
 
-def milliseconds_each(box, script):
-    began = time.perf_counter()
-    box.run(script)
-    return (time.perf_counter() - began) * 1000 / TASKS
+def measure(box, program, arguments):
+    return float(box.run(f"python3 - {arguments}", input=program))
 
 
 def run():
@@ -37,8 +49,7 @@ def run():
     with tempfile.TemporaryDirectory() as directory, boxes.Box() as box:
         box.install(bundle.build(Path(directory)))
         box.run("cat > /etc/spoold.toml; systemctl reload spoold", input=CONFIG)
-        box.run("cat > /srv/no-ops.tasks", input="/bin/true\n" * TASKS)
-        contenders = {name: partial(milliseconds_each, box, s) for name, s in SCRIPTS.items()}
+        contenders = {name: partial(measure, box, *each) for name, each in CONTENDERS.items()}
         samples = method.interleave(contenders)
     against = ["systemd-run", "with a sandbox"]
     method.report("One confined no-op after another, in milliseconds", samples, against, digits=1)

@@ -19,6 +19,7 @@ from spoold.system.unit import Unit
 _VIEW = "/run/spoold-task"  # where a task finds its file if its sandbox hides the real path
 _PIECE = 8000  # characters of the command in one variable, which the kernel limits to 128 KiB
 _MOUNTS = re.compile(r"Protect|Private|Root|Mount|Extension|Temporary|\w+(Paths|Directories)=")
+_HIDDEN = 'spoold: the script asks for its own path, which is gone or hidden by "systemd"'
 _NOT_UTF_8 = re.compile("[\udc80-\udcff]")
 # After any other ending, systemd would kill the background jobs at once. 200 to 245 are left out:
 # by these it tells that it could not set the service up.
@@ -120,6 +121,9 @@ def _script(launch: Launch, argv: list[str]) -> str:
     if not any(setting.startswith("WorkingDirectory=") for setting in launch.systemd):
         entries = " 2>/dev/null || ".join(f"cd -P {quote(each)}" for each in launch.directories)
         lines.append(f"{entries} || exit; unset OLDPWD")
+    if launch.need and launch.original:  # its neighbours may be hidden too, or be other files
+        refuse = f"echo {quote(_HIDDEN)} >&2; exit 126"
+        lines.append(f"[ -r {quote(launch.original)} ] || {{ {refuse}; }}")
     lines.append(f"set -- {quote(argv[-1])}")
     if file := launch.needed_file:
         lines.append(f'[ -r "$1" ] || set -- {quote(f"{_VIEW}/{os.path.basename(file)}")}')

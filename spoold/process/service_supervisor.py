@@ -25,16 +25,17 @@ class ServiceSupervisor(TreeSupervisor):
     def _place(self, script: bytes, work: Work, to_close: list[int]) -> list[str]:
         """Keep a copy also of a script that is to run in place, since the sandbox may hide that."""
         argv = super()._place(script, work, to_close)
-        is_in_place = argv[-1] == self.launch.original
-        if not (is_in_place and self.launch.need):  # else a copy will not do
-            copy = work.put(self.launch, script) if is_in_place else argv[-1]
-            self.launch = self.launch._replace(needed_file=copy)
+        copy = work.put(self.launch, script) if argv[-1] == self.launch.original else argv[-1]
+        self.launch = self.launch._replace(needed_file=copy)
         return argv
 
     def _spawn(self, argv: list[str], streams: tuple[int, int, int], new_session: bool) -> int:
-        service.start(self.launch, argv, streams)
         self._unit = Unit(service.unit_of(self.launch.token))
-        pid = self._unit.number("ExecMainPID", b"u") or 0
+        service.start(self.launch, argv, streams)
+        try:
+            pid = self._unit.number("ExecMainPID", b"u") or 0
+        except OSError as error:  # that would say that it never ran, and have it run again
+            raise RuntimeError("the runner leaves its service to the daemon") from error
         self._watcher = PidWatcher(self._loop, pid, self._main_ended)
         self._loop.call_later(_LINGER, self._unit.hang_up)
         return pid

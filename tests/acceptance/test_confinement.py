@@ -155,6 +155,13 @@ def test_its_arguments_variables_input_and_files_arrive_as_they_are(box):
     assert box.run("spoold submit --wait --job fed") == "fed"
 
 
+def test_a_hidden_script_runs_as_a_copy_unless_it_asks_for_its_directory(box):
+    box.run("""cd /tmp; echo 'echo ran' > alone.sh; echo 'ls $(dirname "$0")' > needy.sh""")
+    submit = "spoold submit --wait --queue jail"
+    assert box.run(f"{submit} /tmp/alone.sh") == "ran\n"
+    assert 'hidden by "systemd"' in box.run(f"{submit} /tmp/needy.sh", status=126)
+
+
 def test_a_jobs_list_is_for_its_own_command_and_its_own_user(box):
     as_ann = "runuser -u ann -- spoold"
     assert "only root or signer" in box.run(f"{as_ann} submit --job secretive", status=None)

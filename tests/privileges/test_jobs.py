@@ -63,6 +63,7 @@ def test_a_jobs_user_gives_its_queues_user_and_group_no_right(with_user, user):
     daemon, games = with_user, user("games")
     assert games.run("submit", "--job=plain", "--wait", status=1).stdout == "games\n"
     assert "games" in daemon.run("submit", "--job=batch", "--wait", status=1).stdout
+    assert "add options" in games.run("submit", "--job=plain", "--weight=0", status=77).stderr
     run, batch, member = "1", "2", "3"
     for other in user("backup"), user("mail"):
         for flags in ["--job=batch"], ["--job=plain", "--env=BASH_ENV=/tmp/x", "--cwd=/tmp"]:

@@ -79,16 +79,19 @@ def require_borrower(caller: Caller, queue: Queue) -> None:
         raise _refusal(queue, "borrow slots of", _submitters(queue))
 
 
+def may_submit(caller: Caller, queue: Queue) -> bool:
+    if queue.user is not None or os.geteuid():
+        return may_drop(caller, queue)
+    return caller.uid == 0 or caller.identity.is_in(_submitters(queue))
+
+
 def runs_as_submitter(caller: Caller, queue: Queue) -> bool:
     """Tell whether a task runs as its submitter or as a drop. Raise if they may not submit."""
     _require_in_service(queue)
-    if queue.user is not None or os.geteuid():
-        if not may_drop(caller, queue):
-            raise _refusal(queue, "submit to", queue.drop_group)
-        return queue.user is None and caller.uid == os.geteuid()
-    if caller.uid and not caller.identity.is_in(_submitters(queue)):
-        raise _refusal(queue, "submit to", _submitters(queue))
-    return True
+    has_one_user = queue.user is not None or os.geteuid() != 0
+    if not may_submit(caller, queue):
+        raise _refusal(queue, "submit to", queue.drop_group if has_one_user else _submitters(queue))
+    return not has_one_user or (queue.user is None and caller.uid == os.geteuid())
 
 
 def _submitters(queue: Queue) -> int | None:

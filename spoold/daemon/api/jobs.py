@@ -57,6 +57,9 @@ class JobSubmission:
         access.require_may_start(caller, job, queue.uid)
         if not access.may_drop(caller, queue):
             raise NotAllowed(f'job "{job.name}" runs as another user. Use sudo.')
+        # With `priority` or `weight`, a job's user would get ahead in a queue that is not theirs.
+        if request.flags and not access.may_submit(caller, config.queues[job.queue]):
+            raise NotAllowed(f'only users of queue "{job.queue}" may add options. Leave them out.')
         if job.user_name and job.user is None:
             raise BadConfig(f'job "{job.name}" cannot run: {job.fault}')
         access.runs_as_submitter(caller, queue)  # which refuses a queue that is out of service

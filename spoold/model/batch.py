@@ -23,8 +23,11 @@ LINE_SHELL = ["bash", "-o", "pipefail"]
 _PACKED = b"\0spoold directory 1\n"  # no .tasks file may hold a NUL
 _GARBLED = "the packed directory is garbled."
 _END_OF_BLOCK = re.compile(rb"(done|fi|esac|\})($|[\s;<>|&])")
-_ASSIGNMENT = rb"""(?:export[ \t]++)?\w++=(?:"[^"]*+"|'[^']*+'|[^\s;&|<>])*+"""
-_ONLY_PREPARES = re.compile(rb"(?:(?:cd|umask)[ \t]++[^;&|<>]*+|%b);?" % _ASSIGNMENT)
+_SUBSTITUTION = rb"`[^`]*+`|\$\((?:[^()]|\([^()]*+\))*+\)"
+_ASSIGNMENT = rb"""(?:export[ \t]++)?\w++=(?:"[^"]*+"|'[^']*+'|%b|[^\s;&|<>])*+""" % _SUBSTITUTION
+_ONLY_PREPARES = re.compile(
+    rb"(?:(?:cd|umask)[ \t]++[^;&|<>]*+|(?:%b[ \t]*+)++);?[ \t]*+(?:#.*)?" % _ASSIGNMENT
+)
 _BARRIER = re.compile(rb"wait[^\S\n]*;?(?:[^\S\n]+#.*)?")
 _TASK = re.compile(rb"(?m)^[^\S\n]*+(?!%b[^\S\n]*$)[^#\s].*" % _BARRIER.pattern)
 

@@ -107,13 +107,21 @@ def test_a_tasks_file_that_would_be_misread_is_refused(text, words):
         stages(text)
 
 
-@pytest.mark.parametrize("line", ["cd /srv/a b", "X=1", "export A='b c';", "umask 077"])
+@pytest.mark.parametrize(
+    "line",
+    [
+        *("cd /srv/a b", "X=1", "export A='b c';", "umask 077", "export A=1 B=2", "X=1  # why"),
+        *("DAY=$(date +%F)", "DAY=`date +%F`", "N=$((1 + 2))"),
+    ],
+)
 def test_a_line_that_only_sets_up_its_own_shell_is_refused(line):
     with pytest.raises(Refusal, match="line 2 sets up a shell"):
         [*map(batch.member_header, batch.members("b", f"ls\n{line}\nls".encode()))]
 
 
-@pytest.mark.parametrize("line", ["cd /srv && make", "X=1 make", "cd a; ls", "cdrecord x"])
+@pytest.mark.parametrize(
+    "line", ["cd /srv && make", "X=1 make", "cd a; ls", "cdrecord x", "A=$(a b) B=2 make $(c)"]
+)
 def test_a_line_may_set_up_its_shell_for_a_command(line):
     assert [*map(batch.member_header, batch.members("b", line.encode()))] == [{}]
 

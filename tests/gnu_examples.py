@@ -3,6 +3,9 @@
 The examples are read from the installed manual pages. Each runs in a scratch directory, as the
 user nobody, in network and PID namespaces of its own, which takes root to set up. The exit status
 is 1 if an example differs in a way that is neither refused nor listed in our manual.
+
+An example agrees if the exit status, the files, stdout and the jobs' stderr are the same. The order
+of lines counts only under -k. Some examples race, so each gets up to four tries.
 """
 
 import gzip

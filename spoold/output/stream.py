@@ -5,7 +5,8 @@ before that file. The first holds the head, half of the limit. The others hold a
 only the last two are kept. So a reader finds a gap by the names alone, even while it is written.
 
 The index is stored as a third stream. Each of its records gives a time, and the length that stdout
-and stderr had just before the write that came at that time. Output can be read without it.
+and stderr had just before the write that came at that time. Output can be read without it,
+so it is never synced, and is left out if it would have one record.
 """
 
 import os

@@ -13,10 +13,11 @@ from spoold.errors import KINDS, OutputLost, Refusal, TimedOut, WrongUsage
 from spoold.model import values
 from spoold.model.names import is_id, is_os_text
 from spoold.model.task import State
-from spoold.protocol.commands import Changed, Submit
+from spoold.protocol.commands import Changed
 from spoold.protocol.output import OpenLog, read_log
 from spoold.protocol.queries import Summarize
-from spoold.protocol.remote import Remote, checked_flags, submission
+from spoold.protocol.remote import Remote
+from spoold.protocol.submission import Submit, checked_flags, submission, submit
 from spoold.protocol.summary import Filter, TaskSummary
 
 Word: TypeAlias = str | os.PathLike[str]
@@ -192,7 +193,8 @@ class Client:
 
     def _submit(self, request: Submit) -> TaskHandle:
         with self._remote() as remote:
-            return self._handle(TaskSummary.of(remote.submit(request), request.argv or None))
+            task = submit(remote.transport, request)
+        return self._handle(TaskSummary.of(task, request.argv or None))
 
     def _handle(self, task: TaskSummary) -> TaskHandle:
         fields = task._asdict()

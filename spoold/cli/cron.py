@@ -15,8 +15,7 @@ from spoold.errors import NoAnswer, Refusal, WrongUsage
 from spoold.jobs import cron_line
 from spoold.model import options
 from spoold.model.task import State, Task
-from spoold.protocol.commands import Submit
-from spoold.protocol.remote import checked_flags, submission
+from spoold.protocol.submission import Submit, checked_flags, submission, submit
 from spoold.reporting.text import printable
 from spoold.system import kernel
 
@@ -40,7 +39,7 @@ def main(arguments: list[str]) -> int:
     try:
         request = _request(argv, env, stdin or b"")
         session = Session(paths.find(), needs_daemon=True)
-        task = session.submit(request)
+        task = submit(session.transport, request)
     except NoAnswer:
         raise
     except (Refusal, OSError) as why:

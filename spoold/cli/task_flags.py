@@ -9,7 +9,7 @@ import click
 from spoold.cli.flags import F, complete_task
 from spoold.errors import Refusal, WrongUsage
 from spoold.model.options import OPTIONS
-from spoold.protocol.remote import checked_flags
+from spoold.protocol.submission import checked_flags
 
 
 class TaskCommand(click.Command):

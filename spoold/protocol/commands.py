@@ -2,35 +2,9 @@
 
 from typing import ClassVar, NamedTuple
 
-from spoold.model.task import CronOrigin, Task
 from spoold.protocol.messages import Request
 
 MAX_CHANGED = 500  # tasks in one Cancel, Retry or Prioritize
-
-
-class Submit(Request[Task]):
-    """Queue a script, a batch or a command. The reply is the task as it was accepted."""
-
-    longest: ClassVar = {"argv": 200_000}
-
-    queue: str | None
-    name: str
-    file: str | None  # a script's or a batch's base name
-    argv: list[str]
-    batch: bool
-    flags: list[tuple[str, str]]
-    cwd: str
-    env: dict[str, str]
-    umask: int
-    path: str | None = None  # where the script or the directory lies
-    real_path: str | None = None  # the same, with all links followed
-    caller_is_told: bool = False  # the caller waits for the result
-    origin: CronOrigin | None = None  # it is a line of a crontab whose MAILTO is not empty
-    as_submitter: bool = False  # it must run as the caller, even in a queue that names a user
-    key: str | None = None  # an idempotency key
-    is_repeat: bool = False  # it was sent before with this key, and got no reply
-    source: bytes = b""  # the script, or the batch's
-    stdin: bytes = b""
 
 
 class Changed(NamedTuple):

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from spoold.protocol.commands import Submit
 from spoold.protocol.messages import Request
+from spoold.protocol.submission import Submit
 
 MAX_OTHERS = 1000  # names that recur and are not configured
 

@@ -1,18 +1,13 @@
 """The operations on tasks that the command line and `spoold.Client` share."""
 
 import os
-import time
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Collection, Iterator
 from itertools import chain
 
 from spoold.config.paths import Paths
-from spoold.errors import NoAnswer, NotFound, Refusal, TimedOut
-from spoold.model import options, values
+from spoold.errors import NotFound, Refusal, TimedOut
 from spoold.model.launch import TOKEN_VARIABLE
-from spoold.model.task import Task
-from spoold.protocol.commands import MAX_CHANGED, Cancel, Changed, Prioritize, Retry, Submit
-from spoold.protocol.documents import timestamp
+from spoold.protocol.commands import MAX_CHANGED, Cancel, Changed, Prioritize, Retry
 from spoold.protocol.messages import Reply, Request
 from spoold.protocol.queries import Find, Found, Listing, Look, Row, Taken, Waited, WaitFor
 from spoold.protocol.summary import Filter, TaskSummary
@@ -32,24 +27,6 @@ class Remote:
     def read(self, request: Request[Reply]) -> Reply:
         """Make a request that changes nothing."""
         return self.transport.insist(request)
-
-    def submit(self, request: Submit) -> Task:
-        """Submit a task once, even across a crash or a restart of the daemon.
-
-        After NoAnswer the task may exist. After any other Refusal it surely does not.
-        """
-        request = replace(request, key=os.urandom(12).hex())
-        try:
-            return self.transport.ask(request)
-        except NoAnswer:
-            request.is_repeat = True
-        try:
-            return self.transport.insist(request)
-        except Refusal as refusal:
-            raise NoAnswer(
-                f"the daemon went away, and may have accepted {request.name}. "
-                f"Look with `spoold list` before you submit it again. Since then: {refusal}"
-            ) from None
 
     def cancel(self, ids: list[int]) -> Iterator[Changed]:
         """Cancel tasks, newest first, so that a dependant is cancelled and not skipped."""
@@ -135,30 +112,5 @@ class Remote:
         return chain.from_iterable(self.pages(only, after))
 
 
-def submission(queue: str | None, flags: list[tuple[str, str]], env: Mapping[str, str]) -> Submit:
-    """Return a submission with this process's directory and umask. It lacks a name and work."""
-    try:
-        cwd = os.getcwd()
-    except FileNotFoundError:
-        raise Refusal("the current directory no longer exists. Change to another.") from None
-    return Submit(queue, "", None, [], False, flags, cwd, dict(env), _umask())
-
-
-def checked_flags(pairs: list[tuple[str, str]]) -> list[tuple[str, str]]:
-    """Check task options, and spell out a time of day, since the daemon's zone may differ."""
-    options.parse([(name, value) for name, value in pairs])
-    return [(name, _in_full(value) if name == "at" else value) for name, value in pairs]
-
-
 def _pieces(ids: list[int]) -> Iterator[list[int]]:
     return (ids[first : first + MAX_CHANGED] for first in range(0, len(ids), MAX_CHANGED))
-
-
-def _in_full(moment: str) -> str:
-    return timestamp(values.next_moment(values.moment(moment), time.time())) or moment
-
-
-def _umask() -> int:
-    """Read the umask without setting it, as `os.umask` would for every thread."""
-    with open("/proc/self/status", "rb", buffering=0) as status:
-        return int(status.read(256).partition(b"\nUmask:")[2].split()[0], 8)

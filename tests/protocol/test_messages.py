@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spoold.protocol import commands, messages, output, queries, slots
+from spoold.protocol import commands, messages, output, queries, slots, submission
 from spoold.system import channel
 from spoold.system.channel import BadMessage
 
@@ -14,7 +14,7 @@ LEAVES = st.none() | st.booleans() | st.integers() | st.floats() | st.text(st.ch
 JSON = st.recursive(LEAVES, lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner))
 REQUESTS = {
     messages.name_of(kind): kind
-    for module in (commands, output, queries, slots)
+    for module in (commands, output, queries, slots, submission)
     for kind in vars(module).values()
     if dataclasses.is_dataclass(kind) and issubclass(kind, messages.Request)
 }
@@ -81,7 +81,9 @@ def test_any_fields_make_a_request_or_a_clear_error(kind, data):
     ],
 )
 def test_a_request_is_held_to_its_shape(change):
-    request = commands.Submit(None, "\udcff", None, ["ls"], False, [("a", "b")], "/", {"A": ""}, 0)
+    request = submission.Submit(
+        None, "\udcff", None, ["ls"], False, [("a", "b")], "/", {"A": ""}, 0
+    )
     head = json.loads(json.dumps(messages.encode(request)[0]))
     assert vars(messages.decode_request(REQUESTS, head)) == vars(request)
     with pytest.raises(BadMessage):

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from spoold.protocol import messages
-from spoold.protocol.commands import Submit
+from spoold.protocol.submission import Submit
 from spoold.system import channel
 from tests.rigs import bundle, needs
 from tests.rigs.waiting import PATIENCE

@@ -1,4 +1,7 @@
-"""`spoold submit`: queueing work through the socket."""
+"""`spoold submit`: queueing work through the socket.
+
+Scripts call it in loops, so what only some uses need is imported where it is used.
+"""
 
 import os
 import sys
@@ -9,17 +12,13 @@ import click
 
 from spoold.cli import task_flags
 from spoold.cli.flags import path_flags, queue_flag, where
-from spoold.cli.session import Session
 from spoold.cli.telling import tell
 from spoold.config import environment
 from spoold.errors import Refusal, WrongUsage
-from spoold.intake import sources
-from spoold.model import batch, ordering, script
 from spoold.model.names import is_file_name
 from spoold.model.task import State
-from spoold.protocol.commands import Submit
-from spoold.protocol.remote import submission
-from spoold.protocol.summary import TaskSummary
+from spoold.protocol.submission import Submit, submission, submit
+from spoold.protocol.transport import Transport
 from spoold.reporting.text import size
 
 
@@ -76,15 +75,13 @@ def command(
     elif argv:
         requests = [replace(base, name=name or os.path.basename(argv[0]), argv=argv)]
     else:  # all are read first, so that a mistyped path queues nothing
-        requests = [_for_path(base, path, name) for path in files]
-    if len(requests) > 1:
-        order = ordering.needed_first([each.name for each in requests], [*map(_after, requests)])
-        requests = [requests[position] for position in order]
-    session = Session(where(), needs_daemon=True)
+        requests = _needed_first([_for_path(base, path, name) for path in files])
+    transport = Transport(where())
+    transport.connect()
     accepted = []
     try:
         for request in requests:
-            task = session.submit(request)
+            task = submit(transport, request)
             accepted.append(task)
             if not as_json and (not wait or sys.stderr.isatty()):
                 print(task.id, file=sys.stderr if wait else sys.stdout, flush=True)
@@ -93,15 +90,18 @@ def command(
     finally:  # what was accepted before a refusal must be known too
         if as_json:
             from spoold.cli.views import printing
+            from spoold.protocol.summary import TaskSummary
 
             printing.show_json([TaskSummary.of(task, argv or None) for task in accepted])
-    return _follow(session, [task.id for task in accepted]) if wait else 0
+    return _follow(transport, [task.id for task in accepted]) if wait else 0
 
 
-def _follow(session: Session, ids: list[int]) -> int:
+def _follow(transport: Transport, ids: list[int]) -> int:
     """Relay the tasks' output, and return the exit status of the first that did not succeed."""
     from spoold.cli import relay, waiting
+    from spoold.cli.session import Session
 
+    session = Session(transport.paths, needs_daemon=True)
     try:
         outcome = relay.follow(session, ids, attempt=1)
     except KeyboardInterrupt:
@@ -112,6 +112,8 @@ def _follow(session: Session, ids: list[int]) -> int:
 
 
 def _standard_input() -> bytes:
+    from spoold.model import script
+
     if len(content := sys.stdin.buffer.read(script.MAX_SIZE + 1)) > script.MAX_SIZE:
         limit = size(script.MAX_SIZE)
         raise Refusal(f"the standard input is larger than {limit}. Have the task read a file.")
@@ -119,6 +121,8 @@ def _standard_input() -> bytes:
 
 
 def _for_path(base: Submit, path: str, name: str | None) -> Submit:
+    from spoold.intake import sources
+
     if path != "-" and not os.path.lexists(path):
         raise Refusal(f"{path}: No such file. To submit a command and its arguments, put -- first.")
     source = sources.read(path, tell, name)
@@ -129,8 +133,14 @@ def _for_path(base: Submit, path: str, name: str | None) -> Submit:
     return replace(request, path=source.path, real_path=source.real_path, source=source.content)
 
 
-def _after(request: Submit) -> list[str]:
-    try:
-        return [*batch.header(request.source).get("after", ())]
-    except Refusal:  # the daemon will report the bad header
-        return []
+def _needed_first(requests: list[Submit]) -> list[Submit]:
+    from spoold.model import batch, ordering
+
+    def after(request: Submit) -> list[str]:
+        try:
+            return [*batch.header(request.source).get("after", ())]
+        except Refusal:  # the daemon will report the bad header
+            return []
+
+    order = ordering.needed_first([each.name for each in requests], [*map(after, requests)])
+    return [requests[position] for position in order]

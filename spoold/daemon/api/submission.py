@@ -17,7 +17,7 @@ from spoold.intake.spools import Spools
 from spoold.model import names, options
 from spoold.model.task import Context, Kind, Proposal, Spec, Task
 from spoold.process import limits
-from spoold.protocol.commands import Submit
+from spoold.protocol.submission import Submit
 from spoold.scheduler.core import Scheduler
 from spoold.store import submission_keys, tasks
 from spoold.store.database import Database, Unavailable

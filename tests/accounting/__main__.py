@@ -1,4 +1,7 @@
-"""Trials with many seeds. The root of each that fails is kept."""
+"""Trials with many seeds. The root of each that fails is kept.
+
+A seed fixes the writes and the faults, but not their timing.
+"""
 
 import argparse
 import os

@@ -1,9 +1,11 @@
+import compileall
 import os
 import platform
 import shutil
 import sqlite3
 import sys
 
+import spoold
 from benchmarks import (
     clients,
     confinement,
@@ -11,6 +13,7 @@ from benchmarks import (
     footprint,
     intake,
     jobs,
+    limits,
     output,
     rates,
     response,
@@ -30,6 +33,8 @@ SUITES = {
     "queues": intake.queues,
     "chain": intake.chain,
     "hot-folder": intake.hot_folder,
+    "waits": limits.waits,
+    "refusals": limits.refusals,
     "ending": ending.run,
     "jobs": jobs.run,
     "confinement": confinement.run,
@@ -50,6 +55,7 @@ if "rates" in chosen and not all(map(shutil.which, ("parallel", "tsp"))):
     sys.exit("The peers are missing. Run: apt install parallel task-spooler")
 
 os.umask(0o022)
+compileall.compile_dir(spoold.__path__[0], quiet=1)  # as an install does, and Python may not
 print(
     f"{len(os.sched_getaffinity(0))} cores ({platform.machine()}), load {os.getloadavg()[0]:.1f}, "
     f"Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}"

@@ -63,10 +63,13 @@ def commands():
         daemon.start()
         lines = {
             "python -c pass": [sys.executable, "-c", "pass"],
+            "import click": [sys.executable, "-c", "import click"],
             "spoold submit": [*daemon.command, "submit", "--", "true"],
             "spoold status": [*daemon.command, "status"],
+            "spoold xargs": [*daemon.command, "xargs", "true"],
         }
         contenders = {n: lambda c=c: 1000 * method.timed(daemon, c) for n, c in lines.items()}
         samples = method.interleave(contenders, rounds=40)
         daemon.until_count("succeeded", 41)
-    method.report("The whole process, in ms", samples, against=["python -c pass"], digits=1)
+    peers = ["python -c pass", "import click"]
+    method.report("The whole process, in ms", samples, against=peers, digits=1)

@@ -1,7 +1,7 @@
 """Finding those of a waiter's tasks that can start, without reading them all in each turn."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterator
+from collections.abc import Iterator, Mapping
 from heapq import heappop, heappush
 
 from spoold.model import schedule
@@ -11,30 +11,36 @@ from spoold.scheduler.reasons import lock
 from spoold.store import batches, locks
 from spoold.store.locks import Lock
 
+_Heap = list[tuple[int, int]]  # by `schedule.order`, which ends with the id
+
 
 class Candidates:
-    """The tasks and batches of one queue that a waiter wants, and that may be able to start.
+    """Those of the tasks and batches that a waiter wants which may be able to start.
 
-    Each is in a heap: that of a lock which it was seen to lack, or else that of None. One that runs
-    or has another hold is dropped when it is seen, and `Waits` adds it again when it changes.
+    Each is in a heap of its queue: that of a lock which it was seen to lack, or else of None. One
+    that runs or has another hold is dropped when it is seen. `Waits` adds it again when it changes.
     """
 
-    def __init__(self, ledger: Ledger, wanted: Container[int]) -> None:
+    def __init__(self, ledger: Ledger, wanted: Mapping[int, Task]) -> None:
         self._ledger = ledger
         self._wanted = wanted
-        self._heaps: defaultdict[Lock | None, list[tuple[int, int]]] = defaultdict(list)
+        self._heaps: defaultdict[tuple[str, Lock | None], _Heap] = defaultdict(list)
+        for task in wanted.values():
+            self.add(task)
 
     def add(self, task: Task, lacks: Lock | None = None) -> None:
-        heappush(self._heaps[lacks], schedule.order(task))
+        if task.id in self._wanted:
+            heappush(self._heaps[task.queue, lacks], schedule.order(task))
 
-    def first(self, limit: int) -> Iterator[Task]:
+    def first(self, queue: str, limit: int) -> Iterator[Task]:
         """Yield at least the first `limit` that wait for no more than a slot or a lock's line."""
-        for key in self._heaps.keys() - self._ledger.occupancy().holders.keys():
-            yield from self._first_of(self._heaps[key], limit)
-            if not self._heaps[key]:
-                del self._heaps[key]
+        for (its_queue, lacks), heap in list(self._heaps.items()):
+            if not heap:
+                del self._heaps[its_queue, lacks]
+            elif its_queue == queue and lacks not in self._ledger.occupancy().holders:
+                yield from self._first_of(heap, limit)
 
-    def _first_of(self, heap: list[tuple[int, int]], limit: int) -> set[Task]:
+    def _first_of(self, heap: _Heap, limit: int) -> set[Task]:
         found: set[Task] = set()
         kept = set()
         while heap and len(found) < limit:

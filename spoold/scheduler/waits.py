@@ -54,7 +54,7 @@ class Waits:
         self._urgent: list[Waiter] = []  # those that hold up a task, or the boot
         self._has_reopened = False  # then what the lenders wait for may need more than it did
         self._gone: set[str] = set()  # the queues that have tasks, and have left the config
-        self._candidates = ledger.db.cached(dict[Waiter, dict[str, Candidates]])  # then by queue
+        self._candidates = ledger.db.cached(dict[Waiter, Candidates])  # made when first needed
         ledger.observe(self._observe)
         ledger.on_change = self._reconsider
 
@@ -154,8 +154,9 @@ class Waits:
         """Return the queued tasks that a running task waits for, or that a boot script does."""
         found: set[Task] = set()
         for waiter in self._urgent if by_anyone else self._lenders():
-            if queue in waiter.queues:
-                found.update(self._candidates_of(waiter)[queue].first(limit))
+            if waiter not in (candidates := self._candidates()):
+                candidates[waiter] = Candidates(self._ledger, waiter.wanted)
+            found.update(candidates[waiter].first(queue, limit))
         return sorted(found, key=schedule.order)
 
     def is_awaited(self, task: Task) -> bool:
@@ -241,14 +242,6 @@ class Waits:
         waiter.queues = {task.queue for task in waiter.wanted.values()}
         self._candidates().pop(waiter, None)
 
-    def _candidates_of(self, waiter: Waiter) -> dict[str, Candidates]:
-        if waiter not in (known := self._candidates()):
-            known[waiter] = {q: Candidates(self._ledger, waiter.wanted) for q in waiter.queues}
-            for task in waiter.wanted.values():
-                known[waiter][task.queue].add(task)
-        return known[waiter]
-
     def _reconsider(self, task: Task) -> None:
-        for waiter, by_queue in self._candidates().items():
-            if task.id in waiter.wanted:
-                by_queue[task.queue].add(task)
+        for candidates in self._candidates().values():
+            candidates.add(task)

@@ -2,7 +2,7 @@
 
 import os
 import resource
-from functools import cache
+from functools import cache, lru_cache
 
 from spoold.model.launch import Limits
 
@@ -35,6 +35,7 @@ def of(pid: int, uid: int) -> Limits | None:
         return None
 
 
+@lru_cache(16)  # each submission reads a table, and few differ
 def _parse(table: bytes) -> Limits:
     rows = [row[_NAME_COLUMN:].split() for row in table.splitlines()[1:]]
     pairs = [[-1 if word == b"unlimited" else int(word) for word in row[:2]] for row in rows]

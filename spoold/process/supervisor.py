@@ -155,7 +155,8 @@ class TreeSupervisor:
 
     def _reap(self) -> bool:
         """Reap each child that has ended, and tell whether any is left."""
-        if self._status is None:  # /proc has the main process only until it is reaped
+        # /proc has the main process only until it is reaped. It matters only if others are left.
+        if self._status is None and tree.has_living_children():
             self._ignored_hangups = procfs.ignores(self._pid, signal.SIGHUP)
         while True:
             try:

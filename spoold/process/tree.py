@@ -56,6 +56,15 @@ def children(pid: int) -> list[Process]:
             return found
 
 
+def has_living_children() -> bool:
+    """Tell whether this process has a child that has not ended, without the cost of /proc."""
+    try:
+        os.waitid(os.P_ALL, 0, os.WSTOPPED | os.WNOHANG | os.WNOWAIT)  # which passes over zombies
+    except ChildProcessError:
+        return False
+    return True
+
+
 def descendants(pid: int) -> list[Process]:
     """Return all that is below a process, parents first. The cost follows the size of the tree."""
     return _below([pid], children if _kernel_lists_children() else _among(_processes()))

@@ -17,6 +17,7 @@ from spoold.runner.base import BaseRunner
 from spoold.system import procfs
 
 _GRACE_FOR_SERVERS = 1.0  # for one that has only just started to open the script again
+_OOM_COUNT_LASTS = 0.1  # it is slow to read, so a burst of short tasks shares one
 
 
 class Runner(BaseRunner):
@@ -37,7 +38,8 @@ class Runner(BaseRunner):
         self._outputs: list[int] = []  # held to the end, so that a task's exit wakes us only once
         self._has_servers = False  # the last attempt has left processes that go on
         self._moves_saved_later = False  # and what it saved is moved only after their grace
-        self._oom_kills = 0  # the host's count when the attempt began
+        self._oom_kills = 0  # the host's count when the attempt began, or just before
+        self._recount_at = 0.0
 
     def serve(self) -> None:
         self._update_record()
@@ -92,7 +94,8 @@ class Runner(BaseRunner):
     def _start(self, attempt: TreeSupervisor, payload: bytes) -> None:
         self._launch = launch = attempt.launch
         self._recorder = Recorder(self._loop, launch)
-        self._oom_kills = _oom_kills()
+        if time.monotonic() > self._recount_at:
+            self._count_oom_kills()
         origin = tree.Origin(procfs.boot_id(), procfs.ticks())
         self._record = {
             "token": launch.token,
@@ -146,15 +149,15 @@ class Runner(BaseRunner):
         if result.ending != "exit" or result.exit_code == 0:
             return False
         killed = result.signal == signal.SIGKILL or result.exit_code == 128 + signal.SIGKILL
-        return (
-            bool(killed or self._launch.memory or self._launch.systemd)
-            and _oom_kills() > self._oom_kills
-        )
+        if not (killed or self._launch.memory or self._launch.systemd):
+            return False
+        before = self._oom_kills
+        self._count_oom_kills()
+        return self._oom_kills > before
 
-
-def _oom_kills() -> int:
-    """Return how many processes the host has killed for memory. A task's cgroup is gone with it."""
-    with suppress(OSError):
-        if found := re.search(rb"\noom_kill (\d+)", procfs.read("vmstat")):
-            return int(found[1])
-    return 0
+    def _count_oom_kills(self) -> None:
+        """Read how many processes the host has killed for memory, since a task's cgroup is gone."""
+        self._recount_at = time.monotonic() + _OOM_COUNT_LASTS
+        with suppress(OSError):
+            if found := re.search(rb"\noom_kill (\d+)", procfs.read("vmstat")):
+                self._oom_kills = int(found[1])

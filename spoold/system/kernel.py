@@ -5,7 +5,7 @@ import errno
 import os
 import signal
 from collections.abc import Collection, Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 # A child would inherit that these are ignored.
 IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
@@ -94,13 +94,9 @@ def spawn(
     A `program` without a slash is looked for on our own PATH. os.posix_spawn would do, but it
     cannot undo glibc's ignoring of two signals, and conda's build cannot make a session.
     """
-    pid, actions = ctypes.c_int(), _Opaque()
-    libc.posix_spawn_file_actions_init(actions)
-    for theirs, ours in descriptors.items():
-        libc.posix_spawn_file_actions_adddup2(actions, ours, theirs)
+    pid, actions = ctypes.c_int(), _actions(*descriptors.items())
     attributes = _attributes(new_session)
-    error = libc.posix_spawnp(ctypes.byref(pid), program, actions, attributes, argv, env)
-    libc.posix_spawn_file_actions_destroy(actions)
+    error = libc.posix_spawnp(ctypes.byref(pid), program, actions.structure, attributes, argv, env)
     if error:
         raise OSError(error, os.strerror(error), program)
     return pid.value
@@ -116,6 +112,23 @@ def vector(words: Sequence[bytes], *, after: Vector | None = None) -> Vector:
         ctypes.memmove(made, after, ctypes.sizeof(after))
     made[start:-1] = [*words]
     return made
+
+
+class _Actions:
+    """Which of our descriptors a child gets under which numbers, as posix_spawn takes that."""
+
+    def __init__(self, *descriptors: tuple[int, int]) -> None:
+        self.structure = _Opaque()
+        self._destroy = libc.posix_spawn_file_actions_destroy  # at exit, `libc` may be gone first
+        libc.posix_spawn_file_actions_init(self.structure)
+        for theirs, ours in descriptors:
+            libc.posix_spawn_file_actions_adddup2(self.structure, ours, theirs)
+
+    def __del__(self) -> None:
+        self._destroy(self.structure)
+
+
+_actions = lru_cache(64)(_Actions)  # the same few numbers come round again
 
 
 @cache

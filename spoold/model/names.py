@@ -5,19 +5,17 @@ from collections.abc import Collection
 from fnmatch import fnmatchcase
 from typing import TypeGuard
 
-_UNFINISHED = re.compile(
-    r"(?is)#.*#|~\$.*|.*(~|\.(sw[op]|te?mp|part|partial|filepart|crdownload|uploading))"
-)
-_SET_ASIDE = re.compile(r"(?is).*\.(bak|old|orig|disabled|dpkg-.*|ucf-.*|rpmnew|rpmsave|rpmorig)")
+# Patterns are compiled at their first use, since every command loads this module.
+_UNFINISHED = r"(?is)#.*#|~\$.*|.*(~|\.(sw[op]|te?mp|part|partial|filepart|crdownload|uploading))"
+_SET_ASIDE = r"(?is).*\.(bak|old|orig|disabled|dpkg-.*|ucf-.*|rpmnew|rpmsave|rpmorig)"
 # What Windows, macOS and NASes put into a shared directory by themselves, in lower case.
 _LITTER = {
     *("thumbs.db", "ehthumbs.db", "desktop.ini", "$recycle.bin", "system volume information"),
     *("@eadir", "#recycle", "#snapshot", "@recycle", "@recently-snapshot", "~snapshot"),
     *("lost+found", "network trash folder", "temporary items", "icon\r"),
 }
-_DELETED = re.compile(r"\.(nfs|fuse_hidden)[0-9a-f]{8,}")
-_CRON_LINE = re.compile(r"(?s)(.+)@[0-9a-f]{8}")
-_DIGITS = re.compile("([0-9]+)")
+_DELETED = r"\.(nfs|fuse_hidden)[0-9a-f]{8,}"
+_CRON_LINE = r"(?s)(.+)@[0-9a-f]{8}"
 _NOT_FROM_BYTES = re.compile(r"[\0\ud800-\udc7f\udd00-\udfff]")
 
 
@@ -27,16 +25,16 @@ def why_left_alone(name: str, *, is_data: bool = False) -> str | None:
         return "it is a dotfile"
     if name.lower() in _LITTER:
         return "it belongs to the file system, a file server or a desktop"
-    if _UNFINISHED.fullmatch(name):
+    if re.fullmatch(_UNFINISHED, name):
         return "it is named like a temporary or an unfinished file"
-    if not is_data and _SET_ASIDE.fullmatch(name):
+    if not is_data and re.fullmatch(_SET_ASIDE, name):
         return "it is named like a backup or a disabled script"
     return None
 
 
 def is_deleted(name: str) -> bool:
     """Tell whether this is what NFS or FUSE calls a deleted file that someone still has open."""
-    return bool(_DELETED.fullmatch(name))
+    return bool(re.fullmatch(_DELETED, name))
 
 
 def is_batch(name: str) -> bool:
@@ -50,7 +48,7 @@ def of_cron_line(program: str, digest: str) -> str:
 
 def cron_program(name: str) -> str | None:
     """Return the program in the default name of a line of a crontab, if this is one."""
-    found = _CRON_LINE.fullmatch(name)
+    found = re.fullmatch(_CRON_LINE, name)
     return found[1] if found else None
 
 
@@ -73,7 +71,7 @@ def among(pattern: str, names: Collection[str]) -> list[str]:
 
 def natural(name: str) -> list[str | int]:
     """Return a sort key that puts 2 before 10."""
-    parts: list[str | int] = [*_DIGITS.split(name)]
+    parts: list[str | int] = [*re.split("([0-9]+)", name)]
     parts[1::2] = map(int, parts[1::2])
     return parts
 

@@ -9,12 +9,12 @@ import sys
 from contextlib import suppress
 
 from spoold.cli import relay, waiting
-from spoold.cli.session import Session
 from spoold.config import environment, paths
 from spoold.errors import NoAnswer, Refusal, WrongUsage
 from spoold.jobs import cron_line
 from spoold.model import options
 from spoold.model.task import State, Task
+from spoold.protocol.remote import Remote
 from spoold.protocol.submission import Submit, checked_flags, submission, submit
 from spoold.reporting.text import printable
 from spoold.system import kernel
@@ -38,15 +38,15 @@ def main(arguments: list[str]) -> int:
     stdin = None if sys.stdin.isatty() else sys.stdin.buffer.read()
     try:
         request = _request(argv, env, stdin or b"")
-        session = Session(paths.find(), needs_daemon=True)
-        task = submit(session.transport, request)
+        remote = Remote(paths.find())
+        task = submit(remote.transport, request)
     except NoAnswer:
         raise
     except (Refusal, OSError) as why:
         _say(f"running the line itself, since no daemon took it: {why}")
         status = subprocess.run(argv, env=env, input=stdin, close_fds=False).returncode
         return status if status >= 0 else 128 - status
-    unsuccessful = relay.follow(session, [task.id], attempt=1).unsuccessful
+    unsuccessful = relay.follow(remote, [task.id], attempt=1).unsuccessful
     return _conclude(unsuccessful[0]) if unsuccessful else 0
 
 

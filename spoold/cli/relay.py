@@ -9,25 +9,25 @@ from dataclasses import replace
 from itertools import groupby
 from operator import itemgetter
 
-from spoold.cli.session import Session
 from spoold.errors import OutputLost
 from spoold.model.launch import TOKEN_VARIABLE
 from spoold.protocol.output import Chunk, LogPage, Loss, OpenLog, read_log
 from spoold.protocol.queries import Waited
+from spoold.protocol.remote import Remote
 from spoold.reporting.text import printable
 
 # Turns a page into what is to be written, and to which descriptor.
 Layout = Callable[[LogPage], Iterator[tuple[int, bytes]]]
 
 
-def follow(session: Session, ids: list[int], attempt: int | None = None) -> Waited:
+def follow(remote: Remote, ids: list[int], attempt: int | None = None) -> Waited:
     """Copy every byte that these tasks print until they have ended, and return how they did.
 
     A task waits for us if we are slow. If any output is missing all the same, raise OutputLost.
     """
     request = OpenLog(ids, attempt, follow=True, lossless=True)
-    with following(session, request, Titles(ids)) as losses:
-        outcome = session.wait(ids)
+    with following(remote, request, Titles(ids)) as losses:
+        outcome = remote.wait(ids)
     if losses:
         results = [f"{each.label} {each.state}: {each.reason}" for each in outcome.unsuccessful]
         ending = f"Besides, {'; '.join(results[:3])}." if results else "The work itself succeeded."
@@ -36,17 +36,17 @@ def follow(session: Session, ids: list[int], attempt: int | None = None) -> Wait
 
 
 @contextmanager
-def following(session: Session, request: OpenLog, layout: Layout) -> Iterator[list[Loss]]:
+def following(remote: Remote, request: OpenLog, layout: Layout) -> Iterator[list[Loss]]:
     """Copy output to its end and give the losses. The tasks are not pruned within the block."""
-    own = Session(session.paths, needs_daemon=True)
+    own = Remote(remote.paths)
     with closing(own.transport):
         yield copy(own, replace(request, token=os.environ.get(TOKEN_VARIABLE)), layout)
 
 
-def copy(session: Session, request: OpenLog, layout: Layout) -> list[Loss]:
+def copy(remote: Remote, request: OpenLog, layout: Layout) -> list[Loss]:
     """Write a log to our stdout and stderr, and return what was missing from it."""
     losses: dict[Loss, None] = {}
-    for page in read_log(session.read, request):
+    for page in read_log(remote.read, request):
         for fd, run in groupby(layout(page), itemgetter(0)):
             _write(fd, b"".join(data for _, data in run))
         losses |= dict.fromkeys(page.losses)

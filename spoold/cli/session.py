@@ -1,4 +1,4 @@
-"""A command's connection to the daemon or, for one that only reads, to the state on disk."""
+"""The connection of a command that only reads: to the daemon, or to the state on disk."""
 
 from typing import TYPE_CHECKING
 
@@ -13,14 +13,11 @@ if TYPE_CHECKING:
 
 
 class Session(Remote):
-    """A Remote that reads the state itself while no daemon runs, unless it `needs_daemon`."""
+    """A Remote that reads the state itself while no daemon runs."""
 
-    def __init__(self, paths: Paths, *, needs_daemon: bool = False) -> None:
+    def __init__(self, paths: Paths) -> None:
         super().__init__(paths)
         self._offline: Offline | None = None
-        if needs_daemon:
-            self.transport.connect()
-            return
         try:
             self.transport.connect(patience=0)
         except NoDaemon:

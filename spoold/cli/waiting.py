@@ -3,12 +3,12 @@
 from contextlib import suppress
 
 from spoold.cli import caller
-from spoold.cli.session import Session
 from spoold.cli.telling import tell
 from spoold.errors import NotFound, Refusal, TimedOut
 from spoold.model.task import State, Task
 from spoold.protocol.commands import Acknowledge
 from spoold.protocol.queries import Show, Waited
+from spoold.protocol.remote import Remote
 
 _MOST_MEMBERS = 20
 
@@ -22,22 +22,22 @@ def exit_status(task: Task) -> int:
     return 128 + task.signal if task.signal else task.exit_code or 1
 
 
-def conclude(session: Session, outcome: Waited) -> int:
+def conclude(remote: Remote, outcome: Waited) -> int:
     """Name each task that did not succeed, and return 1 if there is any."""
     for task in outcome.unsuccessful:
         tell(f"{task.label} {task.state}: {task.reason}")
         with suppress(NotFound):  # it may have been pruned just now
-            if task.kind == "batch" and (members := session.read(Show(task.id)).tasks):
+            if task.kind == "batch" and (members := remote.read(Show(task.id)).tasks):
                 for each in members.unsuccessful[:_MOST_MEMBERS]:
                     tell(f"  task {each.id} ({each.name}) {each.state}: {each.reason}")
     if more := len(outcome.ids) - len(outcome.unsuccessful):
         tell(f"and {more:,} more did not succeed. `spoold list` shows them all.")
-    acknowledge(session, outcome.ids)
+    acknowledge(remote, outcome.ids)
     return 1 if outcome.ids else 0
 
 
-def acknowledge(session: Session, ids: list[int]) -> None:
+def acknowledge(remote: Remote, ids: list[int]) -> None:
     """Keep a later bare `wait` in the caller's session from reporting these tasks again."""
     if ids:
         with suppress(Refusal):  # to report a failure twice does no harm
-            session.transport.ask(Acknowledge(ids, caller.session_id()))
+            remote.transport.ask(Acknowledge(ids, caller.session_id()))

@@ -20,9 +20,9 @@ _ALL = Filter()
 class Remote:
     """One caller's connection to a daemon. It is for one thread at a time."""
 
-    def __init__(self, paths: Paths) -> None:
+    def __init__(self, paths: Paths, transport: Transport | None = None) -> None:
         self.paths = paths
-        self.transport = Transport(paths)
+        self.transport = transport or Transport(paths)
 
     def read(self, request: Request[Reply]) -> Reply:
         """Make a request that changes nothing."""

@@ -15,7 +15,6 @@ from spoold.cli.flags import (
     task_argument,
     where,
 )
-from spoold.cli.session import Session
 from spoold.cli.telling import tell
 from spoold.config.keys import slot_count
 from spoold.errors import KINDS, WrongUsage
@@ -23,6 +22,7 @@ from spoold.model.options import OPTIONS
 from spoold.model.task import State
 from spoold.protocol.commands import Changed, Reload, Resize
 from spoold.protocol.queries import Find
+from spoold.protocol.remote import Remote
 from spoold.protocol.summary import Filter
 from spoold.protocol.transport import Transport
 from spoold.reporting.text import count, printable
@@ -49,13 +49,13 @@ def cancel(
     Example:
       spoold cancel 'import-*.sh'
     """
-    session = _session(tasks, Filter(states, queue, owner=owner))
+    remote = _session(tasks, Filter(states, queue, owner=owner))
     if tasks:
-        ids = session.find(tasks, cancel=True, owner=owner)
+        ids = remote.find(tasks, cancel=True, owner=owner)
     else:
-        ids = _to_cancel(session, Filter(states or _UNFINISHED, queue, owner=owner))
-    status = _report(session.cancel(ids), "is cancelled")
-    waiting.acknowledge(session, ids)
+        ids = _to_cancel(remote, Filter(states or _UNFINISHED, queue, owner=owner))
+    status = _report(remote.cancel(ids), "is cancelled")
+    waiting.acknowledge(remote, ids)
     return status
 
 
@@ -84,12 +84,12 @@ def retry(
     Example:
       spoold retry --state failed
     """
-    session = _session(tasks, Filter(states, queue, owner=owner))
+    remote = _session(tasks, Filter(states, queue, owner=owner))
     if tasks:
-        ids = session.find(tasks, owner=owner)
+        ids = remote.find(tasks, owner=owner)
     else:
-        ids = _to_retry(session, Filter(states or _FAILED, queue, owner=owner))
-    return _report(session.retry(ids, as_submitted), "is queued again")
+        ids = _to_retry(remote, Filter(states or _FAILED, queue, owner=owner))
+    return _report(remote.retry(ids, as_submitted), "is queued again")
 
 
 @click.command(context_settings={"ignore_unknown_options": True})  # so that N can be negative
@@ -105,37 +105,37 @@ def priority(number: int, tasks: tuple[str, ...]) -> int:
     Example:
       spoold priority 10 restore.sh
     """
-    session = Session(where(), needs_daemon=True)
-    return _report(session.prioritize(session.find(tasks), number), f"has priority {number}")
+    remote = Remote(where())
+    return _report(remote.prioritize(remote.find(tasks), number), f"has priority {number}")
 
 
-def _session(patterns: tuple[str, ...], only: Filter) -> Session:
+def _session(patterns: tuple[str, ...], only: Filter) -> Remote:
     """Connect, unless the arguments choose tasks in two ways or in none."""
     is_both = patterns and (only.states or only.queue)
     is_neither = not (patterns or only.states or only.owner is not None)
     if is_both or is_neither:
         raise WrongUsage("give either tasks, or --state or --owner with or without --queue.")
-    return Session(where(), needs_daemon=True)
+    return Remote(where())
 
 
-def _to_cancel(session: Session, only: Filter) -> list[int]:
+def _to_cancel(remote: Remote, only: Filter) -> list[int]:
     """Choose all that is to be cancelled first: a task that comes meanwhile was not asked for."""
     ids: set[int] = set()
     if State.QUEUED in only.states:  # a file that was dropped a moment ago counts as queued
-        found = session.read(Find([], only.queue, owner=only.owner))
-        ids.update(session.settled(found._replace(ids=[]), patient=False, cancel=True))
-    for task in session.tasks(only):
+        found = remote.read(Find([], only.queue, owner=only.owner))
+        ids.update(remote.settled(found._replace(ids=[]), patient=False, cancel=True))
+    for task in remote.tasks(only):
         spares_queued = task.kind == "batch" and State.QUEUED not in only.states
         if task.batch not in ids and not spares_queued:
             ids.add(task.id)
     return sorted(ids)
 
 
-def _to_retry(session: Session, only: Filter) -> list[int]:
+def _to_retry(remote: Remote, only: Filter) -> list[int]:
     """Choose all that is to be retried first. A batch stands for its tasks."""
     ids: set[int] = set()
     borrowed = 0
-    for task in session.tasks(only):
+    for task in remote.tasks(only):
         if task.kind == "borrowed":
             borrowed += 1
         elif task.batch not in ids:

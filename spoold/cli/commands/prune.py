@@ -3,10 +3,10 @@
 import click
 
 from spoold.cli.flags import DURATION, path_flags, queue_flag, task_argument, where
-from spoold.cli.session import Session
 from spoold.cli.telling import tell
 from spoold.errors import WrongUsage
 from spoold.protocol.output import Prune
+from spoold.protocol.remote import Remote
 from spoold.reporting.text import count
 
 
@@ -27,8 +27,8 @@ def command(tasks: tuple[str, ...], older_than: float | None, queue: str | None)
     """
     if tasks and (queue or older_than is not None):
         raise WrongUsage("give tasks, or --older-than and --queue, but not both.")
-    session = Session(where(), needs_daemon=True)
-    pruned = session.transport.ask(Prune(older_than, queue, session.find(tasks) if tasks else []))
+    remote = Remote(where())
+    pruned = remote.transport.ask(Prune(older_than, queue, remote.find(tasks) if tasks else []))
     for reason in pruned.kept:
         tell(reason)
     print(f"{count(pruned.removed, 'record')} removed")

@@ -99,15 +99,15 @@ def command(
 def _follow(transport: Transport, ids: list[int]) -> int:
     """Relay the tasks' output, and return the exit status of the first that did not succeed."""
     from spoold.cli import relay, waiting
-    from spoold.cli.session import Session
+    from spoold.protocol.remote import Remote
 
-    session = Session(transport.paths, needs_daemon=True)
+    remote = Remote(transport.paths, transport)
     try:
-        outcome = relay.follow(session, ids, attempt=1)
+        outcome = relay.follow(remote, ids, attempt=1)
     except KeyboardInterrupt:
         tell(f"it goes on. To end it: spoold cancel {' '.join(map(str, ids))}")
         raise
-    waiting.conclude(session, outcome)
+    waiting.conclude(remote, outcome)
     return waiting.exit_status(outcome.unsuccessful[0]) if outcome.ids else 0
 
 

@@ -6,9 +6,9 @@ import click
 
 from spoold.cli import caller, waiting
 from spoold.cli.flags import DURATION, PAST, path_flags, queue_flag, task_argument, where
-from spoold.cli.session import Session
 from spoold.errors import TimedOut, WrongUsage
 from spoold.protocol.queries import Find, Waited
+from spoold.protocol.remote import Remote
 from spoold.reporting.text import duration
 
 
@@ -33,23 +33,24 @@ def command(
     """
     if tasks and since is not None:
         raise WrongUsage("give tasks or --since, not both.")
-    session = Session(where(), needs_daemon=True)
+    remote = Remote(where())
+    remote.transport.connect()  # first, or a short timeout would hide that no daemon runs
     origin = None if tasks or since is not None else caller.session()
     try:
-        with session.transport.within(timeout):
-            outcome = _wait(session, Find(list(tasks), queue, since, origin))
+        with remote.transport.within(timeout):
+            outcome = _wait(remote, Find(list(tasks), queue, since, origin))
     except TimedOut:
         waited = duration(timeout or 0)
         raise TimedOut(f"gave up waiting after {waited}. The tasks go on.") from None
-    return waiting.conclude(session, outcome)
+    return waiting.conclude(remote, outcome)
 
 
-def _wait(session: Session, request: Find) -> Waited:
+def _wait(remote: Remote, request: Find) -> Waited:
     is_bare = not request.patterns
-    ids = session.with_drops(session.read(request), required=not is_bare)
+    ids = remote.with_drops(remote.read(request), required=not is_bare)
     if not sys.stderr.isatty():
-        return session.wait(ids, bare=is_bare)
+        return remote.wait(ids, bare=is_bare)
     from spoold.cli.views.progress import bar
 
     with bar() as show:
-        return session.wait(ids, show, bare=is_bare)
+        return remote.wait(ids, show, bare=is_bare)

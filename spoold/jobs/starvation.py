@@ -14,7 +14,7 @@ _PIECE = 100  # runs in one look
 
 
 class Starvation:
-    """Reports each such run, until it starts or ends.
+    """Reports each job that has such runs, until all of them have started or ended.
 
     For each queued scheduled run it holds the time since which that has lacked only a slot. A wait
     for anything else, such as a window or a pause, was asked for, and starts the hour anew. A new
@@ -40,8 +40,8 @@ class Starvation:
             since = waiting.pop(run_id)
             waiting[run_id] = min(since, now) if wait.cause == "slots" else wait.until or now
             if now - waiting[run_id] >= _TOO_LONG:
-                subject = self._reported[run_id] = f"the start of {run.label}"
-                message = f"it has waited an hour for a slot: {wait.why}."
+                subject = self._reported[run_id] = f'the start of job "{run.name}"'
+                message = f"a run has waited an hour for a slot: {wait.why}."
                 self._health.report(subject, message, queue=run.queue, job=run.name, task=run)
 
     def _load(self) -> dict[int, float]:
@@ -64,4 +64,5 @@ class Starvation:
             self._db.on_commit(partial(self._end_trouble, run_id))
 
     def _end_trouble(self, run_id: int) -> None:
-        self._health.clear(self._reported.pop(run_id, ""))
+        if (subject := self._reported.pop(run_id, "")) not in self._reported.values():
+            self._health.clear(subject)

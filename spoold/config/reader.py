@@ -208,11 +208,9 @@ def _job(name: str, section: Table, config: Config) -> Job:
     if job.queue not in config.queues:
         hint = suggestion(job.queue, config.queues)
         raise BadConfig(f'"queue" in [jobs.{name}]: there is no queue "{job.queue}". {hint}')
-    of_command = [key for key in ("schedule", "shell", "stdin", *job.options) if key in section]
-    if of_command and not job.command:
-        raise BadConfig(f'job "{name}" has "{of_command[0]}", which needs a "command".')
-    if job.systemd and not job.command:
-        raise BadConfig(f'job "{name}" has "systemd", which needs a "command".')
+    for key in ("schedule", "shell", "stdin", "systemd", *job.options):
+        if key in section and not job.command:
+            raise BadConfig(f'job "{name}" has "{key}", which needs a "command".')
     if job.systemd and config.queues[job.queue].backend != "local":
         raise BadConfig(f'job "{name}" has "systemd", which does not work on Slurm.')
     if job.schedule:

@@ -77,11 +77,7 @@ def _checks(paths: Paths, config: Config) -> Iterator[Callable[[], object]]:
         yield partial(_script_is_reachable, paths, queue)
         yield partial(backends[queue.backend].examine, queue)
     for job in config.jobs.values():
-        yield partial(_user_can_be_had, job)
-        if job.systemd:
-            yield partial(_can_be_confined, config, job)
-    for job in config.jobs.values():
-        yield partial(_options_can_hold, job, config.queue_of(job), backends)
+        yield partial(_job_can_run, job, config.queue_of(job), backends)
 
 
 def require_accounts(paths: Paths, queue: Queue) -> None:
@@ -142,25 +138,15 @@ def _no_task_is_stranded(paths: Paths, config: Config) -> None:
         raise BadConfig(f"{paths.config}: {'; and '.join(lost)}")
 
 
-def _user_can_be_had(job: Job) -> None:
+def _job_can_run(job: Job, queue: Queue, backends: Mapping[str, Backend]) -> None:
     if os.geteuid() and job.user not in (None, os.geteuid()):
         raise BadConfig(f'job "{job.name}" runs as {job.user_name}, so the daemon must be root.')
-
-
-def _options_can_hold(job: Job, queue: Queue, backends: Mapping[str, Backend]) -> None:
     try:
+        if job.systemd and not queue.fault:
+            systemd.require({}, queue.systemd)
+            systemd.try_out(queue.uid, queue.systemd)
         backends[queue.backend].check(queue, job.options)
         options.require_limits(options.merge(queue.options, job.options))
-    except Refusal as refusal:
-        raise BadConfig(f'job "{job.name}": {refusal}') from None
-
-
-def _can_be_confined(config: Config, job: Job) -> None:
-    queue = config.queue_of(job)
-    try:
-        systemd.require({}, queue.systemd)
-        if not queue.fault:
-            systemd.try_out(queue.uid, queue.systemd)
     except Refusal as refusal:
         raise BadConfig(f'job "{job.name}": {refusal}') from None
 

@@ -36,6 +36,7 @@ def notes(paths: Paths, config: Config) -> Iterator[str]:
     for name, queue in config.queues.items():
         if queue.hot_folder and not _NAMES_ITS_FILE.search(queue.hot_folder.handler):
             yield f'the handler of queue "{name}" does not use its file. Add "$1" to it.'
+    yield from _merged_commands(config)
     yield from _missing_files(config)
     for name, job in config.jobs.items():
         uid = config.queue_of(job).uid
@@ -51,6 +52,18 @@ def notes(paths: Paths, config: Config) -> Iterator[str]:
     elif not audience.sendmail() and _asks_for_mail(config):
         yield "the config asks for mail, and sendmail is not installed. Install a mail server."
     yield from _unread_mailboxes(paths, config)
+
+
+def _merged_commands(config: Config) -> Iterator[str]:
+    """Name each job that two files give a command, as the imports of two equal crontabs do."""
+    homes: dict[str, str] = {}
+    for path, text in config.texts.items():
+        for name, table in toml_files.parse(text).get("jobs", {}).items():
+            if "command" in table and homes.setdefault(name, path) != path:
+                yield (
+                    f'job "{name}" has a "command" in {homes[name]} and in {path}. '
+                    "They are one job, and only the last command runs. For two, rename one."
+                )
 
 
 def _expect_misfit(job: Job) -> str | None:

@@ -5,8 +5,6 @@ and cronie read a line differently, a remark says which reading the job has.
 """
 
 import hashlib
-import os
-import random
 import re
 import shlex
 from typing import Any, NamedTuple
@@ -31,8 +29,6 @@ _LIKE_CRON = {
 }
 _VALUE = "(?:[0-9]+|[A-Za-z]{3})"
 _TERM = re.compile(rf"{_VALUE}|(?:\*|{_VALUE}-{_VALUE})(?:/[0-9]+)?")
-_RANDOM_TERM = re.compile("([0-9]{0,2})~([0-9]{0,2})")
-_BOUNDS = ((0, 59), (0, 23), (1, 31), (1, 12), (0, 6))
 # What says little about a line: a test for whether to run it, and the walk through a directory.
 _GUARD = re.compile(r"""^(?:(?:test|\[|command -v) [^"'\\&|;`(]*(?:&&|\|\|)[\s{(]*)*""")
 _RUN_PARTS = re.compile(r"\brun-parts (?:--report )?/etc/(cron\.[a-z]+)\b")
@@ -151,8 +147,6 @@ class Importer:
             own |= dict.fromkeys(("inherit", "weight", "timeout", "retries"))  # as the queue says
         if own.get("name") in self._names:
             raise Refusal(f'an earlier line is named "{own["name"]}" too. Rename one.')
-        if "name" in own:
-            self._note(entry, f'it keeps the name "{own["name"]}". No other crontab may use that.')
         for spelling, value in flags:
             key = options.canonical(spelling)
             own[key] = parsed[key] if options.OPTIONS[key].repeats else value
@@ -172,27 +166,14 @@ class Importer:
         schedule = entry.schedule.removeprefix("-")
         if schedule != entry.schedule:
             self._note(entry, 'its runs are logged in spite of the "-", but not its command.')
-        if schedule.startswith("@"):
-            return schedule
-        chosen = " ".join(
-            ",".join(self._term(entry, term, bounds) for term in field.split(","))
-            for field, bounds in zip(schedule.split(), _BOUNDS, strict=True)
-        )
-        if chosen != schedule:
-            self._note(entry, f'"~" is drawn once and for all, which gives "{chosen}".')
-        return chosen
-
-    def _term(self, entry: CronEntry, term: str, bounds: tuple[int, int]) -> str:
-        """Return one item of a field. spoold knows more forms, which mean other things to cron."""
-        if _TERM.fullmatch(term):
-            return term
-        if span := _RANDOM_TERM.fullmatch(term):
-            low, high = int(span[1] or bounds[0]), int(span[2] or bounds[1])
-            dice = random.Random(f"{os.uname().nodename} {self._digest} {entry.number} {bounds}")
-            if low <= high:
-                return str(dice.randint(low, high))
-        advice = "Use forms such as 5, 0-59/10, */10 and mon-fri"
-        raise Refusal(f'cron gives "{term[:60]}" another meaning, or none. {advice}.')
+        # spoold knows more forms, which mean other things to cron.
+        for term in [] if schedule.startswith("@") else re.split("[ ,]", schedule):
+            if not _TERM.fullmatch(term):
+                raise Refusal(
+                    f'"{term[:60]}" is not a form that all crons read alike. Use forms such as '
+                    '5, 0-59/10, */10 and mon-fri, and RANDOM_DELAY in place of "~".'
+                )
+        return schedule
 
     def _default_name(self, command: str) -> str:
         """Return the program and a hash. It holds no argument, since one may be a secret."""

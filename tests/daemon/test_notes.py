@@ -100,6 +100,13 @@ def test_a_job_is_noted_if_its_keys_do_not_fit_together(keys, said):
     assert [said in note for note in found] == [True] if said else found == []
 
 
+def test_a_job_whose_command_is_in_two_files_is_noted_since_only_one_runs():
+    job = "jobs.j.command = 'true'"
+    config = reader.of_texts(paths.SYSTEM, {"a": job, "b": "jobs.j.nice = 1", "c": job}, None)
+    found = [note for note in notes.notes(paths.SYSTEM, config) if "one job" in note]
+    assert [note.split(".")[0] for note in found] == ['job "j" has a "command" in a and in c']
+
+
 def test_an_upload_queue_that_mails_a_system_account_is_noted():
     queue = "[queues.up]\nuser = 'games'\nhandler = 'cat \"$1\"'\n"
     [note] = noted(queue)

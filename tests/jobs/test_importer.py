@@ -53,7 +53,7 @@ def test_a_job_may_overlap_is_never_late_and_tells_nobody_if_mailto_is_empty():
         "0 0 * * monday root a",
         "0 0 * * fri-mon root a",
         "61 * * * * root a",
-        "9~3 * * * * root a",
+        "3~9 * * * * root a",
         "@often root a",
         "@daily /srv/backup.sh --full",
         "@daily root %only input",
@@ -77,12 +77,12 @@ def test_a_line_is_not_imported_without_a_setting_that_it_needs(setting):
 
 
 def test_cronies_additions_are_carried_over_and_a_note_names_each_that_changes():
-    text = "CRON_TZ=Asia/Tokyo\nRANDOM_DELAY=45\n-10~20 3 * * * -n dump\nCRON_TZ=\n-@daily b\n"
+    text = "CRON_TZ=Asia/Tokyo\nRANDOM_DELAY=45\n-10 3 * * * -n dump\nCRON_TZ=\n-@daily b\n"
     jobs, remarks = imported(text)
     dump, other = jobs.values()
     assert (dump["command"], dump["timezone"], dump["jitter"]) == ("dump", "Asia/Tokyo", "45m")
     assert (dump["mail_to"], dump["mail_output"]) == ("root", False)
-    assert dump["schedule"] in [f"{minute} 3 * * *" for minute in range(10, 21)]
+    assert dump["schedule"] == "10 3 * * *"
     assert other["schedule"] == "@daily" and "timezone" not in other
     assert remarks == dict.fromkeys((1, 2, 3, 5), False)
 
@@ -92,7 +92,7 @@ def test_a_line_that_spoold_cron_ran_keeps_its_shell_name_queue_and_options():
     take_over = "SHELL=/usr/bin/spoold-cron\nSPOOLD_SHELL=/bin/bash\n"
     jobs, remarks = imported(f"{line}{take_over}{line}{line}SPOOLD_QUEUE=slow\n@daily b\n")
     plain, named, queued = jobs.values()
-    assert plain["timeout"] == 0 and remarks == {4: False, 5: True, 7: False}
+    assert plain["timeout"] == 0 and remarks == {5: True, 7: False}
     assert jobs["db"] is named and (named["timeout"], named["lock"]) == ("2h", ["a", "b"])
     assert named["shell"] == "/bin/bash"
     assert named["env"] == {"SHELL": "/bin/bash", "PATH": "/usr/bin:/bin", "A": "1"}

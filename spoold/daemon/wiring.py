@@ -98,11 +98,12 @@ class Parts:
             loop, db, paths, health, lambda: self.queues.config, followers.being_relayed
         )
         scheduler.observe(output_limit.count, "deferred", "ended")
+        outlast_reuse = borrowed.outlast_reuse
         self.router = Router(
             lookup,
             Submission(scheduler, spools, check),
-            Control(scheduler, self.dispatcher.end_now, reload, borrowed.outlast_reuse),
-            Pausing(loop, scheduler, enclosure, borrowed.outlast_reuse, self._review_jobs),
+            Control(scheduler, self.dispatcher.end_now, reload, outlast_reuse),
+            Pausing(loop, scheduler, enclosure, outlast_reuse, self._calendar, self._job_watch),
             Waiting(loop, scheduler, enclosure, spools),
             Lending(scheduler, borrowed, backends, enclosure),
             Reports(scheduler, paths, present),
@@ -131,10 +132,6 @@ class Parts:
         # A missing user may have been made, or stranded tasks cancelled.
         if self._faulty or any(job.fault for job in self.queues.config.jobs.values()):
             self.configure(self.queues.config.with_accounts())
-
-    def _review_jobs(self) -> None:
-        self._calendar.plan_again()
-        self._job_watch.look_again()
 
     def _report_faults(self) -> None:
         """Make a trouble of each queue that is out of service, or has left tasks behind."""

@@ -11,7 +11,7 @@ from spoold.reporting import text
 from spoold.reporting.health import Alarm, Health
 from spoold.scheduler import acceptance
 from spoold.scheduler.core import Scheduler
-from spoold.store import jobs, tasks
+from spoold.store import jobs, refused, tasks
 from spoold.store.database import Unavailable
 from spoold.store.jobs import Standing
 from spoold.system.loop import Coroutine, Flag, Loop
@@ -26,7 +26,7 @@ class JobWatch:
 
     It also holds each job's unfinished runs, and the blockers: the tasks that have caused a later
     one to be skipped. All three mirror the store, and change in the transaction of the event that
-    changes them. The service calls `configure`, and the calendar asks `why_skipped`.
+    changes them. The service calls `configure`, the calendar `why_skipped`, and `resume` the rest.
     """
 
     def __init__(self, loop: Loop, scheduler: Scheduler, health: Health) -> None:
@@ -54,9 +54,17 @@ class JobWatch:
             self.look_again()
 
     def why_skipped(self, job: Job) -> Skip | None:
-        """Return why a new run of a job must be skipped, or None if it may run."""
-        last = None if job.may_overlap else self._unfinished_run(job)
-        return Skip("overlap", f"{last.label} is still {last.state}") if last else None
+        """Return why a new run of a job must be skipped, or None if it may run.
+
+        No runs pile up while PAM refuses their account, since they would all start at once.
+        """
+        last = self._unfinished_run(job)
+        if last and (not job.may_overlap or self._is_refused(last)):
+            return Skip("overlap", f"{last.label} is still {last.state}")
+        return None
+
+    def _is_refused(self, run: Task) -> bool:
+        return bool(refused.of_user(self._db, run.uid, limit=1))
 
     def _unfinished_run(self, job: Job) -> Task | None:
         ids = self._unfinished()[job.name]
@@ -99,7 +107,8 @@ class JobWatch:
         elif task.skipped_for == "unique":
             key = acceptance.unique_key(task, tasks.body(self._db, task))
             blocker = acceptance.duplicate_of(self._db, task, key)
-        if blocker and blocker.id not in self._blockers():
+        # A refused account has an alert of its own.
+        if blocker and blocker.id not in self._blockers() and not self._is_refused(blocker):
             self._blockers()[blocker.id] = task.accepted_at
             jobs.save_blocker(self._db, blocker.id, task.accepted_at)
             self.look_again()
@@ -118,6 +127,10 @@ class JobWatch:
     def _save(self, job: Job, standing: Standing) -> None:
         self._standings()[job.name] = standing
         jobs.save_standing(self._db, job.name, standing)
+
+    def expect_from(self, job: Job, moment: float) -> None:
+        """Have a job's `expect` count from this time. Call it within a transaction."""
+        self._save(job, self._standing(job)._replace(expected_from=moment))
 
     def look_again(self) -> None:
         """Have the troubles looked at soon."""
@@ -161,7 +174,7 @@ class JobWatch:
         pauses = jobs.pauses(self._db)
         for name, job in self._config.jobs.items():
             if self._standing(job).expected_from > now:  # the clock was set back
-                self._save(job, self._standing(job)._replace(expected_from=now))
+                self.expect_from(job, now)
             if job.fault:
                 subject = f"the config of {_subject(job)}"
                 yield now, Alarm(subject, job.fault, job.queue, name, "trouble")

@@ -42,11 +42,6 @@ class QueueStatus(NamedTuple):
     left_alone_count: int
 
 
-class PausedJob(NamedTuple):
-    name: str
-    paused_until: float | None  # None unless it is to resume by itself
-
-
 class RunningTask(NamedTuple):
     task: TaskSummary
     slot: int
@@ -66,7 +61,6 @@ class StatusReport(NamedTuple):
     everyones: bool  # whether it covers all users' tasks, and not only the caller's
     counts: dict[str, int]  # by state
     queues: list[QueueStatus]
-    paused_jobs: list[PausedJob]
     running: list[RunningTask]
     failures: list[TaskSummary]  # the latest first
 

@@ -78,7 +78,7 @@ def remove_standing(db: Database, name: str) -> None:
 
 
 def pauses(db: Database) -> dict[str, float]:
-    """Return when each job's latest pause ends, or ended. Infinity means: not before `resume`.
+    """Return when each job's pause ends, or ran out. Infinity means: not before `resume`.
 
     No due time before that has a run, and `expect` counts from no earlier. So nothing has to happen
     when a pause runs out, and it does not matter whether a daemon runs then.
@@ -88,6 +88,10 @@ def pauses(db: Database) -> dict[str, float]:
 
 def save_pause(db: Database, name: str, until: float) -> None:
     db.run("REPLACE INTO job_pauses VALUES (?, ?)", name, until)
+
+
+def remove_pause(db: Database, name: str) -> None:
+    db.run("DELETE FROM job_pauses WHERE name = ?", name)
 
 
 def blockers(db: Database) -> dict[int, float]:

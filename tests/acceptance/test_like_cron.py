@@ -65,7 +65,7 @@ def test_the_work_of_an_account_that_pam_refuses_waits_with_one_alert(box):
     box.path("/etc/spoold.toml").write_text(
         'on_failure = "cat >> /srv/alerts"\n'
         'queues.ann.user = "ann"\n'
-        'jobs.hers = {command = "echo job", user = "ann", lock = "db"}\n'
+        'jobs.hers = {command = "echo job", user = "ann", lock = "db", unique = false}\n'
     )
     box.run("useradd -m -G spoold ann; systemctl reload spoold; chage -E 0 ann; chage -E 0 root")
     box.run("echo 'echo drop' > /var/spool/spoold.d/ann/a.sh; spoold submit --job hers")
@@ -76,9 +76,11 @@ def test_the_work_of_an_account_that_pam_refuses_waits_with_one_alert(box):
     assert box.run(f"{as_ann} spoold submit --wait --lock db -- echo by hand") == "by hand\n"
     box.run("systemctl restart spoold")
     box.until("(spoold status || true) | grep 'the account of ann'")
-    assert len(json.loads(box.run("spoold list --state queued --json"))) == 2
+    box.run("spoold submit --job hers", status=None)  # its runs must not pile up
+    waiting = json.loads(box.run("spoold list --state queued --json"))
+    assert len(waiting) == 2
 
-    box.run("chage -E -1 ann; spoold wait a.sh hers")
+    box.run(f"chage -E -1 ann; spoold wait {waiting[0]['id']} {waiting[1]['id']}")
     box.until("! (spoold status || true) | grep 'the account of ann'")
     assert box.run("grep -c '^the account of ann' /srv/alerts") == "1\n"
 

@@ -30,15 +30,15 @@ def test_a_paused_job_has_no_runs_is_not_overdue_and_catches_nothing_up(daemon):
     assert daemon.run("pause", "--job=j").stdout == "job j is paused\n"
     pass_to(daemon, clock, "05 12:00")
     assert [job(daemon)[key] for key in ("paused", "overdue", "next_at")] == [True, False, None]
-    assert daemon.json("status")["paused_jobs"] == [{"name": "j", "paused_until": None}]
     daemon.run("resume", "--job=j")
     pass_to(daemon, clock, "05 13:00")
     assert job(daemon)["next_at"].startswith("2030-01-06T03:00")
+    clock.set("2030-01-05 11:00+00:00")  # which is before the resume
+    assert not job(daemon)["paused"]
 
     daemon.run("pause", "--job=j", "--until=2030-01-09 03:00")
     daemon.restart()
-    assert "paused until 2030-01-09T03:00" in daemon.run("status").stdout
-    assert "paused until" in daemon.run("jobs").stdout
+    assert "paused until 2030-01-09 03:00" in daemon.run("jobs").stdout
     assert job(daemon)["paused_until"] == job(daemon)["next_at"]
     pass_to(daemon, clock, "09 02:00")
     assert job(daemon)["runs"] == [] and "overdue" not in daemon.journal()
@@ -108,4 +108,4 @@ def test_a_pause_that_makes_no_sense_is_refused_and_changes_nothing(daemon):
         (["default", "--job=backup"], 2, "not both"),
     ]:
         assert message in daemon.run("pause", *arguments, status=status).stderr
-    assert "paused" not in daemon.run("status").stdout
+    assert "paused" not in daemon.run("status").stdout + daemon.run("jobs").stdout

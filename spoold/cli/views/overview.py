@@ -1,7 +1,6 @@
 """The blocks that `status` and `top` are made of."""
 
 import math
-import time
 from collections.abc import Iterator, Mapping
 
 from spoold.cli.views import sheet
@@ -62,8 +61,6 @@ def queues(status: StatusReport, paces: Mapping[str, Pace] | None = None) -> Ite
     for queue in status.queues:
         if queue.obstacle and status.daemon.state != "stopping":
             yield Cell(f"{queue.name}: nothing starts, because {queue.obstacle}", "yellow")
-    for name, until in status.paused_jobs:
-        yield Cell(f'job "{name}" is {text.paused(until, time.time())}', "yellow")
 
 
 def _queue_row(queue: QueueStatus) -> list[Cell | str]:

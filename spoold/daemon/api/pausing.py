@@ -10,6 +10,8 @@ from spoold.daemon.api.access import Caller
 from spoold.daemon.api.router import answers
 from spoold.daemon.api.waiting import Enclosure
 from spoold.errors import NotFound, Refusal
+from spoold.jobs.calendar import Calendar
+from spoold.jobs.watch import JobWatch
 from spoold.model import options
 from spoold.model.task import State, Task
 from spoold.protocol.commands import Drain, Drained, Pause, Paused
@@ -30,12 +32,12 @@ class Pausing:
         scheduler: Scheduler,
         enclosure: Enclosure,
         outlast_reuse: Callable[[], Iterable[Flag]],
-        review_jobs: Callable[[], None],
+        calendar: Calendar,
+        watch: JobWatch,
     ) -> None:
-        """Take `review_jobs`, which has the due times and the overdue jobs worked out again.
+        """Take `outlast_reuse`, which waits until no fan-out can start a command without asking.
 
-        `outlast_reuse` waits until no fan-out can still start a command without asking, so that a
-        queue's pause holds by the time that it is answered.
+        So a queue's pause holds by the time that it is answered.
         """
         self._loop = loop
         self._scheduler = scheduler
@@ -43,7 +45,8 @@ class Pausing:
         self._queues = scheduler.queues
         self._enclosure = enclosure
         self._outlast_reuse = outlast_reuse
-        self._review_jobs = review_jobs
+        self._calendar = calendar
+        self._watch = watch
 
     @answers(Pause)
     def _pause(self, caller: Caller, request: Pause) -> Steps[Paused]:
@@ -58,11 +61,15 @@ class Pausing:
             reply = Paused([f"queue {name}" for name in names], end)
         else:
             job = self._job(request.job)
-            # To resume a job that is not paused must not make `expect` count afresh.
-            if request.paused or self._is_job_paused(job.name):
-                with self._db.transaction():
-                    jobs.save_pause(self._db, job.name, (end or inf) if request.paused else now)
-                self._review_jobs()
+            with self._db.transaction():
+                if request.paused:
+                    jobs.save_pause(self._db, job.name, end or inf)
+                elif self._is_job_paused(job.name):  # its schedule and `expect` count from now
+                    jobs.remove_pause(self._db, job.name)
+                    jobs.remove_schedule(self._db, job.name)
+                    self._watch.expect_from(job, now)
+            self._calendar.plan_again()
+            self._watch.look_again()
             reply = Paused([f"job {job.name}"], end, lacks_schedule=not job.schedule)
         action = f"{'paused' if request.paused else 'resumed'} {', '.join(reply.subjects)}"
         ending = f" {text.until(end, now)}" if end else ""

@@ -29,7 +29,7 @@ from spoold.protocol.summary import TaskSummary
 from spoold.reporting import text
 from spoold.scheduler.core import Scheduler
 from spoold.scheduler.explanation import explain, place_in_line
-from spoold.store import batches, jobs, tasks
+from spoold.store import batches, tasks
 from spoold.store.history import History
 from spoold.system.loop import Steps
 
@@ -79,7 +79,6 @@ class Reports:
                 self._queue(name, tallies.get(name, Counter()), taken[name], surveys.get(name))
                 for name in dict.fromkeys([*self._queues.config.queues, *removed])
             ],
-            paused_jobs=self._paused_jobs(caller),
             running=[
                 reports.RunningTask(history.summary(task), each.slot, describe(each).get("held_by"))
                 for task, each in running
@@ -223,15 +222,6 @@ class Reports:
             ],
             left_alone_count=len(left_alone),
         )
-
-    def _paused_jobs(self, caller: Caller) -> list[reports.PausedJob]:
-        config, now = self._queues.config, self._scheduler.now()
-        return [
-            reports.PausedJob(name, until if until < inf else None)
-            for name, until in jobs.pauses(self._db).items()
-            if now < until and name in config.jobs
-            if caller.viewer in config.owners(config.jobs[name])
-        ]
 
     def _members(self, history: History, batch: Task) -> reports.BatchSummary:
         db = self._db

@@ -22,5 +22,5 @@ CREATE TABLE IF NOT EXISTS jobs (
 -- The unfinished tasks that have caused another to be skipped, and when they first did.
 CREATE TABLE IF NOT EXISTS blockers (task INTEGER PRIMARY KEY, since REAL NOT NULL);
 
--- When each job's latest pause ends, or ended. Infinity means that it lasts until `resume`.
+-- When each job's pause ends, or ran out. Infinity means that it lasts until `resume`.
 CREATE TABLE IF NOT EXISTS job_pauses (name TEXT PRIMARY KEY, until REAL NOT NULL) WITHOUT ROWID;

@@ -102,7 +102,7 @@ def test_a_scheduled_run_that_has_waited_an_hour_for_a_slot_is_a_trouble_until_i
         slots = 1
         on_failure = '{daemon.mark("$SPOOLD_TASK_NAME")}'
         queues.night.window = "22:00-23:00"
-        jobs.starved = {{command = "true", schedule = "0,1 1 * * *", unique = false}}
+        jobs.starved = {{command = "true", schedule = "0,1 1 * * *", unique = false, priority = 1}}
         jobs.batch = {{command = "{batch}", schedule = "0 1 * * *"}}
         jobs.later = {{command = "true", schedule = "0 1 * * *", delay = "10m", priority = -1}}
         jobs.shut = {{command = "true", schedule = "0 1 * * *", queue = "night"}}

@@ -10,7 +10,7 @@ from itertools import groupby
 from operator import itemgetter
 
 from spoold.errors import OutputLost
-from spoold.model.launch import TOKEN_VARIABLE
+from spoold.model.variables import TOKEN_VARIABLE
 from spoold.protocol.output import Chunk, LogPage, Loss, OpenLog, read_log
 from spoold.protocol.queries import Waited
 from spoold.protocol.remote import Remote

@@ -22,7 +22,7 @@ from spoold.errors import Refusal
 from spoold.fanout import stalls
 from spoold.fanout.outlet import Outlet, is_ready
 from spoold.fanout.pool_job import Outcome, PoolJob
-from spoold.model.launch import TOKEN_VARIABLE
+from spoold.model.variables import TOKEN_VARIABLE
 from spoold.process import tree
 from spoold.process.ending import Ending
 from spoold.system import procfs

@@ -3,9 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-# Each process of an attempt has this variable, whose value no other attempt shares.
-TOKEN_VARIABLE = "SPOOLD_TOKEN"
-
 Limits = dict[str, tuple[int, int]]  # soft and hard, by names such as NOFILE; -1 is no limit
 Credentials = tuple[int, int, list[int]]  # uid, gid and groups
 

@@ -39,7 +39,7 @@ def _option(default: object, *description: Any, **traits: Any) -> Any:
     return field(default=default, metadata=metadata)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)  # these two would slow each command's start
 class Options:
     """The options of one task, with the defaults filled in."""
 

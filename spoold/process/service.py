@@ -11,7 +11,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from shlex import join, quote
 
-from spoold.model.launch import TOKEN_VARIABLE, Launch
+from spoold.model.launch import Launch
+from spoold.model.variables import TOKEN_VARIABLE
 from spoold.process.spawn import CannotStart, spawn, systemd_run
 from spoold.system import kernel
 from spoold.system.unit import Unit

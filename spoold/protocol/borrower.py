@@ -12,7 +12,7 @@ from functools import partial
 
 from spoold.config.paths import Paths
 from spoold.errors import NoAnswer, NoDaemon, Refusal, TimedOut
-from spoold.model.launch import TOKEN_VARIABLE
+from spoold.model.variables import TOKEN_VARIABLE
 from spoold.protocol import messages, slots
 from spoold.protocol.slots import REUSE_PERIOD, Borrow, SlotNews, SlotUpdate, token_of
 from spoold.protocol.transport import (

@@ -6,7 +6,7 @@ from itertools import chain
 
 from spoold.config.paths import Paths
 from spoold.errors import NotFound, Refusal, TimedOut
-from spoold.model.launch import TOKEN_VARIABLE
+from spoold.model.variables import TOKEN_VARIABLE
 from spoold.protocol.commands import MAX_CHANGED, Cancel, Changed, Prioritize, Retry
 from spoold.protocol.messages import Reply, Request
 from spoold.protocol.queries import Find, Found, Listing, Look, Row, Taken, Waited, WaitFor

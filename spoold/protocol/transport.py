@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from spoold import __version__, errors
 from spoold.config.paths import SYSTEM, Paths
 from spoold.errors import NoAnswer, NoDaemon, NotAllowed, Refusal, TimedOut, WrongVersion
-from spoold.model.launch import TOKEN_VARIABLE
+from spoold.model.variables import TOKEN_VARIABLE
 from spoold.protocol import messages
 from spoold.protocol.messages import Reply, Request, WaitProgress
 from spoold.system import channel

@@ -11,9 +11,10 @@ from spoold.config.file import Queue, default_shell
 from spoold.config.paths import VARIABLES, Paths
 from spoold.errors import Refusal
 from spoold.model import launching
-from spoold.model.launch import TOKEN_VARIABLE, Launch
+from spoold.model.launch import Launch
 from spoold.model.options import Options
 from spoold.model.task import Attempt, Body, Context, Task
+from spoold.model.variables import TOKEN_VARIABLE
 from spoold.scheduler.logins import Login, Logins
 
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"

@@ -9,7 +9,8 @@ from math import inf
 from typing import Any
 
 from spoold.backends.lock_files import LockFiles
-from spoold.model.launch import TOKEN_VARIABLE, Cause, Launch, Result
+from spoold.model.launch import Cause, Launch, Result
+from spoold.model.variables import TOKEN_VARIABLE
 from spoold.process import helpers, service, tree, work
 from spoold.process.ending import UNKILLABLE_AFTER
 from spoold.runner import lock_file

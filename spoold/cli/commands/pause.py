@@ -9,7 +9,7 @@ from spoold.cli.flags import DURATION, Value, path_flags, queue_argument, where
 from spoold.cli.telling import tell
 from spoold.errors import WrongUsage
 from spoold.model import values
-from spoold.model.launch import TOKEN_VARIABLE
+from spoold.model.variables import TOKEN_VARIABLE
 from spoold.protocol.commands import Drain, Pause
 from spoold.protocol.transport import Transport
 from spoold.reporting import text

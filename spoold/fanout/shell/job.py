@@ -9,7 +9,7 @@ from spoold.fanout.pool import Pool
 from spoold.fanout.pool_job import Outcome, PoolJob, with_descendants
 from spoold.fanout.shell.client import ShellClient
 from spoold.fanout.stalls import pipe_ends
-from spoold.model.launch import TOKEN_VARIABLE
+from spoold.model.variables import TOKEN_VARIABLE
 from spoold.process import tree
 from spoold.process.ending import Ending
 from spoold.process.watcher import PidWatcher

@@ -29,6 +29,12 @@ def pytest_configure():
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("rig"):  # it may have to build a package or an image first
+            item.add_marker(pytest.mark.timeout(600))
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("root"):
         needs.root()

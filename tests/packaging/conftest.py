@@ -7,7 +7,7 @@ import sys
 import pytest
 from filelock import FileLock
 
-from tests.packaging.project import LOCKED, PROJECT, RELEASED, run
+from tests.packaging.project import LOCKED, PROJECT, RELEASES, run
 from tests.rigs import needs
 
 
@@ -61,18 +61,23 @@ def deb(once, repository):
 
 @pytest.fixture(scope="session")
 def released_deb(once):
-    """The package of the last release, built from the clone's history."""
+    """`released_deb(version)` is the package of a release, built from the clone's history."""
     needs.tools("git", "dh", "dh_python3", "dpkg-buildpackage", "make")
-    if subprocess.run(["git", "cat-file", "-e", RELEASED], cwd=PROJECT).returncode:
-        pytest.skip(f"needs the commit {RELEASED}; run: git fetch --unshallow")
 
-    def fill(directory):
-        run("git", "archive", "--output", directory / "source.tar", RELEASED, cwd=PROJECT)
-        run("tar", "--extract", "--file=source.tar", cwd=directory)
-        run("make", "deb", cwd=directory)
+    def build(version):
+        commit = RELEASES[version]
+        if subprocess.run(["git", "cat-file", "-e", commit], cwd=PROJECT).returncode:
+            pytest.skip(f"needs the commit {commit}; run: git fetch --unshallow")
 
-    [package] = once("released", fill).glob("dist/*")
-    return package
+        def fill(directory):
+            run("git", "archive", "--output", directory / "source.tar", commit, cwd=PROJECT)
+            run("tar", "--extract", "--file=source.tar", cwd=directory)
+            run("make", "deb", cwd=directory)
+
+        [package] = once(f"released-{version}", fill).glob("dist/*")
+        return package
+
+    return build
 
 
 @pytest.fixture(scope="session")

@@ -1,10 +1,11 @@
 """The checkout, and running the tools that build it."""
 
+import shutil
 import subprocess
 from pathlib import Path
 
 PROJECT = Path(__file__).parents[2]
-RELEASED = "fc5551d"  # version 0.1.0
+RELEASES = {"0.1.0": "fc5551d", "0.2.0": "8e2158d"}
 LOCKED = ["--constraint", PROJECT / "requirements.lock"]
 
 # For the box. It holds its slot until /srv/go exists.
@@ -36,3 +37,8 @@ def run(*command, **options):
     done = subprocess.run(command, capture_output=True, text=True, **options)
     assert done.returncode == 0, (command, done.stdout[-3000:], done.stderr[-3000:])
     return done.stdout
+
+
+def install(box, deb):
+    shutil.copy(deb, box.path("/srv/spoold.deb"))
+    return box.run("dpkg --install --force-confold /srv/spoold.deb")

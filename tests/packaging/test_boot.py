@@ -7,7 +7,7 @@ from datetime import datetime
 import pytest
 
 from spoold import __version__
-from tests.packaging.project import HELD
+from tests.packaging.project import HELD, install
 
 pytestmark = [pytest.mark.root, pytest.mark.rig]
 
@@ -38,11 +38,6 @@ sleep 1
 @pytest.fixture
 def packages():
     return ("exim4-daemon-light", "postgresql")
-
-
-def install(box, deb):
-    shutil.copy(deb, box.path("/srv/spoold.deb"))
-    return box.run("dpkg --install --force-confold /srv/spoold.deb")
 
 
 def reboot_with_work(box):
@@ -82,7 +77,7 @@ def test_spoold_install_gives_the_same_order(box, wheels):
     reboot_with_work(box)
 
 
-def test_an_upgrade_from_the_last_release_keeps_all_work_and_gives_the_same_order(
+def test_an_upgrade_from_the_first_release_keeps_all_work_and_gives_the_same_order(
     box, released_deb, deb
 ):
     def history():
@@ -93,7 +88,7 @@ def test_an_upgrade_from_the_last_release_keeps_all_work_and_gives_the_same_orde
             facts += [datetime.fromisoformat(each).timestamp() for each in times]
         return facts
 
-    install(box, released_deb)
+    install(box, released_deb("0.1.0"))
     config = 'slots = 1\n[queues.nightly]\nuser = "backup"\n'
     box.run("cat > /etc/spoold.toml; systemctl reload spoold", input=config)
     box.run(f"echo 'echo café' > {SPOOL}/good.sh; spoold wait good.sh")

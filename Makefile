@@ -29,8 +29,9 @@ soak: $(VENV)/.dev
 	$(BIN)/python -m tests.accounting
 
 # The package in an emulated machine. ARCH=amd64 or arm64, and DEB=FILE, change what is tested.
+# With CI set, a missing tool is a failure and no skip.
 vm: $(VENV)/.dev
-	$(BIN)/pytest --verbose tests/vm/checks.py
+	CI=true $(BIN)/pytest --verbose tests/vm/checks.py
 
 # GNU parallel's own examples, with both tools.
 gnu-examples: $(VENV)/.dev

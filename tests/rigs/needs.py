@@ -11,7 +11,7 @@ def root():
         pytest.skip("needs root")
 
 
-def tools(*names):
+def tools(*names, remedy=".ci/run installs them"):
     path = f"{os.environ['PATH']}:/usr/sbin:/sbin"
     if missing := [name for name in names if not shutil.which(name, path=path)]:
-        pytest.skip(f"needs {', '.join(missing)}; .ci/run installs them")
+        pytest.skip(f"needs {', '.join(missing)}; {remedy}")

@@ -137,7 +137,7 @@ def booted(deb, bytecode):
     arch = os.environ.get("ARCH") or image.host_architecture()
     assert arch in image.EMULATORS, f"ARCH must be {' or '.join(image.EMULATORS)}"
     needs.root()
-    needs.tools(*image.TOOLS, image.EMULATORS[arch][0])
+    needs.tools(*image.TOOLS, image.EMULATORS[arch][0], remedy="see docs/architecture.md")
     with Machine(arch, deb, bytecode) as machine:
         machine.run(SERVERS)
         tables = [QUEUES.format(name=name, path=path) for name, path in SPOOLS.items()]

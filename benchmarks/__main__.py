@@ -24,6 +24,7 @@ from benchmarks import (
 
 SUITES = {
     "rates": rates.run,
+    "many": rates.many,
     "slow-disk": rates.slow_disk,
     "busy": response.busy,
     "latency": response.latency,
@@ -51,7 +52,7 @@ SUITES = {
 chosen = sys.argv[1:] or list(SUITES)
 if unknown := set(chosen) - SUITES.keys():
     sys.exit(f"There is no {', '.join(unknown)}. Choose from: {', '.join(SUITES)}")
-if "rates" in chosen and not all(map(shutil.which, ("parallel", "tsp"))):
+if {"rates", "many"} & {*chosen} and not all(map(shutil.which, ("parallel", "tsp"))):
     sys.exit("The peers are missing. Run: apt install parallel task-spooler")
 
 os.umask(0o022)

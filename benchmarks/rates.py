@@ -6,7 +6,7 @@ from functools import partial
 
 from benchmarks import method
 
-TASKS = 2000
+TASKS, MANY_TASKS = 2000, 20_000
 
 SLOT_LOOP = 'eval "$(spoold shell -j 4 {})"; for s in jobs/*; do spoold_slot; "$s" & done; wait'
 GO_LOOP = 'eval "$(spoold shell -j 4 {})"; for s in jobs/*; do spoold_go "$s"; done; spoold_wait'
@@ -46,12 +46,12 @@ SLOW_SYNC = r"""
 """
 
 
-def rate(daemon, command):
+def rate(daemon, command, tasks=TASKS):
     """Return the tasks a second of one run of a command."""
     os.sync()  # or one contender's syncs would pay for another's writes
     seconds = method.timed(daemon, command)
-    method.require_each_ran_once(daemon, TASKS)
-    return TASKS / seconds
+    method.require_each_ran_once(daemon, tasks)
+    return tasks / seconds
 
 
 def run():
@@ -61,6 +61,18 @@ def run():
         samples = method.interleave({n: partial(rate, daemon, c) for n, c in COMMANDS.items()})
     title = f"{TASKS:,} no-op scripts on 4 slots, in tasks a second"
     method.report(title, samples, against=list(COMMANDS)[:3])
+
+
+def many():
+    peers = ["bash FIFO loop", "xargs -P4", "task-spooler"]
+    with method.scratch_daemon() as daemon:
+        daemon.start("slots = 4")
+        method.write_no_ops(daemon, MANY_TASKS)
+        names = [*peers, "cp, spoold wait"]
+        contenders = {name: partial(rate, daemon, COMMANDS[name], MANY_TASKS) for name in names}
+        samples = method.interleave(contenders, rounds=min(method.ROUNDS, 3))
+    title = f"{MANY_TASKS:,} no-op scripts on 4 slots, in tasks a second"
+    method.report(title, samples, against=peers)
 
 
 def slow_disk():

@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import sys
+from collections.abc import Iterable
 from typing import NoReturn
 
 from spoold.model.launch import Launch
@@ -32,10 +33,9 @@ def spawn(launch: Launch, argv: list[str], streams: tuple[int, int, int], new_se
     umask = os.umask(launch.umask)
     try:
         _enter(launch.directories)
-        program = _encode(_locate(argv[0], launch.env))
-        arguments = kernel.vector([_encode(word) for word in argv])
-        env = kernel.vector([_encode(f"{name}={value}") for name, value in launch.env.items()])
-        return kernel.spawn(program, arguments, env, dict(enumerate(streams)), new_session)
+        program = _locate(argv[0], launch.env).encode(errors="surrogateescape")
+        env = _vector(map("=".join, launch.env.items()))
+        return kernel.spawn(program, _vector(argv), env, dict(enumerate(streams)), new_session)
     except OSError as error:
         if error.errno in _SHORTAGES:
             raise
@@ -45,8 +45,8 @@ def spawn(launch: Launch, argv: list[str], streams: tuple[int, int, int], new_se
         os.chdir("/")
 
 
-def _encode(word: str) -> bytes:
-    return word.encode(errors="surrogateescape")
+def _vector(words: Iterable[str]) -> kernel.Vector:
+    return kernel.vector([word.encode("utf-8", "surrogateescape") for word in words])
 
 
 def _fork(launch: Launch, streams: tuple[int, int, int], new_session: bool) -> int:

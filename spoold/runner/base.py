@@ -69,7 +69,7 @@ class BaseRunner:
     def _obey(self, order: Head, payload: bytes) -> None:
         if "run" in order:
             self._fields.update(order["run"])
-            self._run(Launch._make(self._fields.get(name) for name in Launch._fields), payload)
+            self._run(Launch._make(map(self._fields.get, Launch._fields)), payload)
         elif "end" in order and self._attempt:
             self._attempt.end(*order["end"])
 

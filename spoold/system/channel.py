@@ -23,6 +23,7 @@ MAX_PAYLOAD = 64 << 20
 Head = dict[str, Any]
 
 _PREFIX = struct.Struct("!BII")
+_JSON = json.JSONEncoder(separators=(",", ":"), check_circular=False)
 
 
 class BadMessage(Refusal):
@@ -35,7 +36,7 @@ def refusal_head(refusal: Refusal) -> Head:
 
 
 def encode(head: Head, payload: bytes = b"") -> bytes:
-    text = json.dumps(head, separators=(",", ":")).encode()
+    text = _JSON.encode(head).encode()
     _check_lengths(len(text), len(payload))
     return _PREFIX.pack(VERSION, len(text), len(payload)) + text + payload
 

@@ -14,7 +14,7 @@ from itertools import count
 
 from spoold.config.file import DEFAULT_QUEUE
 from spoold.config.paths import Paths
-from spoold.guard import Protection, copies, server
+from spoold.guard import Protection, copies, orders
 from spoold.process import helpers
 from spoold.reporting import journal
 from spoold.reporting.health import Health
@@ -71,7 +71,7 @@ class Guard:
 
     def add(self, fd: int, order: bytes, skipped: Iterable[str] = ()) -> None:
         """Have a spool guarded: at once if there is a guard, and else at the next `ensure`."""
-        status = None if order == server.ADD_REMOTE else os.fstat(fd)
+        status = None if order == orders.ADD_REMOTE else os.fstat(fd)
         spool = _Spool(next(self._numbers), order, os.fsencode("\0".join(skipped)), status)
         for old in list(self._removed):
             if status and old.status and os.path.samestat(status, old.status):
@@ -98,11 +98,11 @@ class Guard:
     def protection(self, fd: int) -> Protection:
         if not self._is_lapsed:  # the first spool may have been added in this very turn
             self.ensure()
-        return self._ask(server.ASK, self._spools.get(fd))
+        return self._ask(orders.ASK, self._spools.get(fd))
 
     def catch_up(self) -> None:
         """Return once the guard has dealt with every write so far."""
-        self._ask(server.ASK)
+        self._ask(orders.ASK)
 
     def note_write(self, fd: int) -> None:
         if fd in self._spools:
@@ -141,7 +141,7 @@ class Guard:
         # Not our stderr: it outlives us, and would hold open a pipe that someone waits on.
         with channel.listen(self._path) as listener, open(self._log, "ab") as log:
             return subprocess.Popen(
-                [*server.COMMAND, self._path],
+                [*orders.COMMAND, self._path],
                 stdin=listener.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=log,
@@ -161,13 +161,13 @@ class Guard:
         self._socket.settimeout(_PATIENCE)
         self._loop.watch(self._socket.fileno(), self.catch_up)  # which notices its end
         if previous:  # ours holds writers back until the previous guard has gone, to leave no gap
-            self._ask(server.STAND_BY)
+            self._ask(orders.STAND_BY)
         for fd, spool in self._spools.items():
             self._ask(spool.order, spool, fd)
         if previous and self._socket:
             with previous:
                 _dismiss(previous)
-            self._ask(server.TAKE_OVER)
+            self._ask(orders.TAKE_OVER)
         if not self._socket:
             raise OSError(f"see {self._log}")
 
@@ -175,18 +175,18 @@ class Guard:
         if spool in self._removed:
             self._removed.remove(spool)
             spool.close_bypass()
-            self._ask(server.REMOVE, spool)
+            self._ask(orders.REMOVE, spool)
 
     def _ask(self, order: bytes, spool: _Spool | None = None, fd: int | None = None) -> Protection:
         """Give an order, and return the spool's protection. `fd` goes with an order to add it."""
         if not self._socket:
             return Protection.NONE
-        message = server.ORDER.pack(order, spool.number if spool else -1)
+        message = orders.ORDER.pack(order, spool.number if spool else -1)
         message += spool.skipped if spool else b""
         try:
             socket.send_fds(self._socket, [message], [] if fd is None else [fd])
-            answer, received, _, _ = socket.recv_fds(self._socket, server.ANSWER.size, 1)
-            protection, is_safe = server.ANSWER.unpack(answer)
+            answer, received, _, _ = socket.recv_fds(self._socket, orders.ANSWER.size, 1)
+            protection, is_safe = orders.ANSWER.unpack(answer)
         except (OSError, struct.error):
             self._disconnect()
             self._loop.call_later(0, self._restart)
@@ -196,7 +196,7 @@ class Guard:
             os.set_inheritable(spool.bypass, False)
         if is_safe and not self._is_lapsed:
             self._written.clear()
-        return server.PROTECTIONS[int(protection)]
+        return orders.PROTECTIONS[int(protection)]
 
     def _check(self) -> None:
         self.catch_up()
@@ -207,7 +207,7 @@ class Guard:
 
     def _report_lapse(self) -> None:
         for fd in self._written - self._reported:
-            if self._spools[fd].order == server.ADD_REMOTE:
+            if self._spools[fd].order == orders.ADD_REMOTE:
                 threading.Thread(target=_record_lapse, args=[os.dup(fd)], daemon=True).start()
             else:
                 copies.record_lapse(fd)
@@ -243,7 +243,7 @@ def _dismiss(guard: socket.socket) -> None:
     """Tell a guard to quit, and wait until it has."""
     with suppress(OSError):
         guard.settimeout(_PATIENCE)
-        guard.send(server.QUIT)
+        guard.send(orders.QUIT)
         while guard.recv(64):
             pass
 

@@ -13,23 +13,12 @@ import time
 from collections import deque
 from contextlib import suppress
 
-from spoold.guard import Protection, copies, kernel
+from spoold.guard import Protection, copies, kernel, orders
 from spoold.guard.files import GuardedSpool
 from spoold.guard.names import Names
 from spoold.guard.opens import Opens
 from spoold.guard.uploads import Uploads
 from spoold.system.kernel import set_name, spawn, vector
-
-COMMAND = [sys.executable, "-I", "-S", "-Xutf8", f"{os.path.dirname(__file__)}/__main__.py"]
-
-# An order is a letter, the daemon's number for a spool, and the paths that a hot folder skips.
-# The answer is that spool's protection, and whether all that was written so far is safe.
-# An order to add a spool comes with its descriptor. The answer to ADD_LOCAL may bring a bypass.
-ORDER, ANSWER = struct.Struct("=ci"), struct.Struct("=B?")
-ADD_LOCAL, ADD_REMOTE, ADD_HOT, REMOVE = b"+", b"r", b"h", b"-"
-ASK, STAND_BY, TAKE_OVER = b"?", b"s", b"t"
-QUIT = b"q"  # a guard of any version obeys this one
-PROTECTIONS = list(Protection)  # an answer holds an index of this
 
 _LONGEST_HOLD = 1.9  # after which the kernel kills a guard that has stalled, and so frees all opens
 _TICK, _BUSY_TICK = 0.5, 0.02  # the longest sleep, when idle and when something is pending
@@ -241,25 +230,26 @@ class Server:
     def _obey(self, daemon: socket.socket) -> None:
         try:
             message, fds, _, _ = socket.recv_fds(daemon, _LONGEST_ORDER, 1)
-            if message == QUIT:
+            if message == orders.QUIT:
                 self._quit_by = time.monotonic() + _HANDOVER
                 return
-            order, number = ORDER.unpack_from(message)
+            order, number = orders.ORDER.unpack_from(message)
             for fd in fds:
-                self._add(order, number, fd, skipped=message[ORDER.size :])
+                self._add(order, number, fd, skipped=message[orders.ORDER.size :])
             self._carry_out(order, number)
             added = self._directories.get(number) if fds else None
             bypass = [added.bypass] if added and added.bypass else []
-            answer = ANSWER.pack(PROTECTIONS.index(self._protection(number)), self._is_safe())
+            protection = orders.PROTECTIONS.index(self._protection(number))
+            answer = orders.ANSWER.pack(protection, self._is_safe())
             socket.send_fds(daemon, [answer], bypass)
         except (OSError, struct.error):
             self._hang_up()
 
     def _add(self, order: bytes, number: int, fd: int, skipped: bytes) -> None:
         with suppress(OSError):
-            if order == ADD_REMOTE:
+            if order == orders.ADD_REMOTE:
                 self._remote[number] = self._start_remote(fd)
-            elif order == ADD_HOT:
+            elif order == orders.ADD_HOT:
                 self._uploads.add(number, fd, os.fsdecode(skipped).split("\0"))
             elif fd < self._most_files * 3 // 4:  # the other descriptors are for events
                 self._directories[number] = Assignment(fd)
@@ -267,17 +257,17 @@ class Server:
         os.close(fd)
 
     def _carry_out(self, order: bytes, number: int) -> None:
-        if order == REMOVE and number in self._remote:
+        if order == orders.REMOVE and number in self._remote:
             self._everything.unregister(self._remote[number])
             os.close(self._remote.pop(number))
-        elif order == REMOVE and number in self._uploads.tops:
+        elif order == orders.REMOVE and number in self._uploads.tops:
             self._uploads.remove(number)
-        elif order == REMOVE and number in self._directories:
+        elif order == orders.REMOVE and number in self._directories:
             self._unguard(self._directories[number])
             os.close(self._directories.pop(number).fd)
-        elif order == STAND_BY:
+        elif order == orders.STAND_BY:
             self._names.is_standing_by = True
-        elif order == TAKE_OVER:
+        elif order == orders.TAKE_OVER:
             deadline = time.monotonic() + _HANDOVER  # a process's descriptors close one by one
             for directory in self._directories.values():
                 while not kernel.lock_alone(directory.fd):
@@ -309,7 +299,7 @@ class Server:
 
     def _start_remote(self, directory: int) -> int:
         ours, theirs = os.pipe()
-        words = [os.fsencode(word) for word in (*COMMAND, self._path, "3")]
+        words = [os.fsencode(word) for word in (*orders.COMMAND, self._path, "3")]
         spawn(words[0], vector(words), vector([]), {0: theirs, 1: theirs, 3: directory})
         os.close(theirs)
         self._everything.register(ours, select.POLLIN)

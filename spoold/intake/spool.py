@@ -7,7 +7,7 @@ from dataclasses import replace
 from spoold.config.file import Queue
 from spoold.errors import BadConfig
 from spoold.guard import Protection, kernel
-from spoold.guard.server import ADD_HOT, ADD_LOCAL, ADD_REMOTE
+from spoold.guard.orders import ADD_HOT, ADD_LOCAL, ADD_REMOTE
 from spoold.intake import directory, fs
 from spoold.intake.context import TAKING, IntakeContext, SpoolDir
 from spoold.intake.finder import Finder

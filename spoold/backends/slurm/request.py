@@ -2,7 +2,6 @@
 
 import math
 import re
-from argparse import ArgumentParser
 from pathlib import Path
 
 from spoold.config.file import Slurm
@@ -78,6 +77,8 @@ def _partitions(settings: Slurm) -> str | None:
 
 def _take(arguments: list[str], *spellings: str) -> tuple[str | None, list[str]]:
     """Return the last value of an option, and the arguments without it."""
+    from argparse import ArgumentParser  # here, or each daemon without Slurm would hold it
+
     parser = ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument(*spellings, dest="value", nargs="?")
     found, rest = parser.parse_known_args(arguments)

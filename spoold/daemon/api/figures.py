@@ -4,7 +4,6 @@ import math
 import time
 from collections import Counter, defaultdict
 from itertools import accumulate
-from statistics import fmean
 
 from spoold.model.task import Attempt, State, Task
 from spoold.protocol.bars import MAX_BARS, MAX_NAME, Bar, TimelineReport
@@ -45,12 +44,12 @@ def pace(queue: QueueStatus, attempts: list[Attempt], now: float, reach: float =
     if not ended:
         return Pace(None, None)
     period = min(max(now - min(each.started_at for each in ended), 1.0), window, reach)
-    typical = fmean(each.duration or 0 for each in ended)
+    typical = sum(each.duration or 0 for each in ended) / len(ended)
     running = [each for each in attempts if not each.ended_at]
     rests = [(max(typical - (now - each.started_at), 0), each.weight) for each in running]
     work = sum(rest * weight for rest, weight in rests)
     if waiting := queue.counts[State.QUEUED] + queue.dropped:
-        work += waiting * fmean((each.duration or 0) * each.weight for each in ended)
+        work += waiting * sum((each.duration or 0) * each.weight for each in ended) / len(ended)
     left = None
     # If tasks wait and none runs, it is not for slots that they wait.
     if work and running and queue.slots and not (waiting and queue.obstacle):

@@ -50,9 +50,9 @@ class Unit:
 
     def remove(self) -> None:
         """Have it stopped and forgotten, also if it has failed, and hang up."""
-        self._call(_ROOT, _MANAGER, b"StopUnit", self.name, "replace")
         self._call(_ROOT, _MANAGER, b"ResetFailedUnit", self.name)
-        self.hang_up()
+        self._call(_ROOT, _MANAGER, b"StopUnit", self.name, "replace")
+        self.hang_up()  # at once, which spares systemd the news of the stop
 
     def hang_up(self) -> None:
         self._forget_reply()

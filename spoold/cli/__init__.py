@@ -23,6 +23,8 @@ def main() -> NoReturn:
     try:
         status = _run(sys.argv[1:])
         sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(status)  # Python's own exit would spend 2 ms on freeing objects
     except Refusal as refusal:
         tell(str(refusal))
         status = refusal.status
@@ -36,7 +38,6 @@ def main() -> NoReturn:
     except ModuleNotFoundError as error:
         tell(f"this Python lacks the module {error.name}. Install it, or use another Python.")
         status = BadConfig.status
-    gc.freeze()  # or Python would look through every object on its way out
     sys.exit(status)
 
 

@@ -25,9 +25,9 @@ _GARBLED = "the packed directory is garbled."
 _END_OF_BLOCK = re.compile(rb"(done|fi|esac|\})($|[\s;<>|&])")
 _SUBSTITUTION = rb"`[^`]*+`|\$\((?:[^()]|\([^()]*+\))*+\)"
 _ASSIGNMENT = rb"""(?:export[ \t]++)?\w++=(?:"[^"]*+"|'[^']*+'|%b|[^\s;&|<>])*+""" % _SUBSTITUTION
-_ONLY_PREPARES = re.compile(
-    rb"(?:(?:cd|umask)[ \t]++[^;&|<>]*+|(?:%b[ \t]*+)++);?[ \t]*+(?:#.*)?" % _ASSIGNMENT
-)
+# The builtins whose purpose is to change the shell that they run in.
+_BUILTIN = rb"(?:cd|pushd|umask|ulimit|set|shopt|unset|alias|trap|source|\.)[ \t]++[^;&|<>]*+"
+_ONLY_PREPARES = re.compile(rb"(?:%b|(?:%b[ \t]*+)++);?[ \t]*+(?:#.*)?" % (_BUILTIN, _ASSIGNMENT))
 _BARRIER = re.compile(rb"wait[^\S\n]*;?(?:[^\S\n]+#.*)?")
 _TASK = re.compile(rb"(?m)^[^\S\n]*+(?!%b[^\S\n]*$)[^#\s].*" % _BARRIER.pattern)
 
@@ -87,7 +87,8 @@ def member_header(member: Member) -> Settings:
             number = member.name.rpartition(":")[2]
             raise Refusal(
                 f"line {number} sets up a shell that no other line runs in. "
-                'Put "# spoold: cwd=DIR env=NAME=VALUE" at the top, or join it to a command by &&.'
+                'Put "# spoold: cwd=DIR env=NAME=VALUE" at the top, or join it to a command by &&. '
+                'To run a script, write "bash FILE".'
             )
         return {}
     try:

@@ -112,6 +112,7 @@ def test_a_tasks_file_that_would_be_misread_is_refused(text, words):
     [
         *("cd /srv/a b", "X=1", "export A='b c';", "umask 077", "export A=1 B=2", "X=1  # why"),
         *("DAY=$(date +%F)", "DAY=`date +%F`", "N=$((1 + 2))"),
+        *("source env.sh", ". ~/.profile", "set -euo pipefail", "pushd /srv", "ulimit -n 4096"),
     ],
 )
 def test_a_line_that_only_sets_up_its_own_shell_is_refused(line):
@@ -120,7 +121,11 @@ def test_a_line_that_only_sets_up_its_own_shell_is_refused(line):
 
 
 @pytest.mark.parametrize(
-    "line", ["cd /srv && make", "X=1 make", "cd a; ls", "cdrecord x", "A=$(a b) B=2 make $(c)"]
+    "line",
+    [
+        *("cd /srv && make", "X=1 make", "cd a; ls", "cdrecord x", "A=$(a b) B=2 make $(c)"),
+        *(". env.sh && make", "./job.sh", "setsid job"),
+    ],
 )
 def test_a_line_may_set_up_its_shell_for_a_command(line):
     assert [*map(batch.member_header, batch.members("b", line.encode()))] == [{}]

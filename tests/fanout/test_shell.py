@@ -5,7 +5,8 @@ import subprocess
 import pytest
 
 from tests.rigs import needs
-from tests.rigs.processes import is_alive
+from tests.rigs.processes import is_alive, stat
+from tests.rigs.tracer import Step, Tracer, resume
 from tests.rigs.waiting import until
 
 
@@ -288,6 +289,23 @@ def test_a_command_that_fails_after_the_script_has_ended_says_so_itself(terminal
     assert process.wait() == 0
     terminal.write("go", "")
     assert process.stderr.read() == b"spoold: late: exit status 3, after the script's end\n"
+
+
+@pytest.mark.rig
+def test_a_subshell_that_asks_just_as_the_broker_ends_starts_another(terminal):
+    code = """(await go; echo $BASHPID >asks; spoold_go echo ran; spoold_wait) &
+    echo "${_spoold_broker##*/}"; await end"""
+    process = terminal.start(script(code))
+    broker = int(process.stdout.readline())
+    with Tracer(broker, "close", halt=Step("close", 1)) as tracer:
+        terminal.write("end", "")
+        until(tracer.halted)
+    terminal.write("go", "")
+    asks = terminal / "asks"
+    subshell = int(until(lambda: asks.exists() and asks.read_text()))
+    until(lambda: stat(subshell)[0] == "S")  # it has said hello
+    resume(broker)
+    assert terminal.finish(process).stdout == "ran\n"
 
 
 def test_a_busy_subshell_that_never_asks_does_not_hold_up_the_wait(terminal):

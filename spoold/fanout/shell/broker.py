@@ -56,6 +56,7 @@ class Broker:
         self._unwaited: set[int] = set()  # the script's children when its last wait was over
         self._failures: list[tuple[ShellClient, str]] = []
         self._is_interrupted = False
+        self._is_over = False  # a shell that says hello now must wait, and start another broker
         self._eval_timer = self._loop.call_later(_NEVER_EVALUATED_AFTER, lambda: None)
         self._loop.watch(self._notes, self._read_notes)
         for number in SIGNALS:
@@ -78,7 +79,8 @@ class Broker:
             if not any(self._holds_up(job, client) for job in self._jobs.values()):
                 self._end_wait(client)
         eval_may_come = not self._script and self._eval_timer.left > 0
-        return self._pool.is_idle and not self._clients and not eval_may_come
+        self._is_over = self._pool.is_idle and not self._clients and not eval_may_come
+        return self._is_over
 
     def _answer(self, client: ShellClient, verb: bytes, words: list[bytes]) -> None:
         children = client.children()
@@ -202,7 +204,7 @@ class Broker:
         lineage = [each.pid for each in tree.lineage(pid)]
         for client in [each for each in self._clients.values() if each.watcher.has_ended]:
             self._client_ended(client)
-        if lineage and pid not in self._clients:
+        if lineage and pid not in self._clients and not self._is_over:
             found = [job for job in [*self._jobs.values()] if job.includes(lineage, last_pid)]
             host = found[-1] if found else None
             hosts = [*host.client.hosts, host.key] if host else []

@@ -5,7 +5,7 @@ What it saves, and each loss that it sees, it leaves in the spool under the name
 
 A script can be lost in two ways. Its name may be given to another file, which names.py follows.
 Or it may be overwritten in place, which opens.py sees coming if the guard may use fanotify.
-In a hot folder nothing is kept: uploads.py only records each file that another is renamed over.
+In a hot folder nothing is kept: uploads.py only records each file whose name another takes.
 """
 
 from enum import Enum

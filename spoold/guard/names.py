@@ -18,7 +18,7 @@ from spoold.system import inotify, leases
 ARRIVED = inotify.CREATE | inotify.MOVED_TO
 LEFT = inotify.DELETE | inotify.MOVED_FROM
 _OF_A_SPOOL = ARRIVED | LEFT | inotify.MODIFY | inotify.CLOSE_WRITE | inotify.EXCL_UNLINK
-_BACK_WITHIN = 0.25  # from the removal of a name to its return, as by install and tar
+BACK_WITHIN = 0.25  # from the removal of a name to its return, as by install and tar
 _COUNTED_WITHIN = 0.02  # an event and its signal are not queued at quite the same time
 _LARGEST_IN_MEMORY = 1 << 20
 _PIECE = 1000  # files are examined at a time
@@ -159,7 +159,7 @@ class Names:
             file, _ = self._nameless.popitem(last=False)
             is_awaited = any(each.file is file for each in self.displaced)
             if is_awaited or (file.writers and file.has_writer()):
-                self._nameless[file] = now + _BACK_WITHIN
+                self._nameless[file] = now + BACK_WITHIN
             else:
                 self._forget(file)
         room = max(self._most_descriptors - len(self._with_descriptor), 0)
@@ -273,14 +273,14 @@ class Names:
             old = self._departed.pop((spool, name), (None, 0))[0]
         still_runs = old is file or (old and old.has_name and old.is_drop)
         if old and file.is_drop and not still_runs:
-            deadline = time.monotonic() + _BACK_WITHIN
+            deadline = time.monotonic() + BACK_WITHIN
             self.displaced.append(Displaced(old, name, kind, time.time_ns(), deadline))
 
     def _note_nameless(self, file: File) -> None:
         file.events += 1
         self.lacking_descriptor.discard(file)
         self._unexamined.pop(file, None)
-        self._nameless[file] = time.monotonic() + _BACK_WITHIN
+        self._nameless[file] = time.monotonic() + BACK_WITHIN
 
     def _look_at(self, file: File) -> Snapshot | None:
         """Get hold of a file. Where opens are not held, also read it unless it is open."""

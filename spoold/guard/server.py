@@ -140,7 +140,7 @@ class Server:
         while True:
             now = time.monotonic()
             waiting = self._opens.waiting if self._opens else []
-            is_busy = bool(waiting or self._quit_by or not self._daemon)
+            is_busy = bool(waiting or self._uploads.removed or self._quit_by or not self._daemon)
             if is_busy or now > last_tick + _TICK / 4:
                 last_tick = now
                 longest_wait = now - waiting[0].since if waiting else 0

@@ -1,4 +1,4 @@
-"""Noticing each file in a hot folder that has another renamed over it.
+"""Noticing each file in a hot folder that loses its name to another, as by `mv` or `install`.
 
 Only names are followed: no upload is opened, held up or copied. A loss is recorded beside the file,
 where the daemon finds it. Whether the hot folder wanted such a file is for the daemon to say.
@@ -11,9 +11,10 @@ import time
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 from spoold.guard import copies, kernel
-from spoold.guard.names import ARRIVED, LEFT
+from spoold.guard.names import ARRIVED, BACK_WITHIN, LEFT
 from spoold.model.names import why_left_alone
 from spoold.system import inotify
 
@@ -49,6 +50,7 @@ class Uploads:
     def __init__(self, highest_descriptor: int) -> None:
         self.inotify = inotify.Inotify()
         self.tops: dict[int, Watched] = {}  # by the daemon's number
+        self.removed: dict[tuple[Watched, str], float] = {}  # files, with when each is withdrawn
         self._highest_descriptor = highest_descriptor
         self._merges = kernel.MergeCounts(signal.SIGRTMIN + 1)
         self._directories: dict[int, Watched] = {}  # by watch
@@ -74,10 +76,10 @@ class Uploads:
         os.close(top.folder.fd)
 
     def catch_up(self) -> None:
-        if not self.tops:
+        if not self.tops and not self.removed:
             return
-        deadline = time.monotonic() + _LONGEST_WALK
-        while self._unwatched and time.monotonic() < deadline:
+        now = time.monotonic()
+        while self._unwatched and time.monotonic() < now + _LONGEST_WALK:
             directory, (parent, name) = self._unwatched.popitem()
             self._watch(directory, parent, name)
         folders = [top.folder for top in self.tops.values()]
@@ -85,6 +87,8 @@ class Uploads:
         # Twice, since merged events are counted in the round after their own.
         recorded = self._read_events() + self._read_events()
         self._lost -= recorded
+        for key in [*takewhile(lambda key: self.removed[key] < now, self.removed)]:
+            del self.removed[key]
         for folder in gained:
             folder.is_ours = True
         for directory, name in [key for key in self._lost if key[0].folder.is_ours]:
@@ -126,6 +130,10 @@ class Uploads:
     def _note(self, directory: Watched, name: str, mask: int) -> None:
         if name in directory.children:
             self._forget(directory.children.pop(name))
+        if self.removed.pop((directory, name), None):
+            self._lost[directory, name] += 1
+        if mask == inotify.DELETE:
+            self.removed[directory, name] = time.monotonic() + BACK_WITHIN
         if mask & LEFT:
             directory.files.discard(name)
             return

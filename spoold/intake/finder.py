@@ -201,7 +201,8 @@ class Finder:
     def _may_replace(self, path: str, name: str, mask: int) -> bool:
         """Tell whether an event may mean the loss of a drop, unless the guard has seen it too."""
         if folder := self._spool.queue.hot_folder:
-            return mask == In.IN_MOVED_TO and not survey.why_unwanted(folder, path, name)
+            is_new_file = mask in (In.IN_CREATE, In.IN_MOVED_TO)
+            return is_new_file and not survey.why_unwanted(folder, path, name)
         return not mask & (_GONE | In.IN_ISDIR) and not why_left_alone(name)
 
     def keep_scanning(self) -> Coroutine:

@@ -15,7 +15,7 @@ from spoold.protocol.queries import Show
 from tests.accounting.writers import UNLINKING
 
 PATIENCE = 20  # for alerts and moves, which follow the end of a task
-WITHDRAWN_AFTER = 0.25  # a script whose name is not back by then was removed, and not overwritten
+WITHDRAWN_AFTER = 0.25  # a file whose name is not back by then was removed, and not overwritten
 
 
 def wait_for(check):
@@ -61,7 +61,7 @@ def unaccounted(host, uploads):
     if any("--state skipped" in alert.report for alert in alerts):
         reports.update(task["name"] for task in _tasks(host, "--state", "skipped"))
     for write in writes:
-        reports[write.name] += not uploads and _may_have_withdrawn(write)
+        reports[write.name] += _may_have_withdrawn(write)
     # Where the guard cannot tell which name was hit, a report names several: "a.sh or b.sh".
     lost = Counter(write.name for write in missing)
     for names in [alert.name.split(" or ") for alert in alerts if " or " in alert.name]:
@@ -70,12 +70,13 @@ def unaccounted(host, uploads):
 
 
 def vanished_uploads(host):
-    """An upload is gone only if another was renamed over it, and that has an alert."""
+    """An upload is gone only if another took its name, and that has an alert."""
     files = _files(host)
     uploads = [write for write in host.writes() if write.is_upload and write.status == 0]
     if has_lapsed(host.alerts(), uploads=True):
         uploads = _with_a_name_of_their_own(uploads)
     rejections = Counter(alert.name for alert in host.alerts() if alert.state == "rejected")
+    rejections.update(write.name for write in uploads if _may_have_withdrawn(write))
     return _beyond(rejections, [w for w in uploads if w.word not in files], "are nowhere")
 
 

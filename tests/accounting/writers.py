@@ -81,8 +81,8 @@ class Volley:
         chance = self._host.chance
         word, way = f"{self._label}w{next(self._numbers)}", chance.choice(self._ways)
         is_upload = chance.random() < 0.25
-        # An upload that is written again in place is one file, so only renames share a name.
-        may_share = not is_upload or way in RENAMING
+        # An upload that is written again in place is one file, so it gets a name of its own.
+        may_share = not is_upload or way in RENAMING + UNLINKING
         stem = self._label + chance.choice("aaab") if may_share and chance.random() < 0.8 else word
         write = Write(word, way, f"{stem}.{'csv' if is_upload else 'sh'}", is_upload)
         self.writes.append(write)

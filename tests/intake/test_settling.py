@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from unittest.mock import Mock
 
 import pytest
@@ -12,6 +13,7 @@ from spoold.intake.settling import REPLACED, Settling
 from spoold.store import claims, migrations
 from spoold.system import mounts
 from tests.guard.writers import guard_of, rejected
+from tests.rigs.tracer import Step, Tracer
 from tests.rigs.waiting import until
 
 HANDLER = "handler = 'cat \"$1\"'\n"
@@ -137,9 +139,32 @@ def test_uploads_during_a_lapse_of_the_guard_are_reported_once(daemon):
     assert rejected(daemon) == ["lost-uploads"]
 
 
+def test_a_file_that_is_removed_to_make_way_for_another_is_a_rejected_task(daemon):
+    daemon.start(HANDLER + "settle = 0.01").process.send_signal(signal.SIGSTOP)
+    for content in "123":
+        daemon.drop("export.csv", content).unlink()  # as by install and tar
+    daemon.drop("export.csv", "4")
+    daemon.process.send_signal(signal.SIGCONT)
+    daemon.wait(status=1)
+    assert rejected(daemon) == 3 * ["export.csv"] and len(daemon.tasks()) == 4
+
+
+@pytest.mark.rig
+def test_a_loss_is_reported_once_if_the_daemon_dies_just_after_the_commit(daemon):
+    daemon.start(HANDLER + "settle = '1h'")
+    with Tracer(daemon.process.pid, "fdatasync", halt=Step("fdatasync", 1)) as tracer:
+        move_in(daemon, "x.csv", "x.csv")
+        until(tracer.halted)
+    daemon.kill()
+    assert [*daemon.spool.glob(".spoold-lost-*")]
+    daemon.start(HANDLER + "settle = 0.01").wait(status=1)
+    assert rejected(daemon) == ["x.csv"] and not [*daemon.spool.glob(".spoold-lost-*")]
+
+
 def test_a_file_that_is_written_again_or_withdrawn_first_is_not_rejected(daemon):
     daemon.start(HANDLER + "settle = 0.01").process.send_signal(signal.SIGSTOP)
     daemon.drop("export.csv", "withdrawn").unlink()
+    time.sleep(1)  # a name that is back at once was overwritten
     rename_in(daemon, "half")
     daemon.drop("export.csv", "whole")
     daemon.process.send_signal(signal.SIGCONT)

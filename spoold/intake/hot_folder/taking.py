@@ -18,7 +18,7 @@ from spoold.intake.hot_folder.moving import Mover
 from spoold.intake.settling import REPLACED, PendingFile
 from spoold.intake.taking import Drop, Taker
 from spoold.model.task import Proposal, Spec, Task
-from spoold.store import data_files
+from spoold.store import claims, data_files
 from spoold.store.data_files import DataFile
 from spoold.system.loop import Coroutine, Steps
 
@@ -28,9 +28,8 @@ _REPLACED = (
     "Upload it again, and give each upload a name of its own."
 )
 _LAPSE = (
-    "uploads may have been lost: files were renamed into place while the guard was dead, stalled "
-    "or overrun. If a name was used twice just then, see which files were handled, and upload "
-    "the others again."
+    "uploads may have been lost: files arrived while the guard was dead, stalled or overrun. "
+    "If a name was used twice just then, see which files were handled, and upload the others again."
 )
 
 
@@ -164,8 +163,13 @@ class DataTaker(Taker):
         self._mover.wake()  # which removes the claim folder if it is empty
 
     def _reject_replaced(self, files: list[PendingFile]) -> None:
+        """Claim each of the guard's records until it is removed, lest a crash report it twice."""
+        folder = f"{REPLACED} {self.spool.queue.name}"
+        reported = claims.of(self.db, folder)
         with self.db.transaction():
-            for file in files:
+            for file in [file for file in files if file.path not in reported]:
+                if file.copy:
+                    claims.add(self.db, folder, file.path, None)
                 task = self.new_task(file, "data", self.spool.queue.uid)
                 why = _LAPSE if file.copy and file.copy.kind == copies.LAPSE else _REPLACED
                 self.spool.context.acceptor.reject(Proposal(task, Spec({})), why)
@@ -175,6 +179,9 @@ class DataTaker(Taker):
                 with suppress(OSError), fs.open_below(self.spool.fd, parent) as fd:
                     fs.unlink(name, dir_fd=fd)
             self.spool.settling.forget(file)
+        with self.db.transaction():
+            for file in files:
+                claims.remove(self.db, folder, file.path)
 
     def _take_up(self, row: DataFile) -> PendingFile | None:
         folder = claim_folder.of(row)

@@ -3,6 +3,7 @@
 import os
 import shutil
 from dataclasses import dataclass, field, replace
+from functools import cache
 
 from spoold.config import accounts, confinement, keys
 from spoold.config.environment import usable_cpus
@@ -19,6 +20,7 @@ from spoold.model.window import parse as parse_windows
 DEFAULT_QUEUE = "default"
 
 
+@cache
 def default_shell() -> str:
     return shutil.which("bash", path="/bin:/usr/bin:/usr/local/bin") or "/bin/sh"
 

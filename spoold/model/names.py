@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from typing import TypeGuard
 
 # Patterns are compiled at their first use, since every command loads this module.
@@ -19,6 +20,7 @@ _CRON_LINE = r"(?s)(.+)@[0-9a-f]{8}"
 _NOT_FROM_BYTES = re.compile(r"[\0\ud800-\udc7f\udd00-\udfff]")
 
 
+@lru_cache(1024)  # each of a file's events asks
 def why_left_alone(name: str, *, is_data: bool = False) -> str | None:
     """Say why a file of this name is not taken. Data may well be named like a backup."""
     if name.startswith("."):
@@ -48,7 +50,7 @@ def of_cron_line(program: str, digest: str) -> str:
 
 def cron_program(name: str) -> str | None:
     """Return the program in the default name of a line of a crontab, if this is one."""
-    found = re.fullmatch(_CRON_LINE, name)
+    found = "@" in name and re.fullmatch(_CRON_LINE, name)
     return found[1] if found else None
 
 

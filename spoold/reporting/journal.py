@@ -11,7 +11,7 @@ import socket
 import time
 from collections import Counter, deque
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from math import inf
 from typing import NamedTuple, Protocol
 
@@ -150,9 +150,12 @@ def _stderr() -> int:
 
 def _line(entry: _Entry) -> str:
     heads, tail = _decoration()
-    made_at = time.localtime(entry.made_at)
-    clock = "" if is_journald() else time.strftime("%Y-%m-%d %H:%M:%S ", made_at)
-    return f"{clock}{heads[entry.level]}{printable(entry.message)}{tail}"
+    return f"{_clock(int(entry.made_at))}{heads[entry.level]}{printable(entry.message)}{tail}"
+
+
+@lru_cache(1)
+def _clock(second: int) -> str:
+    return "" if is_journald() else time.strftime("%Y-%m-%d %H:%M:%S ", time.localtime(second))
 
 
 @cache

@@ -89,4 +89,6 @@ def under_way(
 
 
 def _parse(row: Row) -> DataFile:
-    return DataFile._make(os.fsdecode(each) if isinstance(each, bytes) else each for each in row)
+    token, queue, name, path, stage, task, place, inode = row
+    place = place and os.fsdecode(place)
+    return DataFile(token, queue, os.fsdecode(name), os.fsdecode(path), stage, task, place, inode)

@@ -23,13 +23,14 @@ def test_tasks_that_cannot_reach_their_files_end_by_timeout_cancel_and_stop(daem
     script.write_text('#!/bin/sh\ncd "$(dirname "$0")"\n')
     script.chmod(0o755)
     daemon.start("stop_timeout = 0\nkill_after = '1h'\n[queues.far]\nslots = 9")
+    daemon.run("submit", "--wait", "--name", "true", "-", input=":")  # its runner keeps the copy
     daemon.run("pause", "far")
     hanging = {
+        "script": [script],
         "directory": ["--cwd", mount.path, "--", "true"],
         "forked": ["--cwd", mount.path, "--nice", 1, "--", "true"],
         "program": ["--", script],
         "path": ["--env", f"PATH={mount.path}", "--", script.name],
-        "script": [script],
     }
     for name, arguments in hanging.items():
         daemon.run("submit", "--queue", "far", "--name", name, "--timeout", 1, *arguments)
@@ -50,6 +51,7 @@ def test_tasks_that_cannot_reach_their_files_end_by_timeout_cancel_and_stop(daem
         "true": "succeeded",
     }
     assert "a mount that hangs" in daemon.run("show", "directory").stdout
+    assert "what it saved" not in daemon.run("show", "script").stdout
 
 
 def test_a_job_on_the_mount_delays_only_the_jobs_that_come_after_it(daemon, mount):

@@ -234,7 +234,9 @@ def salvage(directory: str, record: Record | None) -> str | None:
     except OSError:
         return None
     files = (entry.name for entry in entries if entry.is_file(follow_symlinks=False))
-    place = work.Work(directory, record.file if record and record.file else next(files, None))
+    # Until its script has started, the copy may still be that of the runner's last task.
+    copy = record.file if record and not record.is_starting else None
+    place = work.Work(directory, copy or next(files, None))
     if not place.has_savings():
         place.remove()
         return None

@@ -142,10 +142,9 @@ def _job_can_run(job: Job, queue: Queue, backends: Mapping[str, Backend]) -> Non
     if os.geteuid() and job.user not in (None, os.geteuid()):
         raise BadConfig(f'job "{job.name}" runs as {job.user_name}, so the daemon must be root.')
     try:
-        if job.systemd and not queue.fault:
-            systemd.require({}, queue.systemd)
-            systemd.try_out(queue.uid, queue.systemd)
         backends[queue.backend].check(queue, job.options)
+        if job.systemd and not queue.fault:
+            systemd.try_out(queue.uid, queue.systemd)
         options.require_limits(options.merge(queue.options, job.options))
     except Refusal as refusal:
         raise BadConfig(f'job "{job.name}": {refusal}') from None

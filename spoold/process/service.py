@@ -9,6 +9,7 @@ import re
 import signal
 from collections.abc import Iterator
 from contextlib import ExitStack
+from functools import partial
 from shlex import join, quote
 
 from spoold.model.launch import Launch
@@ -21,7 +22,9 @@ _VIEW = "/run/spoold-task"  # where a task finds its file if its sandbox hides t
 _PIECE = 8000  # characters of the command in one variable, which the kernel limits to 128 KiB
 _MOUNTS = re.compile(r"Protect|Private|Root|Mount|Extension|Temporary|\w+(Paths|Directories)=")
 _HIDDEN = 'spoold: the script asks for its own path, which is gone or hidden by "systemd"'
-_NOT_UTF_8 = re.compile("[\udc80-\udcff]")
+# systemd also counts Unicode's noncharacters as no UTF-8. Each plane ends in two of them.
+_PLANE_ENDS = "".join(chr(plane << 16 | end) for plane in range(17) for end in (0xFFFE, 0xFFFF))
+_NOT_UTF_8 = re.compile(f"[\udc80-\udcff\ufdd0-\ufdef{_PLANE_ENDS}]")
 # After any other ending, systemd would kill the background jobs at once. 200 to 245 are left out:
 # by these it tells that it could not set the service up.
 _ENDINGS = [*map(str, [*range(1, 200), *range(246, 256)]), *(s.name for s in signal.Signals)]
@@ -53,7 +56,8 @@ def start(launch: Launch, argv: list[str], streams: tuple[int, int, int]) -> Non
         script = _script(launch._replace(env=env), argv)
         starts = range(0, len(script), _PIECE)
         pieces = {f"SPOOLD_START_{n}": script[n : n + _PIECE] for n in starts}
-        with open(_variables_file(unit), "x", encoding="utf-8", opener=_private) as variables:
+        private = partial(os.open, mode=0o600)
+        with open(_variables_file(unit), "x", encoding="utf-8", opener=private) as variables:
             stack.callback(os.unlink, variables.name)
             variables.writelines(_assignments(env | pieces))
         properties = [
@@ -81,12 +85,10 @@ def _run(launch: Launch, command: list[str]) -> None:
             return
         problem = " ".join(os.pread(errors.fileno(), 4096, 0).decode(errors="replace").split())
     unit = Unit(unit_of(launch.token))
-    if status := unit.number("ExecMainStatus", b"i"):
-        problem = f"its set-up failed with status {status}. See: journalctl -u {unit.name}"
     unit.remove()
     for setting in launch.systemd:  # the value of a misspelt property may be a secret
         problem = problem.replace(" ".join(setting.split()), setting.partition("=")[0])
-    raise CannotStart(f"systemd: {problem}")
+    raise CannotStart(f"systemd: {problem or f'its set-up failed. See: journalctl -u {unit.name}'}")
 
 
 def _like_any_task(launch: Launch) -> Iterator[str]:
@@ -132,9 +134,10 @@ def _script(launch: Launch, argv: list[str]) -> str:
     return _NOT_UTF_8.sub(_as_printf, "\n".join(lines))
 
 
-def _as_printf(byte: re.Match[str]) -> str:
-    """Spell a byte that stands within single quotes."""
-    return f"""'"$(printf '\\{ord(byte[0]) & 0xFF:o}')"'"""
+def _as_printf(character: re.Match[str]) -> str:
+    """Spell the bytes of a character that stands within single quotes."""
+    octal = "".join(f"\\{byte:o}" for byte in character[0].encode(errors="surrogateescape"))
+    return f"""'"$(printf '{octal}')"'"""
 
 
 def _assignments(env: dict[str, str]) -> Iterator[str]:
@@ -151,7 +154,3 @@ def _variables_file(unit: str) -> str:
 
 def _path(fd: int) -> str:
     return f"/proc/{os.getpid()}/fd/{fd}"
-
-
-def _private(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)

@@ -140,6 +140,7 @@ def test_other_users_see_neither_its_arguments_nor_its_variables_and_it_can_be_c
 def test_its_arguments_variables_input_and_files_arrive_as_they_are(box):
     odd = r"""$'$$ ${HOME} $HOME %n \' " \\ `id` \n\r\t \xc3\xa9 '"""
     command = r"""bash -c 'printf "%q\n" "$A" "$B" "$@"; umask; nice' - "$a" "$b" '' $HOME/* """
+    command += r"$'\ufdd0 \uffff \U0010fffe'"  # valid UTF-8, though not to systemd
     plain = f"a={odd}; b=$a$'\\xe9'; big=$(seq 20000); "
     flags = '--wait --queue jail --env "A=$a" --env "B=$b" --umask 027 --nice 3'
     expected = box.run(f'{plain} umask 027; A=$a B=$b nice -n 3 {command} "$big" "$big"')
@@ -177,7 +178,8 @@ def test_nothing_runs_where_the_list_cannot_be_applied(box):
     job = '[jobs.bad]\ncommand = "touch /srv/ran"\nsystemd = ["{}"]'
     for setting, complaint in (
         ("SetCredentail=key:swordfish", "Unknown assignment: SetCredentail"),
-        ("ReadWritePaths=/missing", "set-up failed with status 226"),
+        ("ReadWritePaths=/missing", "set-up failed. See: journalctl -u spoold-task-"),
+        ("EnvironmentFile=/missing", "set-up failed. See: journalctl -u spoold-task-"),
     ):
         configure(box, job.format(setting), "bad")
         said = (

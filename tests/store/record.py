@@ -1,4 +1,4 @@
-"""Store a state of the current format for test_formats.py. Run it once for each new format."""
+"""Store a state of the current format for test_migrations.py. Run it once for each new format."""
 
 import os
 import shutil
@@ -36,9 +36,8 @@ def dump(path):
         stamps = [
             (n, db.execute(f"PRAGMA {n}").fetchone()[0]) for n in ("application_id", "user_version")
         ]
-        return "\n".join(
-            [*(f"PRAGMA {name} = {value};" for name, value in stamps), *db.iterdump(), ""]
-        )
+        rows = [row.replace(",Inf", ",1e999") for row in db.iterdump()]  # SQL has no such word
+        return "\n".join([*(f"PRAGMA {name} = {value};" for name, value in stamps), *rows, ""])
 
 
 os.umask(0o022)

@@ -1,4 +1,6 @@
 PYTHON ?= python3
+# More than the cores, since many tests wait for a clock or a service.
+WORKERS ?= 5
 VENV := .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
@@ -9,10 +11,10 @@ demo: $(VENV)/.spoold
 	@PATH="$(CURDIR)/$(BIN):$$PATH" examples/demo.sh
 
 test: $(VENV)/.dev
-	$(BIN)/pytest --numprocesses 3 --dist worksteal
+	$(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal
 
 quick: $(VENV)/.dev
-	$(BIN)/pytest --numprocesses 3 --dist worksteal -m "not rig and not slow" $(ONLY)
+	$(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal -m "not rig and not slow" $(ONLY)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check

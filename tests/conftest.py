@@ -1,3 +1,4 @@
+import compileall
 import os
 import shutil
 import signal
@@ -12,6 +13,7 @@ from tests.rigs import box as boxes
 from tests.rigs import bundle as bundles
 from tests.rigs import hung_mount, needs
 from tests.rigs.daemon import Daemon
+from tests.rigs.manual import PROJECT
 
 settings.register_profile(
     "seeded",
@@ -25,6 +27,8 @@ settings.load_profile("seeded")
 
 def pytest_configure():
     os.umask(0o022)  # the daemon refuses a config that a group can write
+    # Under PYTHONDONTWRITEBYTECODE, each of thousands of commands would compile its modules anew.
+    compileall.compile_dir(PROJECT / "spoold", quiet=1)
     # Under `make test &` it is ignored, as it would be by all that the tests start.
     signal.signal(signal.SIGINT, signal.default_int_handler)
 

@@ -20,7 +20,8 @@ from typing import NamedTuple
 
 from spoold.errors import NoAnswer
 from spoold.protocol.queries import Metrics
-from spoold.protocol.remote import Remote
+from spoold.protocol.submission import submit
+from spoold.protocol.transport import Transport
 from tests.rigs import processes
 from tests.rigs.daemon import Daemon
 from tests.rigs.users import submission
@@ -154,12 +155,12 @@ class Soak:
         return plan, "\n".join(lines)
 
     def _submit(self, name, source, batch):
-        with closing((remote := Remote(self.daemon.paths)).transport) as transport:
+        with closing(Transport(self.daemon.paths)) as transport:
             transport.connect(PATIENCE)
             request = submission(name=name, file=name, batch=batch, env=self.daemon.env)
             request.source = source.encode()
             try:
-                return remote.submit(request).id
+                return submit(transport, request).id
             except NoAnswer:
                 return None
 

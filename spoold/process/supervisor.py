@@ -4,7 +4,7 @@ import os
 import signal
 import time
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from shutil import which
 
 from spoold.model.launch import Cause, Launch, Result
@@ -62,8 +62,9 @@ class TreeSupervisor:
         to_close: list[int] = []
         try:
             argv = self._place(script, work, to_close) if launch.file else launch.argv
-            to_close.append(_memory_file(stdin) if stdin else os.open(os.devnull, os.O_RDONLY))
-            streams = to_close[-1], *outputs
+            if stdin:
+                to_close.append(_memory_file(stdin))
+            streams = to_close[-1] if stdin else _null(), *outputs
             self._began = time.monotonic()
             self._pid = self._spawn(argv, streams, new_session)
         finally:
@@ -194,6 +195,11 @@ class TreeSupervisor:
             peak_memory=self._peak_memory,
         )
         self._ended(result)
+
+
+@cache
+def _null() -> int:
+    return os.open(os.devnull, os.O_RDONLY)
 
 
 def _memory_file(content: bytes) -> int:

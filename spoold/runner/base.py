@@ -5,6 +5,7 @@ from the last one's, and {"end": [cause, after, kill]}. The runner answers each 
 {"result": FIELDS, "last": whether it takes no more}.
 """
 
+import os
 import signal
 import socket
 from typing import Any
@@ -14,6 +15,7 @@ from spoold.process.service_supervisor import ServiceSupervisor
 from spoold.process.spawn import CannotStart
 from spoold.process.supervisor import TreeSupervisor
 from spoold.process.work import Work
+from spoold.system import kernel
 from spoold.system.channel import Channel, Head
 from spoold.system.loop import Loop
 
@@ -34,6 +36,7 @@ class BaseRunner:
         self._fields: dict[str, Any] = dict(Launch._field_defaults)
         self._attempt: TreeSupervisor | None = None
         self._leaving = False
+        self._child_signals = kernel.signalfd(signal.SIGCHLD)  # half the cost of a handler
 
     def _start(self, attempt: TreeSupervisor, payload: bytes) -> None:
         """Start the attempt. Raise what `TreeSupervisor.start` does."""
@@ -50,7 +53,8 @@ class BaseRunner:
         self._owner = Channel(self._loop, connection, self._obey, self._orphaned)
 
     def _take_orders(self) -> None:
-        self._loop.on_signal(signal.SIGCHLD, self._child_ended)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        self._loop.watch(self._child_signals, self._child_ended)
         while self._attempt or not self._leaving:
             self._loop.turn()
 
@@ -63,6 +67,10 @@ class BaseRunner:
         self._leaving = True
 
     def _child_ended(self) -> None:
+        try:
+            os.read(self._child_signals, 1024)
+        except BlockingIOError:
+            return
         if self._attempt:
             self._attempt.look()
 

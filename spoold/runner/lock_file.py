@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from spoold.model.launch import Result
 from spoold.process.tree import Origin, Process
+from spoold.system import compact_json
 
 VERSION = 2
 
@@ -50,7 +51,7 @@ def prepare(fd: int) -> None:
 
 def write(fd: int, fields: dict[str, Any], length: int = 0) -> None:
     """Store those fields of a Record that are given. A result is itself given by field name."""
-    text = json.dumps((VERSION, fields)).encode()
+    text = compact_json.encode((VERSION, fields)).encode()
     line = (b"%08x %s\n" % (crc32(text), text)).ljust(length)
     done = os.pwrite(fd, line, 0)
     while done < len(line):  # a write that fills the disk is cut short, and the next tells why
@@ -86,4 +87,5 @@ def result_from(fields: dict[str, Any] | list[Any]) -> Result:
     """Return the result in a record or a report of any version."""
     if isinstance(fields, list):
         fields = dict(zip(_RESULT_OF_VERSION_1, fields, strict=True))
-    return Result(**{name: value for name, value in fields.items() if name in Result._fields})
+    known = Result._field_defaults | fields
+    return Result._make(map(known.get, Result._fields))

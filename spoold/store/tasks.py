@@ -6,6 +6,7 @@ from collections.abc import Collection
 from spoold.model import options
 from spoold.model.task import HOOK_QUEUE, Body, Context, Spec, Task
 from spoold.store.database import Database
+from spoold.system import compact_json
 
 _FIRST_HOOK = -(1 << 40)
 _READY = "state = 'queued' AND hold IS NULL AND kind != 'batch'"
@@ -55,7 +56,7 @@ def body(db: Database, task: Task) -> Body:
 def add(db: Database, task: Task, body: Body) -> Task:
     """Store a new task. An id of 0 takes the next."""
     task_id = db.insert("tasks", (task.id or None, *task[1:]))
-    db.insert("bodies", (task_id, json.dumps(body.spec, separators=(",", ":")), body.source))
+    db.insert("bodies", (task_id, compact_json.encode(body.spec), body.source))
     if body.stdin:
         db.insert("inputs", (task_id, body.stdin))
     return Task(task_id, *task[1:])
@@ -66,11 +67,7 @@ def remove(db: Database, task_id: int) -> None:
 
 
 def set_spec(db: Database, task_id: int, spec: Spec) -> None:
-    db.run(
-        "UPDATE bodies SET spec = ? WHERE task = ?",
-        json.dumps(spec, separators=(",", ":")),
-        task_id,
-    )
+    db.run("UPDATE bodies SET spec = ? WHERE task = ?", compact_json.encode(spec), task_id)
 
 
 def set_hold(db: Database, task_id: int, hold: str | None) -> None:

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from spoold.errors import Refusal, WrongVersion, kind_of
+from spoold.system import compact_json
 
 if TYPE_CHECKING:
     from spoold.system.loop import Loop
@@ -23,7 +24,6 @@ MAX_PAYLOAD = 64 << 20
 Head = dict[str, Any]
 
 _PREFIX = struct.Struct("!BII")
-_JSON = json.JSONEncoder(separators=(",", ":"), check_circular=False)
 
 
 class BadMessage(Refusal):
@@ -36,7 +36,7 @@ def refusal_head(refusal: Refusal) -> Head:
 
 
 def encode(head: Head, payload: bytes = b"") -> bytes:
-    text = _JSON.encode(head).encode()
+    text = compact_json.encode(head).encode()
     _check_lengths(len(text), len(payload))
     return _PREFIX.pack(VERSION, len(text), len(payload)) + text + payload
 

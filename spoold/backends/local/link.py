@@ -135,6 +135,8 @@ class Link:
         if self._channel and now > limit + (_PATIENCE_AT_START if is_starting else _PATIENCE):
             self._verdict = Result(cause, _STUCK_AT_START if is_starting else _STUCK)
             if process := self.process():
+                # Else the death of a child that hangs in exec would wake it, and pass for a result.
+                tree.send([process], signal.SIGSTOP)
                 tree.send([*tree.descendants(process.pid), process], signal.SIGKILL)
             self._channel.hang_up()
 

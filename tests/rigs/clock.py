@@ -1,5 +1,6 @@
 """A wall clock that a test sets, as a daemon and its runners alone see it, through libfaketime."""
 
+import os
 import sys
 import time
 from datetime import datetime
@@ -18,9 +19,10 @@ class Clock:
         # Runners get none of the daemon's environment, so the library comes with their interpreter.
         # The guard keeps the true clock, as files' times do: the library breaks its time.sleep.
         python.write_text(
-            f"#!/bin/sh\nexport LD_PRELOAD={library} FAKETIME_TIMESTAMP_FILE={self._offset}\n"
+            f"#!/bin/sh\nexport FAKETIME_TIMESTAMP_FILE={self._offset}\n"
             "export FAKETIME_NO_CACHE=1 FAKETIME_DONT_FAKE_MONOTONIC=1 NO_FAKE_STAT=1\n"
-            'case "$*" in */guard/__main__.py*) unset LD_PRELOAD; esac\n'
+            f'export LD_PRELOAD="{library} {os.environ.get("LD_PRELOAD", "")}"\n'
+            'case "$*" in */guard/__main__.py*) LD_PRELOAD=${LD_PRELOAD#* }; esac\n'
             f'exec {sys.executable} "$@"\n'
         )
         python.chmod(0o755)

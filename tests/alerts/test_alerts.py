@@ -156,6 +156,7 @@ def test_a_mail_that_cannot_be_sent_goes_to_the_address_that_the_config_is_mende
     until(lambda: not daemon.json("status")["troubles"])
 
 
+@pytest.mark.slow
 def test_a_failure_is_mailed_only_if_its_caller_was_not_told(daemon):
     sendmail = Sendmail(daemon)
     daemon.start("mail_to = 'ops'")

@@ -53,6 +53,7 @@ def test_a_mistake_gets_its_status_and_a_hint(daemon, arguments, status, words):
     assert words in daemon.run(*arguments.split(), status=status).stderr
 
 
+@pytest.mark.slow
 def test_without_a_daemon_the_state_can_still_be_read(daemon):
     assert "spoold serve --root" in daemon.run("status", status=69).stderr
     daemon.start()
@@ -130,6 +131,7 @@ def test_ctrl_c_ends_a_wait_and_not_the_task(daemon):
     daemon.wait(1)
 
 
+@pytest.mark.slow
 def test_cancel_by_state_spares_the_running_and_retry_keeps_the_attempts(daemon):
     daemon.start("slots = 1")
     daemon.submit(f"{daemon.gate()}; [ $SPOOLD_ATTEMPT = 2 ]")
@@ -149,6 +151,7 @@ def test_cancel_by_state_spares_the_running_and_retry_keeps_the_attempts(daemon)
     assert "submit it again" in daemon.run("retry", 1, status=1).stderr
 
 
+@pytest.mark.slow
 def test_a_pause_outlives_a_restart(daemon):
     daemon.start("[queues.other]")
     daemon.run("pause", "default")
@@ -160,6 +163,7 @@ def test_a_pause_outlives_a_restart(daemon):
     daemon.wait(1)
 
 
+@pytest.mark.slow
 def test_slots_holds_until_the_configs_value_changes(daemon):
     def slots():
         return daemon.json("status")["queues"][0]["slots"]
@@ -177,6 +181,7 @@ def test_slots_holds_until_the_configs_value_changes(daemon):
     assert slots() == 1
 
 
+@pytest.mark.slow
 def test_prune_spares_the_unfinished_and_what_they_wait_on(daemon):
     daemon.start()
     daemon.submit("echo needed", "--name", "needed")
@@ -226,6 +231,7 @@ def test_bytes_and_variables_pass_unchanged_in_any_locale(daemon, locale):
 
 
 @pytest.mark.parametrize("how", [["oops.sh", "oops.tasks"], ["--state", "queued"]])
+@pytest.mark.slow
 def test_a_drop_that_is_cancelled_while_it_settles_never_starts(daemon, how):
     daemon.start("settle = 3")
     for name in ("oops.sh", "oops.tasks"):

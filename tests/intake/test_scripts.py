@@ -39,6 +39,7 @@ def test_quick_appends_are_one_file(daemon):
     assert daemon.trace() == ["a", "b", "c"]
 
 
+@pytest.mark.slow
 def test_the_writer_may_still_stat_chmod_and_touch_its_file(daemon):
     daemon.start(PATIENT)
     path = daemon.drop("job.sh", daemon.mark("ran"))
@@ -119,6 +120,7 @@ NAMES = ["a b.sh", "a(1).sh", "-x.sh", "50%s.sh", "backup.v1.2.sh", "任务.sh",
 NAMES += ["[red]a.sh", "it's.sh", "\x1b[31m.sh", "two\nlines.sh", "\udcff.sh", "n" * 252 + ".sh"]
 
 
+@pytest.mark.slow
 def test_a_name_is_never_code_an_option_or_an_escape(daemon):
     daemon.start(SETTLED)
     for number, name in enumerate(NAMES):
@@ -168,6 +170,7 @@ SAVED = {
 }
 
 
+@pytest.mark.slow
 def test_a_script_as_people_save_it_runs_as_the_clean_one_and_the_original_is_kept(daemon):
     daemon.start(SETTLED)
     for name, text in SAVED.items():
@@ -272,6 +275,7 @@ def test_files_that_arrived_together_are_taken_in_natural_order(daemon):
     assert daemon.trace() == [f"job{number}" for number in range(1, 13)]
 
 
+@pytest.mark.slow
 def test_a_drop_that_raises_no_event_runs(daemon):
     daemon.start(SETTLED)
     outside = daemon.scratch / "job.sh"
@@ -292,6 +296,7 @@ def test_a_spool_that_is_removed_or_replaced_is_watched_again(daemon, blow):
     assert daemon.trace() == ["ran"]
 
 
+@pytest.mark.slow
 def test_a_spool_that_is_opened_to_others_is_no_longer_served(daemon):
     daemon.start(SETTLED)
     daemon.spool.chmod(0o777)

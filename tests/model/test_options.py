@@ -116,6 +116,7 @@ def test_a_failure_skips_all_that_was_to_run_after_it(daemon):
     assert daemon.trace() == ["upload", "report"]
 
 
+@pytest.mark.slow
 def test_an_after_that_names_nothing_is_refused(daemon):
     daemon.start(ONE)
     refusal = daemon.run("submit", "--after", "ghost", "--", "true", status=1)

@@ -80,7 +80,7 @@ def require_borrower(caller: Caller, queue: Queue) -> None:
 
 
 def may_submit(caller: Caller, queue: Queue) -> bool:
-    if queue.user is not None or os.geteuid():
+    if _has_one_user(queue):
         return may_drop(caller, queue)
     return caller.uid == 0 or caller.identity.is_in(_submitters(queue))
 
@@ -88,10 +88,15 @@ def may_submit(caller: Caller, queue: Queue) -> bool:
 def runs_as_submitter(caller: Caller, queue: Queue) -> bool:
     """Tell whether a task runs as its submitter or as a drop. Raise if they may not submit."""
     _require_in_service(queue)
-    has_one_user = queue.user is not None or os.geteuid() != 0
     if not may_submit(caller, queue):
-        raise _refusal(queue, "submit to", queue.drop_group if has_one_user else _submitters(queue))
-    return not has_one_user or (queue.user is None and caller.uid == os.geteuid())
+        group = queue.drop_group if _has_one_user(queue) else _submitters(queue)
+        raise _refusal(queue, "submit to", group)
+    return queue.user is None and os.geteuid() in (0, caller.uid)
+
+
+def _has_one_user(queue: Queue) -> bool:
+    """Tell whether all its tasks run as one user: the one that it names, or a daemon's own."""
+    return queue.user is not None or os.geteuid() != 0
 
 
 def _submitters(queue: Queue) -> int | None:

@@ -24,6 +24,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+MADE = pytest.StashKey()  # the daemons of a test
+
 
 def pytest_configure():
     os.umask(0o022)  # the daemon refuses a config that a group can write
@@ -45,8 +47,11 @@ def pytest_runtest_setup(item):
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport():
+def pytest_runtest_makereport(item):
     report = yield
+    if report.failed and report.when == "call":
+        # A race may never come again, so the report must be enough to find it.
+        report.sections += [(str(each.root), each.describe()) for each in item.stash.get(MADE, [])]
     if report.skipped and os.environ.get("CI"):
         report.outcome, report.longrepr = "failed", f"CI may skip nothing: {report.longrepr}"
     return report
@@ -60,9 +65,9 @@ def _open_directory():
 
 
 @pytest.fixture
-def make_daemon():
+def make_daemon(request):
     """Makes daemons, not yet started, each on a fresh root unless it is given one."""
-    directory, made = _open_directory(), []
+    directory, made = _open_directory(), request.node.stash.setdefault(MADE, [])
 
     def make(root=None):
         made.append(Daemon(root or directory / f"root{len(made)}"))

@@ -139,10 +139,15 @@ def removed_socket(host):
 
 
 def state_away_for_a_moment(host):
-    link = host.daemon.state
+    """No task may be starting just then: its shell would not find its copy, and it would fail."""
+    daemon, link = host.daemon, host.daemon.state
+    daemon.run("pause")
+    running = {task["name"].removesuffix(".sh") for task in daemon.tasks("--state", "running")}
+    daemon.until_marked(*(f"+{name}" for name in running if not name.startswith("victim")))
     away = link.rename(link.with_name("away"))
-    host.daemon.run("submit", "--", "sh", "-c", host.daemon.mark("+refused"), status=1)
+    daemon.run("submit", "--", "sh", "-c", daemon.mark("+refused"), status=1)
     away.rename(link)
+    daemon.run("resume")
 
 
 QUEUE_FAULTS = [

@@ -92,6 +92,19 @@ class Daemon:
         commands = set(self.processes("spoold")) - {self.process.pid}
         return [*filter(processes.awaits_an_answer, commands)]
 
+    def describe(self):
+        """Its journal's end, its tasks and its processes, for the report of a failure."""
+        parts = [self.journal()[-6000:]]
+        for arguments in (["status"], ["list", "--since", "1s"]):
+            with suppress(subprocess.TimeoutExpired):
+                command = [*self.command, *arguments]
+                done = subprocess.run(command, env=self.env, capture_output=True, timeout=5)
+                parts.append((done.stdout + done.stderr).decode(errors="replace")[-3000:])
+        parts += [
+            f"{pid} {processes.name(pid)} {processes.stat(pid)[:2]}" for pid in self.processes()
+        ]
+        return "\n".join(parts)
+
     def clean_up(self):
         for process in self._started:
             process.kill()

@@ -17,7 +17,7 @@ _LITTER = {
 }
 _DELETED = r"\.(nfs|fuse_hidden)[0-9a-f]{8,}"
 _CRON_LINE = r"(?s)(.+)@[0-9a-f]{8}"
-_NOT_FROM_BYTES = re.compile(r"[\0\ud800-\udc7f\udd00-\udfff]")
+_NOT_FROM_BYTES = r"[\0\ud800-\udc7f\udd00-\udfff]"
 
 
 @lru_cache(1024)  # each of a file's events asks
@@ -80,7 +80,7 @@ def natural(name: str) -> list[str | int]:
 
 def is_os_text(text: object) -> TypeGuard[str]:
     """Tell whether a value can be a path, an argument or a variable."""
-    return isinstance(text, str) and not _NOT_FROM_BYTES.search(text)
+    return isinstance(text, str) and not re.search(_NOT_FROM_BYTES, text)
 
 
 def is_task_name(name: object) -> TypeGuard[str]:

@@ -109,7 +109,7 @@ def _handle_files(daemon, contender):
     handler = f'read number < "$1"; echo $number >> {ran}'
     method.write_scripts(daemon, FILES, lambda each: f"{each:05}\n")
     if contender.startswith("spoold"):
-        daemon.start(f"slots = 4\nshell = '/bin/sh'\nsettle = 0.2\nhandler = '{handler}'")
+        daemon.start(f"slots = 4\nsettle = 0.2\nhandler = '{handler}'")
         folder = daemon.spool
     else:
         assert shutil.which("inotifywait"), "Run: apt install inotify-tools"

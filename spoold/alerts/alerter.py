@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import cache, partial
 
 from spoold.alerts import audience, hooks, output_mail, report, streaks
+from spoold.alerts.outage import STORING
 from spoold.alerts.outbox import Outbox
 from spoold.config.file import default_shell
 from spoold.config.paths import Paths
@@ -99,9 +100,11 @@ class Alerter:
             try:
                 with self._db.transaction():
                     pause = self._step()
-            except Unavailable:  # the dispatcher reports the disk's troubles
+            except Unavailable as error:
+                self._health.report(STORING, str(error))
                 yield self._loop.after(_AFTER_DISK_TROUBLE)
             else:
+                self._health.clear(STORING)
                 yield from self._loop.sleep(pause, self._has_work)
 
     def _step(self) -> float:
@@ -171,9 +174,7 @@ class Alerter:
         who = audience.of(config, alarm.queue, job)
         message = report.of_alarm(alarm)
         if who.on_failure:
-            name = alarm.job or alarm.subject
-            stand_in = Task(0, "hook", name, alarm.queue, 0, 0, 0, alarm.state, alarm.message)
-            title = f"on_failure for {alarm.subject}"
+            title, stand_in = f"on_failure for {alarm.subject}", report.stand_in(alarm)
             output = self._paths.output_of_alert(alarm.subject)
             self._add_hook(title, who.uid, who.on_failure, stand_in, message.body, output)
         owner = os.geteuid()

@@ -71,6 +71,11 @@ def sendmail() -> str | None:
     return found and os.path.abspath(found)
 
 
+def sendmail_to(to: Recipient) -> list[str]:
+    """Return the command that takes a mail on its stdin."""
+    return [sendmail() or "sendmail", "-i", to.address]
+
+
 def is_still_mailed(config: Config, paths: Paths, address: str) -> bool:
     """Tell whether a config could have a report sent to this address."""
     found = _all(config).values()

@@ -8,7 +8,7 @@ from spoold.scheduler.core import Scheduler
 from spoold.store import tasks
 from spoold.system.disk import remove_tree
 
-_TIMEOUT = 60.0
+TIMEOUT = 60.0
 
 
 def add(
@@ -22,7 +22,7 @@ def add(
 ) -> Task:
     """Queue a hook, within a transaction. Its output replaces the directory `output`."""
     remove_tree(output)
-    spec = Spec({"timeout": _TIMEOUT}, argv=argv, variables=variables, output=output)
+    spec = Spec({"timeout": TIMEOUT}, argv=argv, variables=variables, output=output)
     hook_id = tasks.next_hook_id(scheduler.db)
     task = Task(hook_id, "hook", name, HOOK_QUEUE, uid, uid, scheduler.now())
     return scheduler.ledger.add(task, Body(spec, stdin=stdin))

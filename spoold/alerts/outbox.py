@@ -142,12 +142,12 @@ class Outbox:
         if not (first := alerts.unsent(self._db, to, min(total, report.LISTED))):
             self._pending().remove(to)
             self._db.on_commit(partial(self._end_trouble, to))
-        elif not (sendmail := audience.sendmail()):
+        elif not audience.sendmail():
             self._note_failure(to, audience.NO_SENDMAIL)
         else:
             digest = report.digest(first, total)
             mail = mime.as_mail(digest, accounts.user_name(to.sender), to.address)
-            argv = [sendmail, "-i", to.address]
+            argv = audience.sendmail_to(to)
             hook = hooks.add(self._scheduler, _subject(to), to.sender, argv, mail, self._output(to))
             alerts.set_hook(self._db, to, hook.id, total)
             in_transit[hook.id] = to

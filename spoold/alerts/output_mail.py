@@ -34,7 +34,7 @@ def observe(scheduler: Scheduler, paths: Paths, event: Event) -> None:
     message = Message(text.printable(f"output of {task.label}{outcome}"), body)
     for to in recipients:
         name = f"mailing the output of {task.label} to {to.address}"
-        argv = [audience.sendmail() or "sendmail", "-i", to.address]
+        argv = audience.sendmail_to(to)
         mail = mime.as_mail(message, accounts.user_name(to.sender), to.address)
         output = f"{paths.output_of(task.id)}/mail_output"
         hooks.add(scheduler, name, to.sender, argv, mail, output, report.variables(task))

@@ -72,6 +72,12 @@ def of_alarm(alarm: Alarm) -> Message:
     return Message(text.printable(f"{alarm.subject}: {alarm.message}"), _as_text(lines))
 
 
+def stand_in(alarm: Alarm) -> Task:
+    """Return a trouble in the form of a task, from which its hook gets its `variables`."""
+    name = alarm.job or alarm.subject
+    return Task(0, "hook", name, alarm.queue, 0, 0, 0, alarm.state, alarm.message)
+
+
 def digest(first: list[Message], total: int) -> Message:
     """Join messages into one. They are the first of `total`, and the others are only counted."""
     if total == 1:

@@ -6,6 +6,7 @@ from functools import partial
 from typing import cast
 
 from spoold.alerts.alerter import Alerter
+from spoold.alerts.outage import Outage
 from spoold.backends.borrowed import BorrowedBackend
 from spoold.backends.kinds import make_backends
 from spoold.backends.local import LocalBackend
@@ -85,6 +86,7 @@ class Parts:
             loop, scheduler, launcher, admission, health, backends, borrowed, results
         )
         Alerter(loop, scheduler, paths, health)
+        self._outage = Outage(loop, self.queues, paths, health)
         self._starvation = Starvation(scheduler, health)
         self._job_watch = JobWatch(loop, scheduler, health)
         self._calendar = Calendar(loop, scheduler, check, self._job_watch.why_skipped)
@@ -129,6 +131,7 @@ class Parts:
         """Look for what no event announces. The service calls this every few seconds."""
         self.spools.patrol()
         self._starvation.look()
+        self._outage.look()
         # A missing user may have been made, or stranded tasks cancelled.
         if self._faulty or any(job.fault for job in self.queues.config.jobs.values()):
             self.configure(self.queues.config.with_accounts())

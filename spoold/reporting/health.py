@@ -1,7 +1,7 @@
 """What is wrong with the daemon just now."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from spoold.reporting import journal
@@ -68,5 +68,7 @@ class Health:
     def is_alarming(self, subject: str) -> bool:
         return subject in self._alarming
 
-    def troubles(self) -> list[str]:
-        return [f"{subject}: {message}" for subject, message in self._current.items()]
+    def troubles(self, subjects: Iterable[str] = ()) -> list[str]:
+        """Return the current troubles with these subjects, or else all."""
+        current = self._current
+        return [f"{each}: {current[each]}" for each in subjects or current if each in current]

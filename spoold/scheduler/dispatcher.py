@@ -26,7 +26,7 @@ from spoold.store import tasks
 from spoold.store.database import Unavailable
 from spoold.system.loop import Loop, Timer
 
-STATE = "the state"  # the subject of its troubles
+STATE, STARTING_HOOKS = "the state", "starting hooks"  # the subjects of troubles
 
 _REST = 1.0  # after a commit has failed
 _ALERT_AFTER = 600.0  # a queue that cannot start its tasks for so long needs a person
@@ -213,7 +213,7 @@ class Dispatcher:
         """Rest a queue that cannot start a task. The trouble expires unless another start fails."""
         is_lasting = self._scheduler.gates.stall(queue, problem, now) > _ALERT_AFTER
         self._ledger.dirty.add(queue)  # so that the gate sets an alarm
-        subject = f'starting tasks of queue "{queue}"' if queue else "starting hooks"
+        subject = f'starting tasks of queue "{queue}"' if queue else STARTING_HOOKS
         message = f"{problem}. They stay queued."
         if is_lasting:
             self._health.report(subject, message, STALL_SPELL, queue=queue)

@@ -52,8 +52,22 @@ class OriginalsPage(NamedTuple):
 class ListOriginals(Request[OriginalsPage]):
     """List the files behind what a retry of these tasks and batches would run."""
 
+    longest: ClassVar = {"ids": 1_000_000}
+
     ids: list[int]
     after: int = 0  # of the first id, only the tasks beyond this one
+    only_skipped: bool = False
+
+
+class Resumable(NamedTuple):
+    ids: list[int]
+    changed_job: str | None  # says which of them is the run of a job that has been edited
+
+
+class ListResumable(Request[Resumable]):
+    """List the tasks and batches whose skipped work a retry of these would resume."""
+
+    ids: list[int]
 
 
 class Arrived(NamedTuple):

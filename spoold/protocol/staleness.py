@@ -12,7 +12,7 @@ from functools import lru_cache
 
 from spoold.errors import Refusal
 from spoold.model import batch, script
-from spoold.protocol.queries import ListOriginals, OriginalFile, OriginalsPage
+from spoold.protocol.queries import ListOriginals, OriginalFile, OriginalsPage, Resumable
 
 
 def digest(text: bytes) -> str:
@@ -37,12 +37,21 @@ class Files:
                 )
         return found
 
-    def _originals(self, ids: list[int]) -> Iterator[OriginalFile]:
-        request = ListOriginals(ids)
+    def require_current(self, resumable: Resumable) -> None:
+        """Refuse a retry that would resume skipped work whose text has changed."""
+        changes = map(self._change, self._originals(resumable.ids, only_skipped=True))
+        if change := resumable.changed_job or next(filter(None, changes), None):
+            raise Refusal(
+                f"{change}, which this retry would resume. "
+                "Submit it again, or run the old text with: spoold retry --as-submitted"
+            )
+
+    def _originals(self, ids: list[int], only_skipped: bool = False) -> Iterator[OriginalFile]:
+        request = ListOriginals(ids, 0, only_skipped)
         while request.ids:
             page = self._ask(request)
             yield from page.originals
-            request = ListOriginals(page.ids_left, page.after)
+            request = ListOriginals(page.ids_left, page.after, only_skipped)
 
     def _change(self, original: OriginalFile) -> str | None:
         label, path = original.label, original.path

@@ -50,6 +50,22 @@ def downstream(db: Database, ids: Collection[int]) -> set[int]:
     }
 
 
+def resumable(db: Database, ids: Collection[int]) -> list[Task]:
+    """Return these or their batches, and all that was skipped since it was to run after them."""
+    return tasks.select(
+        db,
+        """(WITH RECURSIVE later (id) AS (
+                SELECT coalesce(batch, tasks.id) FROM json_each(?)
+                    CROSS JOIN tasks ON tasks.id = value WHERE reason NOT NULL
+                UNION SELECT task FROM later LEFT JOIN batches USING (id)
+                    CROSS JOIN dependencies
+                        ON needs BETWEEN later.id AND later.id + coalesce(total, 0)
+                    CROSS JOIN tasks ON tasks.id = task WHERE tasks.skipped_for = 'after')
+            SELECT id FROM later) CROSS JOIN tasks USING (id) ORDER BY id""",
+        json.dumps(list(ids)),
+    )
+
+
 def in_later_stages(db: Database, ids: Collection[int], awaited: Collection[int]) -> list[int]:
     """Return the tasks whose stage cannot begin before a task, or a held batch, among `ids`.
 

@@ -14,6 +14,7 @@ from spoold.protocol.queries import (
     GetScript,
     Listing,
     ListOriginals,
+    ListResumable,
     Look,
     Metrics,
     Show,
@@ -104,7 +105,7 @@ def test_no_message_reads_or_changes_another_users_task_even_with_its_token(serv
     filtered = [Status(), Activity(), Listing(0, None, Filter())]
     filtered += [Timeline(None, 0, None), Metrics(), Find(["p*"])]
     filtered += [Taken([], 0), Cancel([theirs]), Retry([failed]), Prioritize([theirs], 1)]
-    filtered += [ListOriginals([failed])]
+    filtered += [ListOriginals([failed]), ListResumable([failed])]
     with user("games").connect() as line:
         for request in refused:
             assert line.ask(request)["status"] == 77, request

@@ -93,3 +93,40 @@ def test_in_a_queue_with_a_user_only_the_jobs_own_runs_go_stale(daemon):
         retried(daemon, namesake)
     lines.write_text("true\n")
     assert "b.tasks no longer has" in refusal(daemon, namesakes[1])
+
+
+def test_a_retry_resumes_no_edited_script_line_or_job(daemon):
+    daemon.start("jobs.c = {command = 'echo old', after = 'b.sh'}")
+    (lines := daemon.scratch / "a.tasks").write_text("test -e fixed\nwait\necho old\n")
+    (script := daemon.scratch / "b.sh").write_text("echo old\n")
+    failed(daemon, lines)
+    failed(daemon, "--after", "a.tasks", script)
+    last = failed(daemon, "--job", "c")
+    daemon.open("fixed")
+
+    for file in lines, script:
+        file.write_text((old := file.read_text()).replace("old", "new"))
+        assert f"{file} no longer has" in refusal(daemon, "a.tasks:1")
+        file.write_text(old)
+    daemon.reload("jobs.c = {command = 'echo new', after = 'b.sh'}")
+    assert 'job "c" no longer has the command' in refusal(daemon, "a.tasks:1")
+    assert set(daemon.states().values()) == {"failed", "skipped"}
+
+    daemon.run("retry", "--as-submitted", "a.tasks:1")
+    daemon.wait(last)
+    assert daemon.log(last) == "old\n"
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        "stdin = 'new'",
+        "shell = '/bin/sh'",
+        pytest.param("user = 'nobody'", marks=pytest.mark.root),
+    ],
+)
+def test_a_job_that_runs_its_command_in_another_way_is_refused(daemon, edit):
+    daemon.start(config := "[jobs.a]\ncommand = 'false'\n")
+    run = failed(daemon, "--job", "a")
+    daemon.reload(config + edit)
+    assert f"no longer has the {edit.split()[0]} of task 1" in refusal(daemon, run)

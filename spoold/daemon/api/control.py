@@ -15,7 +15,7 @@ from spoold.model.options import OPTIONS
 from spoold.model.task import Event, Task
 from spoold.protocol import commands
 from spoold.protocol.commands import Changed
-from spoold.protocol.queries import ListOriginals, OriginalsPage
+from spoold.protocol.queries import ListOriginals, ListResumable, OriginalsPage, Resumable
 from spoold.reporting import journal, text
 from spoold.scheduler.core import Scheduler
 from spoold.store import tasks
@@ -70,6 +70,10 @@ class Control:
     @answers(ListOriginals)
     def _list_originals(self, caller: Caller, request: ListOriginals) -> Steps[OriginalsPage]:
         return originals.page(self._db, caller, request)
+
+    @answers(ListResumable)
+    def _list_resumable(self, caller: Caller, request: ListResumable) -> Resumable:
+        return originals.resumable(self._db, self._queues.config, caller, request.ids)
 
     @answers(commands.Retry)
     def _retry(self, caller: Caller, request: commands.Retry) -> Steps[Changed]:

@@ -7,10 +7,10 @@ from spoold.config.file import Config
 from spoold.daemon.api.access import Caller
 from spoold.errors import Refusal
 from spoold.model import launching
-from spoold.model.task import Task
-from spoold.protocol.queries import ListOriginals, OriginalFile, OriginalsPage
+from spoold.model.task import State, Task
+from spoold.protocol.queries import ListOriginals, OriginalFile, OriginalsPage, Resumable
 from spoold.protocol.staleness import digest
-from spoold.store import batches, tasks
+from spoold.store import batches, dependencies, tasks
 from spoold.store.database import Database
 from spoold.store.history import History
 from spoold.system.loop import Steps
@@ -27,7 +27,8 @@ def page(db: Database, caller: Caller, request: ListOriginals) -> Steps[Original
             continue  # the retry itself says what is wrong
         first = max(asked, request.after + 1) if index == 0 else asked
         rerun = batches.unsuccessful_between(db, first, asked + batches.size(db, top), room)
-        originals += [found for task in rerun if (found := _original(db, asked, task))]
+        wanted = [t for t in rerun if t.state == State.SKIPPED or not request.only_skipped]
+        originals += [found for task in wanted if (found := _original(db, asked, task))]
         room -= len(rerun)
         if not room:
             return OriginalsPage(originals, request.ids[index:], rerun[-1].id)
@@ -44,22 +45,42 @@ def _original(db: Database, asked: int, task: Task) -> OriginalFile | None:
     )
 
 
+def resumable(db: Database, config: Config, caller: Caller, ids: list[int]) -> Resumable:
+    history = History(db, caller.viewer)
+    found = [*filter(history.sees, dependencies.resumable(db, ids))]
+    changes = (_job_change(db, config, task) for task in found if task.skipped_for == "after")
+    return Resumable([task.id for task in found], next(filter(None, changes), None))
+
+
 def require_current_command(db: Database, config: Config, task: Task) -> None:
-    """Refuse the retry of a job's run if the config has another command for that job by now."""
+    """Refuse the retry of a job's run if the config has that job do something else by now."""
     run = tasks.get(db, task.batch or task.id)
-    job = config.jobs.get(run.name) if run else None
-    if not (run and job and job.command and config.job_of(run)):
-        return
-    spec = tasks.spec(db, run)
-    if spec.is_submitted or spec.context:  # in format 2, only a context tells
-        return
-    if run.kind == "command" and spec.argv:
-        is_stale = spec.argv[-2:-1] == ["-c"] and spec.argv[-1] != job.command
-    else:
-        is_stale = run.kind == "batch" and spec.path not in (None, os.path.normpath(job.command))
-    if is_stale:
+    if run and (change := _job_change(db, config, run)):
         raise Refusal(
-            f'job "{job.name}" no longer has the command of {run.label}. Submit it again with '
-            f"`spoold submit --job {shlex.quote(job.name)}`, or run the old command with: "
-            f"spoold retry --as-submitted {task.id}"
+            f"{change}. Submit it again with `spoold submit --job {shlex.quote(run.name)}`, "
+            f"or run it as it was with: spoold retry --as-submitted {task.id}"
         )
+
+
+def _job_change(db: Database, config: Config, run: Task) -> str | None:
+    """Say how a job differs by now from this run of it. Its options do not count."""
+    job = config.jobs.get(run.name)
+    if not (job and job.command):
+        return None
+    spec, _, stdin = tasks.body(db, run)
+    if spec.is_submitted or spec.context:  # in format 2, only a context tells
+        return None
+    if run.kind == "command" and spec.argv and spec.argv[-2:-1] == ["-c"]:
+        *shell, _, command = spec.argv
+        same = {
+            "command": command == job.command,
+            "stdin": stdin == job.stdin.encode(),
+            "shell": job.shell in (None, shell),
+        }
+    elif run.kind == "batch" and spec.path:
+        same = {"command": spec.path == os.path.normpath(job.command)}
+    else:
+        return None
+    same["user"] = run.uid == config.queue_of(job).uid
+    changed = [key for key in same if not same[key]]
+    return f'job "{job.name}" no longer has the {changed[0]} of {run.label}' if changed else None

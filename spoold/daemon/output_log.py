@@ -130,11 +130,16 @@ class OutputLog:
         """Log the rest at once, so that it comes before the entry that tells of the end."""
         if not (copy := self._copies.pop(task_id, None)):
             return
-        with copy.cleanup:
-            while self._read_page(copy):
-                pass
-            for stream, line in copy.unfinished.items():
-                self._log(copy, stream, line)
+        copy.cleanup.close()
+        if copy.reader and (position := copy.reader.current):
+            # One that follows would go on into the next attempt, which may have begun by now.
+            request = OpenLog([task_id], lines=0, follow=False, positions=[position])
+            copy.reader = LogReader(self._db, self._paths, request)
+            with self._followers.follow(copy.reader):
+                while self._read_page(copy):
+                    pass
+        for stream, line in copy.unfinished.items():
+            self._log(copy, stream, line)
 
     def _follow(self, copy: _Copy, positions: list[Position]) -> Coroutine:
         while True:

@@ -253,7 +253,9 @@ def test_short_commands_that_reuse_slots_are_each_recorded_and_let_others_in(ter
     daemon.drop("other.sh", as_script(terminal, "work other; touch go"))
     assert terminal.finish(process).returncode == 123
     borrowed = [task for task in daemon.tasks() if task["name"] == "sh"]
-    assert [task["exit_code"] for task in borrowed] == [0, 1] * 150
+    # One that reuses a slot may pass one that has yet to be granted its own.
+    results = sorted((int(task["command"][-1].split()[-1]), task["exit_code"]) for task in borrowed)
+    assert results == [(number, number % 2) for number in range(300)]
     assert terminal.peak() <= 2
 
 

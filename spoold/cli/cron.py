@@ -59,7 +59,7 @@ def _request(argv: list[str], env: dict[str, str], stdin: bytes) -> Submit:
     if not queue and "weight" not in options.parse([*flags]):
         flags.append(("weight", "0"))
     request = submission(queue or None, checked_flags(flags), env)
-    request.name = own.get("name") or cron_line.default_name(line, stdin)
+    request.name = own.get("name") or cron_line.default_name(line, stdin, env)
     request.argv, request.stdin = argv, stdin
     request.caller_is_told = True
     if env.get("MAILTO") != "":

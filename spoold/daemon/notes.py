@@ -130,6 +130,8 @@ def _all_needed(config: Config) -> Iterator[tuple[str, Needed, Settings]]:
                 found.append(Needed(job.shell[0]))
             elif source.is_batch(job.command):
                 found = [Needed(job.command, "file")]
+            if settings.get("cwd", "").startswith("/"):
+                found.append(Needed(settings["cwd"], "file"))
             yield from ((f'job "{name}"', each, settings) for each in found)
         for key in ("on_failure", "on_success"):
             hooks.setdefault(job.alerts.get(key) or "", f'{key} of job "{name}"')

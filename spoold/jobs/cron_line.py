@@ -3,13 +3,14 @@
 import hashlib
 import os
 import re
-import shlex
 from collections.abc import Mapping
-from contextlib import suppress
 
+from spoold.errors import Refusal
 from spoold.model import names, script
 
 _COMMENT = re.compile(rf"(?<![^\s;&]){script.HEADER_MARK}(?=(.*)\Z)", re.IGNORECASE)
+# A line up to its comment, or up to a quote that is not closed.
+_CODE = re.compile(r"""(?s)(?:\\.?|'[^']*'|"(?:\\.|[^"\\])*"|(?<=[^\s;&])#|[^'"#\\])*+""")
 # One word of the shell. A word with a command substitution does not match: its end is unknown.
 WORD = r"""(?:[^\s'"\\;&|<>(){}`]|\$\{\w+\}|\\.|'[^']*'|"[^"\\(`{]*")+"""
 INTERPRETER = r"(?:ba|da)?sh|perl|ruby|node|(?:php|python)[\d.]*"
@@ -42,17 +43,23 @@ def program_of(line: str) -> str:
     return found[1] if found else "sh"
 
 
-def default_name(line: str, stdin: bytes) -> str:
-    """Return a name that no other line has. It holds no argument, since one may be a secret."""
-    identity = b"%d\0%b\0%b" % (os.geteuid(), os.fsencode(line), stdin)
+def default_name(line: str, stdin: bytes, variables: Mapping[str, str]) -> str:
+    """Return a name that no other line has. It holds no argument, since one may be a secret.
+
+    Only the variables that the line names count, since PAM may give each run others.
+    """
+    used = [variables.get(name) for name in re.findall(r"\$\{?(\w+)", line)]
+    identity = ascii([os.geteuid(), line, stdin, used]).encode()
     return names.of_cron_line(program_of(line), hashlib.sha256(identity).hexdigest())
 
 
 def settings(line: str) -> list[tuple[str, str]]:
     """Return what a `# spoold:` comment at the end of a line sets. Within quotes it is none."""
-    for comment in _COMMENT.finditer(line.rstrip()):
-        with suppress(ValueError):  # a quote is open here
-            shlex.split(line[: comment.start()])
-            pairs = script.header_pairs(comment[1].strip())
-            return [(name, "true" if value is True else str(value)) for name, value in pairs]
-    return []
+    code = _CODE.match(line := line.rstrip())
+    assert code
+    if not (comment := _COMMENT.search(line, code.end())):
+        return []
+    if line[code.end()] != "#":
+        raise Refusal('its "# spoold:" may lie within quotes. Put the command in a script.')
+    pairs = script.header_pairs(comment[1].strip())
+    return [(name, "true" if value is True else str(value)) for name, value in pairs]

@@ -35,8 +35,7 @@ class CronEntry(NamedTuple):
     def stdin(self) -> str:
         r"""Return the text after the first %, with each further % as a newline, and \% as %."""
         written = self.text[len(self.written_command) + 1 :]
-        meanings = {"%": "\n", r"\%": "%"}
-        text = re.sub(r"\\.|%", lambda found: meanings.get(found[0], found[0]), written)
+        text = re.sub(r"(?<!\\)%", "\n", written).replace(r"\%", "%")
         return text if not text or text.endswith("\n") else f"{text}\n"
 
 

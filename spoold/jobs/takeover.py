@@ -19,10 +19,11 @@ _CRONTABS = {
 }
 _QUOTE_OR_COMMENT = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|(?<!\S)#.*""")
 # What only bash understands: an expansion, even within double quotes, and syntax, outside quotes.
-_EXPANSION = re.compile(r"\$(?:\{|\(\( *)?RANDOM\b|\$\{\w+(?:/|\^|,|:\d)")
+_EXPANSION = re.compile(r"\$(?:\{|\(\([^)]*?\b)?(?:RANDOM|PIPESTATUS)\b|\$\[|\$\{\w+(?:/|\^|,|:\d)")
 _SYNTAX = re.compile(
     r"&>|\|&|<<<|[<>]\(|\[\[(?=\s)|\$'|(?<!\$)\{[\w.-]*(?:,|\.\.)[\w.,-]*\}|set -\w*o pipefail"
-    r"|(?:^|(?<=[;&|({]))\s*(?:source|shopt|pushd)(?=\s)"
+    r"|(?<!\S)==(?!\S)|>&\s*/|(?<!\S)\w+=\("
+    r"|(?:^|(?<=[;&|({]))\s*(?:(?:then|do|else)\s+)?(?:source|shopt|pushd)(?=\s)"
 )
 
 
@@ -53,7 +54,7 @@ def _notes_on(path: Path, has_users: bool, watched: Collection[str]) -> Iterator
 
 
 def _problem(command: str, variables: dict[str, str]) -> str | None:
-    if re.search(r"spoold-cron\s+#", variables["SHELL"]):
+    if re.search(r"spoold-cron\s+#", variables["SHELL"]) or "#" in real_shell(variables):
         return "cannot run, since cron takes the comment after SHELL= for part of it. Remove that."
     if not is_spoold_cron(variables["SHELL"]):
         return (

@@ -13,7 +13,8 @@ from spoold.jobs.programs import needed_by
 def noted(config):
     parsed = reader.of_texts(paths.SYSTEM, {"spoold.toml": config}, None)
     found = notes.notes(paths.SYSTEM, parsed)
-    return [note for note in found if not note.startswith("nobody would hear")]
+    of_this_host = "nobody would hear", 'failures of queue "default"'  # its sendmail, and our user
+    return [note for note in found if not note.startswith(of_this_host)]
 
 
 @pytest.mark.parametrize(
@@ -64,6 +65,7 @@ def test_a_missing_program_is_named_wherever_it_stands(tmp_path):
         b = {{command = "./plain", cwd = "{tmp_path}"}}
         c = {{command = "print(1)", shell = "/no/python"}}
         d = {{command = "tool"}}
+        e = {{command = "true", cwd = "/no/home"}}
         on-its-path = {{command = "tool", env = {{PATH = "{tmp_path}"}}}}
         interpreted = {{command = "sh {tmp_path}/plain"}}
         batch = {{command = "{tmp_path}"}}
@@ -75,6 +77,7 @@ def test_a_missing_program_is_named_wherever_it_stands(tmp_path):
         f'job "b" will fail, since {tmp_path}/plain is not executable.',
         'job "c" will fail, since /no/python does not exist.',
         'job "d" will fail, since tool is not on its PATH.',
+        'job "e" will fail, since /no/home does not exist.',
         'on_failure of queue "default" will fail, since no-pager is not on its PATH.',
         'on_success of job "a" will fail, since /no/hook does not exist.',
     ]

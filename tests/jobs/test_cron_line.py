@@ -1,6 +1,7 @@
 import pytest
 
-from spoold.jobs.cron_line import program_of
+from spoold.errors import Refusal
+from spoold.jobs.cron_line import default_name, program_of, settings
 
 
 @pytest.mark.parametrize(
@@ -26,3 +27,30 @@ from spoold.jobs.cron_line import program_of
 )
 def test_a_line_is_named_after_its_program_and_never_an_argument(line, name):
     assert program_of(line) == name
+
+
+def test_the_variables_that_a_line_names_are_part_of_its_name_and_no_others():
+    shop, blog, again = (
+        default_name("dump ${DB}", b"", {"DB": db, "XDG_SESSION_ID": session})
+        for db, session in [("shop", "1"), ("blog", "1"), ("shop", "2")]
+    )
+    assert again == shop != blog
+
+
+@pytest.mark.parametrize(
+    ("line", "is_read"),
+    [
+        ("run # Bob's backup # spoold: name=a", True),
+        ("echo \\' \"it's\" ${#x} a#b;# spoold: name=a", True),
+        ("echo ' # spoold: name=a'", False),
+        ('echo "\\" # spoold: name=a"', False),
+        ("echo it's", False),
+    ],
+)
+def test_a_comment_is_found_as_the_shell_finds_it(line, is_read):
+    assert settings(line) == ([("name", "a")] if is_read else [])
+
+
+def test_a_comment_after_quotes_that_cannot_be_paired_is_not_passed_over_in_silence():
+    with pytest.raises(Refusal, match="within quotes"):
+        settings("""echo "$(echo "it's")" # spoold: timeout=1h""")

@@ -29,6 +29,11 @@ def test_a_crontab_is_read_as_cron_reads_it_however_it_was_saved(text):
     ]
 
 
+def test_in_stdin_a_percent_sign_after_any_backslash_is_no_newline():
+    [entry] = crontab.read(rb"@daily cat%a\%b%c\\%d\e", has_users=False)
+    assert entry.stdin.splitlines() == ["a%b", r"c\%d\e"]
+
+
 def notes(root, text, path="var/spool/cron/crontabs/ann"):
     (root / path).parent.mkdir(parents=True, exist_ok=True)
     (root / path).write_text(text)
@@ -50,8 +55,9 @@ def test_check_names_a_line_that_the_job_of_its_program_does_not_cover(tmp_path)
     assert "ann:2 (test) " in note and note.endswith("# spoold: name=backup.sh")
 
 
-def test_check_says_that_cron_knows_no_comment_after_a_variable(tmp_path):
-    (note,) = notes(tmp_path, f"{OURS.strip()} # for spoold\n@daily dump\n")
+@pytest.mark.parametrize("settings", [OURS.strip(), f"{OURS}SPOOLD_SHELL=/bin/bash"])
+def test_check_says_that_cron_knows_no_comment_after_a_variable(tmp_path, settings):
+    (note,) = notes(tmp_path, f"{settings} # for spoold\n@daily dump\n")
     assert "cannot run" in note
 
 
@@ -64,6 +70,13 @@ def test_check_says_that_cron_knows_no_comment_after_a_variable(tmp_path):
         "diff <(a) <(b)",
         'sleep "$((RANDOM \\% 60))"',
         "rm log.{1..3}",
+        "sleep $((5 + RANDOM))",
+        "sleep $[5]",
+        'a | b; exit "${PIPESTATUS[0]}"',
+        '[ "$(date +\\%d)" == 01 ] && run',
+        "run >& /dev/null",
+        "if true; then source env; fi",
+        "days=(1 2)",
         "set -eo pipefail; a | b",
     ],
 )

@@ -6,7 +6,7 @@ from functools import cache, partial
 
 from spoold.alerts import audience, hooks, output_mail, report, streaks
 from spoold.alerts.outage import STORING
-from spoold.alerts.outbox import Outbox
+from spoold.alerts.outbox import Outbox, may_work_later
 from spoold.config.file import default_shell
 from spoold.config.paths import Paths
 from spoold.model.task import FAILURES, Event, Spec, State, Task
@@ -196,6 +196,11 @@ class Alerter:
             return
         if self._outbox.is_sendmail(hook):
             self._outbox.end_sendmail(hook)
+        elif may_work_later(hook) and (mail := output_mail.of_hook(self._db, hook)):
+            to, message = mail
+            brief = Message(message.subject, "")
+            self._outbox.add(to, brief if self._outbox.is_crowded(to) else message)
+            self._has_work.set()
         elif hook.reason:
             self._report_failed_hook(hook)
         tasks.remove(self._db, hook.id)

@@ -78,6 +78,8 @@ def sendmail_to(to: Recipient) -> list[str]:
 
 def is_still_mailed(config: Config, paths: Paths, address: str) -> bool:
     """Tell whether a config could have a report sent to this address."""
+    if any(job.mail_output for job in config.jobs.values()):  # which may go to any MAILTO
+        return True
     found = _all(config).values()
     return any(address in (each.mail_to or ()) or each.mails_owners(paths) for each in found)
 

@@ -35,6 +35,14 @@ def as_mail(message: Message, sender: str, address: str) -> bytes:
     return mail.as_bytes(policy=mail.policy.clone(max_line_length=longest))
 
 
+def as_message(mail: bytes) -> Message:
+    """Undo `as_mail`."""
+    from email import message_from_bytes, policy
+
+    parsed = message_from_bytes(mail, policy=policy.default)
+    return Message(parsed["Subject"].partition(": ")[2], parsed.get_content())
+
+
 def _in_header(address: str, default_domain: str) -> str | None:
     """Return an address or a user's name with a domain, or None if it is too odd for a header."""
     user, _, domain = address.partition("@")

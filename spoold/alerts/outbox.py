@@ -107,7 +107,7 @@ class Outbox:
             return
         said = "; ".join(report.last_lines(self._output(to), "stderr", 10))[:500]
         problem = text.printable(f"sendmail failed: {hook.reason}: {said}").rstrip(":. ")
-        if hook.exit_code is None or hook.exit_code in _OUT_OF_ORDER:
+        if may_work_later(hook):
             self._note_failure(to, problem)
         else:
             self._give_up_refused(to, problem)
@@ -187,6 +187,11 @@ class Outbox:
 
     def _output(self, to: Recipient) -> str:
         return self._paths.output_of_alert(f"{to.sender} {_subject(to)}")
+
+
+def may_work_later(sendmail: Task) -> bool:
+    """Tell whether a run of sendmail has failed in a way that is not the fault of its mail."""
+    return sendmail.exit_code is None or sendmail.exit_code in _OUT_OF_ORDER
 
 
 def _subject(to: Recipient) -> str:

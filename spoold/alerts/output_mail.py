@@ -1,9 +1,10 @@
 """The job key `mail_output`: mailing what a run has printed, as cron does.
 
-This mail bypasses the outbox, whose digests leave reports out. If sendmail fails, the Alerter
-passes it on as it does the input of any hook that failed.
+This mail bypasses the outbox, whose digests leave reports out. It goes there only if sendmail is
+out of order. If it is refused, the Alerter passes it on like the input of any hook that failed.
 """
 
+import os
 import re
 from collections.abc import Iterator
 
@@ -19,6 +20,7 @@ from spoold.store import batches, tasks
 from spoold.store.alerts import Message, Recipient
 from spoold.store.database import Database
 
+_DIRECTORY = "mail_output"  # for what its sendmail prints
 _MOST_BYTES = 1 << 20
 _MOST_MEMBERS = 1000
 
@@ -36,8 +38,16 @@ def observe(scheduler: Scheduler, paths: Paths, event: Event) -> None:
         name = f"mailing the output of {task.label} to {to.address}"
         argv = audience.sendmail_to(to)
         mail = mime.as_mail(message, accounts.user_name(to.sender), to.address)
-        output = f"{paths.output_of(task.id)}/mail_output"
+        output = f"{paths.output_of(task.id)}/{_DIRECTORY}"
         hooks.add(scheduler, name, to.sender, argv, mail, output, report.variables(task))
+
+
+def of_hook(db: Database, hook: Task) -> tuple[Recipient, Message] | None:
+    """Return the mail that a hook was to send, if `observe` has made that hook."""
+    spec, _, mail = tasks.body(db, hook)
+    if spec.argv and os.path.basename(spec.output or "") == _DIRECTORY:
+        return Recipient(hook.uid, spec.argv[-1]), mime.as_message(mail)
+    return None
 
 
 def addresses_mailed(scheduler: Scheduler, paths: Paths, run: Task) -> set[str]:

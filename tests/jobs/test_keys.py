@@ -85,12 +85,14 @@ def test_the_output_of_a_batch_is_one_mail_and_a_flood_is_cut_short(daemon):
 @pytest.mark.slow
 def test_output_that_sendmail_puts_off_is_mailed_later(daemon):
     sendmail = Sendmail(daemon)
-    sendmail.broken.write_text("ops\n")
-    daemon.start('jobs.a = {command = "echo degraded", mail_output = true, mail_to = "ops"}')
+    sendmail.broken.write_text("ann\n")
+    daemon.start('jobs.a = {command = "echo dégradé", mail_output = true, env.MAILTO = "ann"}')
     daemon.run("submit", "--job=a")
-    until(lambda: "mail to ops: sendmail failed" in daemon.journal())
+    until(lambda: "mail to ann: sendmail failed" in daemon.journal())
     sendmail.broken.unlink()
-    assert "degraded" in sendmail.until_mails(1)[0].get_content()
+    [mail] = sendmail.until_mails(1)
+    assert (mail["Arguments"], mail.get_content()) == ("-i ann", "dégradé\n")
+    assert sendmail.subjects() == ["output of task 1 (a)"]
 
 
 def test_a_queue_with_no_spool_has_no_directory_and_runs_what_is_submitted(daemon):

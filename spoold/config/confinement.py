@@ -30,6 +30,8 @@ def properties(value: object) -> list[str]:
         if not isinstance(setting, str) or not _SETTING.fullmatch(setting):
             raise values.BadValue(f"item {number}", 'a property such as "ProtectSystem=strict"')
         name = setting.partition("=")[0]
+        if setting.rstrip() == "EnvironmentFile=":  # it would drop the file that holds the command
+            raise values.BadValue(name, "a property that may be empty. Name a file")
         for pattern, remedy in _REFUSED.items():
             if re.fullmatch(pattern, name):
                 raise values.BadValue(name, f"a property that a task may have. {remedy}")

@@ -188,6 +188,9 @@ def test_nothing_runs_where_the_list_cannot_be_applied(box):
         )
         assert all(complaint in each and "swordfish" not in each for each in said), said
 
+    configure(box, job.format("SystemCallFilter=@basic-io"), "bad")
+    assert "SystemCallFilter cannot be applied" in box.run("spoold check", status=78)
+
     configure(box, "", "bad")
     box.run("spoold retry bad; spoold wait bad", status=1)
     assert "has left its queue or the config" in show(box, "bad")["reason"]

@@ -34,6 +34,7 @@ def test_a_property_whose_name_only_begins_like_one_of_those_is_taken():
         (QUEUE, 'needs a "user"'),
         (f'{QUEUE}user = "nobody"\nbackend = "slurm"', "does not work on Slurm"),
         (JOB, 'needs a "command"'),
+        ('user = "nobody"\nsystemd = ["EnvironmentFile="]', "Name a file"),
         (f'backend = "slurm"\n{JOB}command = "true"', "does not work on Slurm"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import time
 from collections.abc import Sequence
 from functools import cache
 
@@ -13,6 +14,7 @@ from spoold.process import service
 from spoold.process.spawn import CannotStart
 from spoold.system.unit import Unit
 
+_TIME_FOR_TRUE = 5.0
 _CGROUPS = "/sys/fs/cgroup"
 _CONTROLLERS = {"MemoryMax": "memory", "MemoryHigh": "memory", "CPUQuota": "cpu"}
 
@@ -32,7 +34,7 @@ def require(options: Settings, properties: Sequence[str]) -> None:
 
 
 def try_out(uid: int, properties: list[str]) -> None:
-    """Raise a Refusal unless `true` starts under these properties. Only systemd can judge them."""
+    """Raise a Refusal unless `true` works under these properties. Only systemd can judge them."""
     if _problem(uid, *properties):
         for count, setting in enumerate(properties, 1):  # it often does not say which is at fault
             if problem := _problem(uid, *properties[:count]):
@@ -52,8 +54,12 @@ def _problem(uid: int, *properties: str) -> str | None:
             service.start(launch, launch.argv, (null.fileno(),) * 3)
         except CannotStart as error:
             return str(error)
-    Unit(service.unit_of(launch.token)).remove()
-    return None
+    unit, deadline = Unit(service.unit_of(launch.token)), time.monotonic() + _TIME_FOR_TRUE
+    while not unit.number("ExecMainCode", b"i") and time.monotonic() < deadline:
+        time.sleep(0.01)
+    has_failed = unit.number("ExecMainStatus", b"i")  # a status, or a signal
+    unit.remove()
+    return "Under it, not even `true` succeeds." if has_failed else None
 
 
 def _is_running() -> bool:

@@ -109,3 +109,16 @@ def test_a_pause_that_makes_no_sense_is_refused_and_changes_nothing(daemon):
     ]:
         assert message in daemon.run("pause", *arguments, status=status).stderr
     assert "paused" not in daemon.run("status").stdout + daemon.run("jobs").stdout
+
+
+def test_a_task_that_drains_a_queue_lends_its_slot_to_what_that_queue_waits_for(daemon):
+    daemon.start("slots = 1\n[queues.q]")
+    spoold = shlex.join(map(str, daemon.command))
+    drainer = daemon.submit(f"{daemon.gate()}; {spoold} pause q --wait")
+    daemon.submit(
+        daemon.traced("q", f"{spoold} submit --wait --queue default -- true"), "--queue=q"
+    )
+    daemon.until_marked("+q")
+    daemon.open()
+    daemon.wait(drainer)
+    assert daemon.trace() == ["+q", "-q"]

@@ -81,21 +81,24 @@ class Pausing:
     def _drain(self, caller: Caller, request: Drain) -> Steps[Drained]:
         access.require_admin(caller)
         own = self._enclosure(caller, request.token)  # a task cannot wait for its own end
-        running = self._scheduler.ledger.occupancy
-        while busy := [
-            each.task.label
-            for token, each in running().by_token.items()
-            if token != own and self._is_meant(each.task, request)
-        ]:
-            if not self._is_paused(request):
-                raise Refusal(f"the pause has ended, and this still runs: {text.some(busy)}.")
-            yield self._loop.after(_POLL)
+        # It lends its slot as any wait does, since what still runs may be waiting for one.
+        with self._enclosure.watch(caller, [], request.token, is_bare=False) as waiter:
+            while busy := self._busy(request, own):
+                if not self._is_paused(request):
+                    raise Refusal(f"the pause has ended, and this still runs: {text.some(busy)}.")
+                yield self._loop.after(_POLL)
+            yield lambda: self._scheduler.waits.is_over(waiter)
         if request.job is None:
             return Drained(sorted({*self._weightless(self._queue_names(request.queue))}))
         runs = (
             run for run in jobs.unfinished(self._db, [request.job]) if run.state == State.QUEUED
         )
         return Drained([run.label for run in runs if self._is_meant(run, request)])
+
+    def _busy(self, request: Drain, own: str | None) -> list[str]:
+        running = self._scheduler.ledger.occupancy().by_token
+        others = (each.task for token, each in running.items() if token != own)
+        return [task.label for task in others if self._is_meant(task, request)]
 
     def _is_meant(self, task: Task, request: Drain) -> bool:
         """Tell whether a task is in the queues, or part of a run of the job, that are drained."""

@@ -107,7 +107,9 @@ class Service:
         while not self._handing_over and not self._is_drained():
             self._turn()
         self._parts.output_log.close()
-        if not self._handing_over:
+        if self._handing_over:
+            self._parts.spools.hand_over()
+        else:
             for _ in range(_LAST_ANSWERS):
                 self._turn(timeout=0)
             with suppress(OSError):  # its absence tells commands that no daemon is on its way

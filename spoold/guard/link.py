@@ -127,8 +127,15 @@ class Guard:
             self._report_lapse()
             self._is_lapsed, self._reported = False, set()
 
+    def account(self) -> None:
+        """Before the daemon exits, record a lapse that the next check would have found."""
+        self._read_events()
+        if self._written:
+            self._check()
+
     def close(self) -> None:
         """End the guard, and wait until it is gone."""
+        self.account()
         self._written.clear()
         if self._socket:
             _dismiss(self._socket)

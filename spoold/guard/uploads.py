@@ -16,7 +16,7 @@ from itertools import takewhile
 from spoold.guard import copies, kernel
 from spoold.guard.names import ARRIVED, BACK_WITHIN, LEFT
 from spoold.model.names import why_left_alone
-from spoold.system import inotify
+from spoold.system import inotify, mounts
 
 _LONGEST_WALK = 0.1  # at a time, since writers of scripts may be waiting
 _UNKNOWN = ""  # the name of a lost file, if that cannot be told
@@ -167,7 +167,7 @@ class Uploads:
         try:
             if fd > self._highest_descriptor:
                 directory.folder.is_fully_watched = False
-            elif os.fstat(fd).st_dev == os.fstat(parent).st_dev:
+            elif _share_a_file_system(fd, parent):
                 directory.watch = self.inotify.add(kernel.path_of(fd), ARRIVED | LEFT)
                 directory.fd = self._merges.add(fd, fcntl.DN_CREATE)
                 self._directories[directory.watch] = directory
@@ -201,3 +201,9 @@ class Uploads:
             if directory.fd >= 0:
                 os.close(directory.fd)
             directory.fd, directory.files, directory.children = -1, set(), {}
+
+
+def _share_a_file_system(*directories: int) -> bool:
+    """Compare their mounts first, since to ask for the device may wait for another's server."""
+    ids = {mounts.mount_id(kernel.path_of(fd)) for fd in directories}
+    return len(ids) == 1 and len({os.fstat(fd).st_dev for fd in directories}) == 1

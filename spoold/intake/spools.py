@@ -92,6 +92,10 @@ class Spools:
         for spool in self._open.values():
             spool.worker.run(spool.stop_taking)
 
+    def hand_over(self) -> None:
+        """Leave the spools to the next daemon, and the guard running until that has its own."""
+        self._guard.account()
+
     def close(self) -> None:
         """Let go of every spool, at a stop that no other daemon is about to follow."""
         self._guard.close()
@@ -200,6 +204,9 @@ class Spools:
         for name in self._queues.keys() & queues:
             directories = self._queues[name].directories
             mount_ids = mounts.entered(directories, served)
+            if served and not mount_ids:  # a mount within the spool can hang its worker too
+                top = f"{os.path.realpath(directories[0])}/"
+                mount_ids = {each for point, each in served.items() if point.startswith(top)}
             if name in self._workers and self._workers[name].mount_ids != mount_ids:
                 self._retire(name)
             if name not in self._workers:

@@ -207,3 +207,20 @@ def test_a_wait_ends_only_once_the_file_has_left_for_done(daemon, mount):
     daemon.open()
     assert waiter.wait(PATIENCE) == 0
     assert names_in(mount.behind / "data/.done") == ["scan"]
+
+
+@pytest.mark.parametrize("name", [".done", "other"])
+def test_a_mount_that_hangs_within_a_local_spool_holds_up_no_other_queue(daemon, mount, name):
+    (inner := daemon.root / "uploads" / name).mkdir(parents=True)
+    put(inner.parent / "upload", "data")
+    subprocess.run(["mount", "--bind", mount.path, inner], check=True)
+    try:
+        mount.hang()
+        daemon.start(queue("uploads", inner.parent, handler(daemon)))
+        until(lambda: "uploads does not answer" in daemon.journal())
+        runs_local_work(daemon, "local")
+        mount.thaw()
+        daemon.wait()
+    finally:
+        subprocess.run(["umount", "--lazy", inner], check=True)
+    assert daemon.states() == {"upload": "succeeded", "local.sh": "succeeded"}

@@ -159,3 +159,15 @@ def test_a_spool_stays_guarded_while_its_queue_is_renamed(daemon):
         file.write(daemon.mark("second"))
     daemon.wait()
     assert sorted(daemon.trace()) == ["first", "second"]
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR2], ids=str)
+def test_a_lapse_just_before_the_daemon_exits_is_reported_by_the_next(daemon, number):
+    daemon.start(HELD)
+    daemon.process.send_signal(signal.SIGSTOP)  # so that it has no time for its own check
+    os.kill(guard_of(daemon), signal.SIGSTOP)
+    bash(daemon, "make lost > a; make kept > b; mv a $S/task.sh; mv b $S/task.sh")
+    daemon.process.send_signal(number)
+    daemon.stop(signal.SIGCONT)
+    daemon.start('settle = "10ms"').wait(status=1)
+    assert daemon.states() == {"lost-scripts": "rejected", "task.sh": "succeeded"}

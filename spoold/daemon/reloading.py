@@ -1,5 +1,6 @@
 """Changing the config of a running daemon: on request, and when a hung mount answers."""
 
+import os
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -10,6 +11,8 @@ from spoold.config.paths import Paths
 from spoold.daemon import checkup
 from spoold.errors import BadConfig
 from spoold.intake import directory
+from spoold.intake.survey import destinations
+from spoold.model.names import why_left_alone
 from spoold.scheduler.queues import Queues
 from spoold.system.io_thread import IoThread
 from spoold.system.loop import Coroutine, Loop
@@ -62,6 +65,7 @@ class Reloader:
             if name not in old.queues or _location(old.queues[name]) != _location(queue):
                 checkup.require_accounts(self._paths, queue)
                 directory.inspect(queue)
+                _refuse_second_handling(queue, old)
         return config
 
     def _await(self, queue: Queue) -> Coroutine:
@@ -77,6 +81,20 @@ class Reloader:
             refused = replace(config.queues[queue.name], path_fault=str(mistake))
             config = replace(config, queues=config.queues | {queue.name: refused})
         self._configure(config)
+
+
+def _refuse_second_handling(queue: Queue, old: Config) -> None:
+    """Refuse a hot folder that would take the files in its former `done` or `failed` for new."""
+    formers = [q.hot_folder for q in old.queues.values() if q.hot_folder and q.spool == queue.spool]
+    if not (formers and queue.hot_folder):
+        return
+    for name in destinations(formers[0]) - destinations(queue.hot_folder):
+        is_hidden = any(why_left_alone(part, is_data=True) for part in name.split("/"))
+        if not (os.path.isabs(name) or is_hidden) and os.path.isdir(f"{queue.spool}/{name}"):
+            raise BadConfig(
+                f'queue "{queue.name}" would handle all that is in {queue.spool}/{name} again. '
+                "Move that directory to the new place first."
+            )
 
 
 def _location(queue: Queue) -> tuple[object, ...]:

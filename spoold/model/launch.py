@@ -52,7 +52,7 @@ class Launch(NamedTuple):
     max_output: int = 0
     relayed: bool = False  # its submitter reads the output as it comes, so none may be dropped
     systemd: Sequence[str] = ()  # if there are any, it runs as a service with these properties
-    needed_file: str | None = None  # it replaces the last word of `argv` if they hide that path
+    needed_file: str | None = None  # the last word of `argv`; it must exist, and they may hide it
 
     @property
     def memory(self) -> int | None:

@@ -20,13 +20,13 @@ _PERL = re.compile(r"(.*/)?perl[\d.]*")
 # These two are given the original's path and then the copy's. The shell's uses eval, since a
 # sourced script would find that it has a caller. bash lets the arrays of its call stack be set only
 # if they came from the environment, and then keeps them up as it does for a script file. A trace
-# by -x starts within the eval, or it would print the whole text.
+# by -x starts within the eval, or it would print the whole text. The `:` sets `$_`.
 _CALL_STACK = ["/usr/bin/env", "BASH_SOURCE=", "BASH_LINENO=", "FUNCNAME="]
 _SHELL_ALIAS = (
     '{ case $- in *x*) set +x; set -- "$1" "set -x;"; esac; } 2>/dev/null; '
     'unset BASH_SOURCE BASH_LINENO FUNCNAME && spoold_text=$(command -p cat "$1") || exit 126; '
     'if [ "${BASH_VERSION-}" ]; then BASH_SOURCE[0]=$0; BASH_LINENO[0]=0; FUNCNAME[0]=main; fi; '
-    'eval "unset spoold_text; set --; ${2-} $spoold_text"'
+    'eval "unset spoold_text; set --; : \\"\\$0\\"; ${2-} $spoold_text"'
 )
 _PYTHON_ALIAS = """\
 import os, sys

@@ -11,7 +11,7 @@ from spoold.model.launch import Cause, Launch, Result
 from spoold.process import background, tree
 from spoold.process.ending import Ending
 from spoold.process.original import Original
-from spoold.process.spawn import spawn
+from spoold.process.spawn import CannotStart, spawn
 from spoold.process.watcher import exit_of
 from spoold.process.work import Work
 from spoold.system import kernel, procfs
@@ -60,6 +60,8 @@ class TreeSupervisor:
         launch = self.launch
         script, stdin = launch.split(payload)
         to_close: list[int] = []
+        if launch.needed_file:
+            _require_file(launch.needed_file)
         try:
             argv = self._place(script, work, to_close) if launch.file else launch.argv
             if stdin:
@@ -115,6 +117,8 @@ class TreeSupervisor:
         # If its interpreter is missing, the kernel would say that the script is.
         search = launch.env.get("PATH", os.defpath)
         if launch.starts_itself and is_executable and which(launch.argv[0], path=search):
+            if path == launch.original:  # as bash does; a script may compare it with $0
+                self.launch = launch._replace(env=launch.env | {"_": path})
             return [path]
         return [*launch.argv, path]
 
@@ -195,6 +199,16 @@ class TreeSupervisor:
             peak_memory=self._peak_memory,
         )
         self._ended(result)
+
+
+def _require_file(path: str) -> None:
+    """Start no handler on an upload that is gone, since it might do nothing and succeed."""
+    try:
+        os.lstat(path)
+    except FileNotFoundError:
+        raise CannotStart(f"its file, {path}, has been moved or removed") from None
+    except OSError:
+        return  # its user may see what we cannot, as on NFS
 
 
 @cache

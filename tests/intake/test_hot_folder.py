@@ -256,3 +256,29 @@ def test_files_that_are_left_alone_are_not_read_again_when_idle(daemon):
 def test_a_mistake_in_the_keys_is_named(daemon, keys, complaint):
     daemon.configure(f"[queues.hot]\n{keys}")
     assert complaint in daemon.run("check", status=78).stderr
+
+
+def test_no_handler_starts_on_a_claimed_file_that_has_been_removed(daemon):
+    daemon.start(f"handler = '{daemon.mark('ran')}'\nsettle = 0.01")
+    daemon.run("pause")
+    daemon.drop("a.csv", "data")
+    daemon.until_count("queued", 1)
+    [claimed] = daemon.spool.glob(".*/*/a.csv")
+    claimed.unlink()
+    daemon.run("resume")
+    assert "moved or removed" in daemon.run("wait", "a.csv", status=1).stderr
+    assert not daemon.trace()
+
+
+def test_a_reload_that_would_have_the_old_archive_handled_again_is_refused(daemon):
+    config = f"handler = '{daemon.mark('ran')}'\nsettle = 0.01\ndone = "
+    daemon.start(config + "'old'")
+    daemon.drop("a.csv", "data")
+    daemon.wait("a.csv")
+    daemon.configure(config + "'.new'")
+    assert f"{daemon.spool}/old again" in daemon.run("reload", status=78).stderr
+    (daemon.spool / "old").rename(daemon.spool / ".new")
+    daemon.run("reload")
+    daemon.reload(config + "'third'")
+    daemon.wait()
+    assert daemon.trace() == ["ran"]

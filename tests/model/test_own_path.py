@@ -35,6 +35,15 @@ def test_an_installed_script_runs_in_place_even_if_it_is_not_executable(daemon):
     assert daemon.run("submit", "--wait", path).stdout == f"/bin/sh {path} "
 
 
+@pytest.mark.parametrize("age", [0, 120])
+def test_the_last_word_before_a_script_is_its_path_as_when_bash_starts_it(daemon, age):
+    Clock(daemon).step(age)
+    daemon.start()
+    path = write(daemon, "job.sh", '#!/bin/bash\necho "$_"\n')
+    path.chmod(0o755)
+    assert daemon.run("submit", "--wait", path).stdout == f"{path}\n"
+
+
 def test_a_script_that_needs_tidying_finds_its_neighbours_but_cannot_run_in_place(daemon):
     Clock(daemon).step(120)
     daemon.start()

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from tests.guard.writers import HELD, bash, guard_of, protection, rejected, take_all
+from tests.guard.writers import HELD, bash, guard_of, protection, rejected, stall, take_all
 from tests.packaging.project import PROJECT
 from tests.rigs import needs, processes
 from tests.rigs.waiting import PATIENCE, until
@@ -35,7 +35,9 @@ def test_writes_are_kept_while_the_daemon_is_stalled_or_dead(daemon):
 def test_a_lapse_hangs_no_writer_and_is_reported_once(daemon, blow):
     daemon.start(f"{HELD}on_failure = '{daemon.mark('alert')}'")
     daemon.process.send_signal(signal.SIGSTOP)  # so nothing but the kernel can help
-    if blow:
+    if blow == signal.SIGSTOP:
+        stall(guard_of(daemon))
+    elif blow:
         os.kill(guard_of(daemon), blow)
     else:
         resource.prlimit(guard_of(daemon), resource.RLIMIT_NOFILE, (5, 5))
@@ -143,7 +145,7 @@ def test_a_guard_that_gets_a_spool_from_another_reports_the_writes_in_between(ma
     first, second = make_daemon(), make_daemon()
     first.start(HELD)
     second.start(f'spool = "{first.spool}"\n{HELD}')
-    os.kill(guard := guard_of(second), signal.SIGSTOP)
+    stall(guard := guard_of(second))
     first.stop()
     bash(first, "make lost > $S/task.sh; make last > $S/task.sh")
     os.kill(guard, signal.SIGCONT)
@@ -165,7 +167,7 @@ def test_a_spool_stays_guarded_while_its_queue_is_renamed(daemon):
 def test_a_lapse_just_before_the_daemon_exits_is_reported_by_the_next(daemon, number):
     daemon.start(HELD)
     daemon.process.send_signal(signal.SIGSTOP)  # so that it has no time for its own check
-    os.kill(guard_of(daemon), signal.SIGSTOP)
+    stall(guard_of(daemon))
     bash(daemon, "make lost > a; make kept > b; mv a $S/task.sh; mv b $S/task.sh")
     daemon.process.send_signal(number)
     daemon.stop(signal.SIGCONT)

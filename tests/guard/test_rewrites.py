@@ -14,6 +14,7 @@ from tests.guard.writers import (
     guard_of,
     protection,
     rejected,
+    stall,
     take_all,
 )
 from tests.rigs import needs, processes
@@ -180,7 +181,7 @@ def test_a_write_that_could_not_be_kept_is_a_failure_that_is_told(daemon, way):
     daemon.start(config, wrapper=WITHOUT_FANOTIFY)
     for word in "abc":
         (daemon.scratch / word).write_text(daemon.mark(word))
-    os.kill(guard := guard_of(daemon), signal.SIGSTOP)
+    stall(guard := guard_of(daemon))
     for word in "abc":
         if way == "in place":
             daemon.drop("task.sh", f"#!/bin/sh\n\n\n{daemon.mark(word)}\n")

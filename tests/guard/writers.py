@@ -2,9 +2,11 @@
 
 import os
 import shlex
+import signal
 import subprocess
 
-from tests.rigs.waiting import PATIENCE
+from tests.rigs import processes
+from tests.rigs.waiting import PATIENCE, until
 
 # Nothing is taken until the config is changed, however slow the machine is.
 HELD = 'settle = "1h"\nslots = 1\n'
@@ -33,6 +35,12 @@ def protection(daemon):
 def guard_of(daemon):
     (guard,) = daemon.processes("spoold-guard")
     return guard
+
+
+def stall(guard):
+    """Stop a guard. Its serving thread works on until the main thread has taken the signal."""
+    os.kill(guard, signal.SIGSTOP)
+    until(lambda: processes.stat(guard)[:1] == ["T"] or not processes.is_alive(guard))
 
 
 def rejected(daemon):

@@ -12,7 +12,7 @@ from spoold.intake.context import SpoolDir
 from spoold.intake.settling import REPLACED, Settling
 from spoold.store import claims, migrations
 from spoold.system import mounts
-from tests.guard.writers import guard_of, rejected
+from tests.guard.writers import guard_of, rejected, stall
 from tests.rigs.tracer import Step, Tracer
 from tests.rigs.waiting import until
 
@@ -105,7 +105,7 @@ def move_in(daemon, *paths):
 
 def test_renames_that_the_kernel_reports_as_one_are_each_counted(daemon):
     daemon.start(HANDLER + "settle = 0.01").process.send_signal(signal.SIGSTOP)
-    os.kill(guard := guard_of(daemon), signal.SIGSTOP)
+    stall(guard := guard_of(daemon))
     move_in(daemon, "x.csv", "x.csv", "x.csv")
     os.kill(guard, signal.SIGCONT)
     daemon.process.send_signal(signal.SIGCONT)

@@ -30,6 +30,7 @@ def handler(daemon):
 
 def put(path, text):
     """Behind the mount, and whole at once."""
+    until(path.parent.is_dir)  # a start waits only half a second for a spool to be made there
     (draft := path.with_name(".draft")).write_text(text)
     draft.rename(path)
 

@@ -109,14 +109,21 @@ def test_a_restart_replaces_the_guard_and_loses_nothing(daemon, tmp_path, releas
     assert sorted(daemon.trace()) == sorted((daemon.scratch / "written").read_text().split())
 
 
+def remote_guards(daemon):
+    """Between its fork and its exec, one has the name and the arguments of its parent."""
+    pids = daemon.processes()
+    remote = [pid for pid in pids if processes.arguments(pid)[-1:] == [b"3"]]
+    return [pid for pid in remote if processes.name(pid) == "spoold-guard"]
+
+
 @pytest.mark.rig
 def test_a_mount_that_hangs_leaves_the_other_spools_guarded(daemon, mount):
     daemon.start(f"{HELD}[queues.far]\nspool = '{mount.path}/far'")
-    until(lambda: len(daemon.processes("spoold-guard")) == 2)
-    guards = daemon.processes("spoold-guard")
     far = mount.path / "far"
     # The guard of that spool is to meet the hang in the middle of its work.
-    (of_far,) = [each for each in guards if int(processes.stat(each)[1]) in guards]
+    (of_far,) = until(lambda: remote_guards(daemon))
+    guards = daemon.processes("spoold-guard")
+    assert len(guards) == 2
     until(lambda: processes.descriptors(of_far) >= 10)  # it has taken up its spool
     os.kill(of_far, signal.SIGSTOP)
     (far / "far.sh").write_text(":")
@@ -145,10 +152,13 @@ def test_a_guard_that_gets_a_spool_from_another_reports_the_writes_in_between(ma
     first, second = make_daemon(), make_daemon()
     first.start(HELD)
     second.start(f'spool = "{first.spool}"\n{HELD}')
+    # If the guard is stopped for too long it dies, and no other may be started before the writes.
+    second.process.send_signal(signal.SIGSTOP)
     stall(guard := guard_of(second))
     first.stop()
     bash(first, "make lost > $S/task.sh; make last > $S/task.sh")
     os.kill(guard, signal.SIGCONT)
+    second.process.send_signal(signal.SIGCONT)
     until(lambda: any(first.spool.glob(".*lost-scripts")) or rejected(second))
 
 

@@ -12,12 +12,13 @@ from tests.guard.writers import (
     WITHOUT_FANOTIFY,
     bash,
     guard_of,
+    is_idle,
     protection,
     rejected,
     stall,
     take_all,
 )
-from tests.rigs import needs, processes
+from tests.rigs import needs
 from tests.rigs.waiting import until
 
 pytestmark = pytest.mark.slow
@@ -169,10 +170,6 @@ def test_without_fanotify_a_write_is_kept_if_the_guard_is_in_time(daemon):
         until(lambda: is_idle(guard_of(daemon)))
     take_all(daemon)
     assert daemon.trace() == list("012345")
-
-
-def is_idle(process):
-    return all(processes.stat(thread)[0] == "S" for thread in os.listdir(f"/proc/{process}/task"))
 
 
 @pytest.mark.parametrize("way", ["in place", "moved in"])

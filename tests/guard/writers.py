@@ -37,6 +37,10 @@ def guard_of(daemon):
     return guard
 
 
+def is_idle(guard):
+    return all(processes.stat(thread)[0] == "S" for thread in os.listdir(f"/proc/{guard}/task"))
+
+
 def stall(guard):
     """Stop a guard. Its serving thread works on until the main thread has taken the signal."""
     os.kill(guard, signal.SIGSTOP)

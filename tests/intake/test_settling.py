@@ -12,7 +12,7 @@ from spoold.intake.context import SpoolDir
 from spoold.intake.settling import REPLACED, Settling
 from spoold.store import claims, migrations
 from spoold.system import mounts
-from tests.guard.writers import guard_of, rejected, stall
+from tests.guard.writers import guard_of, is_idle, rejected, stall
 from tests.rigs.tracer import Step, Tracer
 from tests.rigs.waiting import until
 
@@ -63,8 +63,9 @@ def arriving(daemon):
 def test_what_is_renamed_into_place_is_taken_long_before_what_is_written_there(daemon):
     daemon.start(HANDLER)
     daemon.drop("scan.pdf", "")
-    rename_in(daemon, "", "emptied.csv")
-    daemon.drop("emptied.csv", "")
+    with open(draft := daemon.spool / "emptied.part", "w"):  # so it is not taken in between
+        draft.rename(daemon.spool / "emptied.csv")
+        daemon.drop("emptied.csv", "")
     for number in (1, 2, 3):
         rename_in(daemon, str(number))
         daemon.until_count("succeeded", number)
@@ -123,6 +124,7 @@ def test_a_file_that_is_replaced_while_the_daemon_is_dead_is_a_rejected_task(dae
     (daemon.spool / "new").mkdir()
     move_in(daemon, "new/x.csv", *paths)
     until(lambda: [*daemon.spool.glob(".spoold-lost-*.log")])
+    until(lambda: is_idle(guard_of(daemon)))  # it may watch `new` only after that record
     move_in(daemon, "new/x.csv")
     daemon.start(keys + "settle = 0.01").wait(status=1)
     assert sorted(rejected(daemon)) == ["new/x.csv", "old/x.csv", "x.csv"]
@@ -164,6 +166,7 @@ def test_a_loss_is_reported_once_if_the_daemon_dies_just_after_the_commit(daemon
 def test_a_file_that_is_written_again_or_withdrawn_first_is_not_rejected(daemon):
     daemon.start(HANDLER + "settle = 0.01").process.send_signal(signal.SIGSTOP)
     daemon.drop("export.csv", "withdrawn").unlink()
+    until(lambda: is_idle(guard_of(daemon)))  # it counts from when it sees the removal
     time.sleep(1)  # a name that is back at once was overwritten
     rename_in(daemon, "half")
     daemon.drop("export.csv", "whole")

@@ -24,6 +24,10 @@ def name(pid):
     return _read(pid, "comm").decode(errors="replace").strip()
 
 
+def arguments(pid):
+    return _read(pid, "cmdline").split(b"\0")[:-1]
+
+
 def cpu_seconds(pid):
     return sum(map(int, stat(pid)[11:13])) / os.sysconf("SC_CLK_TCK")
 

@@ -203,6 +203,9 @@ def test_jobs_lists_what_is_due_in_order_and_expect_waits_for_the_next_due_time(
         jobs.leap = {command = 'true', schedule = '0 9 29 2 *', expect = 0.1, timezone = 'Japan'}
         jobs.often = {command = 'true', schedule = ['*/2 * * * *', '* * * * *'], jitter = '1h'}
     """)
+    # A slow first run is overdue too, and its success ends that for a moment.
+    until(lambda: daemon.states().get("boot") == "succeeded")
+    until(lambda: daemon.json("jobs")[-1]["overdue"])
     until(lambda: 'job "boot": it is overdue' in daemon.journal())
     assert '"leap"' not in daemon.journal()
     shown = daemon.json("jobs")

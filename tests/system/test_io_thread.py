@@ -9,6 +9,7 @@ from spoold.reporting.health import Health
 from spoold.system import io_thread
 from spoold.system.io_thread import IoThread, blocking
 from spoold.system.loop import Loop
+from tests.rigs.waiting import until
 
 
 def begin(loop, steps):
@@ -51,13 +52,17 @@ def test_the_loop_turns_during_a_blocking_call_and_at_no_other_time():
             ticks.append(None)
             yield None
 
+    def await_tick(_):
+        before = len(ticks)
+        until(lambda: len(ticks) > before)
+
     def ticks_during(sleep):
         before = len(ticks)
         sleep(0.1)
         return len(ticks) - before
 
     loop.begin(tick())
-    sleeps = time.sleep, blocking(time.sleep), time.sleep
+    sleeps = time.sleep, blocking(await_tick), time.sleep
     counts = begin(loop, IoThread(loop).call(lambda: [ticks_during(each) for each in sleeps]))
     turn_until(loop, lambda: counts)
     assert [count > 0 for count in counts[0]] == [False, True, False]

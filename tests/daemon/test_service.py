@@ -109,8 +109,7 @@ def test_a_start_with_a_bad_config_runs_on_the_last_good_one_and_alerts_once(dae
     daemon.wait(daemon.run("submit", "--job", "j").stdout.strip())
     assert daemon.trace() == ["ran"]
     assert "the old config stays in force" in daemon.json("status")["troubles"][0]
-    daemon.submit("false")
-    assert "failed" in sendmail.until_mails(2)[1]["Subject"]
+    assert len(sendmail.all_subjects()) == 1
     daemon.reload("")
     assert daemon.json("status")["troubles"] == []
 

@@ -54,6 +54,9 @@ def make(
         argv, file = batch.LINE_SHELL, f"line-{name.rpartition(':')[2]}"
     env = {**context.env, **options.env, "SPOOLD_TASK_NAME": name, **variables}
     env.pop("_", None)  # the submitting shell's note of the last command that it ran
+    is_unaware = "BASH_ENV" not in env and own_path.never_sees_its_path(argv, source)
+    if is_unaware:  # it needs no alias, under which bash treats some errors in another way
+        more.pop("alias", None)
     launch = Launch(
         argv,
         file,
@@ -63,7 +66,7 @@ def make(
         options.timeout or None,
         options.kill_after,
         script_size=len(source) if file else 0,
-        copy_is_reusable="BASH_ENV" not in env and own_path.never_sees_its_path(argv, source),
+        copy_is_reusable=is_unaware,
         limits=context.limits,
         weight=options.weight,
         process_options=options.of_process(),

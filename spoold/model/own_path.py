@@ -79,7 +79,8 @@ def alias(interpreter: list[str], original: str) -> list[str] | None:
         return [*interpreter, "-c", _PYTHON_ALIAS, original]
     if interpreter and _PERL.fullmatch(interpreter[0]):  # it reaches $0 alone, for modules' sake
         digits = original.encode(errors="surrogateescape").hex()
-        return [*interpreter, f"-M5;BEGIN{{$0=pack('H*','{digits}')}}"]
+        words = filter(None, (word.removesuffix("--").strip() for word in interpreter))
+        return [*words, f"-M5;BEGIN{{$0=pack('H*','{digits}')}}"]
     return None
 
 

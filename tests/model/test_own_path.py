@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -42,6 +43,22 @@ def test_the_last_word_before_a_script_is_its_path_as_when_bash_starts_it(daemon
     path = write(daemon, "job.sh", '#!/bin/bash\necho "$_"\n')
     path.chmod(0o755)
     assert daemon.run("submit", "--wait", path).stdout == f"{path}\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "#!/bin/bash\ndeclare -i n\nn='3 files'\necho done",
+        "#!/bin/bash -u\necho $unset",
+        "#!/bin/bash -n\nif then",
+        "#!/usr/bin/perl -w --\nprint $0;",
+    ],
+)
+def test_a_new_script_ends_as_it_does_by_hand(daemon, text):
+    (path := write(daemon, "job", text)).chmod(0o755)
+    by_hand = subprocess.run([path], capture_output=True, text=True)
+    done = daemon.start().run("submit", "--wait", path, status=by_hand.returncode)
+    assert done.stdout == by_hand.stdout
 
 
 def test_a_script_that_needs_tidying_finds_its_neighbours_but_cannot_run_in_place(daemon):

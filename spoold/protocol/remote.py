@@ -9,17 +9,7 @@ from spoold.errors import NotFound, Refusal, TimedOut
 from spoold.model.variables import TOKEN_VARIABLE
 from spoold.protocol.commands import MAX_CHANGED, Cancel, Changed, Prioritize, Retry
 from spoold.protocol.messages import Reply, Request
-from spoold.protocol.queries import (
-    Find,
-    Found,
-    Listing,
-    ListResumable,
-    Look,
-    Row,
-    Taken,
-    Waited,
-    WaitFor,
-)
+from spoold.protocol.queries import Find, Found, Listing, Look, Row, Taken, Waited, WaitFor
 from spoold.protocol.summary import Filter, TaskSummary
 from spoold.protocol.transport import OnProgress, Transport
 
@@ -56,8 +46,6 @@ class Remote:
             if stale:
                 yield Changed([], [(Refusal.__name__, why) for why in stale.values()], [])
             sound = [each for each in piece if each not in stale]
-            if not as_submitted:
-                files.require_current(self.read(ListResumable(sound)))
             request = Retry(sound, tuple(resumed.intersection(sound)), as_submitted)
             reply = self.transport.ask(request)
             resumed.update(*(range(first, last + 1) for first, last in reply.resumed))

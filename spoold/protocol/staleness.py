@@ -7,12 +7,21 @@ not read, and a file that does not answer holds up only the one who asked.
 import hashlib
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache
+from typing import Any
 
 from spoold.errors import Refusal
 from spoold.model import batch, script
-from spoold.protocol.queries import ListOriginals, OriginalFile, OriginalsPage, Resumable
+from spoold.protocol.messages import Request
+from spoold.protocol.queries import (
+    ListOriginals,
+    ListResumable,
+    OriginalFile,
+    OriginalsPage,
+    Resumable,
+)
 
 
 def digest(text: bytes) -> str:
@@ -22,36 +31,40 @@ def digest(text: bytes) -> str:
 class Files:
     """Compares tasks with their files. It keeps the last one read, which a batch's lines share."""
 
-    def __init__(self, ask: Callable[[ListOriginals], OriginalsPage]) -> None:
+    def __init__(self, ask: Callable[[Request[Any]], Any]) -> None:
         self._ask = ask
         self._digests = lru_cache(maxsize=1)(_digests)
+        self._skipped_changes: dict[int, str | None] = {}  # by task or batch, once it is compared
 
     def objections(self, ids: list[int]) -> dict[int, str]:
         """Return why each of these tasks or batches that would run stale text is not retried."""
+        changes = self._changes(ListOriginals(ids))
+        others = [each for each in ids if each not in changes]
+        if self._resumed_change(others):  # that is rare, so only now is each asked about alone
+            for each in others:
+                if change := self._resumed_change([each]):
+                    changes[each] = f"{change}, which the retry of {each} may resume"
+        remedy = "Submit it again, or run the old text with: spoold retry --as-submitted"
+        return {each: f"{change}. {remedy} {each}" for each, change in changes.items()}
+
+    def _resumed_change(self, ids: list[int]) -> str | None:
+        """Return a change to any of the skipped work that a retry of these may resume."""
+        resumable: Resumable = self._ask(ListResumable(ids))
+        known = self._skipped_changes
+        new = [each for each in resumable.ids if each not in known]
+        known |= dict.fromkeys(new) | self._changes(ListOriginals(new, only_skipped=True))
+        return resumable.changed_job or next(filter(None, map(known.get, resumable.ids)), None)
+
+    def _changes(self, request: ListOriginals) -> dict[int, str]:
+        """Return the first change for each id that has any."""
         found: dict[int, str] = {}
-        for original in self._originals(ids):
-            if original.asked not in found and (change := self._change(original)):
-                found[original.asked] = (
-                    f"{change}. Submit it again, or run the old text with: "
-                    f"spoold retry --as-submitted {original.asked}"
-                )
-        return found
-
-    def require_current(self, resumable: Resumable) -> None:
-        """Refuse a retry that would resume skipped work whose text has changed."""
-        changes = map(self._change, self._originals(resumable.ids, only_skipped=True))
-        if change := resumable.changed_job or next(filter(None, changes), None):
-            raise Refusal(
-                f"{change}, which this retry would resume. "
-                "Submit it again, or run the old text with: spoold retry --as-submitted"
-            )
-
-    def _originals(self, ids: list[int], only_skipped: bool = False) -> Iterator[OriginalFile]:
-        request = ListOriginals(ids, 0, only_skipped)
         while request.ids:
-            page = self._ask(request)
-            yield from page.originals
-            request = ListOriginals(page.ids_left, page.after, only_skipped)
+            page: OriginalsPage = self._ask(request)
+            for original in page.originals:
+                if original.asked not in found and (change := self._change(original)):
+                    found[original.asked] = change
+            request = replace(request, ids=page.ids_left, after=page.after)
+        return found
 
     def _change(self, original: OriginalFile) -> str | None:
         label, path = original.label, original.path

@@ -109,8 +109,10 @@ def test_a_retry_resumes_no_edited_script_line_or_job(daemon):
         assert f"{file} no longer has" in refusal(daemon, "a.tasks:1")
         file.write_text(old)
     daemon.reload("jobs.c = {command = 'echo new', after = 'b.sh'}")
-    assert 'job "c" no longer has the command' in refusal(daemon, "a.tasks:1")
-    assert set(daemon.states().values()) == {"failed", "skipped"}
+    other = failed(daemon, "--", "false")
+    assert 'job "c" no longer has the command' in refusal(daemon, "a.tasks:1", other)
+    daemon.wait(other, status=1)
+    assert [task["attempts"] for task in daemon.tasks()] == [1, 0, 0, 0, 2]
 
     daemon.run("retry", "--as-submitted", "a.tasks:1")
     daemon.wait(last)

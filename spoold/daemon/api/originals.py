@@ -67,6 +67,7 @@ def _job_change(db: Database, config: Config, run: Task) -> str | None:
     job = config.jobs.get(run.name)
     if not (job and job.command):
         return None
+    queue = config.queue_of(job)
     spec, _, stdin = tasks.body(db, run)
     if spec.is_submitted or spec.context:  # in format 2, only a context tells
         return None
@@ -75,12 +76,13 @@ def _job_change(db: Database, config: Config, run: Task) -> str | None:
         same = {
             "command": command == job.command,
             "stdin": stdin == job.stdin.encode(),
-            "shell": job.shell in (None, shell),
+            # The flags of a queue's shell do not count, since 0.2.0 gave it no pipefail.
+            "shell": shell == job.shell if job.shell else shell[:1] == queue.command_shell[:1],
         }
     elif run.kind == "batch" and spec.path:
         same = {"command": spec.path == os.path.normpath(job.command)}
     else:
         return None
-    same["user"] = run.uid == config.queue_of(job).uid
+    same["user"] = run.uid == queue.uid
     changed = [key for key in same if not same[key]]
     return f'job "{job.name}" no longer has the {changed[0]} of {run.label}' if changed else None

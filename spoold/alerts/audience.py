@@ -9,6 +9,7 @@ from spoold.config import accounts, keys
 from spoold.config.file import DEFAULT_QUEUE, Config
 from spoold.config.job import Job
 from spoold.config.paths import SYSTEM, Paths
+from spoold.model.options import merge
 from spoold.model.task import Spec
 from spoold.model.values import BadValue
 from spoold.reporting import text
@@ -66,6 +67,15 @@ def of(
     return found
 
 
+def of_output(config: Config, queue_name: str, job: Job, uid: int, spec: Spec) -> list[Recipient]:
+    """Return who is mailed what a run of a job with `mail_output` prints."""
+    who = of(config, queue_name, job)._replace(on_failure=None)
+    if not job.inherit:
+        who = who._replace(mail_to=job.alerts.get("mail_to"))
+    # The job has asked for mail, so any daemon mails its user, as the system's does.
+    return who.recipients(SYSTEM, uid, spec)
+
+
 def sendmail() -> str | None:
     found = shutil.which("sendmail") or shutil.which("/usr/sbin/sendmail")
     return found and os.path.abspath(found)
@@ -78,8 +88,11 @@ def sendmail_to(to: Recipient) -> list[str]:
 
 def is_still_mailed(config: Config, paths: Paths, address: str) -> bool:
     """Tell whether a config could have a report sent to this address."""
-    if any(job.mail_output for job in config.jobs.values()):  # which may go to any MAILTO
-        return True
+    for job in (each for each in config.jobs.values() if each.mail_output):
+        queue = config.queue_of(job)
+        spec = Spec(merge(queue.options, job.options))
+        if any(to.address == address for to in of_output(config, job.queue, job, queue.uid, spec)):
+            return True
     found = _all(config).values()
     return any(address in (each.mail_to or ()) or each.mails_owners(paths) for each in found)
 

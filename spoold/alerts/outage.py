@@ -5,6 +5,7 @@ Every other alert is stored first, and its hook and its mail are tasks. This one
 
 import os
 import time
+from contextlib import suppress
 
 from spoold.alerts import audience, hooks, mime, report
 from spoold.config import accounts
@@ -50,29 +51,24 @@ class Outage:
 
     def _alert(self, alarm: Alarm) -> Coroutine:
         who, message = audience.of(self._queues.config, alarm.queue), report.of_alarm(alarm)
-        commands = []
         if who.on_failure:
-            commands.append(
-                (who.uid, [default_shell(), "-c", who.on_failure], message.body.encode())
-            )
+            hook = [default_shell(), "-c", who.on_failure]
+            if not (yield from self._run(alarm, who.uid, hook, message.body.encode())):
+                who = who._replace(on_failure=None)
         for to in who.recipients(self._paths, os.geteuid()):
             mail = mime.as_mail(message, accounts.user_name(to.sender), to.address)
-            commands.append((to.sender, audience.sendmail_to(to), mail))
-        for uid, argv, stdin in commands:
-            if (yield from self._run(alarm, uid, argv, stdin)):
-                self._quiet_until = time.monotonic() + _AFTER_ALERT
-            else:
-                journal.error(f"alerts are held up, and {argv[0]} has failed to say so")
+            yield from self._run(alarm, to.sender, audience.sendmail_to(to), mail)
 
     def _run(self, alarm: Alarm, uid: int, argv: list[str], stdin: bytes) -> Steps[bool]:
         """Run a hook or sendmail as a user, and tell whether it has succeeded."""
-        if not (account := accounts.account(uid)):
-            return False
-        env = self._paths.environment | report.variables(report.stand_in(alarm))
-        env |= {"HOME": account.home, "USER": account.name, "PATH": search_path("")}
-        user = None if uid == os.geteuid() else account.identity
-        try:
-            done = yield from helpers.run(self._loop, argv, hooks.TIMEOUT, env, stdin, user)
-        except OSError:
-            return False
-        return done.status == 0
+        if account := accounts.account(uid):
+            env = self._paths.environment | report.variables(report.stand_in(alarm))
+            env |= {"HOME": account.home, "USER": account.name, "PATH": search_path("")}
+            user = None if uid == os.geteuid() else account.identity
+            with suppress(OSError):
+                done = yield from helpers.run(self._loop, argv, hooks.TIMEOUT, env, stdin, user)
+                if done.status == 0:
+                    self._quiet_until = time.monotonic() + _AFTER_ALERT
+                    return True
+        journal.error(f"alerts are held up, and {argv[0]} has failed to say so")
+        return False

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from spoold.alerts import audience, hooks, mime, report
 from spoold.config import accounts
-from spoold.config.paths import SYSTEM, Paths
+from spoold.config.paths import Paths
 from spoold.model.output import Cursor
 from spoold.model.task import FAILURES, Event, Task
 from spoold.output import reader
@@ -60,11 +60,7 @@ def _recipients(scheduler: Scheduler, task: Task) -> list[Recipient]:
     config = scheduler.queues.config
     if not ((job := config.job_of(task)) and job.mail_output):
         return []
-    who = audience.of(config, task.queue, job)._replace(on_failure=None)
-    if not job.inherit:
-        who = who._replace(mail_to=job.alerts.get("mail_to"))
-    # The job has asked for mail, so any daemon mails its user, as the system's does.
-    return who.recipients(SYSTEM, task.uid, tasks.spec(scheduler.db, task))
+    return audience.of_output(config, task.queue, job, task.uid, tasks.spec(scheduler.db, task))
 
 
 def _body(db: Database, paths: Paths, run: Task) -> str:

@@ -86,6 +86,8 @@ def digest(first: list[Message], total: int) -> Message:
     lines += [f"    {message.subject}" for message in first]
     if total > len(first):
         lines += [f"    and {total - len(first):,} more. See: spoold list --state failed"]
+    if total > sum(bool(message.body) for message in first[:IN_FULL]):
+        lines += ["", "Not all are quoted below. For the others: spoold show ID; spoold log ID"]
     reports = [_as_text(lines), *(each.body for each in first[:IN_FULL] if each.body)]
     return Message(f"{total:,} alerts: {first[0].subject}, ...", f"\n{'-' * 72}\n".join(reports))
 

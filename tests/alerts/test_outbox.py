@@ -77,3 +77,14 @@ def test_an_address_that_is_refused_altogether_is_reported_to_the_default_queues
     daemon.start("mail_to = 'ops'\nqueues.q.mail_to = 'typo'").submit("false", "--queue=q")
     (mail,) = sendmail.until_mails(1)
     assert "a refused mail to typo" in mail["Subject"] and "554 spam" in mail.get_content()
+
+
+@pytest.mark.slow
+def test_mail_follows_a_mended_address_though_another_job_mails_its_output(daemon):
+    sendmail = Sendmail(daemon)
+    sendmail.broken.write_text("typo\n")
+    job = "\njobs.other = {command = 'true', mail_output = true, mail_to = 'bob'}"
+    daemon.start(f"mail_to = 'typo'{job}").submit("false")
+    until(lambda: "mail to typo: sendmail failed" in daemon.journal())
+    daemon.reload(f"mail_to = 'ops'{job}")
+    assert sendmail.until_mails(1)[0]["Arguments"] == "-i ops"

@@ -1,9 +1,9 @@
 """Changing the config of a running daemon: on request, and when a hung mount answers."""
 
-import os
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from spoold.config import links, reader
 from spoold.config.file import Config, Queue
@@ -88,11 +88,13 @@ def _refuse_second_handling(queue: Queue, old: Config) -> None:
     formers = [q.hot_folder for q in old.queues.values() if q.hot_folder and q.spool == queue.spool]
     if not (formers and queue.hot_folder):
         return
-    for name in destinations(formers[0]) - destinations(queue.hot_folder):
-        is_hidden = any(why_left_alone(part, is_data=True) for part in name.split("/"))
-        if not (os.path.isabs(name) or is_hidden) and os.path.isdir(f"{queue.spool}/{name}"):
+    skipped = destinations(queue.hot_folder)
+    for path in map(Path, destinations(formers[0])):
+        is_hidden = any(why_left_alone(part, is_data=True) for part in path.parts)
+        is_skipped = path.is_absolute() or any(map(path.is_relative_to, skipped))
+        if not (is_hidden or is_skipped) and any((queue.spool / path).glob("*")):
             raise BadConfig(
-                f'queue "{queue.name}" would handle all that is in {queue.spool}/{name} again. '
+                f'queue "{queue.name}" would handle all that is in {queue.spool / path} again. '
                 "Move that directory to the new place first."
             )
 

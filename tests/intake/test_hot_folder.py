@@ -279,6 +279,8 @@ def test_a_reload_that_would_have_the_old_archive_handled_again_is_refused(daemo
     assert f"{daemon.spool}/old again" in daemon.run("reload", status=78).stderr
     (daemon.spool / "old").rename(daemon.spool / ".new")
     daemon.run("reload")
+    daemon.reload(config + "'third/ok'")
+    (daemon.spool / "third/ok/handled").mkdir(parents=True)
     daemon.reload(config + "'third'")
     daemon.wait()
     assert daemon.trace() == ["ran"]

@@ -71,6 +71,11 @@ class Names:
         has_work = self.displaced or self._departed or self._nameless or self._moved_in
         return _COUNTED_WITHIN if has_work else None
 
+    @property
+    def is_safe(self) -> bool:
+        """Tell whether each script that has lost its name so far is kept, or recorded as lost."""
+        return not self.displaced and not self._moved_in
+
     def add(self, directory: int, bypass: int | None) -> GuardedSpool:
         watch = self.inotify.add(kernel.path_of(directory), _OF_A_SPOOL)
         spool = self._spools[watch] = GuardedSpool(directory, bypass, self._merges)
@@ -83,6 +88,8 @@ class Names:
         return spool
 
     def remove(self, spool: GuardedSpool) -> None:
+        if spool in self._moved_in:
+            self._report_merged_arrivals(spool, self._moved_in.pop(spool)[0])
         (watch,) = [watch for watch, each in self._spools.items() if each is spool]
         self.inotify.remove(watch)
         del self._spools[watch]
@@ -360,6 +367,7 @@ class Names:
         self._read_events()
         merged = max(min(before, counts[spool.arrivals]), 0)
         counts[spool.arrivals] -= merged
+        names |= self._moved_in.get(spool, (set(), 0))[0]  # the count may cover those just read
         scripts = sorted(name for name in names if not why_left_alone(name))
         for _ in range(merged if scripts else 0):
             copies.record_loss(spool.fd, " or ".join(scripts[:3]))

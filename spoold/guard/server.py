@@ -193,7 +193,7 @@ class Server:
 
     def _is_safe(self) -> bool:
         """Tell whether no script exists only in our memory, or only through our descriptors."""
-        return not self._names.displaced and not (self._opens and self._opens.rewritten)
+        return self._names.is_safe and not (self._opens and self._opens.rewritten)
 
     def _tick(self, now: float) -> None:
         if self._opens:

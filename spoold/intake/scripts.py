@@ -37,7 +37,7 @@ _FLAWS = {
     "`sed -i` or `mv`, and that one runs. If this one should run too, drop it again.",
     copies.LAPSE: "scripts may have been lost: the spool was written while its guard was dead, "
     "stalled or overrun. If a name was written more than once just then, see which scripts ran, "
-    "and drop the others again.",
+    "and drop the others again. Two that were written at once may have run as a mix.",
 }
 _NOT_FILES = {
     stat.S_IFLNK: "it is a symbolic link. Copy the file itself.",

@@ -28,14 +28,21 @@ def wait_for(check):
     return check()
 
 
-def bad_runs(runs, writes):
-    """No write runs twice. A run is one whole write, and any that were appended to it."""
+def bad_runs(runs, writes, unguarded):
+    """No write runs twice. A run is one whole write, and any that were appended to it.
+
+    Only the guard keeps two writers of a name apart. `unguarded` has the words of the writes that
+    shared a name in a round in which its lapse was reported.
+    """
     by_word = {write.word: write for write in writes}
     breaches, times = [], Counter()
     for run in runs:
         words = [token[1:] for token in run[::2]]
         is_whole = run and run == [token for word in words for token in (f"<{word}", f"{word}>")]
-        if not is_whole or any(by_word[word].way != ">>" for word in words[1:]):
+        is_mix = not is_whole or any(by_word[word].way != ">>" for word in words[1:])
+        if is_mix and run and {token.strip("<>") for token in run} <= unguarded:
+            continue
+        if is_mix:
             breaches.append(f"a mix or a part ran: {' '.join(run)}")
         times.update(set(words))
     return breaches + [f"it ran {n} times: {by_word[word]}" for word, n in times.items() if n > 1]
@@ -111,6 +118,12 @@ def has_lapsed(alerts, uploads=False):
     """Tell whether somebody was told that files may have been lost for want of the guard."""
     words = f"{'uploads' if uploads else 'scripts'} may have been lost"
     return any(words in alert.report for alert in alerts)
+
+
+def unguarded_words(host):
+    writes = [write for write in host.writes() if not write.is_upload]
+    shared = {w.word for w in writes} - {w.word for w in _with_a_name_of_their_own(writes)}
+    return shared if has_lapsed(host.alerts()) else set()
 
 
 def _with_a_name_of_their_own(writes):

@@ -51,6 +51,8 @@ class Host:
         """
 
     def begin_round(self):
+        """Wait for a guard that has kept dying, since a lapse has only one alert."""
+        until(lambda: self.queues()[self.script_queue]["protection"] == "full")
         self.round += 1
         self.volleys = []
         (self.daemon.scratch / "gate").unlink(missing_ok=True)

@@ -12,7 +12,7 @@ def run(daemon, seed, faults=FAULTS):
 
     Each round is audited by itself, so that one round's alert excuses no other's loss.
     """
-    host, writes, figures = Host(daemon, seed), [], Counter()
+    host, writes, unguarded, figures = Host(daemon, seed), [], set(), Counter()
     for fault in host.chance.sample(faults, len(faults)):
         host.begin_round()
         fault(host)
@@ -20,7 +20,9 @@ def run(daemon, seed, faults=FAULTS):
         host.until_ended(host.script_queue)
         host.until_ended(host.upload_queue)
         writes += host.writes()
-        breaches = audit.wait_for(lambda: _unsettled(host)) + audit.bad_runs(host.runs(), writes)
+        breaches = audit.wait_for(lambda: _unsettled(host))
+        unguarded |= audit.unguarded_words(host)
+        breaches += audit.bad_runs(host.runs(), writes, unguarded)
         figures["rounds"] += 1
         figures["rounds with a lapse of the guard"] += audit.has_lapsed(host.alerts())
         figures["rejected tasks"] += sum(alert.state == "rejected" for alert in host.alerts())
@@ -30,7 +32,8 @@ def run(daemon, seed, faults=FAULTS):
     daemon.stop()
     figures["writes that exited 0"] = sum(write.status == 0 for write in writes)
     figures["runs"] = len(host.runs())
-    return [f"seed {seed}: {breach}" for breach in audit.bad_runs(host.runs(), writes)], figures
+    breaches = audit.bad_runs(host.runs(), writes, unguarded)
+    return [f"seed {seed}: {breach}" for breach in breaches], figures
 
 
 def _unsettled(host):

@@ -8,6 +8,8 @@ import sys
 
 import pytest
 
+from spoold.guard import orders
+from spoold.system import channel
 from tests.guard.writers import HELD, bash, guard_of, protection, rejected, stall, take_all
 from tests.packaging.project import PROJECT
 from tests.rigs import needs, processes
@@ -183,3 +185,19 @@ def test_a_lapse_just_before_the_daemon_exits_is_reported_by_the_next(daemon, nu
     daemon.stop(signal.SIGCONT)
     daemon.start('settle = "10ms"').wait(status=1)
     assert daemon.states() == {"lost-scripts": "rejected", "task.sh": "succeeded"}
+
+
+def test_a_guard_that_is_relieved_first_counts_the_renames_that_were_one_event(daemon):
+    daemon.start(HELD)
+    guard = guard_of(daemon)
+    bash(daemon, "for word in a b c; do make $word > $word; done")
+    daemon.kill()
+    with channel.connect(f"{daemon.state}/guard.sock") as successor:
+        stall(guard)
+        for word in "abc":
+            (daemon.scratch / word).rename(daemon.spool / "task.sh")
+        successor.send(orders.QUIT)
+        os.kill(guard, signal.SIGCONT)
+        until(lambda: not processes.is_alive(guard))
+    daemon.start('settle = "10ms"').wait(status=1)
+    assert (daemon.trace(), rejected(daemon)) == (["c"], ["task.sh"] * 2)

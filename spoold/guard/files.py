@@ -84,6 +84,14 @@ class File:
                 fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_UNLCK)
             os.close(fd)
 
+    def is_supplanted(self) -> bool:
+        """Tell whether its name leads to another file than the one that we hold."""
+        if self.fd is not None and self.has_name:
+            with suppress(OSError):
+                named = os.lstat(self.name, dir_fd=self.spool.fd)
+                return not os.path.samestat(named, os.fstat(self.fd))
+        return False
+
     def has_writer(self) -> bool:
         if self.fd is not None:
             with suppress(OSError), self.opened() as fd:

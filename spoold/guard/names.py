@@ -21,6 +21,7 @@ _OF_A_SPOOL = ARRIVED | LEFT | inotify.MODIFY | inotify.CLOSE_WRITE | inotify.EX
 BACK_WITHIN = 0.25  # from the removal of a name to its return, as by install and tar
 _COUNTED_WITHIN = 0.02  # an event and its signal are not queued at quite the same time
 _LARGEST_IN_MEMORY = 1 << 20
+_UNKNOWN_COOKIE = -1
 _PIECE = 1000  # files are examined at a time
 
 
@@ -129,8 +130,9 @@ class Names:
         files = [self._unexamined.popitem()[0] for _ in range(count)]
         events_before = {file: file.events for file in files}
         opened_by_name = {file for file in files if file.fd is None}
+        supplanted = {file for file in files if file.is_supplanted()}
         snapshots = {file: self._look_at(file) for file in files}
-        for spool in {file.spool for file in opened_by_name}:
+        for spool in {file.spool for file in opened_by_name | supplanted}:
             kernel.await_events(spool.fd)
         self._read_events()
         for file, snapshot in snapshots.items():
@@ -140,17 +142,17 @@ class Names:
                 if file.has_name:
                     self._unexamined[file] = None
                 continue
+            if file in supplanted:  # by a rename whose event was merged with that of its own
+                self._merges.counts[file.spool.arrivals] -= 1
+                self._arrive(file.spool, file.name, _UNKNOWN_COOKIE)
+                continue
             if file in opened_by_name and file.fd is not None:
                 self._identify(file, file.fd)
             if snapshot and file.writes and self.is_standing_by:
                 self._unexamined[file] = None
             elif snapshot:
                 file.account_for_writes(snapshot, self._merges.counts[file.spool.modifications])
-        while len(self._with_descriptor) > self._most_descriptors:
-            oldest = next(iter(self._with_descriptor))
-            self._close(oldest)
-            if oldest.is_drop and oldest.has_name:
-                self.lacking_descriptor.add(oldest)
+        self._close_oldest()
 
     def finish(self) -> None:
         """Keep the scripts that were displaced, and forget the files that are gone."""
@@ -268,9 +270,10 @@ class Names:
             file.spool, file.name, file.predates_guard = spool, name, False
         else:
             file = File(spool, name)
-            if cookie:
-                file.writes, due = 1, time.monotonic() + _COUNTED_WITHIN
-                self._moved_in.setdefault(spool, (set(), due))[0].add(name)
+            file.writes = 1 if cookie else 0
+        if cookie:
+            due = time.monotonic() + _COUNTED_WITHIN
+            self._moved_in.setdefault(spool, (set(), due))[0].add(name)
         old = spool.files.get(name)
         spool.files[name] = file
         self._unexamined[file] = None
@@ -371,6 +374,14 @@ class Names:
         scripts = sorted(name for name in names if not why_left_alone(name))
         for _ in range(merged if scripts else 0):
             copies.record_loss(spool.fd, " or ".join(scripts[:3]))
+
+    def _close_oldest(self) -> None:
+        """Hold no more descriptors than we may."""
+        while len(self._with_descriptor) > self._most_descriptors:
+            oldest = next(iter(self._with_descriptor))
+            self._close(oldest)
+            if oldest.is_drop and oldest.has_name:
+                self.lacking_descriptor.add(oldest)
 
     def _close(self, file: File) -> None:
         if file.fd is not None:

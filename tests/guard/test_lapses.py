@@ -201,3 +201,16 @@ def test_a_guard_that_is_relieved_first_counts_the_renames_that_were_one_event(d
         until(lambda: not processes.is_alive(guard))
     daemon.start('settle = "10ms"').wait(status=1)
     assert (daemon.trace(), rejected(daemon)) == (["c"], ["task.sh"] * 2)
+
+
+def test_a_rename_from_outside_that_hides_behind_one_within_loses_no_script(daemon):
+    daemon.start(HELD)
+    guard = guard_of(daemon)
+    bash(daemon, "make within > $S/.draft; make outside > outside")
+    stall(guard)  # so that inotify merges the two arrivals
+    (daemon.spool / ".draft").rename(daemon.spool / "task.sh")
+    (daemon.scratch / "outside").rename(daemon.spool / "task.sh")
+    os.kill(guard, signal.SIGCONT)
+    bash(daemon, "make written > $S/task.sh; make last > $S/task.sh")
+    take_all(daemon)
+    assert daemon.trace() == ["within", "outside", "written", "last"]

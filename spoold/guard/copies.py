@@ -19,6 +19,7 @@ TAIL_WITHIN = 60.0  # an append counts as a tail for this long after its name wa
 
 _KINDS = "|".join((KEPT, REPLACED, MIXED, TAIL, LOST, LAPSE))
 _COPY = re.compile(rf"(?s){re.escape(PREFIX)}({_KINDS})-([0-9]{{1,19}})-(.+)")
+_DRAFT = f"{PREFIX}draft"
 LONGEST_NAME = 255
 _LARGEST = 64 << 20  # of a script; importing that limit would double the size of the guard
 
@@ -42,6 +43,13 @@ def snapshot(fd: int, most: int = _LARGEST) -> Snapshot:
     return Snapshot(os.pread(fd, min(status.st_size, most), 0), status, time.time_ns())
 
 
+def text_of(spool: int, file_name: str) -> bytes:
+    flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+    with suppress(OSError), open(os.open(file_name, flags, dir_fd=spool), "rb") as file:
+        return file.read(_LARGEST)
+    return b""
+
+
 def parse(file_name: str) -> Copy | None:
     found = _COPY.fullmatch(file_name)
     return found and Copy(found[1], int(found[2]), found[3])
@@ -53,15 +61,14 @@ def new_name(kind: str, name: str, made_at: int = 0) -> str:
     return head + os.fsdecode(os.fsencode(name)[len(head) - LONGEST_NAME :])
 
 
-def keep(spool: int, kind: str, name: str, old: Snapshot, draft: str = f"{PREFIX}draft") -> None:
+def keep(spool: int, kind: str, name: str, old: Snapshot, draft: str = _DRAFT) -> None:
     """Save a copy with the owner and mode of the original, or else record the loss."""
     if not old.status.st_size:
         return
     if len(old.content) < old.status.st_size:
         record_loss(spool, name)
         return
-    with suppress(OSError):
-        os.unlink(draft, dir_fd=spool)
+    remove_draft(spool, draft)
     try:
         flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
         with open(os.open(draft, flags, 0o600, dir_fd=spool), "wb") as file:
@@ -71,9 +78,13 @@ def keep(spool: int, kind: str, name: str, old: Snapshot, draft: str = f"{PREFIX
             os.fchmod(file.fileno(), old.status.st_mode & 0o777)
         os.rename(draft, new_name(kind, name, old.made_at), src_dir_fd=spool, dst_dir_fd=spool)
     except OSError:
-        with suppress(OSError):
-            os.unlink(draft, dir_fd=spool)
+        remove_draft(spool, draft)
         record_loss(spool, name)
+
+
+def remove_draft(spool: int, draft: str = _DRAFT) -> None:
+    with suppress(OSError):
+        os.unlink(draft, dir_fd=spool)
 
 
 def set_aside(spool: int, kind: str, name: str) -> None:

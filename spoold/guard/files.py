@@ -92,6 +92,13 @@ class File:
                 return not os.path.samestat(named, os.fstat(self.fd))
         return False
 
+    def text(self) -> bytes:
+        """Return what it holds, or nothing if that cannot be read."""
+        if self.fd is not None and not self.is_accounted_for:
+            with suppress(OSError), self.opened() as fd:
+                return copies.snapshot(fd).content
+        return b""
+
     def has_writer(self) -> bool:
         if self.fd is not None:
             with suppress(OSError), self.opened() as fd:

@@ -190,6 +190,11 @@ def may_have_writer(fd: int) -> bool:
     return True
 
 
+def came_through_bypass(fd: int) -> bool:
+    """Tell whether a file was opened through a mount that is attached nowhere, as guards do."""
+    return os.path.dirname(os.readlink(path_of(fd))) == "/"
+
+
 def seems_to_append(thread: int) -> bool:
     """Tell whether an argument of the call that a thread waits in has the flags of `>>`.
 

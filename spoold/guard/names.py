@@ -4,7 +4,7 @@ import os
 import select
 import stat
 import time
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
@@ -49,6 +49,7 @@ class Names:
         self.displaced: list[Displaced] = []
         self.lacking_descriptor: set[File] = set()  # drops, when there is none to spare
         self.is_standing_by = False  # while the previous guard is still at work, we save nothing
+        self._saved_by_previous: list[tuple[GuardedSpool, str, str]] = []  # a drop, and its copy
         self._most_descriptors = most_descriptors
         self._ignore = ignore
         self._has_events = select.poll()
@@ -75,7 +76,8 @@ class Names:
     @property
     def is_safe(self) -> bool:
         """Tell whether each script that has lost its name so far is kept, or recorded as lost."""
-        return not self.displaced and not self._moved_in
+        may_come_back = any(isinstance(key, tuple) for key in self._departed)
+        return not (self.displaced or self._moved_in or may_come_back)
 
     def add(self, directory: int, bypass: int | None) -> GuardedSpool:
         watch = self.inotify.add(kernel.path_of(directory), _OF_A_SPOOL)
@@ -101,6 +103,24 @@ class Names:
         for file in [*spool.files.values(), *self._nameless]:
             if file.spool is spool:
                 self._forget(file)
+
+    def take_over(self) -> None:
+        """Begin to save, now that the previous guard has gone. Leave out what that has saved.
+
+        Its copies are told by their text, since it may have saved other versions of a name too.
+        A file that we were too late for has no text, and nor has the record of a loss.
+        """
+        self.catch_up()
+        saved = Counter(
+            (spool, name, copies.text_of(spool.fd, file_name))
+            for spool, name, file_name in self._saved_by_previous
+        )
+        self.is_standing_by, self._saved_by_previous = False, []
+        for each in list(self.displaced):
+            if saved[key := (each.file.spool, each.name, each.file.text())]:
+                saved[key] -= 1
+                self.displaced.remove(each)
+                each.file.is_accounted_for = not each.file.has_name
 
     def abandon(self, displaced: list[Displaced]) -> None:
         for each in displaced:
@@ -191,7 +211,7 @@ class Names:
                 counts[spool.arrivals if mask & ARRIVED else spool.modifications] -= 1
             if name.startswith(copies.PREFIX):
                 if self.is_standing_by and mask & ARRIVED and (copy := copies.parse(name)):
-                    self._note_saved(spool, copy.name)
+                    self._note_saved(spool, copy.name, name)
             elif mask & ARRIVED:
                 self._arrive(spool, name, cookie)
             elif not (file := spool.files.get(name)):
@@ -216,12 +236,11 @@ class Names:
                     if file.is_drop or not entry.is_file(follow_symlinks=False):
                         self._unexamined[file] = None
 
-    def _note_saved(self, spool: GuardedSpool, name: str) -> None:
-        """Do not save again what the previous guard has just saved."""
-        same = [each for each in self.displaced if each.file.spool is spool and each.name == name]
-        if same:
-            self.displaced.remove(same[0])
-        elif (file := spool.files.get(name)) and file.writes:
+    def _note_saved(self, spool: GuardedSpool, name: str, file_name: str) -> None:
+        """Note what the previous guard has just saved, so as not to save it again."""
+        self._saved_by_previous.append((spool, name, file_name))
+        displaced = {each.name for each in self.displaced if each.file.spool is spool}
+        if name not in displaced and (file := spool.files.get(name)) and file.writes:
             file.previous, file.writes = None, file.writes - 1
 
     def _note_write(self, file: File, mask: int) -> None:

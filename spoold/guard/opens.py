@@ -46,6 +46,8 @@ class Opens:
             if file := self._names.by_inode.get((status.st_dev, status.st_ino)):
                 self._note_close(file, event)
             os.close(event.fd)
+        elif self._names.is_standing_by and kernel.came_through_bypass(event.fd):
+            self._fanotify.allow(event.fd)  # the previous guard must read to finish its work
         elif file := self._names.find(event.fd):
             is_creator = self._fanotify.has_created(event.thread, file.name)
             self.waiting.append(HeldOpen(event, file, is_creator, time.monotonic()))

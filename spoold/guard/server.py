@@ -202,7 +202,8 @@ class Server:
             if not directory.spool:  # the other guard may have ended
                 self._guard(directory)
         if self._quit_by:
-            is_done = self._is_safe() or now > self._quit_by
+            self._names.catch_up()  # the next guard leaves to us all that came before our last copy
+            is_done = (self._is_safe() and not self._uploads.removed) or now > self._quit_by
         else:
             is_expected = now < self._alone_since + _LINGER
             is_done = not self._daemon and not (is_expected and self._can_be_reached())
@@ -276,8 +277,7 @@ class Server:
                         directory.other_guard_seen_at = time.time()
                         break
                     time.sleep(0.001)
-            self._names.catch_up()
-            self._names.is_standing_by = False
+            self._names.take_over()
 
     def _protection(self, number: int) -> Protection:
         if number in self._remote:
@@ -321,6 +321,8 @@ class Server:
             return
         if directory.was_written_unguarded():
             copies.record_lapse(directory.spool.fd)
+        if not self._names.is_standing_by:
+            copies.remove_draft(directory.fd)  # which a guard that was killed may have left
         directory.other_guard_seen_at = None
 
     def _unguard(self, directory: Assignment) -> None:

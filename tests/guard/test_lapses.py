@@ -8,7 +8,8 @@ import sys
 
 import pytest
 
-from spoold.guard import orders
+from spoold.guard import kernel, orders
+from spoold.intake import fs
 from spoold.system import channel
 from tests.guard.writers import HELD, bash, guard_of, protection, rejected, stall, take_all
 from tests.packaging.project import PROJECT
@@ -214,3 +215,13 @@ def test_a_rename_from_outside_that_hides_behind_one_within_loses_no_script(daem
     bash(daemon, "make written > $S/task.sh; make last > $S/task.sh")
     take_all(daemon)
     assert daemon.trace() == ["within", "outside", "written", "last"]
+
+
+def test_a_guard_can_tell_the_opens_of_another_guard_from_those_of_users(tmp_path):
+    (tmp_path / "task.sh").touch()
+    fanotify = kernel.Fanotify()
+    with fs.open_path(tmp_path) as spool, fs.Directory(fanotify.add(spool)) as bypass:
+        os.close(fanotify.fd)  # or our own open would wait for us
+        for directory in spool, bypass:
+            with open(os.open("task.sh", os.O_RDONLY, dir_fd=directory)) as file:
+                assert kernel.came_through_bypass(file.fileno()) == (directory == bypass)

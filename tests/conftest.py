@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 from tests.rigs import box as boxes
 from tests.rigs import bundle as bundles
@@ -23,6 +24,9 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+# Hypothesis also draws on the constants of each module that happens to be loaded, so the examples
+# would depend on which tests a worker has run before. It has no setting for this.
+providers._get_local_constants = providers.Constants
 
 MADE = pytest.StashKey()  # the daemons of a test
 

@@ -209,7 +209,9 @@ class Machine(RuleBasedStateMachine):
                 heavy = [each for each in rows if each.queue == queue and each.state == "queued"]
                 ahead = [each for each in heavy if self.sim.scheduler.waits.is_awaited(each)]
                 first = max(each.priority for each in startable)
-                ahead += [each for each in startable if each.priority == first]
+                # Within the margin of a rate, one may still be ready that is about to lose a lock.
+                rivals = self.startable(rows, queue, margin=0.2)
+                ahead += [each for each in rivals if each.priority >= first]
                 assert taken + max(map(weight, ahead)) > slots
 
     def is_due(self, task, rows):
@@ -245,7 +247,7 @@ class Machine(RuleBasedStateMachine):
             for other in self.waiting(rows)
         )
 
-    def startable(self, rows, queue):
+    def startable(self, rows, queue, margin=0):
         running = [each for each in rows if each.state == State.RUNNING and each.kind != "batch"]
         held = set().union(*map(locks, running))
         return [
@@ -253,7 +255,7 @@ class Machine(RuleBasedStateMachine):
             for each in self.waiting(rows)
             if each.queue == queue
             and not locks(each) & held
-            and not self.is_behind_for_a_lock(each, rows, margin=0)
+            and not self.is_behind_for_a_lock(each, rows, margin)
         ]
 
     def is_open(self, queue, margin=0):

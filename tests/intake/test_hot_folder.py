@@ -10,6 +10,8 @@ import pytest
 
 from tests.rigs.waiting import until
 
+pytestmark = pytest.mark.slow
+
 COPY = 'cat "$1"'
 FAIL_ON_BAD = 'cat "$1"; ! grep -q bad "$1"'
 

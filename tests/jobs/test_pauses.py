@@ -7,6 +7,8 @@ import pytest
 from tests.rigs.clock import Clock
 from tests.rigs.waiting import until
 
+pytestmark = pytest.mark.slow
+
 
 def job(daemon, name="j"):
     return next(each for each in daemon.json("jobs") if each["name"] == name)
@@ -19,7 +21,6 @@ def pass_to(daemon, clock, moment):
     until(lambda: daemon.trace().count("tick") > ticks and not daemon.counts().get("running"))
 
 
-@pytest.mark.slow
 def test_a_paused_job_has_no_runs_is_not_overdue_and_catches_nothing_up(daemon):
     clock = Clock(daemon, "UTC")
     clock.set("2030-01-01 00:30+00:00")
@@ -56,7 +57,6 @@ def test_a_pause_ends_the_trouble_of_an_overdue_job_until_it_runs_out(daemon):
     until(lambda: daemon.json("status")["troubles"])
 
 
-@pytest.mark.slow
 def test_a_queue_resumes_by_itself_across_a_restart(daemon):
     clock = Clock(daemon)
     daemon.start().run("pause", "--for=2h")

@@ -7,6 +7,8 @@ import pytest
 from spoold import Client
 from spoold.errors import Refusal
 
+pytestmark = pytest.mark.slow
+
 
 def failed(daemon, *arguments):
     task = int(daemon.run("submit", *arguments).stdout)

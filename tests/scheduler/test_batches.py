@@ -2,6 +2,8 @@
 
 import signal
 
+import pytest
+
 from tests.rigs.waiting import until
 
 QUICK = 'slots = 4\nsettle = "20ms"\n'
@@ -103,6 +105,7 @@ def test_a_batch_is_accepted_whole_or_not_at_all(daemon):
     assert (daemon.states(), daemon.trace()) == ({"bad.tasks": "rejected"}, [])
 
 
+@pytest.mark.slow
 def test_a_batch_that_was_cut_off_while_loading_is_completed(daemon):
     daemon.start()
     daemon.run("pause")

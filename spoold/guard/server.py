@@ -12,6 +12,7 @@ import threading
 import time
 from collections import deque
 from contextlib import suppress
+from typing import NoReturn
 
 from spoold.guard import Protection, copies, kernel, orders
 from spoold.guard.files import GuardedSpool
@@ -209,7 +210,18 @@ class Server:
             is_done = not self._daemon and not (is_expected and self._can_be_reached())
         if is_done:
             self._names.abandon(list(self._names.displaced))
-            os._exit(0)
+            self._exit()
+
+    def _exit(self) -> NoReturn:
+        """Let the next guard take over first: our exit lasts while that holds an open up."""
+        hot_folders = [top.folder.fd for top in self._uploads.tops.values()]
+        for fd in [each.fd for each in self._directories.values()] + hot_folders:
+            os.close(fd)  # and with it our lock
+        if self._daemon:
+            self._daemon.close()
+        if self._fanotify:
+            os.close(self._fanotify.fd)
+        os._exit(0)
 
     def _can_be_reached(self) -> bool:
         """Tell whether the next daemon can relieve us. If not, our locks would be in its way."""

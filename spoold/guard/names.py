@@ -319,8 +319,11 @@ class Names:
                 self._with_descriptor[file] = None
             needs_reading = file.is_drop and not file.spool.holds_opens and not file.is_open
             if needs_reading and stat.S_ISREG(os.fstat(file.fd).st_mode):
+                # A first write can be read before its event comes, and pass for an earlier script.
+                is_new = not (file.writes or file.previous or file.predates_guard)
                 with file.opened() as fd:
-                    return copies.snapshot(fd, _LARGEST_IN_MEMORY)
+                    if not (is_new and leases.has_writer(fd)):
+                        return copies.snapshot(fd, _LARGEST_IN_MEMORY)
         return None
 
     def _identify(self, file: File, fd: int) -> None:

@@ -45,7 +45,6 @@ def make(
             more |= {
                 "original": original,
                 "real_path": spec.real_path,
-                "alias": own_path.alias(argv, original),
                 "need": None if options.standalone else own_path.need_of(argv, source),
             }
         else:
@@ -55,8 +54,8 @@ def make(
     env = {**context.env, **options.env, "SPOOLD_TASK_NAME": name, **variables}
     env.pop("_", None)  # the submitting shell's note of the last command that it ran
     is_unaware = "BASH_ENV" not in env and own_path.never_sees_its_path(argv, source)
-    if is_unaware:  # it needs no alias, under which bash treats some errors in another way
-        more.pop("alias", None)
+    if spec.file and original and not is_unaware:  # under an alias, some of bash's errors differ
+        more["alias"] = own_path.alias(argv, original)
     launch = Launch(
         argv,
         file,
